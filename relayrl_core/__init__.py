@@ -1,0 +1,50 @@
+"""RelayRL: train a policy from a TOML file, and run it inside your program."""
+
+from relayrl_core.config.fields import Schedule, setting, within
+from relayrl_core.data.arrays import Columns
+from relayrl_core.data.batch import Batch
+from relayrl_core.data.layout import Layout
+from relayrl_core.data.spaces import Spaces
+from relayrl_core.data.trajectory import Trajectory
+from relayrl_core.errors import ConfigError, InputError, ModelError, RelayError
+from relayrl_core.hookspecs import hookimpl
+from relayrl_core.interfaces.environment import Environment, Outcome, Task, View
+from relayrl_core.interfaces.learner import SOLE_POLICY, Learner, State
+from relayrl_core.interfaces.offer import Context, Offer
+from relayrl_core.model.backend import Backend, Port, Session
+from relayrl_core.model.head import Head
+from relayrl_core.model.metadata import Meaning, Metadata
+from relayrl_core.model.model import LiveWeights, Model
+
+__all__ = [
+    "SOLE_POLICY",
+    "Backend",
+    "Batch",
+    "Columns",
+    "ConfigError",
+    "Context",
+    "Environment",
+    "Head",
+    "InputError",
+    "Layout",
+    "Learner",
+    "LiveWeights",
+    "Meaning",
+    "Metadata",
+    "Model",
+    "ModelError",
+    "Offer",
+    "Outcome",
+    "Port",
+    "RelayError",
+    "Schedule",
+    "Session",
+    "Spaces",
+    "State",
+    "Task",
+    "Trajectory",
+    "View",
+    "hookimpl",
+    "setting",
+    "within",
+]

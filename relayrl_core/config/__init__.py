@@ -1,0 +1,1 @@
+"""TOML files turned into checked, typed tables."""

@@ -1,0 +1,50 @@
+"""Field types and validators for config classes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+
+Validator = Callable[[Any, "attrs.Attribute[Any]", Any], None]
+
+
+@attrs.frozen
+class Schedule:
+    """A rate that moves in a straight line over the run. In TOML: a number, or `{ start, end }`."""
+
+    start: float
+    end: float
+
+    @classmethod
+    def constant(cls, value: float) -> "Schedule":
+        return cls(value, value)
+
+    def __call__(self, progress: float) -> float:
+        return self.start + (self.end - self.start) * min(max(progress, 0.0), 1.0)
+
+
+def within(low: float | None = None, high: float | None = None, *, above: float | None = None) -> Validator:
+    """A validator for a number, both ends of a `Schedule`, or each number of a tuple. None passes."""
+    limits = [
+        f"{word} {n:g}"
+        for word, n in (("above", above), ("at least", low), ("at most", high))
+        if n is not None
+    ]
+
+    def check(_: Any, __: "attrs.Attribute[Any]", value: Any) -> None:
+        if isinstance(value, Schedule):
+            value = (value.start, value.end)
+        for n in value if isinstance(value, tuple | list) else (value,):
+            if isinstance(n, int | float) and (
+                (low is not None and n < low)
+                or (high is not None and n > high)
+                or (above is not None and n <= above)
+            ):
+                raise ValueError(f"it must be {' and '.join(limits)}")
+
+    return check
+
+
+def setting(default: Any = attrs.NOTHING, help: str = "", check: Validator | None = None) -> Any:
+    """An attrs field with a line of help, which `relayrl init` shows. Without a default it is required."""
+    return attrs.field(default=default, validator=check, metadata={"help": help})

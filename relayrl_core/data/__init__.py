@@ -1,0 +1,1 @@
+"""Spaces, batches and trajectories: the arrays that every other layer passes around."""

@@ -1,0 +1,36 @@
+"""Names for the kinds of array that cross plugin boundaries."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Floats = NDArray[np.float32]
+Flags = NDArray[np.bool_]
+Integers = NDArray[np.int64]
+Columns = dict[str, Array]
+"""One array per leaf of a space, by path, with a leading axis of rows. A plain space has the path ""."""
+
+
+def take_rows(columns: Columns, rows: Array | slice) -> Columns:
+    return {path: column[rows] for path, column in columns.items()}
+
+
+def join_rows(parts: Sequence[Columns]) -> Columns:
+    return {path: np.concatenate([part[path] for part in parts]) for path in parts[0]}
+
+
+def join_masks(parts: Sequence[Flags | None], rows: Sequence[int]) -> Flags | None:
+    """Joins masks end to end. A part without one allows everything."""
+    width = next((part.shape[1] for part in parts if part is not None), None)
+    if width is None:
+        return None
+    return np.concatenate(
+        [np.ones((n, width), bool) if part is None else part for part, n in zip(parts, rows, strict=True)]
+    )
+
+
+def all_finite(array: Array) -> bool:
+    return array.dtype.kind != "f" or np.count_nonzero(np.isfinite(array)) == array.size

@@ -1,0 +1,176 @@
+"""One policy's steps from many trajectories, in flat columns."""
+
+import uuid
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from relayrl_core.data.arrays import Array, Columns, Flags, Floats, Integers, join_masks, join_rows, take_rows
+from relayrl_core.data.spaces import Spaces
+from relayrl_core.data.trajectory import Trajectory
+
+STEP_FIELDS = ("observations", "masks", "states", "actions", "samples", "log_probs", "rewards", "versions")
+END_FIELDS = (
+    *("lengths", "terminated", "truncated", "observed", "final_observations", "final_masks", "final_states"),
+    *("actor_ids", "stream_ids", "episodes", "first_steps"),
+)
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Batch:
+    """Trajectories end to end, so that ragged episodes need no padding.
+
+    The first group of fields has a row per step, and the second a row per trajectory.
+    """
+
+    spaces: Spaces
+
+    observations: Columns
+    masks: Flags | None = None
+    states: Floats | None = None
+    """The environment's global state, flattened, if it has one."""
+    actions: Columns
+    """What the environment received."""
+    samples: Floats | None = None
+    """The actions as drawn, before scaling or clipping (see `Head`). None unless all were drawn."""
+    log_probs: Floats | None = None
+    rewards: Floats
+    versions: Integers
+
+    lengths: Integers
+    terminated: Flags
+    truncated: Flags
+    observed: Flags
+    """Whether the final observation came. If not, its row is a filler."""
+    final_observations: Columns
+    final_masks: Flags | None = None
+    final_states: Floats | None = None
+    actor_ids: Array
+    """UUIDs, as 16 bytes a row."""
+    stream_ids: Array
+    """Likewise, but random and never reused, whatever the user calls the actor."""
+    episodes: Integers
+    first_steps: Integers
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    @property
+    def last_rows(self) -> Integers:
+        """The step row at which each trajectory ends."""
+        return np.cumsum(self.lengths) - 1
+
+    def at_steps(self, per_trajectory: Flags) -> Flags:
+        """Spreads flags over the steps: true only at the last step of a flagged trajectory."""
+        flags = np.zeros(len(self), bool)
+        flags[self.last_rows] = per_trajectory
+        return flags
+
+    def following(self, per_step: Array, final: Array) -> Array:
+        """For each step, the row that it led to: the next one, or its trajectory's row of `final`."""
+        result = np.empty_like(per_step)
+        result[:-1] = per_step[1:]
+        result[self.last_rows] = final
+        return result
+
+    def learnable(self, oldest_version: int | None = None) -> "Batch":
+        """Leaves out last steps whose outcome never came, and steps of models before `oldest_version`."""
+        unknown = ~(self.observed | self.terminated)
+        stale = np.zeros(len(self), bool) if oldest_version is None else self.versions < oldest_version
+        if not (unknown.any() or stale.any()):
+            return self
+        last = self.last_rows
+        first = last + 1 - self.lengths
+        # What is kept must be consecutive, so a stale step takes those before it along.
+        newest_stale = np.maximum.reduceat(np.where(stale, np.arange(len(self)), -1), first)
+        start, stop = np.maximum(first, newest_stale + 1), last + 1 - unknown
+        rows = np.arange(len(self))
+        kept = (rows >= np.repeat(start, self.lengths)) & (rows < np.repeat(stop, self.lengths))
+
+        def final(per_step: Any, per_end: Any) -> Any:
+            if per_end is None or per_step is None:
+                return per_end
+            result = per_end.copy()
+            result[unknown] = per_step[last[unknown]]
+            return result
+
+        trimmed = attrs.evolve(
+            self,
+            lengths=stop - start,
+            truncated=self.truncated & ~unknown,
+            observed=self.observed | unknown,
+            first_steps=self.first_steps + start - first,
+            final_observations={
+                p: final(self.observations[p], c) for p, c in self.final_observations.items()
+            },
+            final_masks=final(self.masks, self.final_masks),
+            final_states=final(self.states, self.final_states),
+        )
+        return trimmed.select(kept, stop > start)
+
+    def select(self, steps: Array | slice, ends: Array | slice) -> "Batch":
+        """The given step rows and trajectory rows, which must belong together."""
+
+        def pick(name: str, rows: Array | slice) -> Any:
+            value = getattr(self, name)
+            if isinstance(value, dict):
+                return take_rows(value, rows)
+            return None if value is None else value[rows]
+
+        fields = {name: pick(name, steps) for name in STEP_FIELDS}
+        return Batch(spaces=self.spaces, **fields, **{name: pick(name, ends) for name in END_FIELDS})
+
+    @staticmethod
+    def concatenate(batches: Sequence["Batch"]) -> "Batch":
+        if len(batches) == 1:
+            return batches[0]
+        fields: dict[str, Any] = {}
+        for name in STEP_FIELDS + END_FIELDS:
+            parts = [getattr(batch, name) for batch in batches]
+            if name in ("masks", "final_masks"):
+                rows = [len(batch) if name == "masks" else len(batch.lengths) for batch in batches]
+                fields[name] = join_masks(parts, rows)
+            elif isinstance(parts[0], dict):
+                fields[name] = join_rows(parts)
+            elif all(part is not None for part in parts):
+                fields[name] = np.concatenate(parts)
+        return Batch(spaces=batches[0].spaces, **fields)
+
+    def trajectories(self) -> Iterator[Trajectory]:
+        """Views of this batch, in order."""
+        observations, actions = self.spaces.observations, self.spaces.actions
+        stop = 0
+        for index, length in enumerate(self.lengths.tolist()):
+            rows = slice(stop, stop := stop + length)
+            episode, first_step = int(self.episodes[index]), int(self.first_steps[index])
+            observed = self.observed[index]
+            final = {path: column[index] for path, column in self.final_observations.items()}
+            yield Trajectory(
+                id=f"{self.stream_ids[index].tobytes().hex()}-{episode}-{first_step}",
+                actor_id=str(uuid.UUID(bytes=self.actor_ids[index].tobytes())),
+                episode=episode,
+                first_step=first_step,
+                observations=observations.nest(take_rows(self.observations, rows)),
+                actions=actions.nest(take_rows(self.actions, rows)),
+                rewards=self.rewards[rows],
+                versions=self.versions[rows],
+                masks=None if self.masks is None else self.masks[rows],
+                terminated=bool(self.terminated[index]),
+                truncated=bool(self.truncated[index]),
+                final_observation=observations.nest(final) if observed else None,
+                final_mask=self.final_masks[index] if observed and self.final_masks is not None else None,
+            )
+
+
+@attrs.frozen(eq=False)
+class Experience:
+    """What a stretch of acting produced."""
+
+    batches: dict[str, Batch]
+    """By policy name."""
+    steps: int
+    """Environment steps: summed over copies but not over agents."""
+    returns: Sequence[float] = ()
+    """Of the episodes that ended, each a mean over its agents."""

@@ -1,0 +1,47 @@
+"""Files that a kill leaves either old or new, and small text files read with care."""
+
+import contextlib
+import os
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+from relayrl_core.errors import InputError
+
+_TEXT_LIMIT = 1 << 20
+
+
+@contextlib.contextmanager
+def atomic_path(target: Path) -> Iterator[Path]:
+    """Yields a hidden path to write. When the block ends, it is synced and renamed to `target`."""
+    partial = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_atomically(target: Path, data: bytes) -> None:
+    with atomic_path(target) as partial:
+        partial.write_bytes(data)
+
+
+def read_text(path: Path, error: type[InputError], limit: int = _TEXT_LIMIT) -> str:
+    """Reads UTF-8, with or without a byte-order mark. Any failure is raised as `error`."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as cause:
+        raise error(f"{path}: cannot be read ({cause.strerror}). Check the path.") from cause
+    if len(data) > limit:
+        raise error(
+            f"{path}: the file is over the limit of {limit >> 20} MiB. Check that it is the right one."
+        )
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as cause:
+        line = data.count(b"\n", 0, cause.start) + 1
+        raise error(f"{path}: line {line} is not UTF-8 text. Save the file as UTF-8.") from cause

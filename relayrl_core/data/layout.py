@@ -1,0 +1,170 @@
+"""Moves values of a Gymnasium space, however nested, to flat columns and back."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+from gymnasium import spaces as gym
+
+from relayrl_core.data.arrays import Array, Columns, all_finite
+from relayrl_core.errors import ConfigError, InputError
+
+Space = gym.Space[Any]
+_LEAF_KINDS = (gym.Box, gym.Discrete, gym.MultiDiscrete, gym.MultiBinary)
+
+
+@attrs.frozen
+class Leaf:
+    """A space that holds one array."""
+
+    space: Space
+    keys: tuple[str | int, ...]
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def categories(self) -> tuple[Array, Array] | None:
+        """For each element, its lowest value and how many values it has. None for a Box."""
+        if isinstance(self.space, gym.Discrete):
+            return np.array([self.space.start], np.int64), np.array([self.space.n], np.int64)
+        if isinstance(self.space, gym.MultiDiscrete):
+            return self.space.start.astype(np.int64).ravel(), self.space.nvec.astype(np.int64).ravel()
+        if isinstance(self.space, gym.MultiBinary):
+            return np.zeros(self.size, np.int64), np.full(self.size, 2, np.int64)
+        return None
+
+
+class Layout:
+    """The leaves of a space, by dotted path. `role` names the space in errors."""
+
+    def __init__(self, space: Space, role: str = "observation") -> None:
+        self.space = space
+        self.role = role
+        self.leaves: dict[str, Leaf] = {}
+        for leaf in self._walk(space, ()):
+            path = ".".join(map(str, leaf.keys))
+            if path in self.leaves or (leaf.keys and not path):
+                raise ConfigError(f'The {role} space has an ambiguous path "{path}". Rename that key.')
+            self.leaves[path] = leaf
+        if not self.leaves:
+            raise ConfigError(f"The {role} space is empty: {space}. Give it a Box or a Discrete.")
+        self.flat = "" in self.leaves
+
+    def _walk(self, space: Space, keys: tuple[str | int, ...]) -> Iterator[Leaf]:
+        if isinstance(space, gym.Dict):
+            for key, child in space.spaces.items():
+                yield from self._walk(child, (*keys, key))
+        elif isinstance(space, gym.Tuple):
+            for index, child in enumerate(space.spaces):
+                yield from self._walk(child, (*keys, index))
+        elif isinstance(space, _LEAF_KINDS):
+            yield Leaf(space, keys, tuple(int(n) for n in space.shape or ()), np.dtype(space.dtype))
+        else:
+            raise ConfigError(
+                f"The space of {self.name('.'.join(map(str, keys)))} is {type(space).__name__}, which is not "
+                "supported. Wrap the environment so that it uses Box, Discrete, MultiDiscrete or "
+                "MultiBinary, alone or in a Dict or Tuple."
+            )
+
+    def name(self, path: str) -> str:
+        return f"{self.role}.{path}" if path else self.role
+
+    def split(self, value: Any) -> dict[str, Any]:
+        """The value's parts by path, unchecked and uncopied."""
+        if self.flat:
+            return {"": value}
+        parts = {}
+        for path, leaf in self.leaves.items():
+            part = value
+            try:
+                for key in leaf.keys:
+                    part = part[key]
+            except (KeyError, IndexError, TypeError):
+                raise InputError(f"{self.name(path)} is missing. The space is {self.space}.") from None
+            parts[path] = part
+        return parts
+
+    def one(self, value: Any) -> Columns:
+        """A checked copy of one value, as columns of one row."""
+        return {path: self._convert(path, part, False) for path, part in self.split(value).items()}
+
+    def many(self, values: Any) -> Columns:
+        """A checked copy of several values: a list of them, or one whose leaves have a batch axis."""
+        if not self.flat and isinstance(values, list):
+            rows = [self.split(value) for value in values]
+            parts: Mapping[str, Any] = {path: [row[path] for row in rows] for path in self.leaves}
+        else:
+            parts = self.split(values)
+        columns = {path: self._convert(path, part, True) for path, part in parts.items()}
+        if len({len(column) for column in columns.values()}) > 1:
+            raise InputError(
+                f"The parts of the {self.role}s have different numbers of rows. Make them equal."
+            )
+        return columns
+
+    def _convert(self, path: str, part: Any, batched: bool) -> Array:
+        leaf, name = self.leaves[path], self.name(path)
+        try:
+            given = np.asarray(part)
+        except (ValueError, TypeError) as cause:
+            raise InputError(f"{name} is not an array of shape {leaf.shape}: {cause}") from cause
+        if given.dtype.kind not in "biuf":
+            raise InputError(f"{name} holds {given.dtype} values. Pass numbers of shape {leaf.shape}.")
+        if not batched and given.shape == leaf.shape:
+            given = given[None]
+        elif given.ndim == 0 or given.shape[1:] != leaf.shape or not (batched or len(given) == 1):
+            wanted = f"{leaf.shape} after a batch axis" if batched else leaf.shape
+            raise InputError(f"{name} has shape {given.shape}, but the shape must be {wanted}.")
+        if not all_finite(given):
+            raise InputError(f"{name} holds a NaN or an infinity. Pass finite numbers.")
+        if given.dtype == leaf.dtype:
+            column = given.copy()
+        else:
+            with np.errstate(over="ignore", invalid="ignore"):
+                column = given.astype(leaf.dtype)
+            if not (all_finite(column) if leaf.dtype.kind == "f" else np.array_equal(column, given)):
+                raise InputError(f"{name} holds values that {leaf.dtype} cannot. Convert it first.")
+        if (categories := leaf.categories()) is not None:
+            offsets = column.reshape(len(column), leaf.size) - categories[0]
+            if ((offsets < 0) | (offsets >= categories[1])).any():
+                raise InputError(f"{name} is outside its space, {leaf.space}.")
+        return column
+
+    def nest(self, parts: Mapping[str, Any]) -> Any:
+        """Puts parts, by path, into the space's own dicts and tuples."""
+        if self.flat:
+            return parts[""]
+        ordered = (parts[path] for path in self.leaves)
+
+        def build(space: Space) -> Any:
+            if isinstance(space, gym.Dict):
+                return {key: build(child) for key, child in space.spaces.items()}
+            if isinstance(space, gym.Tuple):
+                return tuple(build(child) for child in space.spaces)
+            return next(ordered)
+
+        return build(self.space)
+
+    def row(self, columns: Columns, index: int) -> Any:
+        """A copy of one row, as `env.step` takes it. A Discrete becomes an `int`."""
+        return self.nest(
+            {
+                path: int(column[index])
+                if isinstance(self.leaves[path].space, gym.Discrete)
+                else column[index, ...].copy()
+                for path, column in columns.items()
+            }
+        )
+
+    def zeros(self, rows: int) -> Columns:
+        """Rows of zeros, or of the lowest value where a discrete leaf has its own start."""
+        columns = {path: np.zeros((rows, *leaf.shape), leaf.dtype) for path, leaf in self.leaves.items()}
+        for path, leaf in self.leaves.items():
+            if (categories := leaf.categories()) is not None:
+                columns[path][...] = categories[0].reshape(leaf.shape)
+        return columns

@@ -1,0 +1,47 @@
+"""The steps of one actor within one episode, as sinks and users see them."""
+
+import time
+from typing import Any
+
+import attrs
+
+from relayrl_core.data.arrays import Flags, Floats, Integers
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Trajectory:
+    """Consecutive steps, one row per action. It ends terminated, truncated or, if neither, cut.
+
+    `observations`, `actions` and `final_observation` have their space's structure: an array,
+    or dicts and tuples of arrays.
+    """
+
+    id: str
+    """The same each time this trajectory is sent, and no other's."""
+    actor_id: str
+    episode: int = 0
+    first_step: int = 0
+    """Where the first row stands in its episode. Pieces of a long episode join up by it."""
+    observations: Any
+    actions: Any
+    """What the environment received, unless `raw_actions` is set."""
+    rewards: Floats
+    """`rewards[i]` is what action i earned."""
+    versions: Integers
+    masks: Flags | None = None
+    terminated: bool = False
+    truncated: bool = False
+    final_observation: Any = None
+    """What the last action led to. None if it never came."""
+    final_mask: Flags | None = None
+    raw_actions: bool = False
+    """The actions are a model's undecoded outputs, as the Rust crates record them."""
+    timestamp: int = attrs.field(factory=lambda: int(time.time()))
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    @property
+    def complete(self) -> bool:
+        """False if the last step's outcome never came. Such a step is stored but not learned from."""
+        return self.terminated or self.final_observation is not None

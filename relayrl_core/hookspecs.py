@@ -1,0 +1,26 @@
+"""The hooks. A plugin is a module with some of them, under the entry-point group `relayrl`."""
+
+import pluggy
+
+from relayrl_core.interfaces.offer import Offer
+
+hookspec = pluggy.HookspecMarker("relayrl")
+hookimpl = pluggy.HookimplMarker("relayrl")
+
+
+@hookspec
+def relayrl_backends() -> list[Offer]:
+    """Offers that build a `Backend`, which runs models."""
+    raise NotImplementedError
+
+
+@hookspec
+def relayrl_algorithms() -> list[Offer]:
+    """Offers that build a `Learner` for `context.task`."""
+    raise NotImplementedError
+
+
+@hookspec
+def relayrl_environments() -> list[Offer]:
+    """Offers that build an `Environment` of `context.copies` copies."""
+    raise NotImplementedError

@@ -1,0 +1,61 @@
+"""What an environment plugin builds: copies of a task, stepped together."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+import attrs
+
+from relayrl_core.data.arrays import Columns, Flags, Floats
+from relayrl_core.data.spaces import Spaces
+
+SOLE_AGENT = "agent"
+"""The agent's name in an environment that has only one."""
+
+
+@attrs.frozen
+class Task:
+    """What is to be learned."""
+
+    agents: Mapping[str, Spaces]
+    state_size: int = 0
+    """The length of the flattened global state, or 0 if there is none."""
+
+
+@attrs.define(eq=False)
+class View:
+    """What one agent sees, a row per copy. The arrays are the caller's to keep."""
+
+    observations: Columns
+    masks: Flags | None = None
+    states: Floats | None = None
+    active: Flags | None = None
+    """The copies in which the agent's next action counts. None means all. Other rows are fillers."""
+
+
+@attrs.define(eq=False)
+class Outcome:
+    """What one agent's actions led to, a row per copy. Rows that were not active are zero and false."""
+
+    rewards: Floats
+    terminated: Flags
+    truncated: Flags
+    over: Flags
+    """The copies whose episode ended, for all of its agents."""
+    reached: View
+    """At the end of an episode, its final observation."""
+    following: View
+    """What to act on next: `reached`, but for copies that were reset."""
+
+
+class Environment(Protocol):
+    """Copies reset themselves when their episode is over."""
+
+    @property
+    def task(self) -> Task: ...
+
+    def reset(self, seeds: Sequence[int]) -> Mapping[str, View]:
+        """Starts every copy afresh, each with its own seed."""
+
+    def step(self, actions: Mapping[str, Columns]) -> Mapping[str, Outcome]: ...
+
+    def close(self) -> None: ...

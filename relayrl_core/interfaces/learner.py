@@ -1,0 +1,58 @@
+"""What an algorithm plugin builds."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import attrs
+
+from relayrl_core.data.arrays import Array
+from relayrl_core.data.batch import Batch
+from relayrl_core.model.model import Model
+
+SOLE_POLICY = "default"
+"""The policy's name when there is only one."""
+
+
+@attrs.frozen(eq=False)
+class State:
+    """All that a learner needs to carry on. It is stored as safetensors and JSON."""
+
+    arrays: Mapping[str, Array]
+    values: Mapping[str, Any] = attrs.field(factory=dict)
+
+
+class Learner(Protocol):
+    """Turns batches into models. It knows nothing of environments, sockets, files or version numbers."""
+
+    @property
+    def interval(self) -> int:
+        """How many environment steps to gather for each call of `learn`."""
+
+    @property
+    def max_version_lag(self) -> int | None:
+        """How many versions old a step may be. None for a learner that takes any step.
+
+        With a number, every batch has `samples` and `log_probs`.
+        """
+
+    def learn(self, batches: Mapping[str, Batch], steps: int, progress: float) -> Mapping[str, float] | None:
+        """Takes batches by policy name, which cost `steps` environment steps (about `interval`).
+
+        `progress` runs from 0 to 1 over the run, for schedules. Returns the update's figures, such
+        as losses, or None if the models did not change. A loss that is not finite raises `RelayError`.
+        """
+
+    def models(self) -> Mapping[str, Model]:
+        """The present models, by policy name. With several agents, `Meaning.agents` says who plays which."""
+
+    def state(self) -> State:
+        """The arrays may be the learner's own: they are written out before it is called again."""
+
+    def restore(self, state: State) -> None:
+        """Raises `ConfigError`, naming the setting, if the state does not fit this learner."""
+
+    def start_from(self, models: Mapping[str, Model], state: State | None) -> None:
+        """Takes its first weights from `models`, or from `state`, given for a run of the same algorithm.
+
+        Raises `ConfigError` if they do not fit.
+        """

@@ -1,0 +1,1 @@
+"""Bundles, and the policy that acts with one."""

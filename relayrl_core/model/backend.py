@@ -1,0 +1,44 @@
+"""What a backend must do: open a model file and run it on named arrays."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+import attrs
+
+from relayrl_core.data.arrays import Array
+from relayrl_core.model.metadata import Metadata
+
+
+@attrs.frozen
+class Port:
+    """An input or output of a graph."""
+
+    name: str
+    dtype: str
+    """A NumPy name, or "bfloat16", which is passed as float32 and converted by the backend."""
+    shape: tuple[int | None, ...] | None
+    """None for a free axis, or in place of the whole shape if the graph does not give one."""
+    optional: bool = False
+
+
+class Session(Protocol):
+    """An opened model. Several threads may call `run` at once."""
+
+    @property
+    def inputs(self) -> Sequence[Port]: ...
+
+    @property
+    def outputs(self) -> Sequence[Port]: ...
+
+    def run(self, outputs: list[str], inputs: dict[str, Array]) -> Sequence[Array]:
+        """Returns the named outputs, in order, as arrays that no later call changes."""
+
+
+class Backend(Protocol):
+    def open(self, data: bytes, metadata: Metadata | None, weights: Mapping[str, Array]) -> Session:
+        """Opens a model file, or raises `ModelError`. It must read no other file.
+
+        `metadata` is None for a bare ONNX file. `weights` replace the graph's initializers of
+        the same names. Their owner changes them in place between calls of `run`, and the session
+        must see that.
+        """

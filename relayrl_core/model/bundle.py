@@ -1,0 +1,66 @@
+"""Finds and reads bundles on disk."""
+
+import json
+from pathlib import Path
+
+from relayrl_core.data.files import read_text
+from relayrl_core.errors import ModelError
+from relayrl_core.model.metadata import Metadata
+from relayrl_core.model.model import METADATA_FILE
+
+_METADATA_LIMIT = 16 << 20  # Room for the bounds of a large Box, element by element.
+
+
+def _metadata_in(folder: Path) -> Path | None:
+    if (exact := folder / METADATA_FILE).is_file():
+        return exact
+    return next((path for path in sorted(folder.iterdir()) if path.name.lower() == METADATA_FILE), None)
+
+
+def find_bundles(path: Path) -> dict[str, Path]:
+    """The bundles at `path` by policy name: a bundle, a run, or a folder with one bundle per policy."""
+    if not path.exists():
+        raise ModelError(f"{path}: there is no such file or folder. Give a bundle, a run or a model file.")
+    if not path.is_dir() or _metadata_in(path):
+        return {"default": path}
+    if (path / "config.toml").is_file() and (path / "model").is_dir():
+        return find_bundles(path / "model")
+    bundles = {
+        child.name: child for child in sorted(path.iterdir()) if child.is_dir() and _metadata_in(child)
+    }
+    if not bundles:
+        raise ModelError(f"{path}: the folder has no {METADATA_FILE}. Give a bundle, a run or a model file.")
+    return bundles
+
+
+def read_metadata(path: Path) -> Metadata:
+    text = read_text(path, ModelError, _METADATA_LIMIT)
+    try:
+        return Metadata.from_json(json.loads(text))
+    except (ValueError, RecursionError) as cause:
+        raise ModelError(f"{path}: not valid JSON ({cause}). Mend the file, or restore it.") from cause
+    except ModelError as cause:
+        raise ModelError(f"{path}: {cause}") from cause
+
+
+def read_bundle(path: Path) -> tuple[Path, bytes, Metadata | None]:
+    """The model file, its bytes and its metadata, given the folder or either file.
+
+    A model file that no metadata beside it names is a bare one, and has None.
+    """
+    names_bundle = path.is_dir() or path.name.lower() == METADATA_FILE
+    described = (
+        path if names_bundle and not path.is_dir() else _metadata_in(path if path.is_dir() else path.parent)
+    )
+    metadata = described and read_metadata(described)
+    if described is None or metadata is None or not (names_bundle or metadata.model_file == path.name):
+        file, metadata = path, None
+    else:
+        file = described.parent / metadata.model_file
+        # Mounted volumes and download caches link both files elsewhere, so a link is wrong only alone.
+        if file.resolve().parent != described.resolve().parent and not described.is_symlink():
+            raise ModelError(f"{described}: model_file links outside its folder. Put the file itself there.")
+    try:
+        return file, file.read_bytes(), metadata
+    except OSError as cause:
+        raise ModelError(f"{file}: the model file cannot be read ({cause.strerror}). Restore it.") from cause

@@ -1,0 +1,187 @@
+"""The distribution over an action space: sampling, masks and scaling, in NumPy."""
+
+import functools
+import itertools
+import math
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium import spaces as gym
+
+from relayrl_core.data.arrays import Array, Columns, Flags, Floats
+from relayrl_core.data.layout import Layout
+from relayrl_core.errors import ConfigError, InputError
+
+HeadKind = Literal["gaussian", "squashed", "greedy"]
+_HALF_LOG_TAU = 0.5 * math.log(math.tau)
+
+
+class Head:
+    """Sees any action as some choices and some continuous parameters.
+
+    A *distribution* row is every choice's logits, then the parameters' means, then their log
+    standard deviations. A *sample* row is each choice's index from 0, then the parameters as
+    drawn. A bounded parameter is drawn in units where its bounds are -1 and 1.
+
+    A `gaussian` head clips parameters to their bounds and a `squashed` one passes them through
+    tanh. A `greedy` head has only choices, and its logits are values of which it takes the highest.
+    """
+
+    def __init__(self, actions: Layout, kind: HeadKind = "gaussian") -> None:
+        self.actions = actions
+        self.kind = kind
+        self.choices: list[int] = []
+        """How many options each choice has."""
+        self.spans: dict[str, slice] = {}
+        """Each leaf's columns: among the choices, or for a Box among the parameters."""
+        self._starts: dict[str, Array] = {}
+        lows, highs = [np.empty(0)], [np.empty(0)]
+        for path, leaf in actions.leaves.items():
+            if (categories := leaf.categories()) is not None:
+                self.spans[path] = slice(len(self.choices), len(self.choices) + leaf.size)
+                self._starts[path] = categories[0]
+                self.choices += categories[1].tolist()
+                continue
+            assert isinstance(leaf.space, gym.Box)
+            if kind == "greedy" or (kind == "squashed" and not leaf.space.is_bounded()):
+                needs = "discrete actions" if kind == "greedy" else "finite bounds on every continuous action"
+                raise ConfigError(
+                    f"The space of {actions.name(path)} is {leaf.space}, but this algorithm needs {needs}. "
+                    "Wrap the environment, or choose another algorithm."
+                )
+            start = sum(map(len, lows))
+            self.spans[path] = slice(start, start + leaf.size)
+            lows.append(leaf.space.low.ravel())
+            highs.append(leaf.space.high.ravel())
+        self.low, self.high = np.concatenate(lows), np.concatenate(highs)
+        self.logits, self.parameters = sum(self.choices), len(self.low)
+        self.groups = [slice(*pair) for pair in itertools.pairwise([0, *itertools.accumulate(self.choices)])]
+        """Each choice's columns among the logits, and in a mask."""
+        # Some environments write "no bound" as the largest float32.
+        bounded = (np.abs(self.low) < 1e30) & (np.abs(self.high) < 1e30)
+        low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
+        self.centre, self.radius = (
+            ((high + low) / 2).astype(np.float32),
+            ((high - low) / 2).astype(np.float32),
+        )
+
+    @functools.cached_property
+    def _is_one_choice(self) -> bool:
+        leaf = self.actions.leaves.get("")
+        return leaf is not None and isinstance(leaf.space, gym.Discrete) and not leaf.space.start
+
+    def read_masks(self, masks: Any, rows: int) -> Flags:
+        """A boolean copy of `masks`, [rows, logits]. Whether it allows anything is for `check_masks`."""
+        if isinstance(masks, tuple) and len(self.choices) > 1 and rows == 1:
+            masks = np.concatenate([np.ravel(part) for part in masks])  # Gymnasium's form: one per choice.
+        return read_masks(masks, rows, self.logits)
+
+    def check_masks(self, masks: Flags) -> None:
+        if not all(masks[:, group].any(axis=1).all() for group in self.groups):
+            raise InputError("The mask allows nothing. Allow at least one option of every choice.")
+
+    def sample(
+        self, distribution: Floats, masks: Flags | None, rng: np.random.Generator | None, epsilon: float = 0.0
+    ) -> Floats:
+        """Draws a sample per row, or without `rng` takes the best. A share `epsilon` is drawn uniformly."""
+        rows, count = len(distribution), len(self.choices)
+        samples = np.empty((rows, count + self.parameters), np.float32)
+        uniform = rng.random((rows, 1)) < epsilon if rng is not None and epsilon else None
+        if count:
+            scores: Array = distribution[:, : self.logits]
+            if rng is not None:
+                # The Gumbel-max trick: the highest noisy logit is a draw from their softmax.
+                noise = rng.gumbel(size=scores.shape)
+                scores = scores if self.kind == "greedy" else scores + noise
+                scores = scores if uniform is None else np.where(uniform, noise, scores)
+            if masks is not None:
+                scores = np.where(masks, scores, -np.inf)
+            for index, group in enumerate(self.groups):
+                samples[:, index] = scores[:, group].argmax(axis=1)
+        if self.parameters:
+            drawn: Array = distribution[:, self.logits : self.logits + self.parameters]
+            if rng is not None:
+                spread = np.exp(distribution[:, self.logits + self.parameters :])
+                drawn = drawn + spread * rng.standard_normal(drawn.shape, np.float32)
+                if uniform is not None:
+                    anywhere = rng.uniform(-1 + 1e-6, 1 - 1e-6, drawn.shape)
+                    drawn = np.where(
+                        uniform, np.arctanh(anywhere) if self.kind == "squashed" else anywhere, drawn
+                    )
+            samples[:, count:] = drawn
+        return samples
+
+    def log_prob(self, distribution: Floats, samples: Floats, masks: Flags | None) -> Floats:
+        """The log-probability of each sample. For a `squashed` head, the density is that after tanh."""
+        total = np.zeros(len(samples), np.float32)
+        for index, group in enumerate(self.groups):
+            # Options first: NumPy reduces a short leading axis far quicker than a short last one.
+            logits = np.ascontiguousarray(distribution[:, group].T)
+            if masks is not None:
+                logits = np.where(masks[:, group].T, logits, -np.inf)
+            logits = logits - logits.max(axis=0)
+            chosen = logits[samples[:, index].astype(np.intp), np.arange(len(samples))]
+            total += chosen - np.log(np.exp(logits).sum(axis=0))
+        if self.parameters:
+            drawn = samples[:, len(self.choices) :]
+            mean, log_std = np.split(distribution[:, self.logits :], 2, axis=1)
+            density = -0.5 * np.square((drawn - mean) / np.exp(log_std)) - log_std - _HALF_LOG_TAU
+            if self.kind == "squashed":
+                # log(1 - tanh(u)^2), in a form that stays finite for large u.
+                density -= 2 * (math.log(2) - drawn - np.logaddexp(0, -2 * drawn))
+            total += density.sum(axis=1)
+        return total
+
+    def decode(self, samples: Floats) -> Columns:
+        """The actions that the environment gets for these samples."""
+        if self._is_one_choice:
+            return {"": samples[:, 0].astype(self.actions.leaves[""].dtype)}
+        drawn = samples[:, len(self.choices) :]
+        return self.assemble(
+            samples, (np.tanh(drawn) if self.kind == "squashed" else drawn) * self.radius + self.centre
+        )
+
+    def assemble(self, choices: Array, parameters: Array) -> Columns:
+        """Actions from choice indices, and from parameters in the environment's units, which are clipped."""
+        parameters = np.minimum(np.maximum(parameters, self.low), self.high)
+        columns = {}
+        for path, leaf in self.actions.leaves.items():
+            if path in self._starts:
+                values = choices[:, self.spans[path]] + self._starts[path]
+            else:
+                values = parameters[:, self.spans[path]]
+                values = values if leaf.dtype.kind == "f" else np.rint(values)
+            columns[path] = values.astype(leaf.dtype).reshape(len(values), *leaf.shape)
+        return columns
+
+    def encode(self, actions: Columns) -> Floats:
+        """Each choice's index, then the parameters with their bounds at -1 and 1. There is no inverse tanh."""
+        rows, count = len(next(iter(actions.values()))), len(self.choices)
+        encoded = np.empty((rows, count + self.parameters), np.float32)
+        for path, span in self.spans.items():
+            values = actions[path].reshape(rows, span.stop - span.start)
+            if path in self._starts:
+                encoded[:, span] = values - self._starts[path]
+            else:
+                radius = np.where(self.radius[span] > 0, self.radius[span], 1)
+                encoded[:, count:][:, span] = (values - self.centre[span]) / radius
+        return encoded
+
+
+def read_masks(masks: Any, rows: int, width: int) -> Flags:
+    """A boolean copy of `masks`, [rows, width], true where they are non-zero."""
+    try:
+        given = np.asarray(masks)
+    except (ValueError, TypeError) as cause:
+        raise InputError(f"The mask is not an array of length {width}: {cause}") from cause
+    if not width:
+        raise InputError("A mask was given, but the action space has no discrete choice. Leave the mask out.")
+    if given.dtype.kind not in "biuf" or (given.dtype.kind == "f" and np.isnan(given).any()):
+        raise InputError(
+            "The mask holds a NaN or something that is no number. Use true and false, or 1 and 0."
+        )
+    if given.size != rows * width or (rows > 1 and len(given) != rows):
+        each = f" for each of {rows} observations" if rows > 1 else ""
+        raise InputError(f"The mask has shape {given.shape}, but its length must be {width}{each}.")
+    result: Flags = given.reshape(rows, width) != 0
+    return result

@@ -1,0 +1,169 @@
+"""`metadata.json`: the Rust crate's seven fields, and our own under `relayrl`."""
+
+import typing
+from collections.abc import Mapping
+from pathlib import PureWindowsPath
+from typing import Any
+
+import attrs
+import numpy as np
+
+from relayrl_core.data.spaces import Spaces
+from relayrl_core.errors import InputError, ModelError
+from relayrl_core.model.head import HeadKind
+
+FORMAT_VERSION = 1
+DTYPES = {
+    "F16": "float16", "F32": "float32", "F64": "float64", "Bf16": "bfloat16", "Bool": "bool",
+    "I8": "int8", "I16": "int16", "I32": "int32", "I64": "int64", "U8": "uint8",
+}
+_ONLY_IN_TCH = ("Bf16", "U8")
+
+
+def host_dtype(name: str) -> np.dtype[Any]:
+    """How a model's dtype is held in NumPy, which has no bfloat16."""
+    return np.dtype("float32" if name == "bfloat16" else name)
+
+
+@attrs.frozen(kw_only=True)
+class Meaning:
+    """What a model's inputs and outputs stand for. Bundles from elsewhere have none."""
+
+    spaces: Spaces
+    head: HeadKind
+    epsilon: float = 0.0
+    """The share of actions that a sampling actor draws uniformly."""
+    agents: tuple[str, ...] = ()
+    """The agents that it plays in an environment with several."""
+    origin: Mapping[str, Any] = attrs.field(factory=dict, eq=False)
+    """Where it came from: the algorithm, the `env` table, the step count."""
+
+
+@attrs.frozen(kw_only=True)
+class Metadata:
+    model_file: str = "model.onnx"
+    model_type: str = "onnx"
+    input_dtype: str
+    """A NumPy name, or "bfloat16"."""
+    output_dtype: str
+    input_shape: tuple[int, ...]
+    output_shape: tuple[int, ...]
+    default_device: str | None = "cpu"
+    family: str = "NdArray"
+    """The Rust tensor backend that the dtypes are tagged with."""
+    meaning: Meaning | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        tags = [
+            next(tag for tag in DTYPES if DTYPES[tag] == d) for d in (self.input_dtype, self.output_dtype)
+        ]
+        family = "Tch" if any(tag in _ONLY_IN_TCH for tag in tags) else self.family
+        kind, _, index = (self.default_device or "").partition(":")
+        fields: dict[str, Any] = {
+            "model_file": self.model_file,
+            "model_type": self.model_type,
+            "input_dtype": {family: tags[0]},
+            "output_dtype": {family: tags[1]},
+            "input_shape": list(self.input_shape),
+            "output_shape": list(self.output_shape),
+            "default_device": {"Cuda": int(index or 0)} if kind == "cuda" else kind.capitalize() or None,
+        }
+        if self.meaning:
+            fields["relayrl"] = {
+                "format_version": FORMAT_VERSION,
+                "spaces": self.meaning.spaces.to_json(),
+                "head": self.meaning.head,
+                "epsilon": self.meaning.epsilon,
+                "agents": list(self.meaning.agents),
+                "origin": dict(self.meaning.origin),
+            }
+        return fields
+
+    @classmethod
+    def from_json(cls, fields: Any) -> "Metadata":
+        if not isinstance(fields, Mapping):
+            raise ModelError("the metadata must be a JSON object with the fields of a bundle.")
+        meaning = None if fields.get("relayrl") is None else _read_meaning(fields["relayrl"])
+        name = fields.get("model_file")
+        # A Windows path takes both kinds of slash and a drive as separators, so it is the stricter test.
+        if (
+            not isinstance(name, str)
+            or name in ("", "..")
+            or "\0" in name
+            or PureWindowsPath(name).name != name
+        ):
+            raise _wrong(
+                fields, "model_file", "the name of a file beside metadata.json, not outside its folder"
+            )
+        if fields.get("model_type") not in ("onnx", "pt"):
+            raise _wrong(fields, "model_type", '"onnx" or "pt"')
+        family, input_dtype = _read_dtype(fields, "input_dtype")
+        return cls(
+            model_file=name,
+            model_type=fields["model_type"],
+            input_dtype=input_dtype,
+            output_dtype=_read_dtype(fields, "output_dtype")[1],
+            input_shape=_read_shape(fields, "input_shape"),
+            output_shape=_read_shape(fields, "output_shape"),
+            default_device=_read_device(fields),
+            family=family,
+            meaning=meaning,
+        )
+
+
+def _wrong(fields: Mapping[str, Any], key: str, wanted: str) -> ModelError:
+    found = f"{fields[key]!r:.200}" if key in fields else "missing"
+    return ModelError(f"{key} is {found}, but it must be {wanted}.")
+
+
+def _read_dtype(fields: Mapping[str, Any], key: str) -> tuple[str, str]:
+    match fields.get(key):
+        case {"NdArray": str(tag)} if tag in DTYPES:
+            return "NdArray", DTYPES[tag]
+        case {"Tch": str(tag)} if tag in DTYPES:
+            return "Tch", DTYPES[tag]
+    raise _wrong(
+        fields, key, f'like {{"NdArray": "F32"}} or {{"Tch": "F32"}}, with one of {", ".join(DTYPES)}'
+    )
+
+
+def _read_shape(fields: Mapping[str, Any], key: str) -> tuple[int, ...]:
+    shape = fields.get(key)
+    if not isinstance(shape, list | tuple) or not shape or not all(type(n) is int and n > 0 for n in shape):
+        raise _wrong(fields, key, "a list of positive whole numbers, such as [1, 8]")
+    return tuple(shape)
+
+
+def _read_device(fields: Mapping[str, Any]) -> str | None:
+    match fields.get("default_device"):
+        case None:
+            return None
+        case str(name) if name.lower() in ("cpu", "mps"):
+            return name.lower()
+        case {"Cuda": int(index)} | {"cuda": int(index)} if index >= 0:
+            return f"cuda:{index}"
+    raise _wrong(fields, "default_device", '"Cpu", {"Cuda": 0}, "Mps" or null')
+
+
+def _read_meaning(fields: Any) -> Meaning:
+    if not isinstance(fields, Mapping) or type(version := fields.get("format_version")) is not int:
+        raise ModelError("the relayrl field has no format_version. Restore the file, or remove the field.")
+    if version > FORMAT_VERSION:
+        raise ModelError(
+            f"the bundle has format version {version}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade relayrl-core."
+        )
+    if fields.get("head") not in typing.get_args(HeadKind):
+        raise _wrong(fields, "head", " or ".join(typing.get_args(HeadKind)))
+    epsilon, agents, origin = fields.get("epsilon", 0.0), fields.get("agents", []), fields.get("origin", {})
+    if not isinstance(epsilon, int | float) or not 0 <= epsilon <= 1:
+        raise _wrong(fields, "epsilon", "a number from 0 to 1")
+    if not isinstance(agents, list) or not all(isinstance(agent, str) for agent in agents):
+        raise _wrong(fields, "agents", "a list of names")
+    if not isinstance(origin, Mapping):
+        raise _wrong(fields, "origin", "an object")
+    try:
+        spaces = Spaces.from_json(fields.get("spaces"))
+    except InputError as cause:
+        raise ModelError(f"relayrl.spaces cannot be read. {cause}") from cause
+    return Meaning(spaces=spaces, head=fields["head"], epsilon=epsilon, agents=tuple(agents), origin=origin)

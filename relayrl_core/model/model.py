@@ -1,0 +1,117 @@
+"""A bundle in memory."""
+
+import functools
+import json
+import os
+import zlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+import numpy as np
+
+from relayrl_core.data.arrays import Array
+from relayrl_core.data.files import write_atomically
+from relayrl_core.data.layout import Space
+from relayrl_core.errors import InputError, ModelError
+from relayrl_core.model.backend import Backend
+from relayrl_core.model.metadata import Metadata
+from relayrl_core.model.policy import Policy
+from relayrl_core.model.runner import Runner
+
+METADATA_FILE = "metadata.json"
+
+
+@attrs.frozen(eq=False)
+class LiveWeights:
+    """Arrays that a learner overwrites each time it hands out its model.
+
+    An actor that takes turns with that learner keeps one session open over them, and so skips
+    an export and a load per update.
+    """
+
+    arrays: Mapping[str, Array]
+    export: Callable[[], bytes]
+    """The model file with the arrays' present values."""
+
+
+@attrs.frozen(eq=False, repr=False)
+class Model:
+    """A model file with its metadata and a version. Get one from `load_model`."""
+
+    data: bytes
+    metadata: Metadata
+    version: int = 0
+    live: LiveWeights | None = None
+    backend: Backend | None = None
+    """What `forward` and `act` run on."""
+    action_space: Space | None = None
+    """Decodes the output of a bundle that does not give its own spaces."""
+
+    def __repr__(self) -> str:
+        kind, shapes = self.metadata.model_type, (self.metadata.input_shape, self.metadata.output_shape)
+        return f"<Model {kind} {list(shapes[0])} -> {list(shapes[1])}, version {self.version}>"
+
+    def snapshot(self) -> "Model":
+        """This model as it is now, whatever its learner does next."""
+        return self if self.live is None else attrs.evolve(self, data=self.live.export(), live=None)
+
+    def open(self, backend: Backend, action_space: Space | None = None) -> Policy:
+        """Opens a new session, and checks it against the metadata by running it."""
+        session = backend.open(self.data, self.metadata, self.live.arrays if self.live else {})
+        runner = Runner(session, self.metadata)
+        return Policy.open(runner, self.metadata, self.version, action_space or self.action_space)
+
+    @functools.cached_property
+    def policy(self) -> Policy:
+        if self.backend is None:
+            raise ModelError("This model has no backend. Save it, and open it with load_model.")
+        return self.open(self.backend)
+
+    def forward(self, observations: Any) -> Array:
+        """The first output, untouched, for observations with a batch axis first."""
+        columns = self.policy.spaces.observations.many(observations)
+        if not len(next(iter(columns.values()))):
+            raise InputError("There are no observations. Pass at least one.")
+        return self.policy.forward(columns)
+
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        """The best action for one observation, ready for `env.step`."""
+        policy = self.policy
+        columns = policy.spaces.observations.one(observation)
+        decision = policy.decide(columns, policy.find_masks(columns, mask), None)
+        return policy.spaces.actions.row(decision.actions, 0)
+
+    def save(self, folder: str | os.PathLike[str]) -> Path:
+        """Writes the bundle. A kill leaves the folder with either its old bundle or this one."""
+        folder, data = Path(folder), self.snapshot().data
+        fields = self.metadata.to_json()
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            if not _can_overwrite(folder, fields):
+                fields["model_file"] = f"{zlib.crc32(data):08x}-{self.metadata.model_file}"
+            write_atomically(folder / fields["model_file"], data)
+            text = json.dumps(fields, indent=2, default=_to_json) + "\n"
+            write_atomically(folder / METADATA_FILE, text.encode())
+        except OSError as cause:
+            raise ModelError(f"{folder}: the bundle cannot be written ({cause.strerror}).") from cause
+        return folder
+
+
+def _to_json(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
+
+
+def _can_overwrite(folder: Path, fields: dict[str, Any]) -> bool:
+    """Whether the folder's metadata, which is replaced second, would still fit the new model file."""
+    try:
+        old = json.loads((folder / METADATA_FILE).read_bytes())
+        if old["model_file"] != fields["model_file"]:
+            return True
+        spaces = [(each.get("relayrl") or {}).get("spaces") for each in (old, fields)]
+        return bool(spaces[0] == spaces[1]) and all(
+            old[key] == fields[key] for key in fields.keys() - {"relayrl"}
+        )
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return True  # There is no bundle here to keep whole.

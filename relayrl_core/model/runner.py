@@ -1,0 +1,147 @@
+"""Runs a session on batches of any size, once its graph is known to match its metadata."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from relayrl_core.data.arrays import Array, Columns, Flags
+from relayrl_core.errors import ModelError, RelayError
+from relayrl_core.model.backend import Port, Session
+from relayrl_core.model.metadata import DTYPES, Metadata, host_dtype
+
+_LARGEST_OBSERVATION = 1 << 25
+
+
+def port_name(role: str, path: str) -> str:
+    """The graph's name for a leaf: `input`, `action`, or either with the leaf's path."""
+    return f"{role}.{path}" if path else role
+
+
+def describe_graph(session: Session, model_file: str) -> Metadata:
+    """Metadata for a bare model file, from its own graph."""
+    ports = (_observation_port(session), session.outputs[0])
+    shapes = []
+    for port in ports:
+        if port.dtype not in DTYPES.values():
+            raise ModelError(
+                f'"{port.name}" is {port.dtype}. Export it as one of {", ".join(DTYPES.values())}.'
+            )
+        if port.shape is None or None in port.shape[1:]:
+            raise ModelError(
+                f'the graph leaves the shape of "{port.name}" open. Put a metadata.json beside it.'
+            )
+        shapes.append(tuple(n or 1 for n in port.shape) or (1,))
+    return Metadata(
+        model_file=model_file,
+        input_dtype=ports[0].dtype,
+        output_dtype=ports[1].dtype,
+        input_shape=shapes[0],
+        output_shape=shapes[1],
+    )
+
+
+def _observation_port(session: Session) -> Port:
+    required = [port for port in session.inputs if not port.optional and port.name != "mask"]
+    if len(required) != 1 or not session.outputs:
+        names = ", ".join(port.name for port in required) or "none"
+        raise ModelError(
+            f"the graph must have one input for the observation and an output; it needs: {names}."
+        )
+    return required[0]
+
+
+def _fits(shape: Sequence[int | None] | None, stated: Sequence[int]) -> bool:
+    return shape is None or (
+        len(shape) == len(stated) and all(n in (None, m) for n, m in zip(shape, stated, strict=True))
+    )
+
+
+def _check_port(port: Port, field: str, dtype: str, shape: tuple[int, ...]) -> None:
+    if port.dtype != dtype:
+        raise ModelError(
+            f'the metadata gives {field}_dtype {dtype}, but the graph\'s "{port.name}" is {port.dtype}. '
+            "Correct the metadata."
+        )
+    # The metadata may state a batch axis that the graph lacks, or the reverse.
+    without_batch = port.shape and port.shape[1:]
+    if not (
+        _fits(port.shape, shape) or _fits(without_batch, shape) or _fits(port.shape, shape[shape[0] == 1 :])
+    ):
+        raise ModelError(
+            f'the metadata gives {field}_shape {list(shape)}, but the graph\'s "{port.name}" has shape '
+            f"{list(port.shape or ())}. Correct the metadata."
+        )
+
+
+class Runner:
+    def __init__(self, session: Session, metadata: Metadata) -> None:
+        self.session = session
+        self.first_output = session.outputs[0].name
+        self.mask_port = next((port for port in session.inputs if port.name == "mask"), None)
+        self._fixed_rows: int | None = None
+        self._batched = True
+        _check_port(session.outputs[0], "output", metadata.output_dtype, metadata.output_shape)
+        if metadata.meaning is None or metadata.meaning.spaces.observations.flat:
+            port = _observation_port(session)
+            _check_port(port, "input", metadata.input_dtype, metadata.input_shape)
+        if metadata.meaning is None:
+            ports = {"": port}
+            self.observation_shape = self._find_batch_axis(port, metadata)
+        else:
+            ports = self._find_leaves(metadata)
+        self.feeds = [(path, port.name, host_dtype(port.dtype)) for path, port in ports.items()]
+
+    def _find_leaves(self, metadata: Metadata) -> dict[str, Port]:
+        assert metadata.meaning
+        inputs, ports = {port.name: port for port in self.session.inputs}, {}
+        for path, leaf in metadata.meaning.spaces.observations.leaves.items():
+            port = inputs.get(name := port_name("input", path))
+            if port is None or not _fits(port.shape, (1, *leaf.shape)):
+                raise ModelError(
+                    f'the metadata\'s spaces need an input "{name}" of shape {leaf.shape}, and the graph has '
+                    "none. Restore the metadata that came with this model."
+                )
+            ports[path] = port
+        return ports
+
+    def _find_batch_axis(self, port: Port, metadata: Metadata) -> tuple[int, ...]:
+        stated = metadata.input_shape
+        shape = stated if port.shape is None else port.shape
+        if len(shape) > len(stated):
+            observation = stated
+        elif len(shape) < len(stated):
+            observation, self._batched = stated[1:], False
+        else:
+            # A fixed first axis is a batch if it is 1, or if the output has it too.
+            rows = shape[0]
+            self._batched = rows is None or (len(shape) > 1 and rows in (1, metadata.output_shape[0]))
+            observation = stated[1:] if self._batched else stated
+        self._fixed_rows = shape[0] if self._batched else 1
+        if np.prod(observation, dtype=float) > _LARGEST_OBSERVATION:
+            raise ModelError(f"input_shape {list(stated)} is too large to be an observation. Correct it.")
+        return observation
+
+    def run(self, outputs: list[str], observations: Columns, masks: Flags | None = None) -> Sequence[Array]:
+        """The named outputs, batch axis first. `masks` is fed only to a graph that takes one."""
+        inputs = {name: observations[path].astype(dtype, copy=False) for path, name, dtype in self.feeds}
+        if masks is not None and self.mask_port is not None:
+            inputs["mask"] = masks.astype(host_dtype(self.mask_port.dtype), copy=False)
+        try:
+            if self._fixed_rows is None:
+                return self.session.run(outputs, inputs)
+            return self._run_in_parts(outputs, inputs, self._fixed_rows)
+        except RelayError:
+            raise
+        except Exception as cause:
+            raise ModelError(f"The model failed to run: {cause}") from cause
+
+    def _run_in_parts(self, outputs: list[str], inputs: dict[str, Array], size: int) -> list[Array]:
+        rows = len(next(iter(inputs.values())))
+        parts = []
+        for start in range(0, rows, size):
+            # A short last part repeats its last row.
+            chosen = np.minimum(np.arange(start, start + size), rows - 1)
+            fed = {name: a[chosen] if self._batched else a[start, ...] for name, a in inputs.items()}
+            results = self.session.run(outputs, fed)
+            parts.append([a if self._batched and a.shape[:1] == (size,) else a[None] for a in results])
+        return [np.concatenate(column)[:rows] for column in zip(*parts, strict=True)]

@@ -1,0 +1,1 @@
+"""Acting, recording and learning, apart from any run folder."""
