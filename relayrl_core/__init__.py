@@ -1,6 +1,7 @@
 """RelayRL: train a policy from a TOML file, and run it inside your program."""
 
 from relayrl_core.config.fields import Schedule, setting, within
+from relayrl_core.config.imports import Import
 from relayrl_core.data.arrays import Columns
 from relayrl_core.data.batch import Batch
 from relayrl_core.data.layout import Layout
@@ -15,6 +16,11 @@ from relayrl_core.model.backend import Backend, Port, Session
 from relayrl_core.model.head import Head
 from relayrl_core.model.metadata import Meaning, Metadata
 from relayrl_core.model.model import LiveWeights, Model
+from relayrl_core.runs.evaluate import evaluate
+from relayrl_core.runs.report import Report
+from relayrl_core.runs.train import train
+from relayrl_core.runtime.evaluation import Evaluation
+from relayrl_core.runtime.loading import load_model
 
 __all__ = [
     "SOLE_POLICY",
@@ -24,7 +30,9 @@ __all__ = [
     "ConfigError",
     "Context",
     "Environment",
+    "Evaluation",
     "Head",
+    "Import",
     "InputError",
     "Layout",
     "Learner",
@@ -37,6 +45,7 @@ __all__ = [
     "Outcome",
     "Port",
     "RelayError",
+    "Report",
     "Schedule",
     "Session",
     "Spaces",
@@ -44,7 +53,10 @@ __all__ = [
     "Task",
     "Trajectory",
     "View",
+    "evaluate",
     "hookimpl",
+    "load_model",
     "setting",
+    "train",
     "within",
 ]

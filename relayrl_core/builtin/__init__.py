@@ -1,1 +1,10 @@
 """The parts that the core offers, through the same hooks as any plugin."""
+
+from relayrl_core.builtin import gymnasium_provider
+from relayrl_core.hookspecs import hookimpl
+from relayrl_core.interfaces.offer import Offer
+
+
+@hookimpl
+def relayrl_environments() -> list[Offer]:
+    return [Offer("gymnasium", gymnasium_provider.GymnasiumConfig, gymnasium_provider.build)]

@@ -155,7 +155,7 @@ class Head:
         return columns
 
     def encode(self, actions: Columns) -> Floats:
-        """Each choice's index, then the parameters with their bounds at -1 and 1. There is no inverse tanh."""
+        """Each choice's index, then the parameters with their bounds at -1 and 1 (after any tanh)."""
         rows, count = len(next(iter(actions.values()))), len(self.choices)
         encoded = np.empty((rows, count + self.parameters), np.float32)
         for path, span in self.spans.items():

@@ -14,8 +14,16 @@ from relayrl_core.model.head import HeadKind
 
 FORMAT_VERSION = 1
 DTYPES = {
-    "F16": "float16", "F32": "float32", "F64": "float64", "Bf16": "bfloat16", "Bool": "bool",
-    "I8": "int8", "I16": "int16", "I32": "int32", "I64": "int64", "U8": "uint8",
+    "F16": "float16",
+    "F32": "float32",
+    "F64": "float64",
+    "Bf16": "bfloat16",
+    "Bool": "bool",
+    "I8": "int8",
+    "I16": "int16",
+    "I32": "int32",
+    "I64": "int64",
+    "U8": "uint8",
 }
 _ONLY_IN_TCH = ("Bf16", "U8")
 

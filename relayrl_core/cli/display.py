@@ -1,0 +1,84 @@
+"""Shows a run's progress on standard error."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from relayrl_core.runs.report import Report
+
+_BLOCKS = "▁▂▃▄▅▆▇█"
+_CURVE_WIDTH = 16
+_SECONDS_BETWEEN_LINES = 5.0
+
+
+def curve(values: Sequence[float], width: int = _CURVE_WIDTH) -> str:
+    """The values from first to last, in at most `width` characters."""
+    count = min(width, len(values))
+    picked = [values[(index + 1) * len(values) // count - 1] for index in range(count)]
+    low, high = min(picked, default=0), max(picked, default=0)
+    return "".join(_BLOCKS[round((value - low) / (high - low or 1) * (len(_BLOCKS) - 1))] for value in picked)
+
+
+def _score(report: Report) -> str:
+    return "no episode yet" if report.mean_return is None else f"return {report.mean_return:,.2f}"
+
+
+def _time_left(report: Report) -> str:
+    if report.total_steps is None or not report.steps_per_second:
+        return ""
+    minutes, seconds = divmod(round(max(report.total_steps - report.steps, 0) / report.steps_per_second), 60)
+    return f"{minutes}:{seconds:02d} left"
+
+
+@contextlib.contextmanager
+def show_progress() -> Iterator[Callable[[Report], None]]:
+    if not sys.stderr.isatty():
+        yield _Lines().show
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn
+
+    columns = (BarColumn(bar_width=None), TextColumn("{task.description}", markup=False))
+    bar = Progress(*columns, console=Console(stderr=True), refresh_per_second=4, redirect_stdout=False)
+    task = bar.add_task("")
+    returns: list[float] = []
+    stride = seen = 1
+
+    def show(report: Report) -> None:
+        nonlocal stride, seen
+        if report.mean_return is not None and (seen := seen + 1) % stride == 0:
+            returns.append(report.mean_return)
+            if len(returns) > 8 * _CURVE_WIDTH:
+                returns[:], stride = returns[::2], stride * 2
+        parts = (
+            f"{report.steps:,}",
+            f"{report.steps_per_second:,.0f} steps/s",
+            _time_left(report),
+            _score(report),
+        )
+        text = "  ".join([*parts, curve(returns)])
+        bar.update(task, completed=report.steps, total=report.total_steps, description=text)
+        bar.start()  # Only now, so that a refusal at the start is not drawn over.
+
+    try:
+        yield show
+    finally:
+        if bar.live.is_started:
+            bar.stop()
+
+
+class _Lines:
+    def __init__(self) -> None:
+        self._due = 0.0
+
+    def show(self, report: Report) -> None:
+        if time.monotonic() >= self._due or report.steps >= (report.total_steps or report.steps + 1):
+            self._due = time.monotonic() + _SECONDS_BETWEEN_LINES
+            total = f"/{report.total_steps:,}" if report.total_steps else ""
+            parts = (
+                f"{report.steps:,}{total} steps",
+                f"{report.steps_per_second:,.0f} steps/s",
+                _score(report),
+            )
+            print(*parts, _time_left(report), sep="  ", file=sys.stderr, flush=True)

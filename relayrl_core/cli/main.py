@@ -1,0 +1,42 @@
+"""Parses the command line, prints the answer and chooses the exit status."""
+
+import argparse
+import contextlib
+import json
+import logging
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+
+from relayrl_core.cli import plugins, training
+from relayrl_core.errors import InputError, RelayError
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "relayrl", description="Train reinforcement-learning policies and ship them."
+    )
+    parser.add_argument("--version", action="version", version=metadata.version("relayrl-core"))
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in (training, plugins):
+        module.add_commands(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns 0 when done, 2 for bad input, 1 for a failure while running and 130 when interrupted."""
+    arguments = _parser().parse_args(argv)
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("relayrl").setLevel(logging.INFO)
+    try:
+        # Environments and their libraries print as they please, and standard output is for the answer.
+        with contextlib.redirect_stdout(sys.stderr):
+            answer = arguments.run(arguments)
+    except (RelayError, OSError) as error:
+        print(f"error: {error}".replace("\n", "\n       "), file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt as interrupt:
+        print("Interrupted.", *getattr(interrupt, "__notes__", ()), file=sys.stderr)
+        return 130
+    print(json.dumps(answer.value) if arguments.json else answer.text)
+    return 0

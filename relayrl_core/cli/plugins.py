@@ -1,0 +1,26 @@
+"""The commands about plugins."""
+
+import argparse
+
+from relayrl_core.cli.command import Answer, Commands, add_command
+from relayrl_core.interfaces.registry import registry
+
+
+def add_commands(commands: Commands) -> None:
+    add_command(commands, "plugins", "list what the installed plugins offer", _list)
+
+
+def _list(_: argparse.Namespace) -> Answer:
+    found = registry()
+    rows = sorted((entry.kind, entry.offer.name, entry.distribution) for entry in found.entries)
+    offers = [dict(zip(("kind", "name", "distribution"), row, strict=True)) for row in rows]
+    failures = [
+        {"kind": "failure", "name": each.plugin, "distribution": each.distribution, "error": each.error}
+        for each in found.failures
+    ]
+    width = max(len(row["name"]) for row in offers + failures)
+    lines = [
+        f"{row['kind']:<12} {row['name']:<{width}}  {row['distribution']}  {row.get('error', '')}".rstrip()
+        for row in offers + failures
+    ]
+    return Answer(offers + failures, "\n".join(lines))

@@ -1,0 +1,99 @@
+"""The commands that make, check, run and score a config."""
+
+import argparse
+import contextlib
+from pathlib import Path
+
+import attrs
+
+from relayrl_core.cli.command import Answer, Commands, add_command
+from relayrl_core.cli.display import show_progress
+from relayrl_core.cli.template import template
+from relayrl_core.config.config import TO_TRAIN, Config, check_config
+from relayrl_core.config.document import read_document
+from relayrl_core.errors import InputError
+from relayrl_core.interfaces.registry import registry
+from relayrl_core.runs.evaluate import evaluate
+from relayrl_core.runs.report import Report
+from relayrl_core.runs.run import build_learner, with_folder
+from relayrl_core.runs.train import open_environment, train_checked
+
+
+def add_config_arguments(parser: argparse.ArgumentParser, folder: bool = False) -> None:
+    parser.add_argument("config", type=Path, metavar="CONFIG", help="a TOML file")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="override a setting")
+    if folder:
+        parser.add_argument("--out", type=Path, metavar="DIR", help="the run's folder")
+        parser.add_argument(
+            "--resume", action="store_true", help="continue the run in that folder, if there is one"
+        )
+
+
+def add_commands(commands: Commands) -> None:
+    add_config_arguments(add_command(commands, "train", "train a model", _train), folder=True)
+
+    parser = add_command(commands, "eval", "play a model's best action and score it", _evaluate)
+    parser.add_argument("model", type=Path, metavar="MODEL", help="a bundle or a run")
+    parser.add_argument("--env", metavar="ID", help="by default, the environment trained on")
+    parser.add_argument("--episodes", type=int, default=10, metavar="N", help="default: 10")
+    parser.add_argument("--seed", type=int, default=0, metavar="S", help="default: 0")
+    parser.add_argument("--backend", metavar="NAME", help="by default, onnx, or torch for TorchScript")
+
+    parser = add_command(commands, "init", "write a commented config", _init)
+    parser.add_argument(
+        "file", type=Path, nargs="?", default=Path("relayrl.toml"), help="default: relayrl.toml"
+    )
+    parser.add_argument("--algorithm", metavar="NAME", help="by default, ppo, or else the first installed")
+    parser.add_argument("--env", default="CartPole-v1", metavar="ID", help="default: CartPole-v1")
+
+    add_config_arguments(add_command(commands, "check", "validate a config without running it", _check))
+
+
+def summary(report: Report) -> Answer:
+    score = (
+        "" if report.mean_return is None else f" Mean return of the last episodes: {report.mean_return:.2f}."
+    )
+    text = f"Trained {report.steps:,} steps in {report.seconds:.1f} s.{score}\nThe model is in {report.model}"
+    return Answer(report.to_json(), text)
+
+
+def _config(arguments: argparse.Namespace) -> Config:
+    return check_config(read_document(arguments.config, arguments.set), TO_TRAIN)
+
+
+def _train(arguments: argparse.Namespace) -> Answer:
+    config = with_folder(_config(arguments), arguments.out)
+    with show_progress() as show:
+        return summary(train_checked(config, arguments.resume, show))
+
+
+def _evaluate(arguments: argparse.Namespace) -> Answer:
+    score = evaluate(
+        arguments.model, arguments.episodes, env=arguments.env, seed=arguments.seed, backend=arguments.backend
+    )
+    text = f"Mean return over {score.episodes} episodes: {score.mean_return:.2f} +/- {score.std_return:.2f}"
+    return Answer(attrs.asdict(score), text)
+
+
+def _init(arguments: argparse.Namespace) -> Answer:
+    installed = [offer.name for offer in registry().offers("algorithm")]
+    text = template(
+        arguments.algorithm or ("ppo" if "ppo" in installed else next(iter(installed), "ppo")), arguments.env
+    )
+    try:
+        with arguments.file.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as cause:
+        raise InputError(
+            f"{arguments.file}: cannot be created ({cause.strerror}). Give another name."
+        ) from cause
+    return Answer(
+        {"config": str(arguments.file)}, f"Wrote {arguments.file}. Next: relayrl train {arguments.file}"
+    )
+
+
+def _check(arguments: argparse.Namespace) -> Answer:
+    config = _config(arguments)
+    with contextlib.closing(open_environment(config)) as env:
+        build_learner(config, env.task, fresh=True)
+    return Answer(config.to_tables(), f"{arguments.config} is valid.")

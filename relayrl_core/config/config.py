@@ -1,0 +1,169 @@
+"""A whole configuration, checked against the core's tables and the chosen plugins'."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from relayrl_core.config.document import Document
+from relayrl_core.config.fields import Schedule
+from relayrl_core.config.imports import Import
+from relayrl_core.config.structure import Mistake, Mistakes, Reader, plain, unknown_key, wrong
+from relayrl_core.config.tables import CopiesConfig, RunConfig
+from relayrl_core.errors import ConfigError, InputError
+from relayrl_core.interfaces.offer import Context, Offer
+from relayrl_core.interfaces.registry import registry
+
+_OWN_TABLES: dict[str, type] = {"run": RunConfig}
+_PLUGIN_TABLES = {"env": "environment", "algorithm": "algorithm"}
+_PLUGIN_ARRAYS: dict[str, str] = {}
+_REMEDIES = {
+    "run.steps": "Add it under [run], such as steps = 100_000.",
+    "env.id": 'Add it under [env], such as id = "CartPole-v1".',
+    "algorithm.name": 'Add it under [algorithm], such as name = "ppo".',
+}
+TO_TRAIN = tuple(_REMEDIES)
+
+
+@attrs.frozen
+class Choice:
+    """A table that chooses a plugin's offer."""
+
+    name: str
+    offer: Offer = attrs.field(eq=False)
+    config: Any
+    where: str = attrs.field(eq=False)
+    """The file and table, for errors."""
+
+    def build(self, context: Context) -> Any:
+        try:
+            return self.offer.build(self.config, context)
+        except InputError as cause:
+            raise type(cause)(f"{self.where}: {cause}") from cause
+
+    def to_table(self) -> dict[str, Any]:
+        return {"name": self.name, **plain(self.config)}
+
+
+@attrs.frozen(kw_only=True)
+class Config:
+    label: str = attrs.field(default="config", eq=False)
+    file: Path | None = attrs.field(default=None, eq=False)
+    run: RunConfig = RunConfig()
+    copies: CopiesConfig = CopiesConfig()
+    env: Choice | None = None
+    algorithm: Choice | None = None
+
+    def context(self, **changes: Any) -> Context:
+        run = self.run
+        context = Context(
+            seed=run.seed, device=run.device, threads=run.threads, folder=run.out, copies=self.copies.count
+        )
+        return attrs.evolve(context, **changes)
+
+    def to_tables(self) -> dict[str, Any]:
+        """Every setting, defaults included. Reading the result gives this config again."""
+        tables = {key: plain(getattr(self, key)) for key in _OWN_TABLES}
+        tables |= {key: choice.to_table() for key in _PLUGIN_TABLES if (choice := getattr(self, key))}
+        tables["env"] = tables.get("env", {}) | plain(self.copies)
+        for key in _PLUGIN_ARRAYS:
+            if choices := getattr(self, key):
+                tables[key] = [choice.to_table() for choice in choices]
+        return tables
+
+
+def check_config(document: Document, required: Collection[str] = ()) -> Config:
+    """Raises one `ConfigError` with all of the document's mistakes. `required` are keys of `TO_TRAIN`."""
+    checker, mistakes, fields = _Checker(document), Mistakes(), {}
+    tables = dict(document.tables)
+    if isinstance(env := tables.get("env"), Mapping):
+        shared = attrs.fields_dict(CopiesConfig)
+        with mistakes.under("env"):
+            fields["copies"] = checker.reader.table(
+                {k: v for k, v in env.items() if k in shared}, CopiesConfig
+            )
+        tables["env"] = {key: value for key, value in env.items() if key not in shared}
+    for key, table in tables.items():
+        with mistakes.under(str(key)):
+            if key in _OWN_TABLES:
+                fields[key] = checker.reader.table(table, _OWN_TABLES[key])
+            elif key in _PLUGIN_TABLES:
+                fields[key] = None if table == {} else checker.choice(table, _PLUGIN_TABLES[key], key)
+            elif key in _PLUGIN_ARRAYS:
+                fields[key] = checker.choices(table, _PLUGIN_ARRAYS[key], key)
+            else:
+                raise Mistakes(
+                    attrs.evolve(unknown_key(str(key), _OWN_TABLES | _PLUGIN_TABLES | _PLUGIN_ARRAYS), key="")
+                )
+    for key in required:
+        table = tables.get(key.partition(".")[0], {})
+        if table == {} or (key == "run.steps" and isinstance(table, Mapping) and table.get("steps") is None):
+            mistakes.found.append(Mistake(key, f"is missing. {_REMEDIES[key]}"))
+    if mistakes.found:
+        raise ConfigError("\n".join(map(checker.word, mistakes.found)))
+    return Config(label=document.label, file=document.file, **fields)
+
+
+class _Checker:
+    def __init__(self, document: Document) -> None:
+        self._label = document.label
+        self.reader = Reader(document.folder)
+        self._homes: dict[str, str] = {}
+        for key, kind in (*_OWN_TABLES.items(), ("env", CopiesConfig)):
+            self._note_keys(kind, key)
+
+    def _note_keys(self, kind: type, table: str) -> None:
+        for field in attrs.fields(attrs.resolve_types(kind)):
+            self._homes.setdefault(field.name, table)
+            if (
+                isinstance(field.type, type)
+                and attrs.has(field.type)
+                and field.type not in (Schedule, Import)
+            ):
+                self._note_keys(field.type, f"{table}.{field.name}")
+
+    def word(self, mistake: Mistake) -> str:
+        problem = mistake.problem
+        if mistake.unknown and (home := self._homes.get(mistake.key.rpartition(".")[2])):
+            problem = (
+                f"is in the wrong table. Move it to [{home}], as {home}.{mistake.key.rpartition('.')[2]}."
+            )
+        return f"{self._label}: {mistake.key} {problem}"
+
+    def choice(self, table: Any, kind: str, key: str) -> Choice:
+        if not isinstance(table, Mapping):
+            raise wrong(table, "a table")
+        rest = dict(table)
+        name = rest.pop("name", "gymnasium" if kind == "environment" else None)
+        if not isinstance(name, str):
+            installed = (
+                ", ".join(f'"{offer.name}"' for offer in registry().offers(kind)) or "none is installed"
+            )
+            problem = "is missing" if name is None else "is not text"
+            raise Mistakes(Mistake("name", f"{problem}. Give the name of the {kind} ({installed})."))
+        try:
+            offer = registry().choose(kind, name)
+        except ConfigError as cause:
+            raise Mistakes(Mistake("name", str(cause))) from cause
+        self._note_keys(offer.config, key)
+        return Choice(str(name), offer, self.reader.table(rest, offer.config), f"{self._label}: {key}")
+
+    def choices(self, tables: Any, kind: str, key: str) -> tuple[Choice, ...]:
+        if not isinstance(tables, list | tuple):
+            raise Mistakes(Mistake("", f"must be a list of tables. Write [[{key}]], with double brackets."))
+        mistakes, choices = Mistakes(), []
+        for index, table in enumerate(tables):
+            with mistakes.under(f"[{index}]"):
+                choices.append(self.choice(table, kind, f"{key}[{index}]"))
+        mistakes.raise_any()
+        return tuple(choices)
+
+
+def default_choice(kind: str, name: str, key: str) -> Choice:
+    """An offer with its default settings, for a part that is named outside a table of its own."""
+    try:
+        offer = registry().choose(kind, name)
+    except ConfigError as cause:
+        raise ConfigError(f"{key} {cause}") from cause
+    return Choice(name, offer, offer.config(), f'{kind} "{name}"')

@@ -1,0 +1,112 @@
+"""A configuration as plain tables, before any checking: from a file or a mapping, with overrides."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from relayrl_core.data.files import read_text
+from relayrl_core.errors import ConfigError
+
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
+_DEEPEST = 16
+
+
+class Typed(str):
+    """Text from the command line. As a path, it is relative to the working directory."""
+
+
+@attrs.frozen
+class Document:
+    tables: dict[str, Any]
+    file: Path | None = None
+
+    @property
+    def label(self) -> str:
+        """What errors call it."""
+        return "config" if self.file is None else str(self.file)
+
+    @property
+    def folder(self) -> Path:
+        """What its relative paths start from."""
+        return Path.cwd() if self.file is None else self.file.absolute().parent
+
+
+def read_document(source: ConfigSource, overrides: Sequence[str] = ()) -> Document:
+    """`overrides` are `KEY=VALUE` pairs, as `--set` takes them."""
+    if isinstance(source, Mapping):
+        document = Document(_copy(source, "config"))
+    elif isinstance(source, str | os.PathLike):
+        file = Path(source)
+        document = Document(_parse(read_text(file, ConfigError), str(file)), file)
+    else:
+        raise ConfigError(f"A config is a path or a mapping, not {type(source).__name__}.")
+    for override in overrides:
+        _apply(override, document.tables)
+    return document
+
+
+def _too_deep(label: str) -> ConfigError:
+    return ConfigError(
+        f"{label}: tables or arrays are nested too deep (over {_DEEPEST} levels). Flatten them."
+    )
+
+
+def _parse(text: str, label: str) -> dict[str, Any]:
+    # The parser takes quadratic time over one long dotted key, so that is refused before it starts.
+    if re.search(rf"""(?m)^[ \t\[]*+(?:[\w "'-]++\.){{{8 * _DEEPEST}}}""", text):
+        raise _too_deep(label)
+    try:
+        tables: dict[str, Any] = _copy(tomllib.loads(text), label)
+    except RecursionError:
+        raise _too_deep(label) from None
+    except ValueError as cause:
+        hint = " In a Windows path, use / or 'single quotes'." if re.search("escape|hex", str(cause)) else ""
+        raise ConfigError(f"{label}: not valid TOML: {cause}. Mend that line.{hint}") from cause
+    return tables
+
+
+def _copy(value: Any, label: str, depth: int = 0) -> Any:
+    if depth > _DEEPEST:
+        raise _too_deep(label)
+    if isinstance(value, Mapping):
+        return {key: _copy(item, label, depth + 1) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_copy(item, label, depth + 1) for item in value)
+    return value
+
+
+def _mark(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _mark(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_mark(item) for item in value]
+    return Typed(value) if isinstance(value, str) else value
+
+
+def _apply(override: str, tables: dict[str, Any]) -> None:
+    key, equals, text = override.partition("=")
+    parts = key.strip().replace("[", ".").replace("]", "").split(".")
+    if not equals or not all(parts) or len(parts) > _DEEPEST:
+        raise ConfigError(f"--set {override}: write KEY=VALUE, such as --set run.seed=1.")
+    try:
+        value = _parse(f"value = {text}", "--set")["value"]
+    except ConfigError:
+        value = text  # The shell has taken the quotes off a string.
+    node: Any = tables
+    for depth, part in enumerate(parts):
+        slot: str | int = part
+        if isinstance(node, list) and part.isdecimal() and int(part) < len(node):
+            slot = int(part)
+        elif not isinstance(node, dict):
+            raise ConfigError(
+                f"--set {override}: {'.'.join(parts[:depth])} has no entry {part}. Check the key."
+            )
+        if depth == len(parts) - 1:
+            node[slot] = _mark(value)
+        else:
+            node = node.setdefault(slot, {}) if isinstance(node, dict) else node[slot]

@@ -1,0 +1,1 @@
+"""Gymnasium environments, single or vector, behind the `Environment` protocol."""

@@ -1,0 +1,88 @@
+"""Separate Gymnasium environments, stepped one after another."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from relayrl_core.data.arrays import Columns
+from relayrl_core.data.spaces import Spaces
+from relayrl_core.environments.checks import mask_row, observation_columns
+from relayrl_core.errors import ConfigError, RelayError
+from relayrl_core.interfaces.environment import SOLE_AGENT, Outcome, Task, View
+from relayrl_core.model.head import Head
+
+Env = gymnasium.Env[Any, Any]
+
+
+def stack_view(head: Head, spaces: Spaces, observations: Sequence[Any], masks: Sequence[Any]) -> View:
+    """One view from each copy's observation and mask. Without a mask, the observation's own is used."""
+    layout, rows = spaces.observations, len(observations)
+    if layout.flat:
+        parts: dict[str, Any] = {"": observations}
+    else:
+        split = [layout.split(observation) for observation in observations]
+        parts = {path: [row[path] for row in split] for path in layout.leaves}
+    columns = observation_columns(layout, parts, rows)
+    if not head.logits:
+        return View(columns)
+    if "action_mask" in columns:
+        return View(columns, head.read_masks(columns["action_mask"], rows))
+    if all(mask is None for mask in masks):
+        return View(columns)
+    everything = np.ones(head.logits, bool)
+    return View(
+        columns, head.read_masks([everything if m is None else np.ravel(mask_row(m)) for m in masks], rows)
+    )
+
+
+class Copies:
+    """Resets a copy in the step that ends its episode, so every step of every copy counts."""
+
+    def __init__(self, make: Callable[[], Env], count: int) -> None:
+        self._envs = [make() for _ in range(count)]
+        first = self._envs[0]
+        if not isinstance(first, gymnasium.Env):
+            raise ConfigError(f"The environment is a {type(first).__name__}. Make a gymnasium.Env.")
+        if len(set(map(id, self._envs))) < count:
+            raise ConfigError(
+                "The function returned the same environment twice. Make a new one on each call."
+            )
+        self._spaces = Spaces(first.observation_space, first.action_space)
+        self._head = Head(self._spaces.actions)
+        self.task = Task({SOLE_AGENT: self._spaces})
+        self._has_method = first.has_wrapper_attr("action_masks")
+
+    def _mask(self, env: Env, info: Mapping[str, Any]) -> Any:
+        mask = env.get_wrapper_attr("action_masks")() if self._has_method else info.get("action_mask")
+        # The reset that may follow could overwrite it.
+        return None if mask is None else np.array(mask_row(mask))
+
+    def reset(self, seeds: Sequence[int]) -> Mapping[str, View]:
+        starts = [env.reset(seed=seed) for env, seed in zip(self._envs, seeds, strict=True)]
+        if not all(isinstance(start, tuple) and len(start) == 2 for start in starts):
+            raise RelayError("The environment's reset must return (observation, info), as Gymnasium's does.")
+        masks = [self._mask(env, info) for env, (_, info) in zip(self._envs, starts, strict=True)]
+        return {SOLE_AGENT: stack_view(self._head, self._spaces, [start[0] for start in starts], masks)}
+
+    def step(self, actions: Mapping[str, Columns]) -> Mapping[str, Outcome]:
+        chosen, row = actions[SOLE_AGENT], self._spaces.actions.row
+        results = [env.step(row(chosen, index)) for index, env in enumerate(self._envs)]
+        observations, rewards, terminated, truncated, infos = map(list, zip(*results, strict=True))
+        masks = [self._mask(env, info) for env, info in zip(self._envs, infos, strict=True)]
+        reached = following = stack_view(self._head, self._spaces, observations, masks)
+        count = len(self._envs)
+        ended, timed_out = np.array(terminated, bool).reshape(count), np.array(truncated, bool).reshape(count)
+        over = ended | timed_out
+        if np.count_nonzero(over):
+            for index in np.flatnonzero(over):
+                observations[index], info = self._envs[index].reset()
+                masks[index] = self._mask(self._envs[index], info)
+            following = stack_view(self._head, self._spaces, observations, masks)
+        earned = np.array(rewards, np.float32).reshape(count)
+        return {SOLE_AGENT: Outcome(earned, ended, timed_out, over, reached, following)}
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()

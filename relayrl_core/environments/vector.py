@@ -1,0 +1,77 @@
+"""A Gymnasium vector environment, which steps all of its copies in one call."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from relayrl_core.data.arrays import Columns, Flags
+from relayrl_core.data.spaces import Spaces
+from relayrl_core.environments.checks import observation_columns
+from relayrl_core.errors import ConfigError
+from relayrl_core.interfaces.environment import SOLE_AGENT, Outcome, Task, View
+from relayrl_core.model.head import Head
+
+
+class Vector:
+    """Takes either kind of automatic reset, as the environment's `metadata` declares it."""
+
+    def __init__(self, env: gymnasium.vector.VectorEnv[Any, Any, Any]) -> None:
+        self._env = env
+        self._spaces = Spaces(env.single_observation_space, env.single_action_space)
+        self._head = Head(self._spaces.actions)
+        self.task = Task({SOLE_AGENT: self._spaces})
+        self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        if self._mode is AutoresetMode.DISABLED:
+            raise ConfigError("The vector environment does not reset itself. Set env.vector = false.")
+        self._method = getattr(env.unwrapped, "action_masks", None)
+        self._resetting: Flags | None = None
+
+    def _view(self, observations: Any, infos: Mapping[str, Any]) -> View:
+        layout, rows = self._spaces.observations, self._env.num_envs
+        columns = observation_columns(layout, layout.split(observations), rows)
+        masks = columns.get("action_mask", self._method() if self._method else infos.get("action_mask"))
+        if masks is None or not self._head.logits:
+            return View(columns)
+        flags = self._head.read_masks(masks, rows)
+        if "_action_mask" in infos:
+            flags[~infos["_action_mask"]] = True  # Those copies gave none.
+        return View(columns, flags)
+
+    def reset(self, seeds: Sequence[int]) -> Mapping[str, View]:
+        self._resetting = None
+        return {SOLE_AGENT: self._view(*self._env.reset(seed=seeds[0]))}
+
+    def step(self, actions: Mapping[str, Columns]) -> Mapping[str, Outcome]:
+        chosen = self._spaces.actions.nest({path: a.copy() for path, a in actions[SOLE_AGENT].items()})
+        observations, rewards, terminated, truncated, infos = self._env.step(chosen)
+        earned = np.array(rewards, np.float32)
+        terminated, truncated = np.array(terminated, bool), np.array(truncated, bool)
+        if self._resetting is not None:
+            # These copies ignored their actions and began anew: that is no transition.
+            earned[self._resetting] = terminated[self._resetting] = truncated[self._resetting] = False
+        reached = following = self._view(observations, infos)
+        over = terminated | truncated
+        self._resetting = None
+        if np.count_nonzero(over):
+            if self._mode is AutoresetMode.NEXT_STEP:
+                self._resetting, following.active = over, ~over
+            else:
+                reached = self._with_finals(following, over, infos)
+        return {SOLE_AGENT: Outcome(earned, terminated, truncated, over, reached, following)}
+
+    def _with_finals(self, view: View, over: Flags, infos: Mapping[str, Any]) -> View:
+        columns = {path: column.copy() for path, column in view.observations.items()}
+        for index in np.flatnonzero(over):
+            for path, part in self._spaces.observations.split(infos["final_obs"][index]).items():
+                columns[path][index] = part
+        if view.masks is None:
+            return View(columns)
+        finals = columns.get("action_mask", infos.get("final_info", {}).get("action_mask"))
+        allowed = True if finals is None else self._head.read_masks(finals, len(over))
+        return View(columns, np.where(over[:, None], allowed, view.masks))
+
+    def close(self) -> None:
+        self._env.close()

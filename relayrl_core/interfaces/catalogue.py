@@ -1,0 +1,18 @@
+"""Which of the project's own packages offers a name, for when it is not installed."""
+
+_PACKAGES = {
+    "relayrl-backend-onnx": ("backend", ["onnx"]),
+    "relayrl-backend-torch": ("backend", ["torch"]),
+    "relayrl-backend-numpy": ("backend", ["numpy"]),
+    "relayrl-algo-ppo": ("algorithm", ["ppo", "ippo", "mappo"]),
+    "relayrl-algo-sac": ("algorithm", ["sac"]),
+    "relayrl-env-pettingzoo": ("environment", ["pettingzoo"]),
+    "relayrl-sink-files": ("sink", ["csv", "arrow"]),
+}
+
+
+def install_command(kind: str, name: str) -> str | None:
+    for package, (offered_kind, names) in _PACKAGES.items():
+        if kind == offered_kind and name in names:
+            return f"pip install {package}"
+    return None

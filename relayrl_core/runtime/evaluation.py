@@ -1,0 +1,46 @@
+"""Scores a policy by playing whole episodes."""
+
+import statistics
+from collections.abc import Callable
+
+import attrs
+
+from relayrl_core.data.batch import Experience
+from relayrl_core.errors import InputError
+from relayrl_core.runtime.collector import Collector
+
+_STEPS_HELD = 256
+
+
+@attrs.frozen
+class Evaluation:
+    episodes: int
+    mean_return: float
+    """With several agents, the mean per agent."""
+    std_return: float
+
+
+def check_count(name: str, value: object, least: int = 1) -> None:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < least:
+        raise InputError(f"{name} is {value!r}, but it must be a whole number, at least {least}.")
+
+
+def play(
+    collector: Collector, copies: int, episodes: int, deliver: Callable[[Experience], object]
+) -> Evaluation:
+    """Gives each copy its share of the episodes: the first to end would be the shortest."""
+    owed = [(episodes + index) // copies for index in range(copies)]
+    returns: list[float] = []
+    while any(owed):
+        ended: list[int] = []
+        try:
+            for _ in range(_STEPS_HELD):
+                if ended := collector.step().tolist():
+                    break
+        finally:
+            deliver(experience := collector.take())
+        for copy, earned in zip(ended, experience.returns, strict=True):
+            if owed[copy]:
+                owed[copy] -= 1
+                returns.append(earned)
+    return Evaluation(episodes, statistics.fmean(returns), statistics.pstdev(returns))

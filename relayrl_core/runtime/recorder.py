@@ -1,0 +1,102 @@
+"""Records one agent in many copies of an environment, and makes batches of the record."""
+
+import os
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from relayrl_core.data.arrays import Array, Flags, Integers, join_masks, join_rows, take_rows
+from relayrl_core.data.batch import Batch
+from relayrl_core.interfaces.environment import Outcome, View
+from relayrl_core.model.policy import Decision, Policy
+
+
+def _join_views(views: Sequence[View], rows: Integers) -> View:
+    masks = join_masks(
+        [view.masks for view in views], [len(next(iter(v.observations.values()))) for v in views]
+    )
+    states = None if views[0].states is None else np.concatenate([view.states for view in views])[rows]  # type: ignore[arg-type]
+    observations = take_rows(join_rows([view.observations for view in views]), rows)
+    return View(observations, None if masks is None else masks[rows], states)
+
+
+class Recorder:
+    """Keeps each step as it came, and leaves all arithmetic to `take`, which does it once for many steps."""
+
+    def __init__(self, copies: int, actor_id: str | None = None) -> None:
+        self._copies = copies
+        self._streams: Array = np.frombuffer(os.urandom(16 * copies), np.uint8).reshape(copies, 16)
+        ids = (actor_id or str(uuid.uuid4()) for _ in range(copies))
+        self._actors: Array = np.array([list(uuid.UUID(each).bytes) for each in ids], np.uint8)
+        self._episodes = np.zeros(copies, np.int64)
+        self._positions = np.zeros(copies, np.int64)
+        self._steps: list[tuple[View, Decision, Outcome]] = []
+        self.record = self._steps.append
+        """Takes what was seen, what was decided and what came of it."""
+
+    def take(self, policy: Policy) -> Batch | None:
+        """Everything recorded since the last call. Unfinished episodes are cut."""
+        if not self._steps:
+            return None
+        views, decisions, outcomes = zip(*self._steps, strict=True)
+        self._steps.clear()
+        copies, everyone = self._copies, np.ones(self._copies, bool)
+        active = np.array([everyone if view.active is None else view.active for view in views])
+        # Steps came in order of time, and a batch has them in order of copy.
+        copy, time = np.nonzero(active.T)
+        if not len(copy):
+            return None
+        rows = time * copies + copy
+
+        def column(parts: Sequence[Any]) -> Any:
+            return None if any(part is None for part in parts) else np.concatenate(parts)[rows]
+
+        terminated, truncated = (
+            column([o.terminated for o in outcomes]),
+            column([o.truncated for o in outcomes]),
+        )
+        ended = terminated | truncated
+        last = np.flatnonzero(ended | np.append(copy[1:] != copy[:-1], True))
+        lengths = last - np.append(-1, last[:-1])
+        times, place = np.unique(time[last], return_inverse=True)
+        final = _join_views([outcomes[t].reached for t in times], place * copies + copy[last])
+        seen = _join_views(views, rows)
+        distribution = column([decision.distribution for decision in decisions])
+        samples = log_probs = None
+        if distribution is not None and policy.head is not None:
+            samples = column([decision.samples for decision in decisions])
+            log_probs = policy.head.log_prob(distribution, samples, seen.masks)
+        episodes, first_steps = self._advance(copy[last], lengths, ended[last])
+        return Batch(
+            spaces=policy.spaces,
+            observations=seen.observations,
+            masks=seen.masks,
+            states=seen.states,
+            actions=take_rows(join_rows([decision.actions for decision in decisions]), rows),
+            samples=samples,
+            log_probs=log_probs,
+            rewards=column([outcome.rewards for outcome in outcomes]),
+            versions=np.array([decision.version for decision in decisions], np.int64)[time],
+            lengths=lengths,
+            terminated=terminated[last],
+            truncated=(truncated & ~terminated)[last],
+            observed=np.ones(len(last), bool),
+            final_observations=final.observations,
+            final_masks=final.masks,
+            final_states=final.states,
+            actor_ids=self._actors[copy[last]],
+            stream_ids=self._streams[copy[last]],
+            episodes=episodes,
+            first_steps=first_steps,
+        )
+
+    def _advance(self, copy: Integers, lengths: Integers, ended: Flags) -> tuple[Integers, Integers]:
+        """Each trajectory's episode and first step, given its copy, length and whether it ended."""
+        rank = np.arange(len(copy)) - np.searchsorted(copy, copy)
+        episodes, first_steps = self._episodes[copy] + rank, np.where(rank, 0, self._positions[copy])
+        newest = np.append(copy[1:] != copy[:-1], True)
+        self._episodes[copy[newest]] = (episodes + ended)[newest]
+        self._positions[copy[newest]] = np.where(ended, 0, first_steps + lengths)[newest]
+        return episodes, first_steps
