@@ -4,6 +4,7 @@ from relayrl_core.config.fields import Schedule, setting, within
 from relayrl_core.config.imports import Import
 from relayrl_core.data.arrays import Columns
 from relayrl_core.data.batch import Batch
+from relayrl_core.data.files import atomic_path
 from relayrl_core.data.layout import Layout
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.data.trajectory import Trajectory
@@ -12,6 +13,7 @@ from relayrl_core.hookspecs import hookimpl
 from relayrl_core.interfaces.environment import Environment, Outcome, Task, View
 from relayrl_core.interfaces.learner import SOLE_POLICY, Learner, State
 from relayrl_core.interfaces.offer import Context, Offer
+from relayrl_core.interfaces.sink import Format, Sink
 from relayrl_core.model.backend import Backend, Port, Session
 from relayrl_core.model.head import Head
 from relayrl_core.model.metadata import Meaning, Metadata
@@ -20,6 +22,7 @@ from relayrl_core.runs.evaluate import evaluate
 from relayrl_core.runs.report import Report
 from relayrl_core.runs.train import train
 from relayrl_core.runtime.evaluation import Evaluation
+from relayrl_core.runtime.formats import read_trajectories
 from relayrl_core.runtime.loading import load_model
 
 __all__ = [
@@ -31,6 +34,7 @@ __all__ = [
     "Context",
     "Environment",
     "Evaluation",
+    "Format",
     "Head",
     "Import",
     "InputError",
@@ -48,14 +52,17 @@ __all__ = [
     "Report",
     "Schedule",
     "Session",
+    "Sink",
     "Spaces",
     "State",
     "Task",
     "Trajectory",
     "View",
+    "atomic_path",
     "evaluate",
     "hookimpl",
     "load_model",
+    "read_trajectories",
     "setting",
     "train",
     "within",

@@ -24,3 +24,15 @@ def relayrl_algorithms() -> list[Offer]:
 def relayrl_environments() -> list[Offer]:
     """Offers that build an `Environment` of `context.copies` copies."""
     raise NotImplementedError
+
+
+@hookspec
+def relayrl_sinks() -> list[Offer]:
+    """Offers that build a `Sink`."""
+    raise NotImplementedError
+
+
+@hookspec
+def relayrl_formats() -> list[Offer]:
+    """Offers that build a `Format`. They are built with their config's defaults."""
+    raise NotImplementedError

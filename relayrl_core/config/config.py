@@ -10,14 +10,14 @@ from relayrl_core.config.document import Document
 from relayrl_core.config.fields import Schedule
 from relayrl_core.config.imports import Import
 from relayrl_core.config.structure import Mistake, Mistakes, Reader, plain, unknown_key, wrong
-from relayrl_core.config.tables import CopiesConfig, RunConfig
+from relayrl_core.config.tables import AgentConfig, CopiesConfig, RunConfig
 from relayrl_core.errors import ConfigError, InputError
 from relayrl_core.interfaces.offer import Context, Offer
 from relayrl_core.interfaces.registry import registry
 
-_OWN_TABLES: dict[str, type] = {"run": RunConfig}
+_OWN_TABLES: dict[str, type] = {"run": RunConfig, "agent": AgentConfig}
 _PLUGIN_TABLES = {"env": "environment", "algorithm": "algorithm"}
-_PLUGIN_ARRAYS: dict[str, str] = {}
+_PLUGIN_ARRAYS = {"sinks": "sink"}
 _REMEDIES = {
     "run.steps": "Add it under [run], such as steps = 100_000.",
     "env.id": 'Add it under [env], such as id = "CartPole-v1".',
@@ -54,6 +54,8 @@ class Config:
     copies: CopiesConfig = CopiesConfig()
     env: Choice | None = None
     algorithm: Choice | None = None
+    agent: AgentConfig = AgentConfig()
+    sinks: tuple[Choice, ...] = ()
 
     def context(self, **changes: Any) -> Context:
         run = self.run

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 
@@ -33,3 +33,19 @@ class CopiesConfig:
     """The keys of `[env]` that are the same for every provider."""
 
     count: int = setting(1, "Copies of the environment, stepped together.", within(1, 1 << 20))
+
+
+@attrs.frozen(kw_only=True)
+class AgentConfig:
+    model: Path | None = setting(None, "The model that actors start with. It is watched for changes.")
+    backend: str | None = setting(None, 'What runs models. By default "onnx", or "torch" for TorchScript.')
+    model_mode: Literal["independent", "shared"] = setting(
+        "independent", "A session per actor, or per device."
+    )
+    routers: int = setting(1, "Threads that carry trajectories to the sinks.", within(1, 256))
+    watch_seconds: float = setting(
+        10.0, "How often the config and the model are looked at. 0 is never.", within(0)
+    )
+    when_full: Literal["wait", "error", "drop"] = setting("wait", "What a call does when a buffer is full.")
+    buffer_size: int = setting(1000, "Trajectories that may wait for the sinks, per actor.", within(1))
+    max_traj_length: int = setting(1000, "A longer episode goes out in pieces of this many steps.", within(1))

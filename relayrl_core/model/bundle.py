@@ -52,7 +52,7 @@ def read_bundle(path: Path) -> tuple[Path, bytes, Metadata | None]:
     described = (
         path if names_bundle and not path.is_dir() else _metadata_in(path if path.is_dir() else path.parent)
     )
-    metadata = described and read_metadata(described)
+    metadata = read_metadata(described) if described else None
     if described is None or metadata is None or not (names_bundle or metadata.model_file == path.name):
         file, metadata = path, None
     else:

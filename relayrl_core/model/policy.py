@@ -1,6 +1,7 @@
 """A model opened by a backend, with sampling and masks."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
@@ -69,7 +70,15 @@ class Policy:
             observations = Layout(_box_of(runner.observation_shape, runner.feeds[0][2]))
             (output,) = runner.run([first], observations.zeros(1), _open_masks(runner, metadata, 1))
             spaces = Spaces(observations.space, action_space or _box_of(output.shape[1:], output.dtype))
-            policy = cls(runner, spaces, action_space and Head(spaces.actions), version, 0.0, None, [first])
+            policy = cls(
+                runner,
+                spaces,
+                None if action_space is None else Head(spaces.actions),
+                version,
+                0.0,
+                None,
+                [first],
+            )
         policy._try_out(metadata)
         return policy
 
@@ -114,7 +123,7 @@ class Policy:
     def forward(self, observations: Columns) -> Array:
         return self._run([self.runner.first_output], observations, None)[0]
 
-    def _run(self, outputs: list[str], observations: Columns, masks: Flags | None) -> Any:
+    def _run(self, outputs: list[str], observations: Columns, masks: Flags | None) -> Sequence[Array]:
         port = self.runner.mask_port
         if masks is None and port is not None and not port.optional:
             masks = np.ones((len(next(iter(observations.values()))), self.mask_width), bool)

@@ -123,7 +123,7 @@ class Collector:
             everyone = np.ones(self._copies, bool)
             each = np.array([everyone if v.active is None else v.active for v in self._views.values()])
             self._took_part |= each
-            active = each.any(axis=0)
+            active = np.asarray(each.any(axis=0))
         return self._copies if active is None else int(np.count_nonzero(active))
 
     def take(self) -> Experience:

@@ -17,7 +17,7 @@ def _join_views(views: Sequence[View], rows: Integers) -> View:
     masks = join_masks(
         [view.masks for view in views], [len(next(iter(v.observations.values()))) for v in views]
     )
-    states = None if views[0].states is None else np.concatenate([view.states for view in views])[rows]  # type: ignore[arg-type]
+    states = None if views[0].states is None else np.concatenate([view.states for view in views])[rows]
     observations = take_rows(join_rows([view.observations for view in views]), rows)
     return View(observations, None if masks is None else masks[rows], states)
 

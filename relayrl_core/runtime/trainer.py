@@ -13,7 +13,7 @@ from relayrl_core.model.model import Model
 
 
 class Trainer:
-    """`total` is the run's length in steps, for schedules. `slack` is by how much a collection may overshoot."""
+    """`total` is the run's length in steps, for schedules. A collection may overshoot by `slack`."""
 
     def __init__(self, learner: Learner, total: int | None, slack: int = 0) -> None:
         self.learner = learner
