@@ -1,0 +1,55 @@
+"""Networks, an optimiser and ONNX export, for algorithms to build on.
+
+There are two paths. The tuned one (`TunedMlp`) is NumPy with a written-out backward pass, and
+never imports torch. The general one (`TorchMlp`) is autograd on any device. `Compute` chooses.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from relayrl_backend_torch.config import NetworkConfig
+
+if TYPE_CHECKING:
+    from relayrl_backend_torch.adam import Adam
+    from relayrl_backend_torch.compute import Compute
+    from relayrl_backend_torch.export import Exporter
+    from relayrl_backend_torch.features import Features
+    from relayrl_backend_torch.general import TorchMlp, log_prob_and_entropy
+    from relayrl_backend_torch.mlp import Mlp
+    from relayrl_backend_torch.moments import RunningMoments
+    from relayrl_backend_torch.parameters import Parameters
+    from relayrl_backend_torch.tuned import TunedMlp
+
+__all__ = [
+    "Adam",
+    "Compute",
+    "Exporter",
+    "Features",
+    "Mlp",
+    "NetworkConfig",
+    "Parameters",
+    "RunningMoments",
+    "TorchMlp",
+    "TunedMlp",
+    "log_prob_and_entropy",
+]
+
+_MODULES = {
+    "Adam": "adam",
+    "Compute": "compute",
+    "Exporter": "export",
+    "Features": "features",
+    "Mlp": "mlp",
+    "Parameters": "parameters",
+    "RunningMoments": "moments",
+    "TorchMlp": "general",
+    "TunedMlp": "tuned",
+    "log_prob_and_entropy": "general",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Every plugin is loaded at start-up, so torch, onnx and onnxruntime wait for their first use.
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

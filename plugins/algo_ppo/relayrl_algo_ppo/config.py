@@ -1,0 +1,39 @@
+"""The table `[algorithm]` for PPO. Names and defaults are Stable-Baselines3's."""
+# ruff: noqa: RUF009  (`setting` is an attrs field, not a shared default)
+
+import attrs
+
+from relayrl_backend_torch import NetworkConfig
+from relayrl_core import Schedule, setting, within
+
+
+@attrs.frozen(kw_only=True)
+class PpoConfig:
+    learning_rate: Schedule = setting(Schedule.constant(3e-4), "Adam's step size.", within(0))
+    n_steps: int = setting(2048, "Steps of each environment copy between updates.", within(1))
+    batch_size: int = setting(64, "Steps in a minibatch.", within(1))
+    n_epochs: int = setting(10, "Passes over the steps in an update.", within(1))
+    gamma: float = setting(0.99, "The discount.", within(0, 1))
+    gae_lambda: float = setting(0.95, "Lower gives advantages less variance and more bias.", within(0, 1))
+    clip_range: Schedule = setting(
+        Schedule.constant(0.2), "How far from 1 a probability ratio is rewarded for moving.", within(0)
+    )
+    ent_coef: Schedule = setting(Schedule.constant(0.0), "The weight of the entropy bonus.", within(0))
+    vf_coef: float = setting(0.5, "The weight of the value loss.", within(0))
+    max_grad_norm: float = setting(0.5, "A longer gradient is scaled down to this norm.", within(above=0))
+    target_kl: float | None = setting(
+        None, "End an update once a minibatch's KL divergence passes 1.5 times this.", within(above=0)
+    )
+    normalize_advantage: bool = setting(True, "Standardise the advantages of each minibatch.")
+    log_std_init: float = setting(
+        0.0, "The first log standard deviation of continuous actions, whose bounds are ±1.", within(-20, 5)
+    )
+    normalize_observations: bool = setting(False, "Standardise Box observations by running moments.")
+    normalize_rewards: bool = setting(False, "Divide rewards by the running spread of the discounted return.")
+    value_learning_rate: Schedule | None = setting(
+        None, "The value network's step size, if not learning_rate.", within(0)
+    )
+    max_version_lag: int = setting(
+        1, "Steps from models more versions old than this are left out.", within(0)
+    )
+    network: NetworkConfig = setting(NetworkConfig(), "The policy network, and the separate value network.")

@@ -1,0 +1,57 @@
+"""Reward normalisation."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relayrl_algo_ppo.advantage import Floats, discounted_sums
+from relayrl_backend_torch import RunningMoments
+from relayrl_core import Batch
+
+_CLIP = 10.0
+# An actor may vanish in mid-episode. Beyond this many, the longest silent is forgotten.
+_MOST_STREAMS = 1 << 16
+
+
+class RewardScaler:
+    """Divides rewards by the running standard deviation of the discounted return so far."""
+
+    def __init__(self, gamma: float) -> None:
+        self._gamma = gamma
+        self.moments = RunningMoments(1, "returns")
+        self._carried: dict[bytes, float] = {}
+        """The return at which each stream's episode was cut."""
+
+    def __call__(self, batch: Batch) -> Floats:
+        """Updates the moments, then returns the batch's rewards, scaled and clipped to ±10."""
+        last = batch.last_rows
+        first = last + 1 - batch.lengths
+        ages = np.arange(len(batch)) - np.repeat(first, batch.lengths)
+        returns = discounted_sums(batch.rewards[::-1].astype(np.float64), ages[::-1] == 0, self._gamma)[::-1]
+        before = np.zeros(len(last))
+        for index, cut in enumerate(~(batch.terminated | batch.truncated)):
+            stream = batch.stream_ids[index].tobytes()
+            carried = self._carried.pop(stream, 0.0)
+            before[index] = carried if batch.first_steps[index] else 0.0
+            if cut:
+                self._carried[stream] = (
+                    returns[last[index]] + before[index] * self._gamma ** batch.lengths[index]
+                )
+        for stream in list(self._carried)[:-_MOST_STREAMS]:
+            del self._carried[stream]
+        returns += np.repeat(before, batch.lengths) * self._gamma ** (ages + 1)
+        self.moments.update(returns[:, None])
+        return (batch.rewards / self.moments.std).clip(-_CLIP, _CLIP).astype(np.float32)
+
+    def state(self) -> dict[str, NDArray[Any]]:
+        return self.moments.state() | {
+            "returns.streams": np.frombuffer(b"".join(self._carried), np.uint8).reshape(-1, 16),
+            "returns.carried": np.array(list(self._carried.values()), np.float64),
+        }
+
+    def restore(self, arrays: Mapping[str, NDArray[Any]]) -> None:
+        self.moments.restore(arrays)
+        streams = (stream.tobytes() for stream in arrays["returns.streams"])
+        self._carried = dict(zip(streams, arrays["returns.carried"].tolist(), strict=True))

@@ -1,0 +1,77 @@
+"""Chooses where and how a learner computes."""
+
+import contextlib
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from relayrl_backend_torch.arrays import Array, aligned_zeros
+from relayrl_backend_torch.config import NetworkConfig
+from relayrl_core import ConfigError, Context
+
+
+def _find_device(name: str) -> str:
+    if name == "cpu":
+        return name
+    import torch
+
+    if name == "auto":
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    kind, _, index = name.partition(":")
+    counts = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
+    if not (index or "0").isdecimal() or int(index or 0) >= counts.get(kind, 0):
+        raise ConfigError(
+            f'run.device is "{name}", but torch {torch.__version__} finds no such device '
+            f'(CUDA devices: {counts["cuda"]}). Use "cpu" or "auto", or install a build of torch for it.'
+        )
+    return name
+
+
+class Compute:
+    """The path and the device. An algorithm that has only a torch loss passes `autograd=True`."""
+
+    def __init__(self, context: Context, network: NetworkConfig, *, autograd: bool = False) -> None:
+        self.device = _find_device(context.device)
+        self.tuned = self.device == "cpu" and not (autograd or network.autograd)
+        self.xp: ModuleType = np
+        """The module whose arrays this path uses: `numpy` or `torch`."""
+        if not self.tuned:
+            import torch
+
+            self.xp = torch
+        self._threads = context.threads or 1
+        self._blas = ThreadpoolController().select(user_api="blas")  # Finding the libraries is slow.
+
+    def zeros(self, size: int) -> Any:
+        if self.tuned:
+            return aligned_zeros(size)
+        return self.xp.zeros(size, dtype=self.xp.float32, device=self.device)
+
+    def to_device(self, array: Array) -> Any:
+        """As this path's kind of array. It may share memory with `array`."""
+        if self.tuned:
+            return array
+        return self.xp.as_tensor(np.require(array, requirements=("C", "W")), device=self.device)
+
+    def to_numpy(self, array: Any) -> Array:
+        """The reverse of `to_device`."""
+        result: Array = array if self.tuned else array.detach().cpu().numpy()
+        return result
+
+    @contextlib.contextmanager
+    def learning(self) -> Iterator[None]:
+        """Applies the run's thread count, and gives the program its own back afterwards.
+
+        Overflow is silent within, since `Adam.step` reports it as an error.
+        """
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self._blas.limit(limits=self._threads))
+            stack.enter_context(np.errstate(all="ignore"))
+            if not self.tuned:
+                stack.callback(self.xp.set_num_threads, self.xp.get_num_threads())
+                stack.enter_context(self.xp.enable_grad())
+                self.xp.set_num_threads(self._threads)
+            yield

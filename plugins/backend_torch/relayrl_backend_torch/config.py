@@ -1,0 +1,30 @@
+"""The table `[algorithm.network]`."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import attrs
+
+from relayrl_core import ConfigError, setting, within
+
+
+@attrs.frozen(kw_only=True)
+class NetworkConfig:
+    hidden: tuple[int, ...] = setting((64, 64), "The width of each hidden layer.", within(1, 16384))
+    activation: Literal["tanh", "relu"] = setting("tanh", "What follows each hidden layer.")
+    layer_norm: bool = setting(False, "Normalise each hidden layer before its activation.")
+    autograd: bool = setting(False, "Learn with torch's autograd, even where the tuned path would do.")
+
+    def describe(self) -> dict[str, Any]:
+        """The settings that weights depend on, as JSON."""
+        return {"hidden": list(self.hidden), "activation": self.activation, "layer_norm": self.layer_norm}
+
+    def check_fits(self, saved: Mapping[str, Any]) -> None:
+        """Raises `ConfigError` unless weights of the network described by `saved` fit this one."""
+        for key, value in self.describe().items():
+            if key in saved and saved[key] != value:
+                ours, theirs = str(value).lower(), str(saved[key]).lower()
+                raise ConfigError(
+                    f"algorithm.network.{key} is {ours}, but the saved weights were made with {theirs}. "
+                    "Set it back, or start afresh."
+                )

@@ -1,0 +1,171 @@
+"""Hands out a policy network as an ONNX model, and takes weights back from one."""
+
+from collections.abc import Mapping, Sequence
+
+import attrs
+import numpy as np
+import onnx
+
+from relayrl_backend_torch.arrays import Array
+from relayrl_backend_torch.features import Features
+from relayrl_backend_torch.graph import Graph
+from relayrl_backend_torch.mlp import NORM_EPSILON, Mlp
+from relayrl_backend_torch.outputs import add_outputs, network_outputs
+from relayrl_backend_torch.parameters import Parameters
+from relayrl_core import ConfigError, Head, LiveWeights, Meaning, Metadata, Model, Spaces
+
+_ACTIVATIONS = {"tanh": "Tanh", "relu": "Relu"}
+
+
+class Exporter:
+    """The network `mlp` maps `features` to the head's logits, then its means.
+
+    A `squashed` head's network also gives log standard deviations, which the graph clamps to
+    [-20, 2]. A `gaussian` head's are the parameter `NAME.log_std`, where NAME is the network's.
+    """
+
+    def __init__(
+        self,
+        spaces: Spaces,
+        head: Head,
+        features: Features,
+        mlp: Mlp,
+        parameters: Parameters,
+        *,
+        agents: Sequence[str] = (),
+    ) -> None:
+        if (mlp.inputs, mlp.outputs) != (features.size, network_outputs(head)):
+            raise ValueError(
+                f"The network must map {features.size} inputs to {network_outputs(head)} outputs."
+            )
+        self._spaces, self._head, self._features = spaces, head, features
+        self._mlp, self._layers, self._parameters = mlp, mlp.layers, parameters
+        self._log_std = f"{mlp.name}.log_std" if head.kind == "gaussian" and head.parameters else None
+        self._meaning = Meaning(spaces=spaces, head=head.kind, agents=tuple(agents))
+        self._models: dict[bool, Model] = {}
+
+    def model(self, *, masked: bool = False, epsilon: float = 0.0) -> Model:
+        """The present weights. With `masked`, the graph has the optional input `mask`.
+
+        Each call overwrites the live weights of the model before, so that an actor keeps its
+        session. `Model.snapshot` gives one that stays as it is.
+        """
+        masked = masked and bool(self._head.logits)
+        if masked not in self._models:
+            self._models[masked] = self._build(masked)
+        model = self._models[masked]
+        assert model.live is not None
+        for name, value in self._weights(self._parameters.arrays()).items():
+            model.live.arrays[name][...] = value
+        if not epsilon:
+            return attrs.evolve(model)
+        meaning = attrs.evolve(self._meaning, epsilon=epsilon)
+        return attrs.evolve(model, metadata=attrs.evolve(model.metadata, meaning=meaning))
+
+    def _weights(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        """The graph's changing initializers, as views of the parameters `arrays`."""
+        weights = self._features.weights()
+        for index, layer in enumerate(self._layers):
+            matrix = arrays[layer.weight]
+            weights[f"layer{index}.weight"], weights[f"layer{index}.bias"] = matrix[:, :-1], matrix[:, -1]
+            if layer.norm:
+                weights[f"layer{index}.gain"], weights[f"layer{index}.shift"] = arrays[layer.norm]
+        if self._log_std:
+            weights["log_std"] = arrays[self._log_std]
+        return weights
+
+    def _build(self, masked: bool) -> Model:
+        graph, head = Graph(), self._head
+        value = self._features.add_nodes(graph)
+        for name, array in self._weights(self._parameters.arrays()).items():
+            graph.weight(name, array)
+        for index, layer in enumerate(self._layers):
+            name = f"layer{index}"
+            value = graph.node("Gemm", value, f"{name}.weight", f"{name}.bias", transB=1)
+            if layer.norm:
+                value = graph.node(
+                    "LayerNormalization", value, f"{name}.gain", f"{name}.shift", epsilon=NORM_EPSILON
+                )
+            if layer is not self._layers[-1]:
+                value = graph.node(_ACTIVATIONS[self._mlp.config.activation], value)
+        add_outputs(graph, head, value, self._log_std and "log_std", self._add_masks(graph, masked))
+
+        size = sum(leaf.size for leaf in self._spaces.observations.leaves.values())
+        dtype, shape = self._features.ports().get("", (np.dtype(np.float32), (size,)))
+        metadata = Metadata(
+            input_dtype=dtype.name,
+            output_dtype="float32",
+            input_shape=(1, *shape),
+            output_shape=(1, head.logits + head.parameters),
+            meaning=self._meaning,
+        )
+        return Model(graph.serialize(), metadata, live=LiveWeights(graph.weights, graph.serialize))
+
+    def _add_masks(self, graph: Graph, masked: bool) -> str | None:
+        width, masks = self._head.logits, []
+        if masked:
+            masks.append(graph.input("mask", bool, [width], default=np.ones((1, width), bool)))
+        leaf = self._spaces.observations.leaves.get("action_mask")
+        if leaf is not None and width:
+            if leaf.size != width:
+                raise ConfigError(
+                    f"observation.action_mask has {leaf.size} elements, but the action space has {width} "
+                    "options. Make them equal in the environment, or rename that key."
+                )
+            masks.append(graph.cast(graph.reshape("input.action_mask", [width]), bool))
+        return graph.node("And", *masks) if len(masks) == 2 else next(iter(masks), None)
+
+    def load(self, model: Model) -> bool:
+        """Sets the network's weights and the normaliser from an exported model, or raises `ConfigError`.
+
+        Returns whether the model takes masks.
+        """
+        graph = self._read(model)
+        saved = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+        self._mlp.config.check_fits(_describe_network(graph, saved))
+        arrays = {name: array.copy() for name, array in self._parameters.arrays().items()}
+        for name, view in self._weights(arrays).items():
+            if name in self._features.weights():
+                continue
+            if name not in saved or saved[name].shape != view.shape:
+                raise ConfigError(
+                    f'run.start_from has no weight "{name}" of shape {view.shape}. '
+                    "Give a model that was trained with the same algorithm.network."
+                )
+            view[...] = saved[name]
+        self._features.adopt(saved)
+        self._parameters.load(arrays)
+        return "mask" in saved
+
+    def _read(self, model: Model) -> onnx.GraphProto:
+        meaning = model.metadata.meaning
+        if meaning is None or model.metadata.model_type != "onnx":
+            raise ConfigError(
+                "run.start_from is a model from elsewhere, whose layers cannot be told apart. "
+                "Give a run or a bundle that RelayRL trained."
+            )
+        if meaning.spaces != self._spaces:
+            raise ConfigError(
+                f"run.start_from was trained with {meaning.spaces}, but env has {self._spaces}. "
+                "Give a model that was made for this environment."
+            )
+        if self._head.parameters and meaning.head != self._head.kind:
+            raise ConfigError(
+                f"run.start_from has a {meaning.head} head, but algorithm.name needs a {self._head.kind} "
+                "one. Give a model that this algorithm trained."
+            )
+        try:
+            return onnx.load_model_from_string(model.snapshot().data).graph
+        except Exception as cause:  # protobuf's error, which onnx does not export.
+            raise ConfigError(f"run.start_from is not a valid ONNX model ({cause}). Restore it.") from cause
+
+
+def _describe_network(graph: onnx.GraphProto, saved: Mapping[str, Array]) -> dict[str, object]:
+    """As `NetworkConfig.describe`, for an exported graph."""
+    widths: list[int] = []
+    while (name := f"layer{len(widths)}.bias") in saved:
+        widths.append(saved[name].size)
+    if len(widths) < 2:
+        return {"hidden": []} if widths else {}
+    activation = "relu" if any(node.op_type == "Relu" for node in graph.node) else "tanh"
+    return {"hidden": widths[:-1], "activation": activation, "layer_norm": "layer0.gain" in saved}

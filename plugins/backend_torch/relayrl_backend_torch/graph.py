@@ -1,0 +1,104 @@
+"""Builds an ONNX graph node by node."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike, DTypeLike
+from onnx import helper, numpy_helper
+
+from relayrl_backend_torch.arrays import Array
+
+_OPSET, _IR_VERSION = 18, 9
+
+
+def _describe(name: str, dtype: DTypeLike, shape: Sequence[int]) -> onnx.ValueInfoProto:
+    kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    return helper.make_tensor_value_info(name, kind, ["batch", *shape])
+
+
+class Graph:
+    """Values are known by their names. The shapes given leave out the batch axis, which is free."""
+
+    def __init__(self) -> None:
+        self.weights: dict[str, Array] = {}
+        """Own copies of the initializers that change. `serialize` writes their present values."""
+        self._nodes: list[tuple[str, Sequence[str], str, Mapping[str, Any]]] = []
+        self._constants: dict[str, Array] = {}
+        self._inputs: list[onnx.ValueInfoProto] = []
+        self._outputs: list[onnx.ValueInfoProto] = []
+        self._renamed: dict[str, str] = {}
+
+    def input(self, name: str, dtype: DTypeLike, shape: Sequence[int], default: Array | None = None) -> str:
+        self._inputs.append(_describe(name, dtype, shape))
+        if default is not None:
+            self._constants[name] = default
+        return name
+
+    def output(self, name: str, value: str, dtype: DTypeLike, shape: Sequence[int]) -> None:
+        self._renamed[self.node("Identity", value) if value in self._renamed else value] = name
+        self._outputs.append(_describe(name, dtype, shape))
+
+    def weight(self, name: str, value: Array) -> str:
+        self.weights[name] = np.array(value, np.float32, order="C")
+        return name
+
+    def constant(self, value: ArrayLike, dtype: DTypeLike) -> str:
+        name = f"constant{len(self._constants)}"
+        self._constants[name] = np.array(value, dtype)
+        return name
+
+    def node(self, kind: str, *inputs: str, **attributes: Any) -> str:
+        name = f"{kind.lower()}{len(self._nodes)}"
+        self._nodes.append((kind, inputs, name, attributes))
+        return name
+
+    def cast(self, value: str, dtype: DTypeLike) -> str:
+        return self.node("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def reshape(self, value: str, shape: Sequence[int]) -> str:
+        return self.node("Reshape", value, self.constant([-1, *shape], np.int64))
+
+    def join(self, values: Sequence[str]) -> str:
+        return values[0] if len(values) == 1 else self.node("Concat", *values, axis=1)
+
+    def columns(self, value: str, span: slice, width: int) -> str:
+        """Some columns of a value that has `width`."""
+        if (span.start, span.stop) == (0, width):
+            return value
+        return self.node("Slice", value, *(self.constant([n], np.int64) for n in (span.start, span.stop, 1)))
+
+    def clip(self, value: str, low: ArrayLike, high: ArrayLike, dtype: DTypeLike = np.float32) -> str:
+        lows, highs = np.unique(low), np.unique(high)
+        if len(lows) == len(highs) == 1:
+            return self.node("Clip", value, self.constant(lows[0], dtype), self.constant(highs[0], dtype))
+        return self.node(
+            "Min", self.node("Max", value, self.constant(low, dtype)), self.constant(high, dtype)
+        )
+
+    def serialize(self) -> bytes:
+        """The model file. The graph's structure is fixed from the first call."""
+        model = onnx.ModelProto()
+        model.CopyFrom(self._structure)
+        model.graph.initializer.extend(numpy_helper.from_array(a, name) for name, a in self.weights.items())
+        data: bytes = model.SerializeToString()
+        return data
+
+    @functools.cached_property
+    def _structure(self) -> onnx.ModelProto:
+        def final(*names: str) -> list[str]:
+            return [self._renamed.get(name, name) for name in names]
+
+        nodes = [
+            helper.make_node(kind, final(*inputs), final(output), **attributes)
+            for kind, inputs, output, attributes in self._nodes
+        ]
+        constants = [numpy_helper.from_array(array, name) for name, array in self._constants.items()]
+        return helper.make_model(
+            helper.make_graph(nodes, "policy", self._inputs, self._outputs, constants),
+            opset_imports=[helper.make_opsetid("", _OPSET)],
+            ir_version=_IR_VERSION,
+            producer_name="relayrl",
+        )
