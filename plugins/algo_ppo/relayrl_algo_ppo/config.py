@@ -1,5 +1,4 @@
 """The table `[algorithm]` for PPO. Names and defaults are Stable-Baselines3's."""
-# ruff: noqa: RUF009  (`setting` is an attrs field, not a shared default)
 
 import attrs
 
