@@ -1,0 +1,116 @@
+"""Turns a trajectory into rows. What Rust has no column for goes into `aux_data`."""
+
+import functools
+import json
+import math
+import time
+import uuid
+from typing import Any
+
+import numpy as np
+
+from relayrl_core import InputError, Trajectory
+from relayrl_sink_files.rows import FORMAT, KINDS, Row, Tensor, write_aux
+from relayrl_sink_files.structure import NATIVE, STORED_AS, pack, to_text
+
+
+class Clock:
+    """Nanoseconds that never repeat or go back. Readers order files by them."""
+
+    def __init__(self) -> None:
+        self._last = 0
+
+    def __call__(self, after: int = 0) -> int:
+        self._last = max(time.time_ns(), self._last + 1, after + 1)
+        return self._last
+
+
+@functools.lru_cache(1024)
+def actor_uuid(actor_id: str) -> str:
+    """Rust expects a UUID, and a UUID is safe in a file name. Any other id gets one made from it."""
+    try:
+        return str(uuid.UUID(actor_id))
+    except ValueError:
+        return str(uuid.uuid5(uuid.NAMESPACE_OID, ascii(actor_id)))
+
+
+def encode(trajectory: Trajectory, written: int) -> list[Row]:
+    try:
+        return _rows(trajectory, written)
+    except (ValueError, TypeError, OverflowError) as cause:
+        raise InputError(f"Trajectory {trajectory.id!r} cannot be stored: {cause}. Mend it first.") from cause
+
+
+def _rows(trajectory: Trajectory, written: int) -> list[Row]:
+    steps, actor, timestamp = len(trajectory), actor_uuid(trajectory.actor_id), int(trajectory.timestamp)
+    rewards = [0.0, *np.asarray(trajectory.rewards, np.float32).tolist()]
+    versions = np.asarray(trajectory.versions, np.int64).tolist()
+    if np.shape(trajectory.rewards) != (steps,) or np.shape(versions) != (steps,):
+        raise ValueError("it needs one reward and one version for each step")
+    if not 0 <= timestamp < 2**64:
+        raise ValueError(f"its timestamp, {timestamp}, is not in Unix seconds")
+    head: dict[str, Any] = {
+        "relayrl.format": FORMAT,
+        "relayrl.id": str(trajectory.id),
+        "relayrl.episode": int(trajectory.episode),
+        "relayrl.first_step": int(trajectory.first_step),
+        "relayrl.steps": steps,
+        "relayrl.raw_actions": bool(trajectory.raw_actions),
+        "relayrl.written": written,
+    }
+    if actor != trajectory.actor_id:
+        head["relayrl.actor_id"] = str(trajectory.actor_id)
+
+    values = {"obs": trajectory.observations, "act": trajectory.actions, "mask": trajectory.masks}
+    if values["mask"] is None:
+        del values["mask"]
+    packed = {}
+    for name, value in values.items():
+        outline, dtypes, data = pack(value, steps)
+        # Leaves of one dtype stay numbers that Rust can use. Mixed ones can only be bytes.
+        kind = STORED_AS[dtypes.pop()] if len(dtypes) == 1 else "I8"
+        plain = outline[0] == "array"
+        shape = outline[2] if plain else [data.shape[1] // np.dtype(KINDS[kind]).itemsize]
+        if not (plain and steps and outline[1] in NATIVE):
+            head[f"relayrl.{name}"] = json.dumps(outline, separators=(",", ":"))
+        packed[name] = kind, tuple(shape), data
+    backend = "Tch" if any(kind in ("U8", "Bf16") for kind, _, _ in packed.values()) else "NdArray"
+    columns: dict[str, list[Any]] = {"mask": [None] * steps}
+    for name, (kind, shape, data) in packed.items():
+        label = f"{backend}({kind})"
+        columns[name] = [Tensor(label, shape, line.tobytes()) for line in data]
+
+    # A trajectory of no steps still needs a row to say so.
+    ended = bool(trajectory.terminated or trajectory.truncated)
+    count = steps + (ended or not steps)
+    extras: dict[int, dict[str, Any]] = {0: head}
+    extras.setdefault(count - 1, {}).update(_ending(trajectory, rewards[-1], ended))
+    rows = []
+    for i, version in enumerate(versions):
+        aux = write_aux({**extras[i], "relayrl.version": version}) if i in extras else _version_aux(version)
+        obs, act, mask = columns["obs"][i], columns["act"][i], columns["mask"][i]
+        rows.append(Row(backend, actor, timestamp, obs, act, mask, rewards[i], False, aux))
+    if count > steps:
+        aux = write_aux(extras[steps])
+        rows.append(Row(backend, actor, timestamp, None, None, None, rewards[-1], ended, aux))
+    return rows
+
+
+@functools.lru_cache(64)
+def _version_aux(version: int) -> str:
+    return write_aux({"relayrl.version": version})
+
+
+def _ending(trajectory: Trajectory, last_reward: float, ended: bool) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    if ended:
+        fields["relayrl.terminated"] = bool(trajectory.terminated)
+        fields["truncated"] = bool(trajectory.truncated)
+    else:
+        # JSON has no number for NaN or infinity.
+        fields["relayrl.last_reward"] = last_reward if math.isfinite(last_reward) else str(last_reward)
+    if trajectory.final_observation is not None:
+        fields["relayrl.final_observation"] = to_text(trajectory.final_observation)
+    if trajectory.final_mask is not None:
+        fields["relayrl.final_mask"] = to_text(trajectory.final_mask)
+    return fields

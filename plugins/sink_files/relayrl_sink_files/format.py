@@ -1,0 +1,68 @@
+"""Trajectory files and folders, for `inspect`, `convert` and `read_trajectories`."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from relayrl_core import Trajectory
+from relayrl_sink_files.conversion import convert
+from relayrl_sink_files.decoding import decode
+from relayrl_sink_files.ids import Digests
+from relayrl_sink_files.names import JOURNAL, LOCK, number_in
+from relayrl_sink_files.sources import Source, find_sources, holds_trajectories, unseen, visible
+
+
+class TrajectoryFiles:
+    def recognises(self, path: Path) -> bool:
+        try:
+            if not path.is_dir():
+                return holds_trajectories(path)
+            is_run = (path / "config.toml").exists() and (path / "progress.csv").exists()
+            if is_run or (path / "metadata.json").exists():
+                return False
+            return any((path / name).exists() for name in (LOCK, JOURNAL)) or any(
+                map(holds_trajectories, visible(path))
+            )
+        except (OSError, ValueError):
+            return False
+
+    def describe(self, path: Path) -> Mapping[str, Any]:
+        sources, others = find_sources(path)
+        count = steps = terminated = truncated = 0
+        reward, actors = 0.0, set()
+        for trajectory in _read(sources):
+            count += 1
+            steps += len(trajectory)
+            reward += float(trajectory.rewards.sum(dtype=np.float64))
+            terminated += trajectory.terminated
+            truncated += trajectory.truncated
+            actors.add(trajectory.actor_id)
+        facts = {
+            "kind": "trajectories",
+            "files": len(sources),
+            "actors": len(actors),
+            "trajectories": count,
+            "terminated": terminated,
+            "truncated": truncated,
+            "steps": steps,
+            "total_reward": reward if math.isfinite(reward) else str(reward),
+        }
+        return {**facts, "ignored": [other.name for other in others]} if others else facts
+
+    def convert(self, source: Path, target: Path) -> Sequence[str]:
+        return convert(source, target)
+
+    def trajectories(self, path: Path) -> Iterator[Trajectory]:
+        return _read(find_sources(path)[0])
+
+
+def _read(sources: Sequence[Source]) -> Iterator[Trajectory]:
+    seen = Digests()
+    for source in sources:
+        number = number_in(source.path.name)
+        for index, rows in enumerate(unseen(source, seen, [])):
+            if (trajectory := decode(rows, f"{number}-{index}")) is not None:
+                yield trajectory

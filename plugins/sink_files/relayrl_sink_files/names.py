@@ -1,0 +1,32 @@
+"""What the files in a folder of trajectories are called."""
+
+import re
+from collections.abc import Sequence
+
+from relayrl_sink_files.encoding import actor_uuid
+from relayrl_sink_files.ids import DIGEST_BYTES
+from relayrl_sink_files.rows import Row
+
+JOURNAL = "pending.journal"
+LOCK = ".relayrl.lock"
+SINGLE = re.compile(r".+_traj_[0-9]+_actions(?:_([0-9]+))?\.(?:csv|arrow)")
+PACKED = re.compile(r"trajectories_([0-9]+)\.arrow")
+
+
+def single_name(rows: Sequence[Row], digest: bytes, suffix: str) -> str:
+    """Rust's name. Its number is the id's digest, so a trajectory has the same name in every process."""
+    return f"{actor_uuid(rows[0].actor_id)}_traj_{len(rows)}_actions_{int.from_bytes(digest)}{suffix}"
+
+
+def number_in(name: str) -> int:
+    """The number that ends a Rust name, or 0."""
+    return int(match[1] or 0) if (match := SINGLE.fullmatch(name)) else 0
+
+
+def digest_in(name: str) -> bytes:
+    number = number_in(name)
+    return number.to_bytes(DIGEST_BYTES) if 0 < number < 256**DIGEST_BYTES else b""
+
+
+def packed_name(stamp: int) -> str:
+    return f"trajectories_{stamp}.arrow"

@@ -1,0 +1,72 @@
+"""The sink that packs many trajectories into each Arrow file."""
+
+from pathlib import Path
+
+from relayrl_core import Trajectory
+from relayrl_sink_files import arrow_file
+from relayrl_sink_files.encoding import Clock, encode
+from relayrl_sink_files.ids import digest_of
+from relayrl_sink_files.journal import Frame
+from relayrl_sink_files.packed_folder import PackedFolder
+from relayrl_sink_files.rows import Row
+
+_HELD_BYTES = 4 << 20
+
+
+class PackedSink:
+    def __init__(self, folder: Path, trajectories_per_file: int, bytes_per_file: int) -> None:
+        self._folder = PackedFolder(folder)
+        self._most, self._largest = trajectories_per_file, bytes_per_file
+        self._clock = Clock()
+        self._held: dict[bytes, tuple[list[Row], int]] = {}
+        self._weight = 0
+        with self._folder.locked():
+            self._folder.seal()
+
+    def write(self, trajectory: Trajectory) -> None:
+        digest = digest_of(trajectory.id)
+        if digest in self._held or digest in self._folder.stored:
+            return
+        # Room is made first, so that a failing disk cannot make the sink hold more and more.
+        if self._weight >= _HELD_BYTES or len(self._held) >= self._most:
+            self.flush()
+        rows = encode(trajectory, self._clock())
+        weight = sum(row.weight for row in rows)
+        self._held[digest] = rows, weight
+        self._weight += weight
+
+    def flush(self) -> None:
+        if self._held:
+            with self._folder.locked():
+                self._store()
+
+    def close(self) -> None:
+        with self._folder.locked():
+            self._store()
+            self._folder.seal()
+
+    def _full(self, count: int, size: int) -> bool:
+        return count >= self._most or (count > 0 and size >= self._largest)
+
+    def _store(self) -> None:
+        folder = self._folder
+        # Another process, or a flush that failed half way, may have stored some already.
+        waiting = [digest for digest in reversed(self._held) if digest not in folder.stored]
+        while True:
+            if self._full(folder.count, folder.size):
+                folder.seal()
+                # Finding this journal still there tells the next flush that it need not list the folder.
+                folder.start_journal()
+            if not waiting:
+                break
+            digests: list[bytes] = []
+            rows: list[Row] = []
+            size = folder.size
+            while waiting and not self._full(folder.count + len(digests), size):
+                digests.append(waiting.pop())
+                more, weight = self._held[digests[-1]]
+                rows += more
+                size += weight
+            folder.append(Frame(b"".join(digests), arrow_file.to_stream(rows)))
+        self._held.clear()
+        self._weight = 0

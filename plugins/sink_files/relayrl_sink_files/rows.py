@@ -1,0 +1,124 @@
+"""A row of a trajectory file, the same whether it is stored as CSV or as Arrow."""
+
+import functools
+import json
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from relayrl_core import InputError
+
+FORMAT = 1
+"""The version of the fields that we add to the Rust layout."""
+TENSORS = ("obs", "act", "mask")
+PARTS = ("dtype", "shape", "f32", "f64", "binary")
+TENSOR_COLUMNS = tuple(f"{tensor}_{part}" for tensor in TENSORS for part in PARTS)
+KINDS = {
+    "F16": "<f2",
+    "F32": "<f4",
+    "F64": "<f8",
+    "Bf16": "<u2",
+    "Bool": "?",
+    "I8": "i1",
+    "I16": "<i2",
+    "I32": "<i4",
+    "I64": "<i8",
+    "U8": "u1",
+}
+"""How each of Rust's element types is stored. NumPy has no bfloat16, so that one is held as its bits."""
+
+
+class Tensor(NamedTuple):
+    dtype: str
+    """Such as "NdArray(F32)"."""
+    shape: tuple[int, ...]
+    data: bytes
+
+
+class Row(NamedTuple):
+    backend: str
+    actor_id: str
+    timestamp: int
+    obs: Tensor | None
+    act: Tensor | None
+    mask: Tensor | None
+    reward: float
+    done: bool
+    aux: str
+    """The text of `aux_data`."""
+    place: str = ""
+    """Where it was read, such as "a.csv: line 3"."""
+
+    @property
+    def tensors(self) -> tuple[Tensor | None, ...]:
+        return self.obs, self.act, self.mask
+
+    @property
+    def weight(self) -> int:
+        """About how many bytes it takes in Arrow."""
+        return 200 + len(self.aux) + sum(len(tensor.data) for tensor in self.tensors if tensor)
+
+
+@functools.lru_cache(64)
+def kind_of(dtype: str) -> str:
+    """The element type in a label: "F32" for "NdArray(F32)"."""
+    match = re.fullmatch(r"(?:NdArray|Tch)\((\w+)\)", dtype)
+    if match is None or match[1] not in KINDS:
+        raise ValueError(f'"{dtype[:40]}" is not a dtype such as NdArray(F32)')
+    return match[1]
+
+
+def checked_tensor(name: str, dtype: str, shape: Any, data: bytes) -> Tensor:
+    if not isinstance(shape, list) or not all(type(n) is int and 0 <= n < 2**63 for n in shape):
+        raise ValueError(f"{name}_shape is not a list of sizes")
+    width = np.dtype(KINDS[kind_of(dtype)]).itemsize
+    if len(data) != math.prod(shape) * width:
+        raise ValueError(f"{name} has {len(data) / width:g} values, which do not fit its shape {shape}")
+    return Tensor(dtype, tuple(shape), data)
+
+
+def value_column(name: str, dtype: str, filled: list[bool]) -> str:
+    """Which of "f32", "f64" and "binary" holds a tensor's values, given which of them are filled."""
+    if sum(filled) != 1:
+        raise ValueError(f"exactly one of {name}_f32, {name}_f64 and {name}_binary must be filled")
+    part = PARTS[2 + filled.index(True)]
+    if part not in ("binary", kind_of(dtype).lower()):
+        raise ValueError(f"{name}_{part} is filled, but {name}_dtype is {dtype}")
+    return part
+
+
+def write_aux(values: Mapping[str, bool | int | float | str]) -> str:
+    tags = {bool: "Bool", int: "I64", float: "F64", str: "String"}
+    return json.dumps({key: {tags[type(v)]: v} for key, v in values.items()}, separators=(",", ":"))
+
+
+@functools.lru_cache(8)
+def _untagged(text: str) -> Mapping[str, Any]:
+    tagged = json.loads(text or "{}")
+    if not isinstance(tagged, dict):
+        raise ValueError
+    return {k: next(iter(v.values())) if isinstance(v, dict) and v else v for k, v in tagged.items()}
+
+
+def read_aux(row: Row) -> Mapping[str, Any]:
+    """The row's `aux_data`, without the tags."""
+    try:
+        return _untagged(row.aux)
+    except (ValueError, RecursionError):
+        raise damaged(row.place, "aux_data is not a JSON object") from None
+
+
+def damaged(place: str, problem: object) -> InputError:
+    return InputError(f"{place} is damaged: {problem}. Mend it, or restore the file from a copy.")
+
+
+def check_format(version: object, place: str | Path) -> None:
+    if str(version) != str(FORMAT):
+        raise InputError(
+            f"{place} has trajectory format version {version}, but this release reads up to version "
+            f"{FORMAT}. Upgrade relayrl-sink-files."
+        )

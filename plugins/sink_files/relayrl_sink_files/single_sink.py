@@ -1,0 +1,58 @@
+"""The sink that writes a file for each trajectory, as the Rust crates do."""
+
+import os
+from pathlib import Path
+
+from relayrl_core import Trajectory, atomic_path
+from relayrl_sink_files.disk import reading, sync_folder, write_rows, writing
+from relayrl_sink_files.encoding import Clock, encode
+from relayrl_sink_files.ids import Digests, digest_of
+from relayrl_sink_files.names import JOURNAL, PACKED, digest_in, single_name
+
+
+class SingleSink:
+    def __init__(self, folder: Path, suffix: str) -> None:
+        self._folder, self._suffix = folder, suffix
+        self._clock = Clock()
+        self._stored = _stored(folder, suffix)
+        self._unsynced = False
+
+    def write(self, trajectory: Trajectory) -> None:
+        digest = digest_of(trajectory.id)
+        if digest in self._stored:
+            return
+        rows = encode(trajectory, self._clock())
+        target = self._folder / single_name(rows, digest, self._suffix)
+        with writing(target):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            # If it exists, another process has stored this very trajectory.
+            if not target.exists():
+                with atomic_path(target) as partial:
+                    write_rows(partial, self._suffix, rows)
+        self._stored.add(digest)
+        self._unsynced = True
+
+    def flush(self) -> None:
+        if self._unsynced:
+            with writing(self._folder):
+                self._folder.mkdir(parents=True, exist_ok=True)
+                sync_folder(self._folder)
+            self._unsynced = False
+
+    def close(self) -> None:
+        self.flush()
+
+
+def _stored(folder: Path, suffix: str) -> Digests:
+    with reading(folder):
+        names = os.listdir(folder)  # noqa: PTH208 (Names alone are much quicker.)
+    if suffix == ".arrow" and any(name == JOURNAL or PACKED.fullmatch(name) for name in names):
+        from relayrl_sink_files.packed_folder import PackedFolder
+
+        packed = PackedFolder(folder)
+        with packed.locked():
+            packed.seal()
+        return packed.stored
+    stored = Digests()
+    stored.add(b"".join(digest_in(name) for name in names if name.endswith(suffix)))
+    return stored

@@ -1,0 +1,97 @@
+"""Finds the trajectory files at a path, and reads them in the order in which they were written."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import attrs
+
+from relayrl_sink_files import csv_file, journal
+from relayrl_sink_files.decoding import split, stored_id
+from relayrl_sink_files.disk import read_rows, reading
+from relayrl_sink_files.ids import Digests, digest_of
+from relayrl_sink_files.names import JOURNAL, PACKED, SINGLE, number_in, packed_name
+from relayrl_sink_files.rows import Row, read_aux
+
+
+@attrs.frozen
+class Source:
+    path: Path
+    pending: tuple[int, list[journal.Frame]] | None = None
+    """A journal's stamp and frames. They are read at once, since a sink may pack it at any time."""
+
+    @property
+    def suffix(self) -> str:
+        return ".arrow" if self.pending or self.path.suffix.lower() == ".arrow" else ".csv"
+
+    def rows(self, notes: list[str]) -> Iterator[Row]:
+        if self.pending is None:
+            return read_rows(self.path, notes)
+        from relayrl_sink_files import arrow_file
+
+        return arrow_file.stream_rows(self.path, (frame.stream for frame in self.pending[1]))
+
+    def order(self) -> tuple[int, int, str]:
+        name = self.path.name
+        if self.pending:
+            return self.pending[0], 0, name
+        if match := PACKED.fullmatch(name):
+            return int(match[1]), 0, name
+        if (first := next(self.rows([]), None)) is None:
+            return 0, 0, name
+        written = read_aux(first).get("relayrl.written")
+        return written if isinstance(written, int) else first.timestamp * 10**9, number_in(name), name
+
+
+def holds_trajectories(file: Path) -> bool:
+    """A file that is named as one counts whatever is in it, so that damage is reported."""
+    if file.name == JOURNAL or SINGLE.fullmatch(file.name) or file.suffix.lower() == ".arrow":
+        return file.is_file()
+    return file.suffix.lower() in (".csv", ".tsv") and file.is_file() and csv_file.has_header(file)
+
+
+def visible(folder: Path) -> Iterator[Path]:
+    """A file that is still being written is hidden."""
+    return (path for path in folder.iterdir() if not path.name.startswith("."))
+
+
+def _journal(path: Path) -> Source:
+    with path.open("rb") as file:
+        return Source(
+            path, (journal.read_stamp(file, path), journal.read_frames(file, path, journal.START)[0])
+        )
+
+
+def find_sources(path: Path) -> tuple[list[Source], list[Path]]:
+    """The trajectory files in order, and whatever else a folder holds."""
+    with reading(path):
+        if not path.is_dir():
+            return [_journal(path) if path.name == JOURNAL else Source(path)], []
+        # The journal comes first: if it is packed meanwhile, the listing then has its file.
+        pending = None
+        with contextlib.suppress(FileNotFoundError):
+            pending = _journal(path / JOURNAL)
+        sources, others = [], []
+        for file in visible(path):
+            if file.name == JOURNAL:
+                continue
+            if holds_trajectories(file):
+                sources.append(Source(file))
+            else:
+                others.append(file)
+    if pending and pending.pending and pending.pending[1]:
+        packed = packed_name(pending.pending[0])
+        if all(source.path.name != packed for source in sources):
+            sources.append(pending)
+    return sorted(sources, key=Source.order), sorted(others)
+
+
+def unseen(source: Source, seen: Digests, notes: list[str]) -> Iterator[list[Row]]:
+    """Each trajectory's rows, unless its id came before, as when two sinks share a folder."""
+    for rows in split(source.rows(notes)):
+        if (identity := stored_id(rows[0])) is not None:
+            if (digest := digest_of(identity)) in seen:
+                notes.append(f"{rows[0].place}: a second copy of trajectory {identity}")
+                continue
+            seen.add(digest)
+        yield rows
