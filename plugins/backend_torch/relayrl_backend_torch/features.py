@@ -13,8 +13,6 @@ from relayrl_backend_torch.moments import RunningMoments
 from relayrl_core import Columns, ConfigError, Layout
 
 _CLIP = 10.0
-# Wider bounds are taken to stand for "no bound": scaling by them would flatten the values.
-_WIDEST_BOUNDS = 1024
 # A bundle does not say how many rows its normaliser saw, so it is given the weight of this many.
 _ADOPTED_COUNT = 10_000.0
 _PORT_DTYPES = ("bool", "int8", "int16", "int32", "int64", "uint8")
@@ -37,7 +35,7 @@ class Features:
     """Boxes and MultiBinary are flattened; Discrete and MultiDiscrete become one-hot.
 
     With `normalize`, Box elements are standardised by running moments and clipped to ±10.
-    Without, those with bounds are scaled to ±1. `name` prefixes its entries in a checkpoint.
+    Without, only bytes are scaled, from their bounds to ±1. `name` prefixes its entries in a checkpoint.
     """
 
     def __init__(self, layout: Layout, *, normalize: bool = False, name: str = "features") -> None:
@@ -57,17 +55,15 @@ class Features:
             self.size = span.stop
 
         self._boxed = np.zeros(self.size, bool)
-        low, high = np.full(self.size, -np.inf), np.full(self.size, np.inf)
+        self._offset, self._scale = np.zeros(self.size, np.float32), np.ones(self.size, np.float32)
         for part in self._parts:
             if isinstance(space := layout.leaves[part.path].space, gym.Box):
                 self._boxed[part.span] = True
-                low[part.span], high[part.span] = space.low.ravel(), space.high.ravel()
-        bounded = (low < high) & (high <= low + _WIDEST_BOUNDS)
-        low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
-        self._offset, self._scale = (
-            ((high + low) / 2).astype(np.float32),
-            (2 / (high - low)).astype(np.float32),
-        )
+                # Other Boxes' bounds are often far wider than their values, which scaling would flatten.
+                if space.dtype == np.uint8:
+                    low, high = (bound.ravel().astype(np.float32) for bound in (space.low, space.high))
+                    self._offset[part.span] = (high + low) / 2
+                    self._scale[part.span] = 2 / np.maximum(high - low, 1)
         self.moments = RunningMoments(self.size, name) if normalize else None
         self._follow_moments()
 

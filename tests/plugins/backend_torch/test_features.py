@@ -6,10 +6,10 @@ from relayrl_core import Layout
 
 
 def test_each_kind_of_leaf_is_encoded():
-    box = gym.Box(np.float32([2, -np.inf, -1e6]), np.float32([10, np.inf, 1e6]))
+    boxes = [gym.Box(2, 10, (1,), np.uint8), gym.Box(0, 100, (2,))]
     choices = gym.MultiDiscrete([2, 3], start=[1, -1])
-    layout = Layout(gym.Tuple([box, gym.Discrete(3, start=5), choices, gym.MultiBinary(2)]))
-    row = Features(layout)(layout.one(([8, 70, 3], 6, [2, -1], [1, 0])))
+    layout = Layout(gym.Tuple([*boxes, gym.Discrete(3, start=5), choices, gym.MultiBinary(2)]))
+    row = Features(layout)(layout.one(([8], [70, 3], 6, [2, -1], [1, 0])))
     assert row.tolist() == [[0.5, 70, 3, 0, 1, 0, 0, 1, 1, 0, 0, 1, 0]]
 
 
