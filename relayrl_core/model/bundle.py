@@ -1,6 +1,8 @@
 """Finds and reads bundles on disk."""
 
+import contextlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 
 from relayrl_core.data.files import read_text
@@ -17,8 +19,22 @@ def _metadata_in(folder: Path) -> Path | None:
     return next((path for path in sorted(folder.iterdir()) if path.name.lower() == METADATA_FILE), None)
 
 
+@contextlib.contextmanager
+def _looking_at(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as cause:
+        where = cause.filename or path
+        raise ModelError(f"{where}: cannot be read ({cause.strerror}). Check the path.") from cause
+
+
 def find_bundles(path: Path) -> dict[str, Path]:
     """The bundles at `path` by policy name: a bundle, a run, or a folder with one bundle per policy."""
+    with _looking_at(path):
+        return _find_bundles(path)
+
+
+def _find_bundles(path: Path) -> dict[str, Path]:
     if not path.exists():
         raise ModelError(f"{path}: there is no such file or folder. Give a bundle, a run or a model file.")
     if not path.is_dir() or _metadata_in(path):
@@ -33,12 +49,18 @@ def find_bundles(path: Path) -> dict[str, Path]:
     return bundles
 
 
+def parse_metadata(text: str) -> Metadata:
+    try:
+        fields = json.loads(text)
+    except (ValueError, RecursionError) as cause:
+        raise ModelError(f"the metadata is not valid JSON ({cause}). Mend it, or restore it.") from cause
+    return Metadata.from_json(fields)
+
+
 def read_metadata(path: Path) -> Metadata:
     text = read_text(path, ModelError, _METADATA_LIMIT)
     try:
-        return Metadata.from_json(json.loads(text))
-    except (ValueError, RecursionError) as cause:
-        raise ModelError(f"{path}: not valid JSON ({cause}). Mend the file, or restore it.") from cause
+        return parse_metadata(text)
     except ModelError as cause:
         raise ModelError(f"{path}: {cause}") from cause
 
@@ -48,6 +70,11 @@ def read_bundle(path: Path) -> tuple[Path, bytes, Metadata | None]:
 
     A model file that no metadata beside it names is a bare one, and has None.
     """
+    with _looking_at(path):
+        return _read_bundle(path)
+
+
+def _read_bundle(path: Path) -> tuple[Path, bytes, Metadata | None]:
     names_bundle = path.is_dir() or path.name.lower() == METADATA_FILE
     described = (
         path if names_bundle and not path.is_dir() else _metadata_in(path if path.is_dir() else path.parent)
@@ -57,10 +84,11 @@ def read_bundle(path: Path) -> tuple[Path, bytes, Metadata | None]:
         file, metadata = path, None
     else:
         file = described.parent / metadata.model_file
+        if not file.is_file():
+            raise ModelError(
+                f"{described}: model_file is {file.name}, which is not there. Restore that file."
+            )
         # Mounted volumes and download caches link both files elsewhere, so a link is wrong only alone.
         if file.resolve().parent != described.resolve().parent and not described.is_symlink():
             raise ModelError(f"{described}: model_file links outside its folder. Put the file itself there.")
-    try:
-        return file, file.read_bytes(), metadata
-    except OSError as cause:
-        raise ModelError(f"{file}: the model file cannot be read ({cause.strerror}). Restore it.") from cause
+    return file, file.read_bytes(), metadata

@@ -1,6 +1,7 @@
 """`metadata.json`: the Rust crate's seven fields, and our own under `relayrl`."""
 
 import typing
+import unicodedata
 from collections.abc import Mapping
 from pathlib import PureWindowsPath
 from typing import Any
@@ -26,11 +27,21 @@ DTYPES = {
     "U8": "uint8",
 }
 _ONLY_IN_TCH = ("Bf16", "U8")
+_MOST_AXES = 32
 
 
 def host_dtype(name: str) -> np.dtype[Any]:
     """How a model's dtype is held in NumPy, which has no bfloat16."""
     return np.dtype("float32" if name == "bfloat16" else name)
+
+
+def is_model_file_name(name: str) -> bool:
+    # A Windows path takes both kinds of slash and a drive as separators, so it is the stricter test.
+    return (
+        name.lower() not in ("", "..", "metadata.json")
+        and not any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name)
+        and PureWindowsPath(name).name == name
+    )
 
 
 @attrs.frozen(kw_only=True)
@@ -93,13 +104,7 @@ class Metadata:
             raise ModelError("the metadata must be a JSON object with the fields of a bundle.")
         meaning = None if fields.get("relayrl") is None else _read_meaning(fields["relayrl"])
         name = fields.get("model_file")
-        # A Windows path takes both kinds of slash and a drive as separators, so it is the stricter test.
-        if (
-            not isinstance(name, str)
-            or name in ("", "..")
-            or "\0" in name
-            or PureWindowsPath(name).name != name
-        ):
+        if not isinstance(name, str) or not is_model_file_name(name):
             raise _wrong(
                 fields, "model_file", "the name of a file beside metadata.json, not outside its folder"
             )
@@ -139,6 +144,8 @@ def _read_shape(fields: Mapping[str, Any], key: str) -> tuple[int, ...]:
     shape = fields.get(key)
     if not isinstance(shape, list | tuple) or not shape or not all(type(n) is int and n > 0 for n in shape):
         raise _wrong(fields, key, "a list of positive whole numbers, such as [1, 8]")
+    if len(shape) > _MOST_AXES:
+        raise _wrong(fields, key, f"a list of at most {_MOST_AXES} axes")
     return tuple(shape)
 
 
@@ -148,7 +155,7 @@ def _read_device(fields: Mapping[str, Any]) -> str | None:
             return None
         case str(name) if name.lower() in ("cpu", "mps"):
             return name.lower()
-        case {"Cuda": int(index)} | {"cuda": int(index)} if index >= 0:
+        case {"Cuda": int(index)} | {"cuda": int(index)} if type(index) is int and index >= 0:
             return f"cuda:{index}"
     raise _wrong(fields, "default_device", '"Cpu", {"Cuda": 0}, "Mps" or null')
 
@@ -161,10 +168,12 @@ def _read_meaning(fields: Any) -> Meaning:
             f"the bundle has format version {version}, and this release reads up to {FORMAT_VERSION}. "
             "Upgrade relayrl-core."
         )
+    if version < 1:
+        raise _wrong(fields, "format_version", "at least 1")
     if fields.get("head") not in typing.get_args(HeadKind):
         raise _wrong(fields, "head", " or ".join(typing.get_args(HeadKind)))
     epsilon, agents, origin = fields.get("epsilon", 0.0), fields.get("agents", []), fields.get("origin", {})
-    if not isinstance(epsilon, int | float) or not 0 <= epsilon <= 1:
+    if isinstance(epsilon, bool) or not isinstance(epsilon, int | float) or not 0 <= epsilon <= 1:
         raise _wrong(fields, "epsilon", "a number from 0 to 1")
     if not isinstance(agents, list) or not all(isinstance(agent, str) for agent in agents):
         raise _wrong(fields, "agents", "a list of names")

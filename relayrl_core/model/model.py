@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -61,7 +62,8 @@ class Model:
         """Opens a new session, and checks it against the metadata by running it."""
         session = backend.open(self.data, self.metadata, self.live.arrays if self.live else {})
         runner = Runner(session, self.metadata)
-        return Policy.open(runner, self.metadata, self.version, action_space or self.action_space)
+        action_space = self.action_space if action_space is None else action_space
+        return Policy.open(runner, self.metadata, self.version, action_space)
 
     @functools.cached_property
     def policy(self) -> Policy:
@@ -89,11 +91,19 @@ class Model:
         fields = self.metadata.to_json()
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            if not _can_overwrite(folder, fields):
+            old = _saved_fields(folder)
+            if not _can_overwrite(old, fields):
                 fields["model_file"] = f"{zlib.crc32(data):08x}-{self.metadata.model_file}"
             write_atomically(folder / fields["model_file"], data)
             text = json.dumps(fields, indent=2, default=_to_json) + "\n"
             write_atomically(folder / METADATA_FILE, text.encode())
+            # An earlier save's file would otherwise stay, and load as a bare model.
+            stale, own = (
+                str(old.get("model_file")),
+                rf"([0-9a-f]{{8}}-)?{re.escape(self.metadata.model_file)}",
+            )
+            if stale != fields["model_file"] and re.fullmatch(own, stale):
+                (folder / stale).unlink(missing_ok=True)
         except OSError as cause:
             raise ModelError(f"{folder}: the bundle cannot be written ({cause.strerror}).") from cause
         return folder
@@ -103,15 +113,21 @@ def _to_json(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
 
 
-def _can_overwrite(folder: Path, fields: dict[str, Any]) -> bool:
+def _saved_fields(folder: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((folder / METADATA_FILE).read_bytes()))
+    except (OSError, ValueError, TypeError, RecursionError):
+        return {}
+
+
+def _can_overwrite(old: dict[str, Any], fields: dict[str, Any]) -> bool:
     """Whether the folder's metadata, which is replaced second, would still fit the new model file."""
     try:
-        old = json.loads((folder / METADATA_FILE).read_bytes())
         if old["model_file"] != fields["model_file"]:
             return True
         spaces = [(each.get("relayrl") or {}).get("spaces") for each in (old, fields)]
         return bool(spaces[0] == spaces[1]) and all(
-            old[key] == fields[key] for key in fields.keys() - {"relayrl"}
+            old.get(key) == fields[key] for key in fields.keys() - {"relayrl"}
         )
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+    except (KeyError, AttributeError):
         return True  # There is no bundle here to keep whole.

@@ -1,5 +1,6 @@
 """Runs a session on batches of any size, once its graph is known to match its metadata."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from relayrl_core.data.arrays import Array, Columns, Flags
 from relayrl_core.errors import ModelError, RelayError
 from relayrl_core.model.backend import Port, Session
-from relayrl_core.model.metadata import DTYPES, Metadata, host_dtype
+from relayrl_core.model.metadata import DTYPES, Metadata, host_dtype, is_model_file_name
 
 _LARGEST_OBSERVATION = 1 << 25
 
@@ -20,24 +21,44 @@ def port_name(role: str, path: str) -> str:
 def describe_graph(session: Session, model_file: str) -> Metadata:
     """Metadata for a bare model file, from its own graph."""
     ports = (_observation_port(session), session.outputs[0])
-    shapes = []
     for port in ports:
         if port.dtype not in DTYPES.values():
             raise ModelError(
                 f'"{port.name}" is {port.dtype}. Export it as one of {", ".join(DTYPES.values())}.'
             )
-        if port.shape is None or None in port.shape[1:]:
-            raise ModelError(
-                f'the graph leaves the shape of "{port.name}" open. Put a metadata.json beside it.'
-            )
-        shapes.append(tuple(n or 1 for n in port.shape) or (1,))
     return Metadata(
-        model_file=model_file,
+        model_file=model_file if is_model_file_name(model_file) else "model.onnx",
         input_dtype=ports[0].dtype,
         output_dtype=ports[1].dtype,
-        input_shape=shapes[0],
-        output_shape=shapes[1],
+        input_shape=_one_row(ports[0]) or (1,),
+        output_shape=(_try_shape(session) if _is_open(ports[1]) else _one_row(ports[1])) or (1,),
     )
+
+
+def _is_open(port: Port) -> bool:
+    return port.shape is None or None in port.shape[1:]
+
+
+def _one_row(port: Port) -> tuple[int, ...]:
+    if _is_open(port):
+        raise ModelError(f'the graph leaves the shape of "{port.name}" open. Put a metadata.json beside it.')
+    shape = tuple(n or 1 for n in port.shape or ())
+    if math.prod(shape) > _LARGEST_OBSERVATION:
+        raise ModelError(f'"{port.name}" has shape {list(shape)}, which is too large. Export a smaller one.')
+    return shape
+
+
+def _try_shape(session: Session) -> tuple[int, ...]:
+    """The first output's shape, for a graph that does not state it."""
+    inputs = {
+        port.name: np.full(_one_row(port), port.name == "mask", host_dtype(port.dtype))
+        for port in session.inputs
+        if not port.optional and port.dtype in DTYPES.values()
+    }
+    try:
+        return tuple(session.run([session.outputs[0].name], inputs)[0].shape)
+    except Exception as cause:
+        raise ModelError(f"The model failed to run: {cause}") from cause
 
 
 def _observation_port(session: Session) -> Port:
@@ -75,6 +96,8 @@ def _check_port(port: Port, field: str, dtype: str, shape: tuple[int, ...]) -> N
 
 class Runner:
     def __init__(self, session: Session, metadata: Metadata) -> None:
+        if not session.outputs:
+            raise ModelError("the graph has no output. Export it again.")
         self.session = session
         self.first_output = session.outputs[0].name
         self.mask_port = next((port for port in session.inputs if port.name == "mask"), None)
@@ -90,6 +113,12 @@ class Runner:
         else:
             ports = self._find_leaves(metadata)
         self.feeds = [(path, port.name, host_dtype(port.dtype)) for path, port in ports.items()]
+
+    @property
+    def takes_one_row(self) -> bool:
+        """Whether the session itself runs a batch of one, with no mask."""
+        needs_mask = self.mask_port is not None and not self.mask_port.optional
+        return self._batched and self._fixed_rows in (None, 1) and not needs_mask
 
     def _find_leaves(self, metadata: Metadata) -> dict[str, Port]:
         assert metadata.meaning
@@ -114,10 +143,16 @@ class Runner:
         else:
             # A fixed first axis is a batch if it is 1, or if the output has it too.
             rows = shape[0]
-            self._batched = rows is None or (len(shape) > 1 and rows in (1, metadata.output_shape[0]))
+            if len(shape) == 1:
+                self._batched = rows is None and stated == (1,)
+            else:
+                self._batched = rows in (None, 1, metadata.output_shape[0])
             observation = stated[1:] if self._batched else stated
         self._fixed_rows = shape[0] if self._batched else 1
-        if np.prod(observation, dtype=float) > _LARGEST_OBSERVATION:
+        output = self.session.outputs[0].shape
+        if self._fixed_rows is None and output is not None and output[:1] != (None,):
+            self._fixed_rows = 1  # The input's batch axis is free, but the output has none, or a fixed one.
+        if math.prod(observation) > _LARGEST_OBSERVATION:
             raise ModelError(f"input_shape {list(stated)} is too large to be an observation. Correct it.")
         return observation
 

@@ -1,6 +1,5 @@
 """Opens models on a backend."""
 
-import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,10 +12,11 @@ from relayrl_core.data.layout import Space
 from relayrl_core.errors import ModelError
 from relayrl_core.interfaces.offer import Context
 from relayrl_core.model.backend import Backend
-from relayrl_core.model.bundle import find_bundles, read_bundle
+from relayrl_core.model.bundle import find_bundles, parse_metadata, read_bundle
 from relayrl_core.model.metadata import Metadata
 from relayrl_core.model.model import Model
 from relayrl_core.model.runner import describe_graph
+from relayrl_core.runtime.formats import find_format
 
 ModelPath = str | os.PathLike[str]
 _ZIP_MARK = b"PK\x03\x04"
@@ -43,8 +43,9 @@ def load_model(
     `metadata`, the content of a `metadata.json`, describes bytes or a bare file. `action_space`
     decodes the output of a model that does not give its own spaces.
     """
-    if isinstance(source, bytes):
-        where, name, data, described = "The model's bytes", "model.onnx", source, None
+    file = None
+    if isinstance(source, bytes | bytearray | memoryview):
+        where, name, data, described = "The model's bytes", "model.onnx", bytes(source), None
     elif isinstance(source, str | os.PathLike):
         bundles = find_bundles(Path(source))
         if len(bundles) > 1:
@@ -57,14 +58,21 @@ def load_model(
         raise ModelError(f"A model is loaded from a path or from bytes, not from {type(source).__name__}.")
     try:
         if metadata is not None:
-            described = Metadata.from_json(json.loads(metadata) if isinstance(metadata, str) else metadata)
+            described = (
+                parse_metadata(metadata) if isinstance(metadata, str) else Metadata.from_json(metadata)
+            )
         if described is None and data.startswith(_ZIP_MARK):
             raise ModelError("TorchScript does not give its shapes. Put a metadata.json beside it.")
         opened = make_backend(backend, described.model_type if described else "onnx", device)
         described = described or describe_graph(opened.open(data, None, {}), name)
         model = Model(data, described, backend=opened, action_space=action_space)
         model.policy  # noqa: B018 (Opening it is the check.)
-    except (ModelError, json.JSONDecodeError) as cause:
+    except ModelError as cause:
+        if file is not None and find_format(file):
+            raise ModelError(
+                f"{file}: not a model that runs as it is, but a plugin recognises it. "
+                f"If it holds a model, convert it with relayrl convert {file} FOLDER, and load that folder."
+            ) from cause
         raise ModelError(f"{where}: {cause}") from cause
     return model
 

@@ -1,7 +1,8 @@
 """Opens ONNX models as onnxruntime sessions."""
 
+import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from numpy.typing import NDArray
@@ -33,10 +34,21 @@ class OnnxSession:
                 'onnxruntime cannot take or return bfloat16. Use backend = "numpy" for this model.'
             )
         self._session = session
+        if session.get_providers() == ["CPUExecutionProvider"]:
+            self.bind = self._bind  # On another device, binding would copy the inputs just once.
 
     def run(self, outputs: list[str], inputs: dict[str, NDArray[Any]]) -> list[NDArray[Any]]:
         results: list[NDArray[Any]] = self._session.run(outputs, inputs)
         return results
+
+    def _bind(self, inputs: dict[str, NDArray[Any]], outputs: dict[str, NDArray[Any]]) -> Callable[[], None]:
+        binding = self._session.io_binding()
+        binding.arrays = (inputs, outputs)  # It uses their memory but does not keep them alive.
+        for name, array in inputs.items():
+            binding.bind_ortvalue_input(name, ort.OrtValue.ortvalue_from_numpy(array))
+        for name, array in outputs.items():
+            binding.bind_ortvalue_output(name, ort.OrtValue.ortvalue_from_numpy(array))
+        return functools.partial(self._session.run_with_iobinding, binding)
 
 
 class OnnxBackend:

@@ -7,7 +7,10 @@ never imports torch. The general one (`TorchMlp`) is autograd on any device. `Co
 import importlib
 from typing import TYPE_CHECKING, Any
 
+import attrs
+
 from relayrl_backend_torch.config import NetworkConfig
+from relayrl_core import Backend, Context, Offer, hookimpl
 
 if TYPE_CHECKING:
     from relayrl_backend_torch.adam import Adam
@@ -46,6 +49,22 @@ _MODULES = {
     "TunedMlp": "tuned",
     "log_prob_and_entropy": "general",
 }
+
+
+@attrs.frozen
+class TorchConfig:
+    pass
+
+
+def build(config: TorchConfig, context: Context) -> Backend:
+    from relayrl_backend_torch.script import ScriptBackend
+
+    return ScriptBackend(context.device)
+
+
+@hookimpl
+def relayrl_backends() -> list[Offer]:
+    return [Offer(name="torch", config=TorchConfig, build=build)]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,161 @@
+"""The commands that describe and convert files."""
+
+import argparse
+import contextlib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from relayrl_core.cli.command import Answer, Commands, add_command
+from relayrl_core.config.config import check_config
+from relayrl_core.config.document import Document, read_document, read_rust_config
+from relayrl_core.config.structure import plain
+from relayrl_core.data.files import write_atomically
+from relayrl_core.errors import InputError
+from relayrl_core.model.bundle import find_bundles
+from relayrl_core.model.model import METADATA_FILE, Model
+from relayrl_core.runs.folder import RunFolder
+from relayrl_core.runs.progress_file import read_progress
+from relayrl_core.runtime.formats import find_format
+from relayrl_core.runtime.loading import load_model, load_models
+
+_FILE_SINKS = "CSV and Arrow trajectories need: pip install relayrl-sink-files"
+
+
+def add_commands(commands: Commands) -> None:
+    parser = add_command(commands, "inspect", "describe a model, a run or trajectories", _inspect)
+    parser.add_argument("path", type=Path, metavar="PATH", help="a file or a folder")
+    parser.add_argument("--backend", metavar="NAME", help="by default, onnx, or torch for TorchScript")
+
+    parser = add_command(
+        commands, "convert", "turn a Rust JSON config into TOML, or CSV into Arrow", _convert
+    )
+    parser.add_argument("source", type=Path, metavar="SOURCE", help="a file or a folder")
+    parser.add_argument("target", type=Path, metavar="TARGET", help="what to write; nothing is overwritten")
+
+
+def _is_json_config(path: Path) -> bool:
+    return path.suffix.lower() == ".json" and path.name.lower() != METADATA_FILE and not path.is_dir()
+
+
+def _inspect(arguments: argparse.Namespace) -> Answer:
+    path: Path = arguments.path
+    if found := find_format(path):
+        facts = dict(found.describe(path))
+    elif _is_json_config(path):
+        conversion = read_rust_config(path)
+        facts = {"kind": "Rust config", "config": plain(conversion.tables), "notes": conversion.notes}
+    elif RunFolder(path).config.is_file():
+        facts = _run_facts(RunFolder(path), arguments.backend)
+    elif path.suffix.lower() in (".csv", ".arrow") and path.is_file():
+        raise InputError(f"{path}: no installed plugin finds trajectories here. {_FILE_SINKS}")
+    elif len(find_bundles(path)) > 1:
+        facts = {"kind": "models", "models": _models_facts(path, arguments.backend)}
+    else:
+        facts = {"kind": "model", **_model_facts(load_model(path, arguments.backend))}
+    return Answer(facts, "\n".join(_lines(facts)))
+
+
+def _model_facts(model: Model) -> dict[str, Any]:
+    metadata, session = model.metadata, model.policy.runner.session
+    facts: dict[str, Any] = {
+        "model_file": metadata.model_file,
+        "model_type": metadata.model_type,
+        "bytes": len(model.data),
+        "input_dtype": metadata.input_dtype,
+        "input_shape": list(metadata.input_shape),
+        "output_dtype": metadata.output_dtype,
+        "output_shape": list(metadata.output_shape),
+        "default_device": metadata.default_device,
+    }
+    for role, ports in (("inputs", session.inputs), ("outputs", session.outputs)):
+        facts[role] = {}
+        for port in ports:
+            shape = "" if port.shape is None else f" [{', '.join(str(n or 'N') for n in port.shape)}]"
+            facts[role][port.name] = f"{port.dtype}{shape}{', optional' if port.optional else ''}"
+    if meaning := metadata.meaning:
+        facts["observation_space"] = " ".join(str(meaning.spaces.observation).split())
+        facts["action_space"] = " ".join(str(meaning.spaces.action).split())
+        facts |= {"head": meaning.head, "agents": list(meaning.agents), "origin": dict(meaning.origin)}
+    return facts
+
+
+def _models_facts(path: Path, backend: str | None) -> dict[str, Any]:
+    return {name: _model_facts(model) for name, model in load_models(path, backend).items()}
+
+
+def _number(text: Any) -> int | float | None:
+    with contextlib.suppress(TypeError, ValueError):
+        if math.isfinite(value := float(text)):
+            return int(text) if text.isdecimal() else value
+    return None
+
+
+def _run_facts(folder: RunFolder, backend: str | None) -> dict[str, Any]:
+    # The config is not checked, so a run can be looked at without the plugins that trained it.
+    tables = plain(read_document(folder.config).tables)
+    try:
+        last = (read_progress(folder.progress) or [{}])[-1]
+    except UnicodeDecodeError as cause:
+        raise InputError(f"{folder.progress}: not UTF-8 text. Save the file as UTF-8.") from cause
+    return {
+        "kind": "run",
+        **{key: _number(last.get(key)) for key in ("steps", "episodes", "updates", "seconds", "mean_return")},
+        "resumable": folder.checkpoint.is_file(),
+        "models": _models_facts(folder.model, backend) if folder.model.is_dir() else {},
+        "config": tables,
+    }
+
+
+def _lines(facts: Mapping[str, Any], indent: str = "") -> Iterator[str]:
+    for key, value in facts.items():
+        if isinstance(value, Mapping) and value:
+            yield f"{indent}{key}:"
+            yield from _lines(value, indent + "  ")
+        elif isinstance(value, list) and value and all(isinstance(item, str | Mapping) for item in value):
+            yield f"{indent}{key}:"
+            for item in value:
+                lines = _lines(item) if isinstance(item, Mapping) else [item]
+                yield from (f"{indent}  {' ' if n else '-'} {line}" for n, line in enumerate(lines))
+        else:
+            yield f"{indent}{key}: {'none' if value in (None, [], {}) else value}"
+
+
+def _convert(arguments: argparse.Namespace) -> Answer:
+    source, target = arguments.source, arguments.target
+    if found := find_format(source):
+        notes = found.convert(source, target)
+    elif _is_json_config(source):
+        notes = _convert_config(source, target)
+    else:
+        raise InputError(
+            f"{source}: not a Rust config (.json), and no installed plugin recognises it. "
+            f"Check the path; {_FILE_SINKS}"
+        )
+    text = "\n".join([f"Wrote {target}.", *(f"- {note}" for note in notes)])
+    return Answer({"target": str(target), "notes": list(notes)}, text)
+
+
+def _convert_config(source: Path, target: Path) -> Sequence[str]:
+    if target.exists() or target.is_symlink():
+        raise InputError(f"{target} already exists. Remove it, or give another name.")
+    if target.suffix.lower() != ".toml":
+        raise InputError(f"{target}: a Rust config becomes TOML. Give a name that ends in .toml.")
+    conversion = read_rust_config(source)
+    check_config(Document(conversion.tables, source))
+    try:
+        data = conversion.to_toml().encode()
+    except (TypeError, UnicodeEncodeError) as cause:
+        raise InputError(f"{source}: it has a value that TOML cannot hold ({cause}). Mend it.") from cause
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(target, data)
+    except OSError as cause:
+        raise InputError(f"{target}: cannot be written ({cause.strerror}). Give another name.") from cause
+    if not target.parent.samefile(source.parent):
+        return [
+            *conversion.notes,
+            f"Paths are kept as written, so relative ones now start from {target.parent}.",
+        ]
+    return conversion.notes
