@@ -1,5 +1,7 @@
 """RelayRL: train a policy from a TOML file, and run it inside your program."""
 
+from relayrl_core.agent.actor import Action, Actor
+from relayrl_core.agent.agent import Agent
 from relayrl_core.config.fields import Schedule, setting, within
 from relayrl_core.config.imports import Import
 from relayrl_core.data.arrays import Columns
@@ -27,6 +29,9 @@ from relayrl_core.runtime.loading import load_model
 
 __all__ = [
     "SOLE_POLICY",
+    "Action",
+    "Actor",
+    "Agent",
     "Backend",
     "Batch",
     "Columns",

@@ -3,8 +3,14 @@
 from relayrl_core.builtin import gymnasium_provider
 from relayrl_core.hookspecs import hookimpl
 from relayrl_core.interfaces.offer import Offer
+from relayrl_core.runtime.memory import MemoryConfig, MemorySink
 
 
 @hookimpl
 def relayrl_environments() -> list[Offer]:
     return [Offer("gymnasium", gymnasium_provider.GymnasiumConfig, gymnasium_provider.build)]
+
+
+@hookimpl
+def relayrl_sinks() -> list[Offer]:
+    return [Offer("memory", MemoryConfig, lambda config, _: MemorySink(config))]

@@ -74,6 +74,17 @@ class Config:
                 tables[key] = [choice.to_table() for choice in choices]
         return tables
 
+    def differences(self, other: "Config") -> list[str]:
+        """The keys in which the two differ."""
+        ours, theirs, keys = self.to_tables(), other.to_tables(), []
+        for name in ours | theirs:
+            a, b = ours.get(name), theirs.get(name)
+            if isinstance(a, dict) and isinstance(b, dict):
+                keys += [f"{name}.{key}" for key in a | b if a.get(key) != b.get(key)]
+            elif a != b:
+                keys.append(name)
+        return keys
+
 
 def check_config(document: Document, required: Collection[str] = ()) -> Config:
     """Raises one `ConfigError` with all of the document's mistakes. `required` are keys of `TO_TRAIN`."""

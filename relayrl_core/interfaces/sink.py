@@ -14,7 +14,7 @@ class Sink(Protocol):
         """If this raises, the trajectory is offered again later. It may also come again after a restart."""
 
     def flush(self) -> None:
-        """What was written before this returns survives a kill. If it raises, the sink keeps what it holds."""
+        """Once this returns, what was written survives a kill. If it raises, nothing is let go of."""
 
     def close(self) -> None:
         """Flushes, and lets go of its resources."""

@@ -22,7 +22,11 @@ class Port:
 
 
 class Session(Protocol):
-    """An opened model. Several threads may call `run` at once."""
+    """An opened model. Several threads may call `run` at once.
+
+    It may also have `bind(inputs, outputs)`, which takes two dicts of arrays and returns a function
+    that runs the model from and into those very arrays. Actors then use it for single observations.
+    """
 
     @property
     def inputs(self) -> Sequence[Port]: ...

@@ -51,6 +51,8 @@ class Policy:
     """The first output, then the graph's own best action by leaf. None for a bundle from elsewhere."""
     drawing_outputs: list[str]
     """The first output, and last the distribution, which may be the same one."""
+    source: object = attrs.field(factory=object)
+    """Policies with the same source act alike, though each may have a session of its own."""
 
     @classmethod
     def open(cls, runner: Runner, metadata: Metadata, version: int, action_space: Space | None) -> "Policy":
@@ -101,6 +103,20 @@ class Policy:
         # A model from elsewhere may rightly divide by its input, so only ours must take zeros well.
         if self.best_outputs is not None:
             self.decide(observations, None, None)
+
+    def check_fits(self, observation: Space | None, action: Space | None, whose: str) -> None:
+        """Raises unless it can act in these spaces. Observations' bounds do not matter."""
+
+        def shapes(layout: Layout) -> dict[str, tuple[int, ...]]:
+            return {path: leaf.shape for path, leaf in layout.leaves.items()}
+
+        if observation is not None and shapes(Layout(observation)) != shapes(self.spaces.observations):
+            found, wanted = f"observations {self.spaces.observation}", observation
+        elif action is not None and action != self.spaces.action:
+            found, wanted = f"actions {self.spaces.action}", action
+        else:
+            return
+        raise ModelError(f"The model is for {found}, but {whose} {wanted}. Use a model of that shape.")
 
     @property
     def mask_width(self) -> int:

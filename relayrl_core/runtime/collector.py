@@ -34,11 +34,7 @@ def assign_policies(task: Task, models: Mapping[str, Model]) -> dict[str, str]:
 def _open_for(model: Model, backend: Backend, task: Task, agent: str) -> Policy:
     spaces = task.agents[agent]
     policy = model.open(backend, spaces.action)
-    shapes = [
-        {path: leaf.shape for path, leaf in s.observations.leaves.items()} for s in (spaces, policy.spaces)
-    ]
-    if shapes[0] != shapes[1] or spaces.action != policy.spaces.action:
-        raise ModelError(f"The model is for {policy.spaces}, but the environment has {spaces}. Use its own.")
+    policy.check_fits(spaces.observation, spaces.action, "the environment has")
     return attrs.evolve(policy, spaces=spaces)
 
 

@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PLUGINS := $(patsubst %/pyproject.toml,%,$(wildcard plugins/*/pyproject.toml))
+PROJECTS := pyproject.toml $(PLUGINS:%=%/pyproject.toml) constraints.txt
+SOURCE := relayrl_core $(foreach plugin,$(PLUGINS),$(plugin)/relayrl_$(notdir $(plugin)))
+export ORT_DISABLE_TELEMETRY ?= 1
+
+.PHONY: demo setup test lint dist bench
+
+demo: .venv/.demo
+	rm -rf runs/demo
+	$(BIN)/relayrl train examples/cartpole.toml --out runs/demo
+	$(BIN)/relayrl eval runs/demo/model --episodes 20
+
+setup: .venv/.setup
+
+test: lint
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+lint: setup
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy $(SOURCE)
+	$(BIN)/lint-imports --no-logo
+
+dist: | $(BIN)/pip
+	rm -rf dist
+	$(BIN)/pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir dist . $(PLUGINS:%=./%)
+
+bench: setup .venv-peers/.peers
+	$(BIN)/python -m benchmarks.speed $(WORKLOADS)
+
+$(BIN)/pip:
+	$(PYTHON) -c 'import sys; sys.exit("RelayRL needs Python 3.11 or later. Try: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv .venv
+
+.venv/.demo: $(PROJECTS) | $(BIN)/pip
+	$(INSTALL) -e . -e plugins/backend_onnx -e plugins/backend_torch -e plugins/algo_ppo
+	touch $@
+
+.venv/.setup: $(PROJECTS) requirements-dev.txt | $(BIN)/pip
+	$(INSTALL) -e . $(PLUGINS:%=-e %) -r requirements-dev.txt
+	touch $@ .venv/.demo
+
+# The peers have an environment of their own, so that their dependencies never constrain ours.
+.venv-peers/.peers: benchmarks/requirements.txt constraints.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet --disable-pip-version-check --constraint constraints.txt -r $<
+	touch $@

@@ -1,0 +1,1 @@
+"""Actors inside a program that owns the loop."""

@@ -1,0 +1,202 @@
+"""An actor whose loop the application owns."""
+
+import logging
+import math
+import threading
+import uuid
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+
+from relayrl_core.agent.host import Host
+from relayrl_core.agent.practice import EnvSource, Learned, Practice
+from relayrl_core.agent.routers import Lane
+from relayrl_core.agent.slots import Slot
+from relayrl_core.agent.tape import Step, Tape
+from relayrl_core.data.arrays import Array
+from relayrl_core.errors import InputError, ModelError, RelayError
+from relayrl_core.model.policy import Policy
+from relayrl_core.model.single import Answer, bind_single
+from relayrl_core.runtime.evaluation import Evaluation
+
+_LARGEST_REWARD = float(np.finfo(np.float32).max)
+_log = logging.getLogger("relayrl")
+
+
+@attrs.define(eq=False)
+class Action:
+    value: Any
+    """Ready for `env.step`."""
+    output: Array
+    """The model's first output for this observation."""
+    version: int
+    """Of the model that chose it."""
+
+
+def check_reward(reward: Any) -> float:
+    try:
+        value = math.nan if isinstance(reward, str | bytes) else float(np.asarray(reward).item())
+    except (TypeError, ValueError, OverflowError):
+        value = math.nan
+    if not abs(value) <= _LARGEST_REWARD:
+        raise InputError(f"The reward is {reward!r}, but it must be one finite number, and no NaN.")
+    return value
+
+
+class Actor:
+    """Made by `Agent.new_actor`. Different actors may be used from different threads."""
+
+    def __init__(
+        self, host: Host, slot: Slot, max_traj_length: int | None, deterministic: bool | None, seed: int
+    ) -> None:
+        self._id = str(uuid.uuid4())
+        self._nametag: str | None = None
+        self._host, self._slot, self._lane, self._tape = host, slot, Lane(), Tape()
+        self._chosen = (max_traj_length, deterministic)
+        self._noise = np.random.default_rng(seed)
+        self._lock = threading.Lock()
+        self._bound: Policy | None = None
+        self._single: Callable[[Any], Answer | None] = lambda _: None
+        self._warned = False
+        self._practice = Practice(self, host, seed)
+        self._open()
+
+    def _open(self) -> None:
+        length, deterministic = self._chosen
+        self._limit = length or self._host.config.agent.max_traj_length
+        self._rng = self._noise if deterministic is False else None
+        self._outlets, self._routers = self._host.outlets, self._host.outlets.routers
+        self._closed: str | None = None
+
+    @property
+    def id(self) -> str:
+        """A UUID."""
+        return self._id
+
+    @property
+    def nametag(self) -> str | None:
+        return self._nametag
+
+    @property
+    def device(self) -> str:
+        return self._slot.device or "cpu"
+
+    @property
+    def max_traj_length(self) -> int:
+        return self._limit
+
+    def __repr__(self) -> str:
+        return f"<Actor {self._nametag or self._id}>"
+
+    def request_action(self, observation: Any, mask: Any = None, reward: float = 0.0) -> Action:
+        """`reward` is what the previous action earned. `mask` is true or non-zero where an action is allowed."""
+        if type(reward) is not float or not -_LARGEST_REWARD <= reward <= _LARGEST_REWARD:
+            reward = check_reward(reward)
+        with self._lock:
+            policy = self._slot.policy
+            if (
+                policy is None
+                or self._closed
+                or self._routers.failure
+                or len(self._tape.steps) >= self._limit
+            ):
+                policy = self._prepare()
+            answer = None
+            if mask is None and self._rng is None:
+                if policy is not self._bound:
+                    self._single, self._bound = bind_single(policy), policy
+                answer = self._single(observation)
+            if answer is None:
+                columns = policy.spaces.observations.one(observation)
+                mask = policy.find_masks(columns, mask)
+                decision = policy.decide(columns, mask, self._rng)
+                value, output = policy.spaces.actions.row(decision.actions, 0), decision.output[0, ...].copy()
+            else:
+                columns, decision, value = answer
+                output = decision.output[0, ...]
+            self._record(policy, (columns, mask, decision), reward)
+        return Action(value, output, decision.version)
+
+    def flag_last_action(
+        self, reward: float = 0.0, truncated: bool = False, final_observation: Any = None
+    ) -> None:
+        """Ends the episode. A truncated one needs its `final_observation` for its last step to be learned from."""
+        reward = check_reward(reward)
+        with self._lock:
+            self._check_open()
+            policy = self._slot.policy
+            if policy is None or not self._tape.steps:
+                raise InputError(f"{self} has no action to flag as its last. Call request_action first.")
+            final = None if final_observation is None else policy.spaces.observations.one(final_observation)
+            self._outlets.make_room(self._lane)
+            piece = self._tape.end(policy, self._id, reward, final, not truncated, bool(truncated))
+            self._outlets.put(self._lane, piece)
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise RelayError(f"{self} cannot be used: {self._closed}")
+        self._routers.raise_failure()
+
+    def _prepare(self) -> Policy:
+        """Raises whatever would stop the next action from being recorded."""
+        self._check_open()
+        if (policy := self._slot.policy) is None:
+            path = self._host.config.agent.model
+            remedy = (
+                f"None could be loaded from {path}."
+                if path
+                else "Give one to Agent, new_actor or update_model."
+            )
+            raise ModelError(f"{self} has no model. {remedy}")
+        if len(self._tape.steps) >= self._limit:
+            self._outlets.make_room(self._lane)
+        return policy
+
+    def _record(self, policy: Policy, step: Step, reward: float) -> None:
+        tape = self._tape
+        if tape.steps:
+            tape.rewards.append(reward)
+        elif reward and not self._warned:
+            self._warned = True
+            _log.warning(
+                "%s: a reward with an episode's first request belongs to no action, and is ignored.", self
+            )
+        tape.steps.append(step)
+        if len(tape.steps) > self._limit:
+            self._outlets.put(self._lane, tape.cut(policy, self._id))
+
+    def _close(self, reason: str) -> None:
+        """Sends the unfinished episode on, and refuses further calls."""
+        with self._lock:
+            self._closed = reason
+            self._abandon()
+        self._practice.stop()
+
+    def _abandon(self) -> None:
+        if self._tape.steps and (policy := self._slot.policy):
+            self._outlets.put(
+                self._lane, self._tape.end(policy, self._id, 0.0, None, False, False), last=True
+            )
+
+    def set_env(self, env: EnvSource, count: int | None = None) -> None:
+        """Gives the actor `count` copies of an environment: an id, an `[env]` table, or a function that makes one."""
+        self._practice.set_env(env, count)
+
+    def remove_env(self) -> None:
+        self._practice.remove_env()
+
+    def get_env_count(self) -> int:
+        return self._practice.count
+
+    def set_env_count(self, count: int) -> None:
+        self._practice.set_count(count)
+
+    def run_env_eval(self, episodes: int = 10) -> Evaluation:
+        """Plays whole episodes in the actor's environments, and records them."""
+        return self._practice.evaluate(episodes)
+
+    def run_env_with(self, algorithm: str | Mapping[str, Any], steps: int) -> Learned:
+        """Learns in this process, and leaves the actor with the result. `algorithm` is a name or its table."""
+        return self._practice.learn(algorithm, steps)

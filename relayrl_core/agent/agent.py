@@ -1,0 +1,345 @@
+"""The `Agent`: actors, their models and their sinks, inside an application."""
+
+import atexit
+import itertools
+import logging
+import os
+import uuid
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import attrs
+
+from relayrl_core.agent.actor import Action, Actor
+from relayrl_core.agent.batching import request_actions
+from relayrl_core.agent.host import Host
+from relayrl_core.agent.outlets import Outlets
+from relayrl_core.agent.roster import ActorRef, Roster
+from relayrl_core.agent.slots import Slots
+from relayrl_core.agent.watcher import Ticker, Watch
+from relayrl_core.config.config import Config, check_config
+from relayrl_core.config.document import ConfigSource, read_document
+from relayrl_core.data.layout import Space
+from relayrl_core.data.trajectory import Trajectory
+from relayrl_core.errors import ConfigError, InputError, RelayError
+from relayrl_core.model.model import Model
+from relayrl_core.runtime.collector import spawn_seeds
+from relayrl_core.runtime.evaluation import check_count
+from relayrl_core.runtime.loading import ModelPath
+from relayrl_core.runtime.memory import MemorySink
+
+_LIVE_KEYS = ("model", "routers", "watch_seconds")
+_SHUT_DOWN = "the agent is shut down. Call restart, or make a new Agent."
+_log = logging.getLogger("relayrl")
+
+
+class Agent:
+    """`config` is a TOML file, a Rust JSON file, a mapping or nothing. `model` is the default for new actors.
+
+    The spaces, if given, are checked against every model, and `action_space` decodes the output
+    of a model that does not give its own.
+    """
+
+    def __init__(
+        self,
+        config: ConfigSource | None = None,
+        model: Model | ModelPath | None = None,
+        *,
+        observation_space: Space | None = None,
+        action_space: Space | None = None,
+    ) -> None:
+        self._source: ConfigSource = {} if config is None else config
+        checked = check_config(read_document(self._source))
+        if checked.file is not None:
+            self._source = checked.file.absolute()
+        self._roster, self._made, self._pid = Roster(), itertools.count(), os.getpid()
+        self._model_path = checked.agent.model if model is None else _path_of(model)
+        self._config_watch = Watch("config", self._config_path, self._apply_config)
+        self._model_watch = Watch("model", lambda: self._model_path, self._apply_model)
+        slots = Slots(checked.agent, observation_space, action_space)
+        if first := _first_model(slots, model, checked):
+            slots.set_default(first, [])
+        self._host = Host(checked, slots, Outlets(checked))
+        self._start()
+
+    def _start(self) -> None:
+        self._running, self._finished = True, False
+        self._watcher = Ticker("watcher", lambda: self._host.config.agent.watch_seconds, self._poll)
+        atexit.register(self._at_exit)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown()
+
+    def _at_exit(self) -> None:
+        if os.getpid() == self._pid:  # A forked child has none of the threads.
+            try:
+                self.shutdown()
+            except RelayError as cause:
+                _log.error("The program is ending with steps unsaved: %s", cause)
+
+    def _check_running(self) -> None:
+        if not self._running:
+            raise RelayError(f"That is not possible: {_SHUT_DOWN}")
+
+    def new_actor(
+        self,
+        *,
+        nametag: str | None = None,
+        model: Model | ModelPath | None = None,
+        device: str | None = None,
+        max_traj_length: int | None = None,
+        deterministic: bool | None = None,
+    ) -> Actor:
+        """Actors sample while a learner is attached and otherwise take the best action, unless told."""
+        (actor,) = self.new_actors(
+            1,
+            nametag=nametag,
+            model=model,
+            device=device,
+            max_traj_length=max_traj_length,
+            deterministic=deterministic,
+        )
+        return actor
+
+    def new_actors(
+        self,
+        count: int,
+        *,
+        nametag: str | None = None,
+        model: Model | ModelPath | None = None,
+        device: str | None = None,
+        max_traj_length: int | None = None,
+        deterministic: bool | None = None,
+    ) -> list[Actor]:
+        check_count("count", count)
+        if max_traj_length is not None:
+            check_count("max_traj_length", max_traj_length)
+        host = self._host
+        with host.lock:
+            self._check_running()
+            own = None if model is None else host.slots.load(model)
+            slots = [host.slots.new(device, own)]
+            shared = host.config.agent.model_mode == "shared"
+            slots += [slots[0] if shared else host.slots.new(device, own) for _ in range(count - 1)]
+            seeds = spawn_seeds(count, host.config.run.seed, next(self._made))
+            actors = [
+                Actor(host, slot, max_traj_length, deterministic, seed)
+                for slot, seed in zip(slots, seeds, strict=True)
+            ]
+            for actor in actors:
+                self._roster.add(actor, nametag)
+        return actors
+
+    def remove_actor(self, actor: ActorRef) -> None:
+        """Its unfinished episode goes to the sinks."""
+        self.remove_actors([actor])
+
+    def remove_actors(self, actors: Iterable[ActorRef]) -> None:
+        with self._host.lock:
+            self._check_running()
+            for actor in self._roster.find_all(actors):
+                actor._close("it was removed, and is an unknown actor now.")
+                self._roster.remove(actor)
+
+    def get_actor_ids(self) -> list[str]:
+        self._check_running()
+        return [actor.id for actor in self._roster]
+
+    def set_actor_id(self, actor: ActorRef, new_id: str | uuid.UUID) -> None:
+        with self._host.lock:
+            self._check_running()
+            self._roster.rename(self._roster.find(actor), new_id)
+
+    def set_actor_nametag(self, actor: ActorRef, nametag: str | None) -> None:
+        with self._host.lock:
+            self._check_running()
+            self._roster.tag(self._roster.find(actor), nametag)
+
+    def request_actions(
+        self, actors: Sequence[ActorRef], observations: Any, masks: Any = None, rewards: Any = None
+    ) -> list[Action]:
+        """`Actor.request_action` for many actors, with one call per model. Each argument has an entry per actor."""
+        self._check_running()
+        return request_actions([self._roster.find(actor) for actor in actors], observations, masks, rewards)
+
+    def update_model(
+        self, model: Model | ModelPath, actors: ActorRef | Iterable[ActorRef] | None = None
+    ) -> None:
+        """Checks the model, then swaps it in for these actors, or for all present and future ones."""
+        slots = self._host.slots
+        with self._host.lock:
+            self._check_running()
+            if actors is None:
+                slots.set_default(slots.load(model), [actor._slot for actor in self._roster])
+                return
+            chosen = [actor._slot for actor in self._roster.find_all(actors)]
+            slots.swap(chosen, slots.load(model))
+            for slot in chosen:
+                slot.follows = slot in slots.shared.values()
+
+    def get_model_version(self, actors: ActorRef | Iterable[ActorRef] | None = None) -> Any:
+        """One actor's version, or for several or all a dict by id. It is -1 without a model."""
+        self._check_running()
+        chosen = self._roster if actors is None else self._roster.find_all(actors)
+        versions = {actor.id: policy.version if (policy := actor._slot.policy) else -1 for actor in chosen}
+        return next(iter(versions.values())) if isinstance(actors, ActorRef) else versions
+
+    def scale_throughput(self, change: int) -> None:
+        """Adds routers, or with a negative number removes some."""
+        with self._host.lock:
+            self._check_running()
+            count = self._host.outlets.routers.count
+            if not isinstance(change, int) or not change or not 1 <= count + change <= 256:
+                raise InputError(
+                    f"scale_throughput({change!r}) is refused: there are {count} routers. Give a whole number "
+                    "other than 0 that leaves from 1 to 256."
+                )
+            self._change(routers=count + change)
+
+    def flush(self) -> None:
+        """Returns once the sinks have stored every trajectory that has been sent."""
+        self._check_running()
+        routers = self._host.outlets.routers
+        routers.drain()
+        routers.sinks.flush()
+
+    def get_trajectory_memory(self, clear: bool = False) -> dict[str, list[Trajectory]]:
+        """What the `memory` sink holds, by actor id. It stays readable after `shutdown`."""
+        routers = self._host.outlets.routers
+        memory = _memory_of(self._host.outlets)
+        if memory is None:
+            raise ConfigError(
+                'The agent has no memory sink. Add {"sinks": [{"name": "memory"}]} to its config.'
+            )
+        routers.drain()
+        return memory.read(clear)
+
+    def get_stats(self) -> dict[str, float]:
+        """Counts since the agent was started or restarted."""
+        routers, memory = self._host.outlets.routers, _memory_of(self._host.outlets)
+        return {
+            "actors": len(list(self._roster)),
+            "routers": routers.count,
+            "queue_depth": routers.depth,
+            "dropped_steps": routers.dropped_steps + (memory.dropped_steps if memory else 0),
+        }
+
+    def get_config(self) -> dict[str, Any]:
+        """The settings in force, as tables, with every default filled in."""
+        return self._host.config.to_tables()
+
+    def set_config_path(self, path: str | os.PathLike[str]) -> None:
+        """Watches this file from now on, and applies what can change without `restart`."""
+        with self._host.lock:
+            self._check_running()
+            self._apply_config(Path(path))
+            self._source = Path(path).absolute()
+            self._config_watch.catch_up()
+
+    def restart(self, config: ConfigSource | None = None) -> None:
+        """Flushes, then starts again with `config`, or the present one read anew. Actors stay valid."""
+        host = self._host
+        with host.lock:
+            checked = check_config(read_document(self._source if config is None else config))
+            slots = Slots(checked.agent, host.slots.observation_space, host.slots.action_space)
+            moved = checked.agent.model != host.config.agent.model
+            slots.default = (_first_model(slots, None, checked) if moved else None) or host.slots.default
+            fresh = {
+                actor: slots.new(actor._slot.device, None if actor._slot.follows else actor._slot.model)
+                for actor in self._roster
+            }
+            outlets = Outlets(checked)
+            try:
+                self.shutdown()
+            except RelayError:
+                outlets.close()
+                raise
+            if (old := _memory_of(host.outlets)) and (new := _memory_of(outlets)):
+                for trajectory in itertools.chain.from_iterable(old.read(clear=True).values()):
+                    new.write(trajectory)
+            host.config, host.slots, host.outlets = checked, slots, outlets
+            if config is not None:
+                self._source = checked.file.absolute() if checked.file else config
+            self._model_path = checked.agent.model if moved else self._model_path
+            self._config_watch.catch_up()
+            if moved:
+                self._model_watch.catch_up()
+            for actor, slot in fresh.items():
+                with actor._lock:
+                    actor._slot = slot
+                    actor._open()
+            self._start()
+
+    def shutdown(self) -> None:
+        """Sends unfinished episodes on and closes the sinks. If a sink fails, call it again for another try."""
+        with self._host.lock:
+            if self._finished:
+                return
+            self._running = False
+            self._watcher.stop()
+            for actor in self._roster:
+                actor._close(_SHUT_DOWN)
+            self._host.outlets.close()
+            self._finished = True
+            atexit.unregister(self._at_exit)
+
+    def _config_path(self) -> Path | None:
+        return self._source if isinstance(self._source, Path) else None
+
+    def _poll(self) -> None:
+        with self._host.lock:
+            if self._running:
+                self._config_watch.poll()
+                self._model_watch.poll()
+
+    def _apply_model(self, path: Path) -> None:
+        slots = self._host.slots
+        model, old = slots.load(path), slots.default
+        # A bundle is two files, and the second's arrival is no second model.
+        if old is None or model.data != old.data:
+            slots.set_default(model, [actor._slot for actor in self._roster if actor._slot.follows])
+            _log.info("Loaded a new model from %s.", path)
+
+    def _apply_config(self, path: Path) -> None:
+        document = read_document(path)
+        if not document.tables:
+            raise ConfigError(f"{path}: the file is empty, as it is while being written. Give it a table.")
+        new, old = check_config(document), self._host.config
+        if new.agent.model is not None and new.agent.model != old.agent.model:
+            if new.agent.model.exists():
+                self._apply_model(new.agent.model)
+            else:
+                _log.warning("%s: there is no model at %s yet. It is watched for.", path, new.agent.model)
+        if new.agent.model != old.agent.model:
+            self._model_path = new.agent.model
+            self._model_watch.catch_up()
+        self._change(**{key: getattr(new.agent, key) for key in _LIVE_KEYS})
+        if waiting := new.differences(self._host.config):
+            _log.warning("%s: changes to %s need restart() to take effect.", path, ", ".join(waiting))
+
+    def _change(self, **settings: Any) -> None:
+        host = self._host
+        host.config = attrs.evolve(host.config, agent=attrs.evolve(host.config.agent, **settings))
+        host.outlets.routers.resize(host.config.agent.routers)
+        self._watcher.reschedule()
+
+
+def _path_of(model: Model | ModelPath) -> Path | None:
+    return Path(model).absolute() if isinstance(model, str | os.PathLike) else None
+
+
+def _first_model(slots: Slots, given: Model | ModelPath | None, config: Config) -> Model | None:
+    path = config.agent.model
+    if given is None and path is not None and not path.exists():
+        _log.warning("%s: there is no model at %s yet. It is watched for.", config.label, path)
+        return None
+    source = path if given is None else given
+    return None if source is None else slots.load(source)
+
+
+def _memory_of(outlets: Outlets) -> MemorySink | None:
+    return next((sink for sink in outlets.routers.sinks.members if isinstance(sink, MemorySink)), None)

@@ -1,0 +1,68 @@
+"""Serves many actors with one call per model."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from relayrl_core.agent.actor import Action, Actor, check_reward
+from relayrl_core.agent.tape import Step
+from relayrl_core.data.arrays import Columns, join_masks, take_rows
+from relayrl_core.errors import InputError
+from relayrl_core.model.policy import Decision, Policy
+
+
+def _one_each(name: str, values: Any, count: int, default: Any) -> Sequence[Any]:
+    if values is None:
+        return [default] * count
+    if not isinstance(values, Sequence | np.ndarray) or np.isscalar(values) or len(values) != count:
+        raise InputError(f"{name} must have one entry for each of the {count} actors.")
+    return list(values)
+
+
+def _observations(policy: Policy, observations: Any, rows: list[int], count: int) -> Columns:
+    layout = policy.spaces.observations
+    if isinstance(observations, list) and len(observations) == count:
+        return layout.many([observations[row] for row in rows])
+    columns = layout.many(observations)
+    if len(next(iter(columns.values()))) != count:
+        raise InputError(f"observations must have one entry for each of the {count} actors.")
+    return columns if len(rows) == count else take_rows(columns, np.array(rows))
+
+
+def request_actions(actors: Sequence[Actor], observations: Any, masks: Any, rewards: Any) -> list[Action]:
+    count = len(actors)
+    if len(set(actors)) < count:
+        raise InputError("An actor is listed twice. Each takes one action per call.")
+    masks = _one_each("masks", masks, count, None)
+    rewards = [check_reward(reward) for reward in _one_each("rewards", rewards, count, 0.0)]
+    with contextlib.ExitStack() as stack:
+        for actor in sorted(actors, key=id):  # One order for every caller, or two could deadlock.
+            stack.enter_context(actor._lock)
+        policies = [actor._prepare() for actor in actors]
+        groups: dict[tuple[Any, ...], list[int]] = {}
+        for row, (actor, policy) in enumerate(zip(actors, policies, strict=True)):
+            # Independent actors have a session each, but any of them can serve all who have that model.
+            groups.setdefault((policy.source, actor.device, actor._rng is None), []).append(row)
+        answers: dict[int, tuple[Step, Action]] = {}
+        for rows in groups.values():
+            policy = policies[rows[0]]
+            columns = _observations(policy, observations, rows, count)
+            singles = [take_rows(columns, slice(index, index + 1)) for index in range(len(rows))]
+            allowed = [
+                policy.find_masks(single, masks[row]) for single, row in zip(singles, rows, strict=True)
+            ]
+            whole = policy.decide(columns, join_masks(allowed, [1] * len(rows)), actors[rows[0]]._rng)
+            for index, row in enumerate(rows):
+                one, version = slice(index, index + 1), policies[row].version
+                drawn = [None if part is None else part[one] for part in (whole.samples, whole.distribution)]
+                decision = Decision(take_rows(whole.actions, one), whole.output[one], version, *drawn)
+                action = Action(
+                    policy.spaces.actions.row(whole.actions, index), whole.output[index, ...].copy(), version
+                )
+                answers[row] = ((singles[index], allowed[index], decision), action)
+        # Nothing is recorded until nothing more can fail.
+        for row, actor in enumerate(actors):
+            actor._record(policies[row], answers[row][0], rewards[row])
+    return [answers[row][1] for row in range(count)]

@@ -1,0 +1,101 @@
+"""Which model each actor acts with, and swapping it."""
+
+import os
+from collections.abc import Iterable
+
+import attrs
+
+from relayrl_core.config.tables import AgentConfig, check_device
+from relayrl_core.data.layout import Space
+from relayrl_core.errors import ConfigError, ModelError
+from relayrl_core.model.backend import Backend
+from relayrl_core.model.model import Model
+from relayrl_core.model.policy import Policy
+from relayrl_core.runtime.loading import ModelPath, load_model, make_backend
+
+
+@attrs.define(eq=False)
+class Slot:
+    """A handle on a model. Acting reads `policy` once, so assigning it is an atomic swap."""
+
+    device: str | None
+    """None is wherever the model was loaded."""
+    follows: bool
+    """Whether it has the agent's default model, and so follows the watched path."""
+    model: Model | None = None
+    policy: Policy | None = None
+
+
+class Slots:
+    """The caller holds the agent's lock."""
+
+    def __init__(
+        self, config: AgentConfig, observation_space: Space | None, action_space: Space | None
+    ) -> None:
+        self.config = config
+        self.default: Model | None = None
+        self.observation_space, self.action_space = observation_space, action_space
+        self.numbered = False
+        """Whether a learner numbers the models."""
+        self.shared: dict[str | None, Slot] = {}
+
+    def load(self, source: Model | ModelPath) -> Model:
+        if isinstance(source, Model):
+            return source
+        if not isinstance(source, str | os.PathLike):
+            raise ModelError(f"A model is a Model or a path, not {type(source).__name__}.")
+        return load_model(source, self.config.backend)
+
+    def backend(self, model: Model | None, device: str | None) -> Backend:
+        if (
+            model is not None
+            and model.backend is not None
+            and self.config.backend is None
+            and device in (None, "cpu")
+        ):
+            return model.backend
+        return make_backend(
+            self.config.backend, model.metadata.model_type if model else "onnx", device or "cpu"
+        )
+
+    def new(self, device: str | None, own: Model | None) -> Slot:
+        if device is not None:
+            try:
+                check_device(None, None, str(device))
+            except ValueError as cause:
+                raise ConfigError(f'The device is "{device}", but {cause}.') from cause
+        shares = own is None and self.config.model_mode == "shared"
+        if shares and (device or "cpu") in self.shared:
+            return self.shared[device or "cpu"]
+        slot = Slot(device, follows=own is None)
+        if (model := own or self.default) is not None:
+            self.swap([slot], model)
+        if shares:
+            self.shared[device or "cpu"] = slot
+        return slot
+
+    def swap(self, slots: Iterable[Slot], model: Model) -> None:
+        """Opens the model for every slot before it changes any."""
+        opened = [(slot, self._open(model, slot)) for slot in dict.fromkeys(slots)]
+        for slot, policy in opened:
+            slot.model, slot.policy = model, policy
+
+    def set_default(self, model: Model, slots: Iterable[Slot]) -> None:
+        slots = [*slots, *self.shared.values()]
+        self.swap(slots or [Slot(None, follows=True)], model)
+        self.default = model
+        for slot in slots:
+            slot.follows = True
+
+    def _open(self, model: Model, slot: Slot) -> Policy:
+        old = slot.policy
+        action_space = self.action_space or model.action_space
+        if action_space is None and old is not None and old.head is not None:
+            action_space = old.spaces.action
+        policy = model.open(self.backend(model, slot.device), action_space)
+        policy.check_fits(self.observation_space, self.action_space, "the agent was given")
+        if old is not None:
+            policy.check_fits(old.spaces.observation, old.spaces.action, "the actor's present model has")
+        version = model.version if self.numbered else 0 if old is None else old.version + 1
+        # One episode has one pair of spaces, whichever models it passes through.
+        return attrs.evolve(policy, source=model, version=version, spaces=(old or policy).spaces)

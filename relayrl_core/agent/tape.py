@@ -1,0 +1,116 @@
+"""The record of one actor's present episode."""
+
+import os
+import uuid
+from typing import Any
+
+import attrs
+import numpy as np
+
+from relayrl_core.data.arrays import Columns, Flags, join_masks, join_rows
+from relayrl_core.data.batch import Batch
+from relayrl_core.model.policy import Decision, Policy
+
+Step = tuple[Columns, Flags | None, Decision]
+"""An observation, its mask, and what was decided: one row of each."""
+
+
+@attrs.frozen(eq=False)
+class Piece:
+    """Steps taken off a tape. Turning them into arrays is left to whoever carries them."""
+
+    policy: Policy
+    steps: list[Step]
+    rewards: list[float]
+    final: Columns | None
+    final_mask: Flags | None
+    terminated: bool
+    truncated: bool
+    actor_id: str
+    stream_id: bytes
+    episode: int
+    first_step: int
+    episode_return: float | None
+    """Set if the episode ended with this piece."""
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def batch(self) -> Batch:
+        observations, masks, decisions = zip(*self.steps, strict=True)
+        joined = join_masks([*masks, self.final_mask], [1] * (len(masks) + 1))
+        drawn: dict[str, Any] = {}
+        if self.policy.head is not None and all(decision.distribution is not None for decision in decisions):
+            drawn["samples"] = np.concatenate([decision.samples for decision in decisions])
+            distribution = np.concatenate([decision.distribution for decision in decisions])
+            allowed = None if joined is None else joined[:-1]
+            drawn["log_probs"] = self.policy.head.log_prob(distribution, drawn["samples"], allowed)
+        return Batch(
+            spaces=self.policy.spaces,
+            observations=join_rows(observations),
+            masks=None if joined is None else joined[:-1],
+            actions=join_rows([decision.actions for decision in decisions]),
+            **drawn,
+            rewards=np.array(self.rewards, np.float32),
+            versions=np.array([decision.version for decision in decisions], np.int64),
+            lengths=np.array([len(self.steps)], np.int64),
+            terminated=np.array([self.terminated]),
+            truncated=np.array([self.truncated]),
+            observed=np.array([self.final is not None]),
+            final_observations=self.final or self.policy.spaces.observations.zeros(1),
+            final_masks=None if joined is None else joined[-1:],
+            actor_ids=np.frombuffer(uuid.UUID(self.actor_id).bytes, np.uint8)[None],
+            stream_ids=np.frombuffer(self.stream_id, np.uint8)[None],
+            episodes=np.array([self.episode], np.int64),
+            first_steps=np.array([self.first_step], np.int64),
+        )
+
+
+class Tape:
+    """`rewards` is one shorter than `steps`: the newest action's reward comes with the next call."""
+
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.rewards: list[float] = []
+        self._stream_id = os.urandom(16)
+        self._episode = self._position = 0
+        self._earned = 0.0
+
+    def cut(self, policy: Policy, actor_id: str) -> Piece:
+        """Takes off all steps but the newest, whose observation is what they led to."""
+        newest = self.steps.pop()
+        piece = self._take(policy, actor_id, newest[0], newest[1], False, False)
+        self.steps.append(newest)
+        return piece
+
+    def end(
+        self,
+        policy: Policy,
+        actor_id: str,
+        reward: float,
+        final: Columns | None,
+        terminated: bool,
+        truncated: bool,
+    ) -> Piece:
+        """Takes off everything. With neither flag set, the episode is abandoned."""
+        self.rewards.append(reward)
+        piece = self._take(policy, actor_id, final, None, terminated, truncated)
+        self._episode, self._position, self._earned = self._episode + 1, 0, 0.0
+        return piece
+
+    def _take(
+        self,
+        policy: Policy,
+        actor_id: str,
+        final: Columns | None,
+        mask: Flags | None,
+        terminated: bool,
+        truncated: bool,
+    ) -> Piece:
+        steps, rewards, first_step = self.steps, self.rewards, self._position
+        self.steps, self.rewards = [], []
+        self._position += len(steps)
+        self._earned += sum(rewards)
+        earned = self._earned if terminated or truncated else None
+        place = (actor_id, self._stream_id, self._episode, first_step)
+        return Piece(policy, steps, rewards, final, mask, terminated, truncated, *place, earned)

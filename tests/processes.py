@@ -1,0 +1,65 @@
+"""Runs the command line as a user would, and waits with deadlines."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import tomli_w
+
+ROOT = Path(__file__).parent.parent
+COMMAND = [sys.executable, "-m", "relayrl_core"]
+
+
+def environment(*folders):
+    """Lets a child import `tests.tasks`, and find the plugins in `folders`."""
+    return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [ROOT, *folders]))}
+
+
+def relayrl(*arguments, status=0, env=None, cwd=None):
+    done = subprocess.run(
+        [*COMMAND, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        env=env or environment(),
+        cwd=cwd,
+        timeout=240,
+    )
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def relayrl_json(*arguments, **options):
+    return json.loads(relayrl(*arguments, "--json", **options).stdout)
+
+
+def write_config(path, tables):
+    path.write_text(tomli_w.dumps(tables))
+    return path
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+    return result
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def install_plugin(folder, name, source):
+    """Lays out a plugin as pip would, for a process that has `folder` on its path."""
+    (folder / f"{name}.py").write_text(source)
+    info = folder / f"{name}-1.0.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text(f"[relayrl]\n{name} = {name}\n")
