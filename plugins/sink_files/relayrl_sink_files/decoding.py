@@ -29,7 +29,10 @@ def split(rows: Iterable[Row]) -> Iterator[list[Row]]:
     group: list[Row] = []
     for row in rows:
         starts = stored_id(row) is not None
-        if group and (starts or group[-1].done or row.actor_id != group[0].actor_id):
+        # Rust may leave a row's actor out, and that does not start a trajectory.
+        if group and (
+            starts or group[-1].done or row.actor_id not in ("", group[0].actor_id or row.actor_id)
+        ):
             yield group
             group = []
         group.append(row)

@@ -13,6 +13,7 @@ from relayrl_sink_files.disk import sync_folder, writing
 from relayrl_sink_files.encoding import Clock
 from relayrl_sink_files.ids import DIGEST_BYTES, Digests
 from relayrl_sink_files.names import JOURNAL, LOCK, PACKED, digest_in, packed_name
+from relayrl_sink_files.rows import damaged
 
 _LOCK_SECONDS = 60
 
@@ -121,7 +122,9 @@ class PackedFolder:
         """Turns the journal, if there is one, into an Arrow file."""
         if self.count:
             with self._path.open("rb") as file:
-                frames, _ = journal.read_frames(file, self._path, journal.START)
+                frames, end = journal.read_frames(file, self._path, journal.START)
+            if end != self.size:
+                raise damaged(f"{self._path}: byte {end}", "it has changed since it was written")
             digests = b"".join(frame.digests for frame in frames)
             target = self._folder / packed_name(self._stamp)
             with writing(target), atomic_path(target) as partial:

@@ -32,9 +32,7 @@ def _dtype(name: str) -> np.dtype[Any]:
     if name not in STORED_AS:
         raise ValueError(f"the dtype {name} cannot be stored")
     if name == "bfloat16":
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
+        import ml_dtypes  # noqa: F401 (Importing it teaches NumPy the name.)
     return np.dtype(name)
 
 
