@@ -87,10 +87,8 @@ def build(config: GymnasiumConfig, context: Context) -> Environment:
         if config.vector and context.copies > 1 and (spec := _vector_spec(config)):
             return Vector(gymnasium.make_vec(spec.id, context.copies, "vector_entry_point", **config.kwargs))
         return Copies(functools.partial(_make, config), context.copies)
-    except RelayError:
-        raise
     except Exception as cause:
+        reason = str(cause) if isinstance(cause, RelayError) else f"{type(cause).__name__}: {cause}."
         raise ConfigError(
-            f'env.id "{config.id}" cannot be made ({type(cause).__name__}: {cause}). '
-            "Check env.id, env.kwargs and env.wrappers."
+            f'env.id "{config.id}" cannot be made. {reason} Check env.id, env.kwargs and env.wrappers.'
         ) from cause

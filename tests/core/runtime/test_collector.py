@@ -22,12 +22,20 @@ def looped():
     return Copies(lambda: next(each)(), 2)
 
 
+def same_step():
+    # In this mode Gymnasium itself loses the final observation of an environment that reuses its buffer.
+    copying = [
+        lambda make=make: gymnasium.wrappers.TransformObservation(make(), np.copy, None) for make in makers()
+    ]
+    return Vector(SyncVectorEnv(copying, autoreset_mode=AutoresetMode.SAME_STEP, copy=False))
+
+
 @pytest.mark.parametrize(
     "make",
     [
         looped,
         lambda: Vector(SyncVectorEnv(makers(), autoreset_mode=AutoresetMode.NEXT_STEP, copy=False)),
-        lambda: Vector(SyncVectorEnv(makers(), autoreset_mode=AutoresetMode.SAME_STEP, copy=False)),
+        same_step,
     ],
     ids=["loop", "next-step", "same-step"],
 )

@@ -1,0 +1,1 @@
+"""Whole jobs: training into a run folder, and evaluation."""

@@ -1,0 +1,100 @@
+"""A run's folder, and what lies where in it."""
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+import tomli_w
+
+from relayrl_core.data.files import write_atomically
+from relayrl_core.errors import ConfigError
+from relayrl_core.model.model import Model
+
+_VERSIONS_AHEAD = 1000
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.toml"
+        self.checkpoint = path / "checkpoint.safetensors"
+        self.progress = path / "progress.csv"
+        self.model = path / "model"
+        self._earlier = path / "earlier"
+        self._lease = path / ".next-version"
+        self._reserved = 0
+        self._lock = filelock.FileLock(path / ".lock", thread_local=False)
+
+    def check_free(self, resume: bool) -> None:
+        """Refuses a folder that is in use, or in which something would be overwritten. It makes no folder."""
+        if self.path.is_dir():
+            self.lock()
+        elif self.path.exists():
+            raise ConfigError(f"{self.path} is a file. Give a folder as run.out or --out.")
+        # A run writes its checkpoint before its first model and its first row.
+        if not self.checkpoint.exists() and (self.model.exists() or self.progress.exists()):
+            raise ConfigError(
+                f"{self.path} holds a model or progress.csv but no checkpoint, so --resume cannot continue it. "
+                "Choose another folder with --out; run.start_from can take its weights."
+            )
+        if not resume and (self.checkpoint.exists() or self.config.exists()):
+            raise ConfigError(
+                f"{self.path} already holds a run. Continue it with --resume (in Python, resume=True), "
+                "or choose another folder with --out."
+            )
+
+    def lock(self) -> None:
+        if self._lock.is_locked:
+            return
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise ConfigError(
+                f"{self.path} is in use by another process. Stop that, or choose another folder."
+            ) from None
+        except OSError as cause:
+            raise ConfigError(
+                f"{self.path}: cannot write there ({cause.strerror}). Change run.out or --out."
+            ) from cause
+
+    def unlock(self) -> None:
+        self._lock.release()
+
+    def begin(self, tables: dict[str, Any]) -> None:
+        for pattern in (".*.partial", "model/**/.*.partial"):
+            for leftover in self.path.glob(pattern):
+                leftover.unlink()
+        # "." keeps the file right when the folder is moved.
+        write_atomically(self.config, tomli_w.dumps(tables | {"run": tables["run"] | {"out": "."}}).encode())
+
+    def first_version(self, saved: int) -> int:
+        """The number for a checkpoint's models: their own, unless a killed run may have gone past it."""
+        return max(saved, int(self._lease.read_text())) if self._lease.exists() else saved
+
+    def reserve_version(self, version: int) -> None:
+        if version >= self._reserved:
+            self._reserved = version + _VERSIONS_AHEAD
+            write_atomically(self._lease, str(self._reserved).encode())
+
+    def release_versions(self) -> None:
+        """Says that the checkpoint holds the newest model that was handed out."""
+        self._lease.unlink(missing_ok=True)
+
+    def keep_earlier(self, steps: int, keep: int) -> None:
+        """Copies the saved model, which is that of `steps`, before a newer one replaces it."""
+        target = self._earlier / f"{steps:012d}"
+        if not keep or target.exists():
+            return
+        partial = self._earlier / ".partial"
+        shutil.copytree(self.model, partial, dirs_exist_ok=True)
+        partial.rename(target)
+        for old in sorted(self._earlier.glob("[0-9]" * 12))[:-keep]:
+            shutil.rmtree(old)
+
+
+def save_models(models: Mapping[str, Model], folder: Path) -> None:
+    for name, model in models.items():
+        model.save(folder if len(models) == 1 else folder / name)

@@ -1,0 +1,29 @@
+"""How a run is going."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+
+@attrs.frozen(kw_only=True)
+class Report:
+    """What `on_progress` gets and `train` returns. Counts and `seconds` include earlier parts of a resumed run."""
+
+    steps: int
+    episodes: int
+    updates: int
+    seconds: float
+    mean_return: float | None
+    """Over the last 100 episodes. None until one has ended."""
+    model: Path
+    total_steps: int | None
+    steps_per_second: float
+    stale_steps: int
+    """Steps that came from too old a model to learn from."""
+    metrics: Mapping[str, float]
+    """The last update's figures, such as losses."""
+
+    def to_json(self) -> dict[str, Any]:
+        return attrs.asdict(self) | {"model": str(self.model)}

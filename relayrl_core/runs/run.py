@@ -1,0 +1,235 @@
+"""A learner at work in a run folder: starting, resuming, reporting and saving. Its driver brings the steps."""
+
+import contextlib
+import logging
+import re
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from relayrl_core.config.config import Config
+from relayrl_core.data.batch import Experience
+from relayrl_core.data.pieces import Joiner
+from relayrl_core.errors import ConfigError, InputError, ModelError, RelayError
+from relayrl_core.interfaces.environment import Task
+from relayrl_core.interfaces.learner import Learner
+from relayrl_core.runs.checkpoint import Checkpoint
+from relayrl_core.runs.folder import RunFolder, save_models
+from relayrl_core.runs.progress_file import ProgressFile
+from relayrl_core.runs.report import Report
+from relayrl_core.runtime.loading import load_models, make_backend, with_origin
+from relayrl_core.runtime.sinks import Sinks
+from relayrl_core.runtime.trainer import Trainer
+
+OnProgress = Callable[[Report], bool | None]
+_STEPS_BETWEEN_REPORTS = 200
+_log = logging.getLogger("relayrl")
+
+
+def with_folder(config: Config, out: Path | None) -> Config:
+    """Settles `run.out`: the argument, else the config's, else runs/NAME."""
+    if (folder := out or config.run.out) is None:
+        env_id = config.env and config.env.to_table().get("id")
+        name = (
+            config.file.stem
+            if config.file
+            else re.sub(r"[^\w.-]", "-", str(env_id or "run").rpartition(":")[2])
+        )
+        folder = Path("runs", name)
+    return attrs.evolve(config, run=attrs.evolve(config.run, out=folder.resolve()))
+
+
+def describe_task(task: Task) -> dict[str, Any]:
+    return {
+        "agents": {name: spaces.to_json() for name, spaces in task.agents.items()},
+        "state_size": task.state_size,
+    }
+
+
+def build_learner(config: Config, task: Task, fresh: bool) -> Learner:
+    """If `fresh`, it takes the weights of `run.start_from`."""
+    assert config.algorithm is not None
+    learner: Learner = config.algorithm.build(config.context(task=task))
+    if fresh and (source := config.run.start_from) is not None:
+        try:
+            file = RunFolder(source).checkpoint
+            saved = Checkpoint.read(file) if file.is_file() else None
+            same = saved is not None and saved.algorithm == config.algorithm.offer.name
+            learner.start_from(load_models(source), saved.state if saved and same else None)
+        except InputError as cause:
+            raise ConfigError(f"{config.label}: run.start_from: {cause}") from cause
+    return learner
+
+
+class Run:
+    """Made by `open_run`."""
+
+    def __init__(self, config: Config, task: Task, folder: RunFolder, on_progress: OnProgress | None) -> None:
+        assert config.algorithm is not None
+        self.config, self.task, self.folder = config, task, folder
+        self.stopping = False
+        """Whether `on_progress` has asked to stop."""
+        self._algorithm, self._on_progress = config.algorithm.offer.name, on_progress
+        resumed = folder.checkpoint.exists()
+        self.trainer = Trainer(
+            build_learner(config, task, not resumed), config.run.steps, config.copies.count - 1
+        )
+        self._seconds_before = self._resume() if resumed else 0.0
+        self._first_step = self._saved_step = self._reported_step = self.trainer.steps
+        self._began = time.perf_counter()
+        self._learner_is_whole = True
+        self.sinks = Sinks((), config.context())
+        self.joiner: Joiner | None = Joiner()
+        """Gives the sinks whole episodes. Without it they get each piece as it comes."""
+
+    def _resume(self) -> float:
+        saved = Checkpoint.read(self.folder.checkpoint)
+        try:
+            if saved.algorithm != self._algorithm:
+                raise ConfigError(f'algorithm.name was "{saved.algorithm}" and is now "{self._algorithm}".')
+            if saved.task != describe_task(self.task):
+                raise ConfigError("the environment's spaces are not those that it was trained on.")
+            self.trainer.learner.restore(saved.state)
+        except InputError as cause:
+            raise ConfigError(
+                f"{self.config.label}: the run in {self.folder.path} cannot be resumed: {cause} "
+                "Undo the change, or choose another folder with --out."
+            ) from cause
+        self.trainer.restore(saved.counters, self.folder.first_version(saved.counters["version"]))
+        return saved.seconds
+
+    def begin(self) -> None:
+        self.folder.begin(self.config.to_tables())
+        self.trainer.reserve_version = self.folder.reserve_version
+        self.folder.reserve_version(self.trainer.version)
+        if not self.folder.checkpoint.exists():
+            self._write_checkpoint()
+        self._write_models()
+        self._progress = ProgressFile(self.folder.progress, self.trainer.steps)
+        self._began = time.perf_counter()
+
+    def add(self, experience: Experience) -> bool:
+        """Returns whether the models changed."""
+        trainer, every = self.trainer, self.config.run.checkpoint_steps
+        if self.sinks:
+            pieces = (piece for batch in experience.batches.values() for piece in batch.trajectories())
+            self.sinks.write(self.joiner.add(pieces) if self.joiner else pieces)
+        self._learner_is_whole = False
+        try:
+            changed = trainer.add(experience)
+        except RelayError as cause:
+            raise RelayError(
+                f"Update {trainer.updates + 1}, after {trainer.steps:,} steps: {cause}"
+            ) from cause
+        self._learner_is_whole = True
+        if trainer.steps // every > self._saved_step // every and not trainer.finished:
+            self.sinks.flush()
+            self.save()
+        if trainer.steps - self._reported_step >= _STEPS_BETWEEN_REPORTS:
+            self.announce()
+        return changed
+
+    def report(self) -> Report:
+        trainer, seconds = self.trainer, time.perf_counter() - self._began
+        return Report(
+            steps=trainer.steps,
+            episodes=trainer.episodes,
+            updates=trainer.updates,
+            seconds=self._seconds_before + seconds,
+            mean_return=trainer.mean_return,
+            model=self.folder.model,
+            total_steps=trainer.total,
+            steps_per_second=(trainer.steps - self._first_step) / seconds,
+            stale_steps=trainer.stale_steps,
+            metrics={name: float(value) for name, value in trainer.metrics.items()},
+        )
+
+    def announce(self) -> None:
+        """Reports any steps since the last report."""
+        if self.trainer.steps > self._reported_step:
+            self._reported_step, report = self.trainer.steps, self.report()
+            self._progress.add(report)
+            if self._on_progress is not None and (answer := self._on_progress(report)) is not None:
+                self.stopping |= not answer
+
+    def save(self) -> None:
+        if self.trainer.steps == self._saved_step:
+            return
+        if self._learner_is_whole:
+            self._learner_is_whole = False
+            self.trainer.drain()
+            self._learner_is_whole = True
+        # A model that no longer gives finite outputs must not replace one that does.
+        backend = make_backend(self.config.agent.backend)
+        for model in self.trainer.models().values():
+            model.open(backend)
+        if self._learner_is_whole:
+            self._write_checkpoint()
+        if self._saved_step:
+            self.folder.keep_earlier(self._saved_step, self.config.run.keep)
+        self._write_models()
+        self._saved_step = self.trainer.steps
+
+    def close_sinks(self) -> None:
+        try:
+            self.sinks.write(self.joiner.rest() if self.joiner else ())
+        finally:
+            self.sinks.close()
+
+    def _write_checkpoint(self) -> None:
+        task, trainer = describe_task(self.task), self.trainer
+        saved = Checkpoint(
+            self._algorithm, task, trainer.counters(), self.report().seconds, trainer.learner.state()
+        )
+        saved.write(self.folder.checkpoint)
+
+    def _write_models(self) -> None:
+        origin: dict[str, Any] = {"algorithm": self._algorithm, "steps": self.trainer.steps}
+        origin |= {"episodes": self.trainer.episodes, "version": self.trainer.version}
+        if self.config.env is not None:
+            origin["env"] = self.config.env.to_table()
+        save_models({n: with_origin(m, origin) for n, m in self.trainer.models().items()}, self.folder.model)
+
+
+@contextlib.contextmanager
+def open_run(config: Config, task: Task, resume: bool, on_progress: OnProgress | None) -> Iterator[Run]:
+    """Checks all that it can before it makes the folder, and saves when the block ends, however it ends."""
+    assert config.run.out is not None
+    folder = RunFolder(config.run.out)
+    with contextlib.ExitStack() as stack:
+        stack.callback(folder.unlock)
+        folder.check_free(resume)
+        run = Run(config, task, folder, on_progress)
+        run.sinks = Sinks(config.sinks, config.context())
+        stack.callback(run.close_sinks)
+        folder.lock()
+        folder.check_free(resume)  # Another process may have begun here meanwhile.
+        with _writing(folder):
+            run.begin()
+        try:
+            yield run
+        except BaseException:
+            try:
+                run.save()
+            except (RelayError, OSError) as cause:
+                _log.error(
+                    "The last good model stays in %s, since the newest was not saved: %s", folder.model, cause
+                )
+            raise
+        with _writing(folder):
+            run.save()
+            folder.release_versions()
+            run.announce()
+
+
+@contextlib.contextmanager
+def _writing(folder: RunFolder) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ModelError) as cause:
+        raise RelayError(
+            f"{folder.path}: the run cannot be saved ({cause}). The last checkpoint stays."
+        ) from cause
