@@ -10,6 +10,7 @@ from typing import Any
 from relayrl_core.cli.command import Answer, Commands, add_command
 from relayrl_core.config.config import check_config
 from relayrl_core.config.document import Document, read_document, read_rust_config
+from relayrl_core.config.rust import Conversion
 from relayrl_core.config.structure import plain
 from relayrl_core.data.files import write_atomically
 from relayrl_core.errors import InputError
@@ -39,12 +40,18 @@ def _is_json_config(path: Path) -> bool:
     return path.suffix.lower() == ".json" and path.name.lower() != METADATA_FILE and not path.is_dir()
 
 
+def _checked_conversion(path: Path) -> Conversion:
+    conversion = read_rust_config(path)
+    check_config(Document(conversion.tables, path))
+    return conversion
+
+
 def _inspect(arguments: argparse.Namespace) -> Answer:
     path: Path = arguments.path
     if found := find_format(path):
         facts = dict(found.describe(path))
     elif _is_json_config(path):
-        conversion = read_rust_config(path)
+        conversion = _checked_conversion(path)
         facts = {"kind": "Rust config", "config": plain(conversion.tables), "notes": conversion.notes}
     elif RunFolder(path).config.is_file():
         facts = _run_facts(RunFolder(path), arguments.backend)
@@ -142,8 +149,7 @@ def _convert_config(source: Path, target: Path) -> Sequence[str]:
         raise InputError(f"{target} already exists. Remove it, or give another name.")
     if target.suffix.lower() != ".toml":
         raise InputError(f"{target}: a Rust config becomes TOML. Give a name that ends in .toml.")
-    conversion = read_rust_config(source)
-    check_config(Document(conversion.tables, source))
+    conversion = _checked_conversion(source)
     try:
         data = conversion.to_toml().encode()
     except (TypeError, UnicodeEncodeError) as cause:

@@ -192,8 +192,8 @@ def _carry_agent(keys: _Keys, homes: tuple[str, str], result: Conversion) -> Non
         directory, name, suffix = (keys.text(f"{module}.{key}", usual) for key, usual in _MODEL_PARTS.items())
         agent["model"] = str(PurePosixPath(directory, f"{name}.{suffix}"))
     for theirs, ours in _AGENT_KEYS.items():
-        if key := next((key for home in homes if (key := f"{home}.{theirs}") in keys.left), None):
-            agent[ours] = keys.left.pop(key)
+        if homes_with_it := [home for home in homes if f"{home}.{theirs}" in keys.left]:
+            agent[ours] = keys.left.pop(f"{homes_with_it[0]}.{theirs}")
     if agent:
         result.tables["agent"] = agent
 

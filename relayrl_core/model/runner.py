@@ -112,6 +112,11 @@ class Runner:
             self.observation_shape = self._find_batch_axis(port, metadata)
         else:
             ports = self._find_leaves(metadata)
+        for port in (*ports.values(), *filter(None, [self.mask_port])):
+            if port.dtype not in (*DTYPES.values(), "uint16", "uint32", "uint64"):
+                raise ModelError(
+                    f'the input "{port.name}" is {port.dtype}. Export it as a tensor of numbers.'
+                )
         self.feeds = [(path, port.name, host_dtype(port.dtype)) for path, port in ports.items()]
 
     @property

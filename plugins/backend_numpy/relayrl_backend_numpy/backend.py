@@ -26,6 +26,8 @@ def _tensors(message: Any) -> Iterator[onnx.TensorProto]:
 
 
 def _port(value: onnx.ValueInfoProto, optional: bool = False) -> Port:
+    if not isinstance(value.name, str):  # Protobuf hands over bytes that it cannot decode.
+        raise ValueError("a name is not UTF-8 text")
     if not value.type.HasField("tensor_type"):
         return Port(value.name, value.type.WhichOneof("value") or "untyped", None, optional)
     tensor = value.type.tensor_type

@@ -84,10 +84,13 @@ class OnnxBackend:
             for name, value in zip(weights, borrowed, strict=True):
                 options.add_initializer(name, value)
         try:
-            session = ort.InferenceSession(data, options, providers=self._providers)
+            # By default, onnxruntime answers a failure by printing it and trying again on the CPU.
+            session = ort.InferenceSession(data, options, providers=self._providers, enable_fallback=False)
+            return OnnxSession(session, borrowed)
+        except ModelError:
+            raise
         except Exception as cause:  # onnxruntime's errors share no base class.
             raise ModelError(
                 f"not a whole, valid ONNX model ({str(cause).strip():.400}). "
                 "Restore the file, or export it again with its weights inside."
             ) from cause
-        return OnnxSession(session, borrowed)
