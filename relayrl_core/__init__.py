@@ -4,6 +4,7 @@ from relayrl_core.agent.actor import Action, Actor
 from relayrl_core.agent.agent import Agent
 from relayrl_core.config.fields import Schedule, setting, within
 from relayrl_core.config.imports import Import
+from relayrl_core.config.secret import Secret
 from relayrl_core.data.arrays import Columns
 from relayrl_core.data.batch import Batch
 from relayrl_core.data.files import atomic_path
@@ -14,8 +15,18 @@ from relayrl_core.errors import ConfigError, InputError, ModelError, RelayError
 from relayrl_core.hookspecs import hookimpl
 from relayrl_core.interfaces.environment import Environment, Outcome, Task, View
 from relayrl_core.interfaces.learner import SOLE_POLICY, Learner, State
+from relayrl_core.interfaces.monitor import Monitor
 from relayrl_core.interfaces.offer import Context, Offer
 from relayrl_core.interfaces.sink import Format, Sink
+from relayrl_core.interfaces.transport import (
+    Bytes,
+    Codec,
+    Endpoint,
+    Launcher,
+    ObservationCodec,
+    Service,
+    Transport,
+)
 from relayrl_core.model.backend import Backend, Port, Session
 from relayrl_core.model.head import Head
 from relayrl_core.model.metadata import Meaning, Metadata
@@ -34,15 +45,19 @@ __all__ = [
     "Agent",
     "Backend",
     "Batch",
+    "Bytes",
+    "Codec",
     "Columns",
     "ConfigError",
     "Context",
+    "Endpoint",
     "Environment",
     "Evaluation",
     "Format",
     "Head",
     "Import",
     "InputError",
+    "Launcher",
     "Layout",
     "Learner",
     "LiveWeights",
@@ -50,18 +65,23 @@ __all__ = [
     "Metadata",
     "Model",
     "ModelError",
+    "Monitor",
+    "ObservationCodec",
     "Offer",
     "Outcome",
     "Port",
     "RelayError",
     "Report",
     "Schedule",
+    "Secret",
+    "Service",
     "Session",
     "Sink",
     "Spaces",
     "State",
     "Task",
     "Trajectory",
+    "Transport",
     "View",
     "atomic_path",
     "evaluate",

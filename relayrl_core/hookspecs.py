@@ -36,3 +36,33 @@ def relayrl_sinks() -> list[Offer]:
 def relayrl_formats() -> list[Offer]:
     """Offers that build a `Format`. They are built with their config's defaults."""
     raise NotImplementedError
+
+
+@hookspec
+def relayrl_transports() -> list[Offer]:
+    """Offers that build a `Transport`."""
+    raise NotImplementedError
+
+
+@hookspec
+def relayrl_codecs() -> list[Offer]:
+    """Offers that build a `Codec` or an `ObservationCodec`."""
+    raise NotImplementedError
+
+
+@hookspec
+def relayrl_launchers() -> list[Offer]:
+    """Offers that build a `Launcher`, which runs collectors."""
+    raise NotImplementedError
+
+
+@hookspec
+def relayrl_servers() -> list[Offer]:
+    """Offers that build a `Server`, for `relayrl serve`."""
+    raise NotImplementedError
+
+
+@hookspec
+def relayrl_monitors() -> list[Offer]:
+    """Offers that build a `Monitor`."""
+    raise NotImplementedError

@@ -9,21 +9,42 @@ import attrs
 from relayrl_core.config.document import Document
 from relayrl_core.config.fields import Schedule
 from relayrl_core.config.imports import Import
+from relayrl_core.config.secret import Secret
 from relayrl_core.config.structure import Mistake, Mistakes, Reader, plain, unknown_key, wrong
-from relayrl_core.config.tables import AgentConfig, CopiesConfig, RunConfig
+from relayrl_core.config.tables import (
+    AgentConfig,
+    CopiesConfig,
+    CrewConfig,
+    LinkConfig,
+    RunConfig,
+    ServerConfig,
+)
 from relayrl_core.errors import ConfigError, InputError
 from relayrl_core.interfaces.offer import Context, Offer
 from relayrl_core.interfaces.registry import registry
 
-_OWN_TABLES: dict[str, type] = {"run": RunConfig, "agent": AgentConfig}
-_PLUGIN_TABLES = {"env": "environment", "algorithm": "algorithm"}
-_PLUGIN_ARRAYS = {"sinks": "sink"}
+_OWN_TABLES: dict[str, type] = {"run": RunConfig, "agent": AgentConfig, "server": ServerConfig}
+_PLUGIN_TABLES = {
+    "env": "environment",
+    "algorithm": "algorithm",
+    "transport": "transport",
+    "collectors": "launcher",
+}
+# The core's own keys within a plugin's table: where `Config` keeps them, and their class.
+_SHARED_KEYS: dict[str, tuple[str, type]] = {
+    "env": ("copies", CopiesConfig),
+    "transport": ("link", LinkConfig),
+    "collectors": ("crew", CrewConfig),
+}
+_DEFAULT_NAMES = {"environment": "gymnasium", "launcher": "process"}
+_PLUGIN_ARRAYS = {"sinks": "sink", "codecs": "codec", "monitors": "monitor"}
 _REMEDIES = {
     "run.steps": "Add it under [run], such as steps = 100_000.",
     "env.id": 'Add it under [env], such as id = "CartPole-v1".',
     "algorithm.name": 'Add it under [algorithm], such as name = "ppo".',
+    "transport.name": 'Add it under [transport], such as name = "zmq".',
 }
-TO_TRAIN = tuple(_REMEDIES)
+TO_TRAIN = ("run.steps", "env.id", "algorithm.name")
 
 
 @attrs.frozen
@@ -55,12 +76,25 @@ class Config:
     env: Choice | None = None
     algorithm: Choice | None = None
     agent: AgentConfig = AgentConfig()
+    server: ServerConfig = ServerConfig()
+    transport: Choice | None = None
+    link: LinkConfig = LinkConfig()
+    collectors: Choice | None = None
+    crew: CrewConfig = CrewConfig()
     sinks: tuple[Choice, ...] = ()
+    codecs: tuple[Choice, ...] = ()
+    monitors: tuple[Choice, ...] = ()
 
     def context(self, **changes: Any) -> Context:
         run = self.run
         context = Context(
-            seed=run.seed, device=run.device, threads=run.threads, folder=run.out, copies=self.copies.count
+            seed=run.seed,
+            device=run.device,
+            threads=run.threads,
+            folder=run.out,
+            copies=self.copies.count,
+            frame_limit=self.link.max_megabytes << 20,
+            connect_seconds=self.link.connect_seconds,
         )
         return attrs.evolve(context, **changes)
 
@@ -68,7 +102,9 @@ class Config:
         """Every setting, defaults included. Reading the result gives this config again."""
         tables = {key: plain(getattr(self, key)) for key in _OWN_TABLES}
         tables |= {key: choice.to_table() for key in _PLUGIN_TABLES if (choice := getattr(self, key))}
-        tables["env"] = tables.get("env", {}) | plain(self.copies)
+        for key, (field, kind) in _SHARED_KEYS.items():
+            if key in tables or getattr(self, field) != kind():
+                tables[key] = tables.get(key, {}) | plain(getattr(self, field))
         for key in _PLUGIN_ARRAYS:
             if choices := getattr(self, key):
                 tables[key] = [choice.to_table() for choice in choices]
@@ -87,22 +123,23 @@ class Config:
 
 
 def check_config(document: Document, required: Collection[str] = ()) -> Config:
-    """Raises one `ConfigError` with all of the document's mistakes. `required` are keys of `TO_TRAIN`."""
+    """Raises one `ConfigError` with all of the document's mistakes. `required` are keys that this use needs."""
     checker, mistakes, fields = _Checker(document), Mistakes(), {}
     tables = dict(document.tables)
-    if isinstance(env := tables.get("env"), Mapping):
-        shared = attrs.fields_dict(CopiesConfig)
-        with mistakes.under("env"):
-            fields["copies"] = checker.reader.table(
-                {k: v for k, v in env.items() if k in shared}, CopiesConfig
-            )
-        tables["env"] = {key: value for key, value in env.items() if key not in shared}
+    for key, (field, kind) in _SHARED_KEYS.items():
+        if isinstance(table := tables.get(key), Mapping):
+            shared = attrs.fields_dict(kind)
+            with mistakes.under(key):
+                fields[field] = checker.reader.table({k: v for k, v in table.items() if k in shared}, kind)
+            tables[key] = {k: v for k, v in table.items() if k not in shared}
     for key, table in tables.items():
         with mistakes.under(str(key)):
             if key in _OWN_TABLES:
                 fields[key] = checker.reader.table(table, _OWN_TABLES[key])
             elif key in _PLUGIN_TABLES:
-                fields[key] = None if table == {} else checker.choice(table, _PLUGIN_TABLES[key], key)
+                # An application has `[env] count` alone, but `[collectors] count` alone asks for collectors.
+                absent = table == {} and key != "collectors"
+                fields[key] = None if absent else checker.choice(table, _PLUGIN_TABLES[key], key)
             elif key in _PLUGIN_ARRAYS:
                 fields[key] = checker.choices(table, _PLUGIN_ARRAYS[key], key)
             else:
@@ -132,7 +169,7 @@ class _Checker:
             if (
                 isinstance(field.type, type)
                 and attrs.has(field.type)
-                and field.type not in (Schedule, Import)
+                and field.type not in (Schedule, Import, Secret)
             ):
                 self._note_keys(field.type, f"{table}.{field.name}")
 
@@ -148,7 +185,7 @@ class _Checker:
         if not isinstance(table, Mapping):
             raise wrong(table, "a table")
         rest = dict(table)
-        name = rest.pop("name", "gymnasium" if kind == "environment" else None)
+        name = rest.pop("name", _DEFAULT_NAMES.get(kind))
         if not isinstance(name, str):
             installed = (
                 ", ".join(f'"{offer.name}"' for offer in registry().offers(kind)) or "none is installed"

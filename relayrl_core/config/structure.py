@@ -6,6 +6,7 @@ import math
 import numbers
 import operator
 import os
+import re
 import types
 import typing
 from collections.abc import Callable, Iterator, Mapping
@@ -18,6 +19,7 @@ import cattrs
 from relayrl_core.config.document import Typed
 from relayrl_core.config.fields import Schedule
 from relayrl_core.config.imports import Import
+from relayrl_core.config.secret import Secret
 from relayrl_core.errors import RelayError
 from relayrl_core.interfaces.registry import suggest
 
@@ -58,6 +60,7 @@ def _show(value: Any) -> str:
         text = json.dumps(value, ensure_ascii=False, default=str)
     except (TypeError, ValueError):
         text = f"a {type(value).__name__}"
+    text = re.sub(r"://[^/]*@", "://...@", text)  # An address may hold a password.
     return text if len(text) <= 120 else text[:117] + "..."
 
 
@@ -116,6 +119,7 @@ class Reader:
         converter.register_structure_hook(Path, self._path)
         converter.register_structure_hook(Schedule, self._schedule)
         converter.register_structure_hook(Import, self._import)
+        converter.register_structure_hook(Secret, self._secret)
 
     def table(self, table: Any, kind: type, defaults: Any = None) -> Any:
         """An instance of `kind`. Missing keys come from the instance `defaults`, if there is one."""
@@ -172,7 +176,7 @@ class Reader:
             except Mistakes as failure:
                 failures.append(failure)
         # A mistake inside a table says more than a list of the forms that the value could take.
-        if inside := [failure for failure in failures if failure.found[0].key]:
+        if inside := [failure for failure in failures if failure.found[0].key or len(failures) == 1]:
             raise inside[0]
         forms = (failure.found[0].problem.rpartition("it must be ")[2].rstrip(".") for failure in failures)
         raise wrong(value, ", or ".join(forms))
@@ -208,6 +212,12 @@ class Reader:
             if isinstance(value, str):
                 return Import.parse(value, Path.cwd() if isinstance(value, Typed) else self._folder)
         raise wrong(value, 'like "package.module:Name" or "file.py:Name"')
+
+    def _secret(self, value: Any, _: Any) -> Any:
+        if not isinstance(value, Mapping):
+            # The value may be the secret itself, so it is not shown.
+            raise Mistakes(Mistake("", 'is a secret, so it must be { file = "path" } or { env = "NAME" }.'))
+        return self.table(value, Secret)
 
     def _schedule(self, value: Any, _: Any) -> Any:
         if isinstance(value, Mapping):

@@ -38,6 +38,13 @@ class CopiesConfig:
 @attrs.frozen(kw_only=True)
 class AgentConfig:
     model: Path | None = setting(None, "The model that actors start with. It is watched for changes.")
+    learn: bool = setting(False, "Learn while running: on the training server, or else in a child process.")
+    inference: Literal["local", "server", "overflow"] = setting("local", "Where actors run the model.")
+    local_actors: int = setting(1, 'With "overflow", how many actors run it locally.', within(0))
+    deadline_seconds: float = setting(
+        5.0, "How long a request to the inference server may take.", within(above=0)
+    )
+    when_late: Literal["error", "local"] = setting("error", "What a request that misses its deadline does.")
     backend: str | None = setting(None, 'What runs models. By default "onnx", or "torch" for TorchScript.')
     model_mode: Literal["independent", "shared"] = setting(
         "independent", "A session per actor, or per device."
@@ -48,4 +55,29 @@ class AgentConfig:
     )
     when_full: Literal["wait", "error", "drop"] = setting("wait", "What a call does when a buffer is full.")
     buffer_size: int = setting(1000, "Trajectories that may wait for the sinks, per actor.", within(1))
+    send_seconds: float = setting(1.0, "How often unfinished episodes go to the learner.", within(above=0))
     max_traj_length: int = setting(1000, "A longer episode goes out in pieces of this many steps.", within(1))
+
+
+@attrs.frozen(kw_only=True)
+class LinkConfig:
+    """The keys of `[transport]` that are the same for every transport."""
+
+    max_megabytes: int = setting(64, "The largest frame, before and after any compression.", within(1, 1024))
+    connect_seconds: float = setting(
+        30.0, "How long to wait for a first answer, and for a last.", within(above=0)
+    )
+
+
+@attrs.frozen(kw_only=True)
+class CrewConfig:
+    """The keys of `[collectors]` that are the same for every launcher."""
+
+    count: int = setting(1, "Collectors, each with `env.count` copies of the environment.", within(1, 10_000))
+
+
+@attrs.frozen(kw_only=True)
+class ServerConfig:
+    """Read by `relayrl serve inference`."""
+
+    max_batch: int = setting(256, "The most observations in one model call. 1 turns batching off.", within(1))

@@ -7,6 +7,13 @@ _PACKAGES = {
     "relayrl-algo-ppo": ("algorithm", ["ppo", "ippo", "mappo"]),
     "relayrl-algo-sac": ("algorithm", ["sac"]),
     "relayrl-env-pettingzoo": ("environment", ["pettingzoo"]),
+    "relayrl-env-envpool": ("environment", ["envpool"]),
+    "relayrl-transport-zmq": ("transport", ["zmq"]),
+    "relayrl-transport-nats": ("transport", ["nats"]),
+    "relayrl-servers": ("server", ["training", "inference"]),
+    "relayrl-codecs": ("codec", ["lz4", "zstd", "checksum", "encrypt", "quantize"]),
+    "relayrl-monitors": ("monitor", ["log", "tensorboard", "prometheus", "otlp", "profile"]),
+    "relayrl-launcher-ray": ("launcher", ["ray"]),
     "relayrl-sink-files": ("sink", ["csv", "arrow"]),
 }
 

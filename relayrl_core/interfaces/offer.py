@@ -26,6 +26,10 @@ class Context:
     """How many copies of the environment are stepped together."""
     task: Task | None = None
     """Given to algorithms."""
+    frame_limit: int = 64 << 20
+    """The most bytes in a frame of the link."""
+    connect_seconds: float = 30.0
+    """How long to wait for a broker or server that has never answered."""
 
     @property
     def spaces(self) -> Spaces:

@@ -1,0 +1,20 @@
+"""What a monitor plugin builds."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+
+class Monitor(Protocol):
+    """Is shown figures as work goes on. Whatever it raises is reported, and stops nothing.
+
+    It is built and closed on the thread that does the work. Calls never overlap.
+    """
+
+    def record(self, source: str, step: int, values: Mapping[str, float]) -> None:
+        """`source` is "train", "agent", "training_server", "inference_server" or "collector".
+
+        `step` counts environment steps, or for an inference server requests. Values are present
+        levels or running totals, never changes. It should return quickly.
+        """
+
+    def close(self) -> None: ...
