@@ -1,32 +1,61 @@
 """PPO's loss as the paper gives it, for autograd."""
 
+import operator
+from typing import Any
+
 import attrs
 import torch
 
 from relayrl_algo_ppo.advantage import Floats
-from relayrl_algo_ppo.rollout import Rollout
-from relayrl_backend_torch import Mlp, Parameters, TorchMlp, log_prob_and_entropy
+from relayrl_algo_ppo.rollout import Inputs, Rollout, map_arrays
+from relayrl_backend_torch import Encoder, Mlp, Parameters, TorchEncoder, TorchMlp, log_prob_and_entropy
 from relayrl_core import Head
+
+_ENCODED_ROWS = 256  # A whole rollout of images, as floats, may not fit in memory.
+
+
+class _Network:
+    def __init__(self, encoder: Encoder | None, mlp: Mlp, parameters: Parameters) -> None:
+        self._encoder = encoder and TorchEncoder(encoder, mlp.name, parameters)
+        self._mlp = TorchMlp(mlp, parameters)
+
+    def __call__(self, inputs: Any) -> torch.Tensor:
+        return self._mlp(self._encoder(inputs) if self._encoder else inputs)
 
 
 class GeneralLoss:
-    def __init__(self, head: Head, policy: Mlp, critic: Mlp, parameters: Parameters, vf_coef: float) -> None:
+    """`encoders` are the policy's and the critic's, where they have a learned one."""
+
+    def __init__(
+        self,
+        head: Head,
+        policy: Mlp,
+        critic: Mlp,
+        parameters: Parameters,
+        vf_coef: float,
+        encoders: tuple[Encoder | None, Encoder | None] = (None, None),
+    ) -> None:
         self._head, self._parameters, self._vf_coef = head, parameters, vf_coef
-        self._policy, self._critic = TorchMlp(policy, parameters), TorchMlp(critic, parameters)
+        self._policy = _Network(encoders[0], policy, parameters)
+        self._critic = _Network(encoders[1], critic, parameters)
         self._log_std = parameters[f"{policy.name}.log_std"] if head.parameters else None
 
-    def values(self, critic_inputs: Floats) -> Floats:
-        return self._critic.predict(critic_inputs)[:, 0]
+    def values(self, critic_inputs: Inputs) -> Floats:
+        compute, parts = self._parameters.compute, [critic_inputs]
+        if isinstance(critic_inputs, dict):
+            starts = range(0, len(next(iter(critic_inputs.values()))), _ENCODED_ROWS)
+            parts = [{key: a[n : n + _ENCODED_ROWS] for key, a in critic_inputs.items()} for n in starts]
+        with torch.no_grad():
+            values = [self._critic(map_arrays(compute.to_device, part))[:, 0] for part in parts]
+        return compute.to_numpy(torch.cat(values))
 
     def load(self, rollout: Rollout) -> None:
-        to_device = self._parameters.compute.to_device
-        arrays = attrs.asdict(rollout, recurse=False)
-        self._tensors = {name: to_device(array) for name, array in arrays.items() if array is not None}
+        self._tensors = map_arrays(self._parameters.compute.to_device, attrs.asdict(rollout, recurse=False))
 
     def differentiate(self, rows: slice, clip_range: float, ent_coef: float, measure: bool) -> Floats | None:
-        steps = {name: tensor[rows] for name, tensor in self._tensors.items()}
+        steps = map_arrays(operator.itemgetter(rows), self._tensors)
         log_prob, entropy = log_prob_and_entropy(
-            self._head, self._policy(steps["inputs"]), steps["samples"], steps.get("masks"), self._log_std
+            self._head, self._policy(steps["inputs"]), steps["samples"], steps["masks"], self._log_std
         )
         log_ratio = log_prob - steps["log_probs"]
         ratio, advantages = log_ratio.exp(), steps["advantages"]

@@ -1,16 +1,16 @@
 """One policy's networks, and PPO's update of them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from relayrl_algo_ppo.advantage import Floats, gae
 from relayrl_algo_ppo.config import PpoConfig
 from relayrl_algo_ppo.rewards import RewardScaler
-from relayrl_algo_ppo.rollout import Loss, Rollout, split
-from relayrl_backend_torch import Adam, Compute, Exporter, Features, Mlp, Parameters
-from relayrl_core import Batch, ConfigError, Head, InputError, Model, RelayError, Spaces, State
+from relayrl_algo_ppo.rollout import Inputs, Loss, Rollout, split
+from relayrl_backend_torch import Adam, Compute, Encoder, Exporter, Mlp, Parameters
+from relayrl_core import Batch, Columns, ConfigError, Head, InputError, Model, RelayError, Spaces, State
 
 
 class PpoPolicy:
@@ -28,18 +28,23 @@ class PpoPolicy:
     ) -> None:
         self._config, self._spaces, self._rng = config, spaces, rng
         self._head = head = Head(spaces.actions)
-        self._features = features = Features(spaces.observations, normalize=config.normalize_observations)
+        encoder = Encoder(spaces.observations, config.network, rng, normalize=config.normalize_observations)
+        self._features = encoder.features
+        self._inputs: Callable[[Columns], Inputs] = encoder.inputs if encoder.learned else encoder.features
         self._rewards = RewardScaler(config.gamma) if config.normalize_rewards else None
         self._masked = False
 
-        policy = Mlp("policy", features.size, head.logits + head.parameters, config.network)
-        critic = Mlp("value", critic_size or features.size, 1, config.network)
+        policy = Mlp("policy", encoder.size, head.logits + head.parameters, config.network)
+        critic = Mlp("value", critic_size or encoder.size, 1, config.network)
         initial = policy.initial(rng, output_gain=0.01) | critic.initial(rng)
+        initial |= encoder.initial(policy.name, rng)
+        if not critic_size:
+            initial |= encoder.initial(critic.name, rng)
         if head.parameters:
             initial["policy.log_std"] = np.full(head.parameters, config.log_std_init, np.float32)
         self.parameters = parameters = Parameters(initial, compute)
         self._adam = Adam(parameters, eps=1e-5, max_norm=config.max_grad_norm)
-        self._exporter = Exporter(spaces, head, features, policy, parameters, agents=agents)
+        self._exporter = Exporter(spaces, head, encoder, policy, parameters, agents=agents)
         self.loss: Loss
         if compute.tuned:
             from relayrl_algo_ppo.tuned_loss import TunedLoss
@@ -48,7 +53,9 @@ class PpoPolicy:
         else:
             from relayrl_algo_ppo.general_loss import GeneralLoss
 
-            self.loss = GeneralLoss(head, policy, critic, parameters, config.vf_coef)
+            learned = encoder if encoder.learned else None
+            encoders = learned, None if critic_size else learned
+            self.loss = GeneralLoss(head, policy, critic, parameters, config.vf_coef, encoders)
 
     def update(
         self, batch: Batch, nominal: int, progress: float, critic_inputs: tuple[Floats, Floats] | None = None
@@ -93,14 +100,13 @@ class PpoPolicy:
             self._head.check_masks(batch.masks)
             self._masked = True
         self._features.update(batch.observations)
-        inputs = self._features(batch.observations)
-        seen, reached = critic_inputs or (inputs, self._features(batch.final_observations))
-        values = self.loss.values(np.concatenate([seen, reached]))
-        value = values[: len(batch)]
+        inputs = self._inputs(batch.observations)
+        seen, reached = critic_inputs or (inputs, self._inputs(batch.final_observations))
+        value = self.loss.values(seen)
         advantages = gae(
             reward=batch.rewards if self._rewards is None else self._rewards(batch),
             value=value,
-            next_value=batch.following(value, values[len(batch) :]),
+            next_value=batch.following(value, self.loss.values(reached)),
             terminated=batch.at_steps(batch.terminated),
             last=batch.at_steps(np.ones(len(batch.lengths), bool)),
             gamma=self._config.gamma,

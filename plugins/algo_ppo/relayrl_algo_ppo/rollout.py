@@ -2,21 +2,25 @@
 
 import itertools
 import math
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 import attrs
 import numpy as np
 
 from relayrl_algo_ppo.advantage import Flags, Floats
+from relayrl_core import Columns
+
+Inputs = Floats | Columns
+"""A network's input: features, or what `Encoder.inputs` gives if it has a learned encoder."""
 
 
 @attrs.frozen(kw_only=True, eq=False)
 class Rollout:
     """Every array has a row per step."""
 
-    inputs: Floats
-    critic_inputs: Floats
+    inputs: Inputs
+    critic_inputs: Inputs
     samples: Floats
     masks: Flags | None
     log_probs: Floats
@@ -27,9 +31,7 @@ class Rollout:
     def shuffled(self, rng: np.random.Generator) -> "Rollout":
         order = rng.permutation(len(self.returns))
         arrays = attrs.asdict(self, recurse=False)
-        return attrs.evolve(
-            self, **{name: a.take(order, axis=0) for name, a in arrays.items() if a is not None}
-        )
+        return attrs.evolve(self, **map_arrays(lambda array: array.take(order, axis=0), arrays))
 
     def standardized(self, minibatches: Sequence[slice]) -> "Rollout":
         """With mean 0 and spread 1 in each minibatch's advantages, unless it has a single step."""
@@ -40,6 +42,15 @@ class Rollout:
         spreads = np.sqrt(np.add.reduceat(centred**2, starts) / np.maximum(sizes - 1, 1)) + 1e-8
         advantages = centred / np.repeat(np.where(sizes > 1, spreads, 1), sizes)
         return attrs.evolve(self, advantages=advantages.astype(np.float32))
+
+
+def map_arrays(function: Callable[[Any], Any], arrays: Any) -> Any:
+    """Applies `function` to an array, or to each in nested dicts. None stays, and what was shared stays so."""
+    if not isinstance(arrays, dict):
+        return None if arrays is None else function(arrays)
+    distinct = {id(value): value for value in arrays.values()}
+    results = {key: map_arrays(function, value) for key, value in distinct.items()}
+    return {name: results[id(value)] for name, value in arrays.items()}
 
 
 def split(rows: int, nominal: int, batch_size: int) -> list[slice]:
@@ -56,7 +67,7 @@ def split(rows: int, nominal: int, batch_size: int) -> list[slice]:
 class Loss(Protocol):
     """The mean over a minibatch of `-surrogate + vf_coef * error^2 - ent_coef * entropy`."""
 
-    def values(self, critic_inputs: Floats) -> Floats:
+    def values(self, critic_inputs: Inputs) -> Floats:
         """The critic's estimates, [rows]."""
 
     def load(self, rollout: Rollout) -> None: ...

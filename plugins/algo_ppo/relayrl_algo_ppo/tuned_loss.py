@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from relayrl_algo_ppo.advantage import Floats
-from relayrl_algo_ppo.rollout import Rollout
+from relayrl_algo_ppo.rollout import Inputs, Rollout
 from relayrl_backend_torch import Mlp, Parameters, TunedMlp
 from relayrl_core import Head
 
@@ -26,11 +26,13 @@ class TunedLoss:
             self._log_std = parameters[f"{policy.name}.log_std"]
             self._log_std_gradient = parameters.gradient(f"{policy.name}.log_std")
 
-    def values(self, critic_inputs: Floats) -> Floats:
+    def values(self, critic_inputs: Inputs) -> Floats:
+        assert isinstance(critic_inputs, np.ndarray)
         return self._critic.predict(critic_inputs)[:, 0]
 
     def load(self, rollout: Rollout) -> None:
         head, rows = self._head, len(rollout.returns)
+        assert isinstance(rollout.inputs, np.ndarray) and isinstance(rollout.critic_inputs, np.ndarray)
         self._rollout = rollout
         self._inputs = np.ascontiguousarray(rollout.inputs.T)
         self._critic_inputs = np.ascontiguousarray(rollout.critic_inputs.T)

@@ -15,23 +15,27 @@ from relayrl_core import Backend, Context, Offer, hookimpl
 if TYPE_CHECKING:
     from relayrl_backend_torch.adam import Adam
     from relayrl_backend_torch.compute import Compute
+    from relayrl_backend_torch.encoder import Encoder
     from relayrl_backend_torch.export import Exporter
     from relayrl_backend_torch.features import Features
     from relayrl_backend_torch.general import TorchMlp, log_prob_and_entropy
     from relayrl_backend_torch.mlp import Mlp
     from relayrl_backend_torch.moments import RunningMoments
     from relayrl_backend_torch.parameters import Parameters
+    from relayrl_backend_torch.torch_encoder import TorchEncoder
     from relayrl_backend_torch.tuned import TunedMlp
 
 __all__ = [
     "Adam",
     "Compute",
+    "Encoder",
     "Exporter",
     "Features",
     "Mlp",
     "NetworkConfig",
     "Parameters",
     "RunningMoments",
+    "TorchEncoder",
     "TorchMlp",
     "TunedMlp",
     "log_prob_and_entropy",
@@ -40,11 +44,13 @@ __all__ = [
 _MODULES = {
     "Adam": "adam",
     "Compute": "compute",
+    "Encoder": "encoder",
     "Exporter": "export",
     "Features": "features",
     "Mlp": "mlp",
     "Parameters": "parameters",
     "RunningMoments": "moments",
+    "TorchEncoder": "torch_encoder",
     "TorchMlp": "general",
     "TunedMlp": "tuned",
     "log_prob_and_entropy": "general",

@@ -10,6 +10,7 @@ from threadpoolctl import ThreadpoolController
 
 from relayrl_backend_torch.arrays import Array, aligned_zeros
 from relayrl_backend_torch.config import NetworkConfig
+from relayrl_backend_torch.images import find_images
 from relayrl_core import ConfigError, Context
 
 
@@ -31,11 +32,16 @@ def _find_device(name: str) -> str:
 
 
 class Compute:
-    """The path and the device. An algorithm that has only a torch loss passes `autograd=True`."""
+    """The path and the device. An algorithm that has only a torch loss passes `autograd=True`.
+
+    Images in the task, or an encoder of the user's, choose the general path too.
+    """
 
     def __init__(self, context: Context, network: NetworkConfig, *, autograd: bool = False) -> None:
         self.device = _find_device(context.device)
-        self.tuned = self.device == "cpu" and not (autograd or network.autograd)
+        agents = context.task.agents.values() if context.task else ()
+        encoded = network.encoder is not None or any(find_images(spaces.observations) for spaces in agents)
+        self.tuned = self.device == "cpu" and not (autograd or network.autograd or encoded)
         self.xp: ModuleType = np
         """The module whose arrays this path uses: `numpy` or `torch`."""
         if not self.tuned:

@@ -7,7 +7,8 @@ import numpy as np
 import onnx
 
 from relayrl_backend_torch.arrays import Array
-from relayrl_backend_torch.features import Features
+from relayrl_backend_torch.encoder import Encoder
+from relayrl_backend_torch.features import Features, port_dtype
 from relayrl_backend_torch.graph import Graph
 from relayrl_backend_torch.mlp import NORM_EPSILON, Mlp
 from relayrl_backend_torch.outputs import add_outputs, network_outputs
@@ -20,6 +21,8 @@ _ACTIVATIONS = {"tanh": "Tanh", "relu": "Relu"}
 class Exporter:
     """The network `mlp` maps `features` to the head's logits, then its means.
 
+    An `Encoder`'s weights are those under the network's name.
+
     A `squashed` head's network also gives log standard deviations, which the graph clamps to
     [-20, 2]. A `gaussian` head's are the parameter `NAME.log_std`, where NAME is the network's.
     """
@@ -28,7 +31,7 @@ class Exporter:
         self,
         spaces: Spaces,
         head: Head,
-        features: Features,
+        features: Features | Encoder,
         mlp: Mlp,
         parameters: Parameters,
         *,
@@ -38,7 +41,8 @@ class Exporter:
             raise ValueError(
                 f"The network must map {features.size} inputs to {network_outputs(head)} outputs."
             )
-        self._spaces, self._head, self._features = spaces, head, features
+        self._spaces, self._head, self._front = spaces, head, features
+        self._features = features.features if isinstance(features, Encoder) else features
         self._mlp, self._layers, self._parameters = mlp, mlp.layers, parameters
         self._log_std = f"{mlp.name}.log_std" if head.kind == "gaussian" and head.parameters else None
         self._meaning = Meaning(spaces=spaces, head=head.kind, agents=tuple(agents))
@@ -64,7 +68,7 @@ class Exporter:
 
     def _weights(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
         """The graph's changing initializers, as views of the parameters `arrays`."""
-        weights = self._features.weights()
+        weights = self._features.weights() | Encoder.weights(self._mlp.name, arrays)
         for index, layer in enumerate(self._layers):
             matrix = arrays[layer.weight]
             weights[f"layer{index}.weight"], weights[f"layer{index}.bias"] = matrix[:, :-1], matrix[:, -1]
@@ -76,7 +80,7 @@ class Exporter:
 
     def _build(self, masked: bool) -> Model:
         graph, head = Graph(), self._head
-        value = self._features.add_nodes(graph)
+        value = self._front.add_nodes(graph)
         for name, array in self._weights(self._parameters.arrays()).items():
             graph.weight(name, array)
         for index, layer in enumerate(self._layers):
@@ -90,8 +94,11 @@ class Exporter:
                 value = graph.node(_ACTIVATIONS[self._mlp.config.activation], value)
         add_outputs(graph, head, value, self._log_std and "log_std", self._add_masks(graph, masked))
 
-        size = sum(leaf.size for leaf in self._spaces.observations.leaves.values())
-        dtype, shape = self._features.ports().get("", (np.dtype(np.float32), (size,)))
+        leaves = self._spaces.observations.leaves
+        if "" in leaves:
+            dtype, shape = port_dtype(leaves[""]), leaves[""].shape
+        else:
+            dtype, shape = np.dtype(np.float32), (sum(leaf.size for leaf in leaves.values()),)
         metadata = Metadata(
             input_dtype=dtype.name,
             output_dtype="float32",
@@ -124,7 +131,13 @@ class Exporter:
         saved = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
         self._mlp.config.check_fits(_describe_network(graph, saved))
         arrays = {name: array.copy() for name, array in self._parameters.arrays().items()}
-        for name, view in self._weights(arrays).items():
+        views = self._weights(arrays)
+        if spare := [n for n in saved if n.startswith(("encoder.cnn", "encoder.module.")) and n not in views]:
+            raise ConfigError(
+                f'run.start_from has the weight "{spare[0]}", which this network lacks. '
+                "Give a model that was trained with the same algorithm.network.encoder."
+            )
+        for name, view in views.items():
             if name in self._features.weights():
                 continue
             if name not in saved or saved[name].shape != view.shape:
@@ -167,5 +180,6 @@ def _describe_network(graph: onnx.GraphProto, saved: Mapping[str, Array]) -> dic
         widths.append(saved[name].size)
     if len(widths) < 2:
         return {"hidden": []} if widths else {}
-    activation = "relu" if any(node.op_type == "Relu" for node in graph.node) else "tanh"
+    fed = {node.input[0] for node in graph.node if "layer1.weight" in node.input}
+    activation = "relu" if any(n.op_type == "Relu" and n.output[0] in fed for n in graph.node) else "tanh"
     return {"hidden": widths[:-1], "activation": activation, "layer_norm": "layer0.gain" in saved}

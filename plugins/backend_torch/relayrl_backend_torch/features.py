@@ -1,6 +1,6 @@
 """Turns observations of any space into a network's input: in NumPy, and the same as ONNX nodes."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import attrs
@@ -16,6 +16,17 @@ _CLIP = 10.0
 # A bundle does not say how many rows its normaliser saw, so it is given the weight of this many.
 _ADOPTED_COUNT = 10_000.0
 _PORT_DTYPES = ("bool", "int8", "int16", "int32", "int64", "uint8")
+
+
+def port_name(path: str) -> str:
+    return f"input.{path}" if path else "input"
+
+
+def port_dtype(leaf: Any) -> np.dtype[Any]:
+    """The dtype in which a graph takes a `Layout`'s leaf."""
+    if isinstance(leaf.space, gym.Discrete | gym.MultiDiscrete):
+        return np.dtype(np.int64)
+    return np.dtype(leaf.dtype if leaf.dtype.name in _PORT_DTYPES else np.float32)
 
 
 @attrs.frozen(eq=False)
@@ -36,20 +47,27 @@ class Features:
 
     With `normalize`, Box elements are standardised by running moments and clipped to ±10.
     Without, only bytes are scaled, from their bounds to ±1. `name` prefixes its entries in a checkpoint.
+    With `paths`, only those leaves are used.
     """
 
-    def __init__(self, layout: Layout, *, normalize: bool = False, name: str = "features") -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        *,
+        normalize: bool = False,
+        name: str = "features",
+        paths: Collection[str] | None = None,
+    ) -> None:
         self._name = name
         self._parts: list[_Part] = []
         self.size = 0
         for path, leaf in layout.leaves.items():
-            dtype, one_hot, categories = leaf.dtype, None, leaf.categories()
+            if paths is not None and path not in paths:
+                continue
+            dtype, one_hot, categories = port_dtype(leaf), None, leaf.categories()
             if categories is not None and not isinstance(leaf.space, gym.MultiBinary):
                 values = [np.arange(start, start + n) for start, n in zip(*categories, strict=True)]
                 one_hot = np.repeat(np.arange(leaf.size), categories[1]), np.concatenate(values)
-                dtype = np.dtype(np.int64)
-            elif dtype.name not in _PORT_DTYPES:
-                dtype = np.dtype(np.float32)
             span = slice(self.size, self.size + (leaf.size if one_hot is None else len(one_hot[0])))
             self._parts.append(_Part(path, leaf.shape, leaf.size, dtype, span, one_hot))
             self.size = span.stop
@@ -64,7 +82,7 @@ class Features:
                     low, high = (bound.ravel().astype(np.float32) for bound in (space.low, space.high))
                     self._offset[part.span] = (high + low) / 2
                     self._scale[part.span] = 2 / np.maximum(high - low, 1)
-        self.moments = RunningMoments(self.size, name) if normalize else None
+        self.moments = RunningMoments(self.size, name) if normalize and self.size else None
         self._follow_moments()
 
     def __call__(self, observations: Columns) -> Floats:
@@ -73,7 +91,7 @@ class Features:
 
     def flatten(self, observations: Columns) -> Floats:
         """[rows, size], before scaling: the form to keep in a replay, since the moments move."""
-        rows = len(observations[self._parts[0].path])
+        rows = len(next(iter(observations.values())))
         matrix = np.empty((rows, self.size), np.float32)
         for part in self._parts:
             values = observations[part.path].reshape(rows, part.size)
@@ -125,15 +143,15 @@ class Features:
             self.moments.variance = np.maximum(weights["input_scale"].astype(np.float64) ** -2 - 1e-8, 0)
             self._follow_moments()
 
-    def ports(self) -> dict[str, tuple[np.dtype[Any], tuple[int, ...]]]:
-        """The dtype and shape of the graph's input for each leaf."""
-        return {part.path: (part.dtype, part.shape) for part in self._parts}
+    def spans(self) -> dict[str, slice]:
+        """Each leaf's columns."""
+        return {part.path: part.span for part in self._parts}
 
     def add_nodes(self, graph: Graph) -> str:
         """Adds the inputs and what `__call__` does to them, and returns the result's name."""
         pieces = []
         for part in self._parts:
-            value = graph.input(f"input.{part.path}" if part.path else "input", part.dtype, part.shape)
+            value = graph.input(port_name(part.path), part.dtype, part.shape)
             if len(part.shape) != 1:
                 value = graph.reshape(value, [part.size])
             if part.one_hot:

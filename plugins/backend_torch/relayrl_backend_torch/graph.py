@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.typing import ArrayLike, DTypeLike
-from onnx import helper, numpy_helper
+from onnx import compose, helper, numpy_helper
 
 from relayrl_backend_torch.arrays import Array
 
-_OPSET, _IR_VERSION = 18, 9
+OPSET, _IR_VERSION = 18, 9
 
 
 def _describe(name: str, dtype: DTypeLike, shape: Sequence[int]) -> onnx.ValueInfoProto:
@@ -30,6 +30,8 @@ class Graph:
         self._inputs: list[onnx.ValueInfoProto] = []
         self._outputs: list[onnx.ValueInfoProto] = []
         self._renamed: dict[str, str] = {}
+        self._embedded: dict[int, Sequence[onnx.NodeProto]] = {}
+        """Nodes from elsewhere, by how many of our own come before them."""
 
     def input(self, name: str, dtype: DTypeLike, shape: Sequence[int], default: Array | None = None) -> str:
         self._inputs.append(_describe(name, dtype, shape))
@@ -54,6 +56,18 @@ class Graph:
         name = f"{kind.lower()}{len(self._nodes)}"
         self._nodes.append((kind, inputs, name, attributes))
         return name
+
+    def embed(self, model: onnx.ModelProto, prefix: str, inputs: Sequence[str]) -> str:
+        """Adds another graph with `prefix` before its names, and returns the name of its first output.
+
+        `inputs` are its first inputs. The caller adds the rest as weights.
+        """
+        inner = compose.add_prefix_graph(model.graph, prefix)
+        for given, port in zip(inputs, inner.input, strict=False):
+            self._nodes.append(("Identity", [given], port.name, {}))
+        self._constants |= {tensor.name: numpy_helper.to_array(tensor) for tensor in inner.initializer}
+        self._embedded[len(self._nodes)] = inner.node
+        return self.node("Identity", inner.output[0].name)
 
     def cast(self, value: str, dtype: DTypeLike) -> str:
         return self.node("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
@@ -91,14 +105,14 @@ class Graph:
         def final(*names: str) -> list[str]:
             return [self._renamed.get(name, name) for name in names]
 
-        nodes = [
-            helper.make_node(kind, final(*inputs), final(output), **attributes)
-            for kind, inputs, output, attributes in self._nodes
-        ]
+        nodes: list[onnx.NodeProto] = []
+        for index, (kind, inputs, output, attributes) in enumerate(self._nodes):
+            nodes += self._embedded.get(index, ())
+            nodes.append(helper.make_node(kind, final(*inputs), final(output), **attributes))
         constants = [numpy_helper.from_array(array, name) for name, array in self._constants.items()]
         return helper.make_model(
             helper.make_graph(nodes, "policy", self._inputs, self._outputs, constants),
-            opset_imports=[helper.make_opsetid("", _OPSET)],
+            opset_imports=[helper.make_opsetid("", OPSET)],
             ir_version=_IR_VERSION,
             producer_name="relayrl",
         )

@@ -61,7 +61,7 @@ class Mlp:
                 weight[:] = rng.uniform(-1, 1, weight.shape) / math.sqrt(layer.inputs)
             else:
                 gain = 1.0 if layer is layers[-1] else math.sqrt(2)
-                weight[:, :-1] = gain * _orthogonal(rng, layer.outputs, layer.inputs)
+                weight[:, :-1] = gain * orthogonal(rng, layer.outputs, layer.inputs)
             arrays[layer.weight] = weight
             if layer.norm:
                 arrays[layer.norm] = np.array([[1], [0]], np.float32).repeat(layer.outputs, axis=1)
@@ -69,7 +69,7 @@ class Mlp:
         return arrays
 
 
-def _orthogonal(rng: np.random.Generator, rows: int, columns: int) -> Array:
+def orthogonal(rng: np.random.Generator, rows: int, columns: int) -> Array:
     q, r = np.linalg.qr(rng.standard_normal((max(rows, columns), min(rows, columns))))
     q *= np.sign(np.diag(r))  # Without this, QR favours some directions.
     return q if rows >= columns else q.T
