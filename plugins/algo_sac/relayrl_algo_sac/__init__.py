@@ -1,0 +1,35 @@
+"""The algorithm `sac`: soft actor-critic (Haarnoja et al. 2018, arXiv:1812.05905)."""
+
+import attrs
+
+from relayrl_algo_sac.config import SacConfig
+from relayrl_core import Context, Format, Learner, Offer, hookimpl
+
+__all__ = ["SacConfig"]
+
+
+@attrs.frozen
+class FormatConfig:
+    pass
+
+
+def build(config: SacConfig, context: Context) -> Learner:
+    from relayrl_algo_sac.learner import SacLearner
+
+    return SacLearner(config, context)
+
+
+def build_format(config: FormatConfig, context: Context) -> Format:
+    from relayrl_algo_sac.rust_format import RustCheckpoints
+
+    return RustCheckpoints()
+
+
+@hookimpl
+def relayrl_algorithms() -> list[Offer]:
+    return [Offer(name="sac", config=SacConfig, build=build)]
+
+
+@hookimpl
+def relayrl_formats() -> list[Offer]:
+    return [Offer(name="rust-sac", config=FormatConfig, build=build_format)]

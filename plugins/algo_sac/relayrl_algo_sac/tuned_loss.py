@@ -1,0 +1,116 @@
+"""SAC's losses with their gradients written out. Arrays here are [features, rows]."""
+
+import math
+
+import attrs
+import numpy as np
+
+from relayrl_algo_sac.arrays import Flags, Floats
+from relayrl_algo_sac.loss import HALF_LOG_TAU, LOG_STD_RANGE, MASKED, Pair
+from relayrl_algo_sac.networks import Networks
+from relayrl_algo_sac.replay import Minibatch
+from relayrl_backend_torch import Features, TunedMlp
+from relayrl_core import Head
+
+
+@attrs.frozen(eq=False)
+class _Draw:
+    """What the actor does in some states."""
+
+    probs: Floats
+    log_probs: Floats
+    parameters: Floats
+    log_density: Floats
+    offset: Floats
+    """From the mean to the draw, before tanh."""
+    unclamped: Flags
+    """Where the log standard deviation is within its range."""
+
+
+class TunedLoss:
+    def __init__(self, head: Head, features: Features, networks: Networks, gamma: float) -> None:
+        self._head, self._features, self._gamma = head, features, gamma
+        self._actor = TunedMlp(networks.actor, networks.actor_weights)
+        self._critics = [TunedMlp(critic, networks.critic_weights) for critic in networks.critics]
+        self._targets = [TunedMlp(critic, networks.target_weights) for critic in networks.critics]
+
+    def load(self, steps: Minibatch) -> None:
+        self._steps, self._count = steps, len(steps.rewards)
+        self._inputs = self._features(steps.observations).T
+        self._next_inputs = self._features(steps.next_observations).T
+        self._chunks = TunedMlp.chunks(0, self._count)
+
+    def differentiate_critics(self, noise: Floats, temperatures: Pair) -> Floats:
+        steps, choices = self._steps, len(self._head.choices)
+        errors = np.empty((2, self._count), np.float32)
+        for rows in self._chunks:
+            draw = self._draw(self._next_inputs, steps.next_masks, noise, rows)
+            inputs = np.concatenate([self._next_inputs[:, rows], draw.parameters])
+            first, second = (target.forward(inputs) for target in self._targets)
+            value = (draw.probs * (np.minimum(first, second) - temperatures.choice * draw.log_probs)).sum(0)
+            value -= temperatures.parameters * draw.log_density
+            target = steps.rewards[rows] + self._gamma * np.where(steps.terminated[rows], 0, value)
+
+            inputs = np.concatenate([self._inputs[:, rows], steps.actions[rows, choices:].T])
+            taken = (steps.actions[rows, 0].astype(np.intp), np.arange(len(target))) if choices else 0
+            weights = steps.weights[rows] / self._count
+            for critic, error in zip(self._critics, errors[:, rows], strict=True):
+                values = critic.forward(inputs)
+                np.subtract(values[taken], target, error)
+                delta = np.zeros_like(values)
+                delta[taken] = weights * error
+                critic.backward(delta, add=rows.start > 0)
+        return errors
+
+    def differentiate_actor(self, noise: Floats, temperatures: Pair) -> tuple[float, Pair]:
+        head = self._head
+        loss = choice_entropy = log_density = 0.0
+        for rows in self._chunks:
+            draw = self._draw(self._inputs, self._steps.masks, noise, rows)
+            inputs = np.concatenate([self._inputs[:, rows], draw.parameters])
+            first, second = (critic.forward(inputs) for critic in self._critics)
+            costs = temperatures.choice * draw.log_probs - np.minimum(first, second)
+            cost = (draw.probs * costs).sum(axis=0)
+            deltas = [draw.probs * (costs - cost)] if head.logits else []
+            if head.parameters:
+                slope = self._slope(draw.probs, first <= second)
+                # The log density's derivative is 2 tanh(u) by the draw u, and -1 more by log_std.
+                by_draw = 2 * temperatures.parameters * draw.parameters
+                by_draw -= slope * (1 - np.square(draw.parameters))
+                deltas += [by_draw, (by_draw * draw.offset - temperatures.parameters) * draw.unclamped]
+            self._actor.backward(np.concatenate(deltas) / self._count, add=rows.start > 0)
+            loss += float(cost.sum())
+            choice_entropy -= float(np.vdot(draw.probs, draw.log_probs))
+            log_density += float(draw.log_density.sum())
+        loss += temperatures.parameters * log_density
+        return loss / self._count, Pair(choice_entropy / self._count, -log_density / self._count)
+
+    def _slope(self, probs: Floats, first_is_smaller: Flags) -> Floats:
+        """The gradient of the expected smaller value by the parameters, after the critics' forward pass."""
+        count = self._head.parameters
+        slope = np.zeros((count, probs.shape[1]), np.float32)
+        for critic, smaller in zip(self._critics, (first_is_smaller, ~first_is_smaller), strict=True):
+            slope += critic.input_gradient(probs * smaller)[-count:]
+        return slope
+
+    def _draw(self, inputs: Floats, masks: Flags | None, noise: Floats, rows: slice) -> _Draw:
+        head = self._head
+        outputs = self._actor.forward(inputs[:, rows])
+        if head.logits:
+            logits = outputs[: head.logits]
+            if masks is not None:
+                logits = np.where(masks[rows].T, logits, np.float32(MASKED))
+            logits = logits - logits.max(axis=0)
+            log_probs = logits - np.log(np.exp(logits).sum(axis=0))
+        else:
+            log_probs = np.zeros((1, outputs.shape[1]), np.float32)
+        means_end, noise = head.logits + head.parameters, noise[rows].T
+        log_std = np.minimum(np.maximum(outputs[means_end:], LOG_STD_RANGE[0]), LOG_STD_RANGE[1])
+        offset = np.exp(log_std) * noise
+        drawn = outputs[head.logits : means_end] + offset
+        # log(1 - tanh(u)^2), in a form that stays finite for large u.
+        size = np.abs(drawn)
+        log_slope = 2 * (math.log(2) - size - np.log1p(np.exp(-2 * size)))
+        log_density = (-0.5 * np.square(noise) - log_std - HALF_LOG_TAU - log_slope).sum(axis=0)
+        unclamped = log_std == outputs[means_end:]
+        return _Draw(np.exp(log_probs), log_probs, np.tanh(drawn), log_density, offset, unclamped)
