@@ -11,6 +11,7 @@ from relayrl_core.data.files import atomic_path
 from relayrl_core.data.layout import Layout
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.data.trajectory import Trajectory
+from relayrl_core.environments.copies import stack_view
 from relayrl_core.errors import ConfigError, InputError, ModelError, RelayError
 from relayrl_core.hookspecs import hookimpl
 from relayrl_core.interfaces.environment import Environment, Outcome, Task, View
@@ -89,6 +90,7 @@ __all__ = [
     "load_model",
     "read_trajectories",
     "setting",
+    "stack_view",
     "train",
     "within",
 ]

@@ -17,7 +17,8 @@ from relayrl_core.config.document import Document
 from relayrl_core.data.batch import Experience
 from relayrl_core.data.pieces import Joiner
 from relayrl_core.data.trajectory import Trajectory
-from relayrl_core.environments.copies import Copies, Env
+from relayrl_core.environments.copies import Env
+from relayrl_core.environments.function import open_function
 from relayrl_core.errors import ConfigError, InputError, ModelError, RelayError
 from relayrl_core.interfaces.environment import Environment
 from relayrl_core.interfaces.learner import SOLE_POLICY
@@ -85,7 +86,7 @@ class Practice:
 
     def _make(self, source: EnvSource, count: int) -> Environment:
         if callable(source):
-            return Copies(source, count)
+            return open_function(source, self._host.config.context(seed=self._seed, copies=count))
         if not isinstance(source, str | Mapping):
             raise ConfigError(
                 "An environment is an id, an [env] table, or a function that makes one, such as lambda: MyEnv()."
@@ -208,10 +209,13 @@ class Practice:
             return last[1]
         context = self._host.config.context(seed=self._seed, copies=self.count, task=self._environment().task)
         trainer = Trainer(choice.build(context), None, self.count - 1)
-        if slot.policy is not None and slot.model is not None:
-            trainer.version = slot.policy.version + 1
+        models = self._team if len(self._environment().task.agents) > 1 else {}
+        if not models and slot.policy is not None and slot.model is not None:
+            models = {SOLE_POLICY: attrs.evolve(slot.model, version=slot.policy.version)}
+        if models:
+            trainer.version = max(model.version for model in models.values()) + 1
             try:
-                trainer.learner.start_from({SOLE_POLICY: slot.model}, None)
+                trainer.learner.start_from(models, None)
             except InputError as cause:
                 _log.warning(
                     "%s learns from scratch, since its model cannot be continued: %s", self._actor, cause

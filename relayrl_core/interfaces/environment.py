@@ -28,13 +28,18 @@ class View:
     observations: Columns
     masks: Flags | None = None
     states: Floats | None = None
+    """The global state, with whatever a critic needs to tell which agent it values."""
     active: Flags | None = None
     """The copies in which the agent's next action counts. None means all. Other rows are fillers."""
 
 
 @attrs.define(eq=False)
 class Outcome:
-    """What one agent's actions led to, a row per copy. Rows that were not active are zero and false."""
+    """What one agent's actions led to, a row per copy.
+
+    Rows that were not active are zero and false, but for a reward that comes after the agent has
+    left its episode. That is added to its last step.
+    """
 
     rewards: Floats
     terminated: Flags
@@ -45,6 +50,8 @@ class Outcome:
     """At the end of an episode, its final observation."""
     following: View
     """What to act on next: `reached`, but for copies that were reset."""
+    observed: Flags | None = None
+    """The copies in which `reached` has a real observation and no filler. None means all."""
 
 
 class Environment(Protocol):

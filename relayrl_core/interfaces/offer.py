@@ -26,6 +26,8 @@ class Context:
     """How many copies of the environment are stepped together."""
     task: Task | None = None
     """Given to algorithms."""
+    make_env: Callable[[], Any] | None = None
+    """Makes one copy in place of `env.id`, when the user gave a function."""
     frame_limit: int = 64 << 20
     """The most bytes in a frame of the link."""
     connect_seconds: float = 30.0

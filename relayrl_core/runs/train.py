@@ -10,7 +10,8 @@ import numpy as np
 
 from relayrl_core.config.config import TO_TRAIN, Config, check_config
 from relayrl_core.config.document import ConfigSource, read_document
-from relayrl_core.environments.copies import Copies, Env
+from relayrl_core.environments.copies import Env
+from relayrl_core.environments.function import open_function
 from relayrl_core.errors import ConfigError
 from relayrl_core.interfaces.environment import Environment
 from relayrl_core.runs.report import Report
@@ -37,6 +38,7 @@ def train(
     document = read_document(config)
     if env is not None and isinstance(table := document.tables.get("env"), dict):
         table.pop("id", None)
+        table.pop("name", None)
     checked = check_config(document, [key for key in TO_TRAIN if env is None or key != "env.id"])
     return train_checked(with_folder(checked, None if out is None else Path(out)), resume, on_progress, env)
 
@@ -48,7 +50,7 @@ def open_environment(config: Config, make: Callable[[], Env] | None = None) -> E
         return env
     if not callable(make):
         raise ConfigError("env must be a function that makes an environment, such as lambda: MyEnv().")
-    return Copies(make, config.copies.count)
+    return open_function(make, config.context())
 
 
 def train_checked(

@@ -31,10 +31,12 @@ def assign_policies(task: Task, models: Mapping[str, Model]) -> dict[str, str]:
     return {agent: played[agent] for agent in task.agents}
 
 
-def _open_for(model: Model, backend: Backend, task: Task, agent: str) -> Policy:
-    spaces = task.agents[agent]
+def _open_for(model: Model, backend: Backend, task: Task, agents: list[str]) -> Policy:
+    spaces = task.agents[agents[0]]
     policy = model.open(backend, spaces.action)
-    policy.check_fits(spaces.observation, spaces.action, "the environment has")
+    for own, agent in {task.agents[agent]: agent for agent in agents}.items():
+        whose = "the environment" if len(task.agents) == 1 else f"the environment's agent {agent}"
+        policy.check_fits(own.observation, own.action, f"{whose} has")
     return attrs.evolve(policy, spaces=spaces)
 
 
@@ -55,13 +57,14 @@ class Collector:
     def use(self, models: Mapping[str, Model]) -> None:
         """Acts with these models from now on."""
         assigned, policies = self._assigned or assign_policies(self._env.task, models), {}
-        for name, agent in {name: agent for agent, name in assigned.items()}.items():
+        for name in dict.fromkeys(assigned.values()):
             model, old = models[name], self._models.get(name)
             if old is not None and model.data is old.data and model.live is old.live:
                 epsilon = model.metadata.meaning.epsilon if model.metadata.meaning else 0.0
                 policies[name] = attrs.evolve(self._policies[name], version=model.version, epsilon=epsilon)
             else:
-                policies[name] = _open_for(model, self._backend, self._env.task, agent)
+                agents = [agent for agent in assigned if assigned[agent] == name]
+                policies[name] = _open_for(model, self._backend, self._env.task, agents)
         self._assigned, self._models, self._policies = assigned, models, policies
 
     def reset(self, seeds: list[int]) -> None:

@@ -1,5 +1,6 @@
 """Records one agent in many copies of an environment, and makes batches of the record."""
 
+import logging
 import os
 import uuid
 from collections.abc import Sequence
@@ -7,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from relayrl_core.data.arrays import Array, Flags, Integers, join_masks, join_rows, take_rows
+from relayrl_core.data.arrays import Array, Flags, Floats, Integers, join_masks, join_rows, take_rows
 from relayrl_core.data.batch import Batch
 from relayrl_core.interfaces.environment import Outcome, View
 from relayrl_core.model.policy import Decision, Policy
+
+_log = logging.getLogger("relayrl")
 
 
 def _join_views(views: Sequence[View], rows: Integers) -> View:
@@ -32,6 +35,7 @@ class Recorder:
         self._actors: Array = np.array([list(uuid.UUID(each).bytes) for each in ids], np.uint8)
         self._episodes = np.zeros(copies, np.int64)
         self._positions = np.zeros(copies, np.int64)
+        self._warned = False
         self._steps: list[tuple[View, Decision, Outcome]] = []
         self.record = self._steps.append
         """Takes what was seen, what was decided and what came of it."""
@@ -46,6 +50,7 @@ class Recorder:
         active = np.array([everyone if view.active is None else view.active for view in views])
         # Steps came in order of time, and a batch has them in order of copy.
         copy, time = np.nonzero(active.T)
+        rewards = self._credit(np.array([outcome.rewards for outcome in outcomes]), active, copy, time)
         if not len(copy):
             return None
         rows = time * copies + copy
@@ -62,6 +67,7 @@ class Recorder:
         lengths = last - np.append(-1, last[:-1])
         times, place = np.unique(time[last], return_inverse=True)
         final = _join_views([outcomes[t].reached for t in times], place * copies + copy[last])
+        observed = np.array([everyone if (o := outcomes[t].observed) is None else o for t in times])
         seen = _join_views(views, rows)
         distribution = column([decision.distribution for decision in decisions])
         samples = log_probs = None
@@ -77,12 +83,12 @@ class Recorder:
             actions=take_rows(join_rows([decision.actions for decision in decisions]), rows),
             samples=samples,
             log_probs=log_probs,
-            rewards=column([outcome.rewards for outcome in outcomes]),
+            rewards=rewards,
             versions=np.array([decision.version for decision in decisions], np.int64)[time],
             lengths=lengths,
             terminated=terminated[last],
             truncated=(truncated & ~terminated)[last],
-            observed=np.ones(len(last), bool),
+            observed=observed[place, copy[last]],
             final_observations=final.observations,
             final_masks=final.masks,
             final_states=final.states,
@@ -91,6 +97,23 @@ class Recorder:
             episodes=episodes,
             first_steps=first_steps,
         )
+
+    def _credit(self, earned: Floats, active: Flags, copy: Integers, time: Integers) -> Floats:
+        """A reward per step, from [time, copies]. One for an agent that has left goes to its last step."""
+        rewards: Floats = earned[time, copy]
+        if len(copy) == active.size:
+            return rewards
+        for when, where in np.argwhere((earned != 0) & ~active):
+            if len(before := np.flatnonzero((copy == where) & (time < when))):
+                rewards[before[-1]] += earned[when, where]
+            elif not self._warned:
+                self._warned = True
+                _log.warning(
+                    "The environment rewarded an agent that had left, after its last step was handed on. Such "
+                    "rewards count in the return, but are not learned from or stored. Keep the agent in "
+                    "the episode until its last reward."
+                )
+        return rewards
 
     def _advance(self, copy: Integers, lengths: Integers, ended: Flags) -> tuple[Integers, Integers]:
         """Each trajectory's episode and first step, given its copy, length and whether it ended."""

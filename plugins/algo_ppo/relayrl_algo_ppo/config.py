@@ -1,7 +1,8 @@
-"""The table `[algorithm]` for PPO. Names and defaults are Stable-Baselines3's."""
+"""The table `[algorithm]` for PPO, IPPO and MAPPO. Names and defaults are Stable-Baselines3's."""
 
 import attrs
 
+from relayrl_algo_ppo.sharing import check_names
 from relayrl_backend_torch import NetworkConfig
 from relayrl_core import Schedule, setting, within
 
@@ -36,3 +37,11 @@ class PpoConfig:
         1, "Steps from models more versions old than this are left out.", within(0)
     )
     network: NetworkConfig = setting(NetworkConfig(), "The policy network, and the separate value network.")
+
+
+@attrs.frozen(kw_only=True)
+class TeamConfig(PpoConfig):
+    share_policies: bool = setting(True, "Agents with equal spaces share a policy.")
+    policies: dict[str, str] = setting(
+        attrs.Factory(dict), "A policy's name by agent. Other agents follow share_policies.", check_names
+    )

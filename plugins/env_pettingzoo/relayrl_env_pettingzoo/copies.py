@@ -1,0 +1,93 @@
+"""Separate parallel environments, stepped one after another."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from relayrl_core import Columns, ConfigError, Head, Outcome, RelayError, Spaces, Task, View, stack_view
+from relayrl_env_pettingzoo.config import StateSource
+from relayrl_env_pettingzoo.episode import Episode, Result
+from relayrl_env_pettingzoo.state import GlobalState
+
+_NOTHING = Result()
+
+
+@contextlib.contextmanager
+def _naming(agent: Any) -> Iterator[None]:
+    try:
+        yield
+    except RelayError as cause:
+        raise type(cause)(f"Agent {agent}: {cause}") from cause
+
+
+class ParallelCopies:
+    """Resets a copy in the step in which its last agent leaves."""
+
+    def __init__(self, envs: Sequence[Any], state: StateSource, seed: int) -> None:
+        self._episodes = [Episode(env) for env in envs]
+        first = envs[0]
+        agents = list(getattr(first, "possible_agents", ()))
+        if not agents or len(set(map(str, agents))) < len(agents):
+            raise ConfigError(
+                f"Its possible_agents are {agents}. List every agent that may appear, each under its own name."
+            )
+        self._spaces: dict[Any, Spaces] = {}
+        self._heads: dict[Any, Head] = {}
+        for agent in agents:
+            with _naming(agent):
+                self._spaces[agent] = Spaces(first.observation_space(agent), first.action_space(agent))
+                self._heads[agent] = Head(self._spaces[agent].actions)
+        self._fillers = {a: s.observations.row(s.observations.zeros(1), 0) for a, s in self._spaces.items()}
+        self._episodes[0].reset(seed)  # Only then may state() be called, to see whether there is one.
+        self._state = GlobalState(first, self._spaces, state)
+        self.task = Task({str(agent): spaces for agent, spaces in self._spaces.items()}, self._state.size)
+
+    def reset(self, seeds: Sequence[int]) -> Mapping[str, View]:
+        for episode, seed in zip(self._episodes, seeds, strict=True):
+            episode.reset(seed)
+        return {str(agent): view for agent, view in self._views().items()}
+
+    def step(self, actions: Mapping[str, Columns]) -> Mapping[str, Outcome]:
+        episodes = self._episodes
+        results = [
+            episode.step({a: self._spaces[a].actions.row(actions[str(a)], index) for a in episode.live})
+            for index, episode in enumerate(episodes)
+        ]
+        reached = following = self._views()
+        observed = {a: np.array([a in episode.observations for episode in episodes]) for a in self._spaces}
+        over = np.array([not episode.live for episode in episodes])
+        if over.any():
+            for index in np.flatnonzero(over):
+                episodes[index].reset()
+            following = self._views()
+        outcomes = {}
+        for agent in self._spaces:
+            own = [result.get(agent, _NOTHING) for result in results]
+            outcomes[str(agent)] = Outcome(
+                rewards=np.array([result.reward for result in own], np.float32),
+                terminated=np.array([result.terminated for result in own]),
+                truncated=np.array([result.truncated for result in own]),
+                over=over,
+                reached=reached[agent],
+                following=following[agent],
+                observed=observed[agent],
+            )
+        return outcomes
+
+    def _views(self) -> dict[Any, View]:
+        episodes, views = self._episodes, {}
+        for agent, spaces in self._spaces.items():
+            observations = [episode.observations.get(agent, self._fillers[agent]) for episode in episodes]
+            with _naming(agent):
+                view = stack_view(self._heads[agent], spaces, observations, [e.mask(agent) for e in episodes])
+            view.active = np.array([agent in episode.live for episode in episodes])
+            views[agent] = view
+        for agent, states in self._state.read(episodes).items():
+            views[agent].states = states
+        return views
+
+    def close(self) -> None:
+        for episode in self._episodes:
+            episode.env.close()

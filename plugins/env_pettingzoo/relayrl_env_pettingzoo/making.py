@@ -1,0 +1,80 @@
+"""Makes the environment that a config names."""
+
+import contextlib
+import difflib
+import functools
+from typing import Any
+
+import gymnasium
+import pettingzoo
+from pettingzoo.env_registry.exceptions import PettingZooRegistryError
+
+from relayrl_core import ConfigError, Context, Import, RelayError
+from relayrl_env_pettingzoo.config import PettingZooConfig
+from relayrl_env_pettingzoo.copies import ParallelCopies
+
+_TURN_BASED = (
+    "It is turn-based (AEC), and only parallel environments, whose agents act at once, are supported. "
+    "If it has a parallel form, name that, such as its module's parallel_env."
+)
+
+
+def _registered(kind: str, name: str) -> bool:
+    try:
+        pettingzoo.spec(kind, name)
+    except PettingZooRegistryError:
+        return False
+    return True
+
+
+def _make(config: PettingZooConfig) -> Any:
+    name = config.id
+    if isinstance(name, Import):
+        if hasattr(name.module(), name.name.partition(".")[0]):
+            found = name.load()
+            # PettingZoo's convention is a module per environment, with these two factories.
+            make = found if callable(found) else getattr(found, "parallel_env", None) or found.env
+            return make(**config.kwargs)
+        name = name.name  # Importing the module has registered it.
+    if _registered("parallel", name):
+        return pettingzoo.make("parallel", name, **config.kwargs)
+    if _registered("aec", name):
+        raise ConfigError(_TURN_BASED)
+    near = difflib.get_close_matches(name, pettingzoo.parallel_registry, n=1, cutoff=0.8)
+    remedy = (
+        f'Did you mean "{near[0]}"?'
+        if near
+        else 'If a package registers it, write "module:id", such as "mpe2:mpe/simple_spread-v4".'
+    )
+    raise ConfigError(f'PettingZoo has no environment "{name}". {remedy}')
+
+
+def _check_parallel(env: Any) -> None:
+    if isinstance(env, pettingzoo.AECEnv):
+        raise ConfigError(_TURN_BASED)
+    if isinstance(env, gymnasium.Env):
+        raise ConfigError('It is a Gymnasium environment. Set env.name to "gymnasium".')
+    if not isinstance(env, pettingzoo.ParallelEnv):
+        raise ConfigError(f"It is a {type(env).__name__}. Make a pettingzoo.ParallelEnv.")
+
+
+def open_copies(config: PettingZooConfig, context: Context) -> ParallelCopies:
+    make = context.make_env or functools.partial(_make, config)
+    envs: list[Any] = []
+    with contextlib.ExitStack() as on_failure:
+        try:
+            for _ in range(context.copies):
+                _check_parallel(env := make())
+                if any(env is other for other in envs):
+                    raise ConfigError("The same environment came twice. Make a new one on each call.")
+                on_failure.callback(env.close)
+                envs.append(env)
+            copies = ParallelCopies(envs, config.state, context.seed)
+        except RelayError as cause:
+            raise ConfigError(f'"{config.id}" cannot be used. {cause}') from cause
+        except Exception as cause:
+            raise ConfigError(
+                f'"{config.id}" cannot be made ({type(cause).__name__}: {cause}). Check env.id and env.kwargs.'
+            ) from cause
+        on_failure.pop_all()
+    return copies
