@@ -31,10 +31,7 @@ def _make(config: PettingZooConfig) -> Any:
     name = config.id
     if isinstance(name, Import):
         if hasattr(name.module(), name.name.partition(".")[0]):
-            found = name.load()
-            # PettingZoo's convention is a module per environment, with these two factories.
-            make = found if callable(found) else getattr(found, "parallel_env", None) or found.env
-            return make(**config.kwargs)
+            return name.load()(**config.kwargs)
         name = name.name  # Importing the module has registered it.
     if _registered("parallel", name):
         return pettingzoo.make("parallel", name, **config.kwargs)
