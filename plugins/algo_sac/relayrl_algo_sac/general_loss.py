@@ -8,9 +8,9 @@ from torch.nn import functional
 
 from relayrl_algo_sac.arrays import Floats
 from relayrl_algo_sac.loss import HALF_LOG_TAU, LOG_STD_RANGE, MASKED, Pair
-from relayrl_algo_sac.networks import Networks
+from relayrl_algo_sac.networks import CRITICS, Networks
 from relayrl_algo_sac.replay import Minibatch
-from relayrl_backend_torch import Features, TorchMlp
+from relayrl_backend_torch import Encoder, Parameters, TorchEncoder, TorchMlp
 from relayrl_core import Head
 
 
@@ -23,18 +23,32 @@ def squashed_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Ten
     return drawn.tanh(), (-0.5 * noise.square() - log_std - HALF_LOG_TAU - log_slope).sum(dim=1)
 
 
+class _Critics:
+    def __init__(self, encoder: Encoder, networks: Networks, weights: Parameters) -> None:
+        self._encoder = TorchEncoder(encoder, CRITICS, weights)
+        self._mlps = [TorchMlp(critic, weights) for critic in networks.critics]
+
+    def __call__(self, inputs: dict[str, Tensor], parameters: Tensor) -> Tensor:
+        """[2, rows, options]."""
+        joined = torch.cat([self._encoder(inputs), parameters], dim=1)
+        return torch.stack([mlp(joined) for mlp in self._mlps])
+
+
 class GeneralLoss:
-    def __init__(self, head: Head, features: Features, networks: Networks, gamma: float) -> None:
-        self._head, self._features, self._networks, self._gamma = head, features, networks, gamma
+    def __init__(self, head: Head, encoder: Encoder, networks: Networks, gamma: float) -> None:
+        self._head, self._encoder, self._networks, self._gamma = head, encoder, networks, gamma
         self._compute = networks.actor_weights.compute
+        self._actor_encoder = TorchEncoder(encoder, networks.actor.name, networks.actor_weights)
         self._actor = TorchMlp(networks.actor, networks.actor_weights)
-        self._critics = [TorchMlp(critic, networks.critic_weights) for critic in networks.critics]
-        self._targets = [TorchMlp(critic, networks.target_weights) for critic in networks.critics]
+        self._critics = _Critics(encoder, networks, networks.critic_weights)
+        self._targets = _Critics(encoder, networks, networks.target_weights)
 
     def load(self, steps: Minibatch) -> None:
         to_device = self._compute.to_device
-        self._inputs = to_device(self._features(steps.observations))
-        self._next_inputs = to_device(self._features(steps.next_observations))
+        self._inputs, self._next_inputs = (
+            {name: to_device(array) for name, array in self._encoder.inputs(observations).items()}
+            for observations in (steps.observations, steps.next_observations)
+        )
         self._masks, self._next_masks = (
             None if masks is None else to_device(masks) for masks in (steps.masks, steps.next_masks)
         )
@@ -46,7 +60,7 @@ class GeneralLoss:
             value = self._value(self._targets, self._next_inputs, self._next_masks, noise, temperatures)[0]
             target = self._rewards + self._gamma * value.masked_fill(self._terminated, 0)
         count = len(self._head.choices)
-        values = _evaluate(self._critics, self._inputs, self._actions[:, count:])
+        values = self._critics(self._inputs, self._actions[:, count:])
         taken = values[:, torch.arange(len(target)), self._actions[:, 0].long()] if count else values[..., 0]
         errors = taken - target
         self._networks.critic_weights.backward(0.5 * (self._weights * errors.square()).mean(dim=1).sum())
@@ -59,22 +73,22 @@ class GeneralLoss:
         return -value, Pair(*entropies)
 
     def _value(
-        self, critics: list[TorchMlp], inputs: Tensor, masks: Tensor | None, noise: Floats, temperatures: Pair
+        self,
+        critics: _Critics,
+        inputs: dict[str, Tensor],
+        masks: Tensor | None,
+        noise: Floats,
+        temperatures: Pair,
     ) -> Tensor:
         """[3, rows]: the soft value, the choice's entropy and the parameters'."""
         head = self._head
-        logits, mean, log_std = self._actor(inputs).split([head.logits, *[head.parameters] * 2], dim=1)
+        outputs = self._actor(self._actor_encoder(inputs))
+        logits, mean, log_std = outputs.tensor_split([head.logits, head.logits + head.parameters], dim=1)
         if not head.logits:
             logits = logits.new_zeros(len(logits), 1)
         log_probs = (logits if masks is None else logits.masked_fill(~masks, MASKED)).log_softmax(dim=1)
         parameters, log_density = squashed_gaussian(mean, log_std, self._compute.to_device(noise))
-        smaller = _evaluate(critics, inputs, parameters).amin(dim=0)
+        smaller = critics(inputs, parameters).amin(dim=0)
         entropy = -(log_probs.exp() * log_probs).sum(dim=1)
         bonus = temperatures.choice * entropy - temperatures.parameters * log_density
         return torch.stack([(log_probs.exp() * smaller).sum(dim=1) + bonus, entropy, -log_density])
-
-
-def _evaluate(critics: list[TorchMlp], inputs: Tensor, parameters: Tensor) -> Tensor:
-    """[2, rows, options]."""
-    joined = torch.cat([inputs, parameters], dim=1)
-    return torch.stack([critic(joined) for critic in critics])

@@ -9,7 +9,7 @@ from relayrl_algo_sac.recordings import read_batches
 from relayrl_algo_sac.replay import Replay
 from relayrl_algo_sac.rust_bundle import fit_converted
 from relayrl_algo_sac.update import Update
-from relayrl_backend_torch import Compute, Exporter, Features
+from relayrl_backend_torch import Compute, Encoder, Exporter
 from relayrl_core import SOLE_POLICY, Batch, ConfigError, Context, Head, Model, Spaces, State
 
 _STATE_KEYS = {"network", "spaces", "replay", "masked", "rng", "seen", "owed", "exploring"}
@@ -28,11 +28,13 @@ class SacLearner:
         (self._rng,) = np.random.default_rng(context.seed).spawn(1)
         observations, alpha = self._spaces.observations, config.priority_alpha if config.prioritized else None
         self.replay = Replay(observations, head, config.buffer_size, alpha)
-        self._features = Features(observations, normalize=config.normalize_observations)
         with self._compute.learning():
-            self.update = Update(config, head, self._features, self._compute, self._rng)
-        networks = self.update.networks
-        self._exporter = Exporter(self._spaces, head, self._features, networks.actor, networks.actor_weights)
+            encoder = Encoder(
+                observations, config.network, self._rng, normalize=config.normalize_observations
+            )
+            self.update = Update(config, head, encoder, self._compute, self._rng)
+        self._features, networks = encoder.features, self.update.networks
+        self._exporter = Exporter(self._spaces, head, encoder, networks.actor, networks.actor_weights)
         self._seen = 0
         self._owed = 0
         """Gradient steps, times `interval`."""

@@ -135,7 +135,7 @@ class Replay:
             elif tail[2] < stored:
                 joins = _equal(self._observations, tail[2] % self._capacity, batch.observations, row)
             else:
-                (earlier,) = np.flatnonzero(reached[:index] == tail[2])
+                earlier = int(np.argmax(reached[:index] == tail[2]))
                 joins = _equal(batch.final_observations, earlier, batch.observations, row)
             serials[row : row + length] = np.arange(self._written - joins, self._written - joins + length)
             if tail is not None and joins:

@@ -10,16 +10,16 @@ from relayrl_algo_sac.loss import Loss
 from relayrl_algo_sac.networks import Networks
 from relayrl_algo_sac.replay import Replay
 from relayrl_algo_sac.temperatures import Temperatures
-from relayrl_backend_torch import Adam, Compute, Features
+from relayrl_backend_torch import Adam, Compute, Encoder
 from relayrl_core import Head
 
 
 class Update:
     def __init__(
-        self, config: SacConfig, head: Head, features: Features, compute: Compute, rng: np.random.Generator
+        self, config: SacConfig, head: Head, encoder: Encoder, compute: Compute, rng: np.random.Generator
     ) -> None:
         self._config, self._head, self._rng = config, head, rng
-        self.networks = networks = Networks(head, features.size, config.network, compute, rng)
+        self.networks = networks = Networks(head, encoder, config.network, compute, rng)
         self.temperatures = Temperatures(config, head, compute)
         self._actor_adam = Adam(networks.actor_weights, name="adam.actor")
         self._critic_adam = Adam(networks.critic_weights, name="adam.critics")
@@ -28,11 +28,11 @@ class Update:
         if compute.tuned:
             from relayrl_algo_sac.tuned_loss import TunedLoss
 
-            self.loss = TunedLoss(head, features, networks, config.gamma)
+            self.loss = TunedLoss(head, encoder.features, networks, config.gamma)
         else:
             from relayrl_algo_sac.general_loss import GeneralLoss
 
-            self.loss = GeneralLoss(head, features, networks, config.gamma)
+            self.loss = GeneralLoss(head, encoder, networks, config.gamma)
 
     def step(self, replay: Replay, progress: float) -> dict[str, float]:
         """Learns from one minibatch, and returns its figures."""
