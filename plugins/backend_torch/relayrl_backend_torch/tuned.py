@@ -11,7 +11,7 @@ from collections.abc import Callable
 import attrs
 import numpy as np
 
-from relayrl_backend_torch.arrays import Floats, aligned_zeros
+from relayrl_backend_torch.arrays import Array, Floats, aligned_zeros
 from relayrl_backend_torch.mlp import NORM_EPSILON, Layer, Mlp
 from relayrl_backend_torch.parameters import Parameters
 from relayrl_backend_torch.tanh import bind_tanh
@@ -92,6 +92,17 @@ class TunedMlp:
     def input_gradient(self, delta: Floats, *, learn: bool = False, add: bool = False) -> Floats:
         """The inputs' gradient, [inputs, rows]. Only with `learn` does it also do what `backward` does."""
         return self._weights[0].backward @ self._descend(delta, learn=learn, add=add)
+
+    def keep(self, rows: Array) -> None:
+        """Narrows the last forward pass to the rows with these indices, of which there is at least one."""
+        names = ("values", "normed", "inverse_std") if self._mlp.config.layer_norm else ("values",)
+        kept = [
+            [getattr(stage, name).take(rows, -1, mode="clip") for name in names] for stage in self._stages
+        ]
+        self._resize(len(rows))
+        for stage, arrays in zip(self._stages, kept, strict=True):
+            for name, array in zip(names, arrays, strict=True):
+                getattr(stage, name)[...] = array
 
     def _descend(self, delta: Floats, *, learn: bool, add: bool) -> Floats:
         """Returns the gradient of the first layer's product."""
