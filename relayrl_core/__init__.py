@@ -32,8 +32,10 @@ from relayrl_core.model.backend import Backend, Port, Session
 from relayrl_core.model.head import Head
 from relayrl_core.model.metadata import Meaning, Metadata
 from relayrl_core.model.model import LiveWeights, Model
+from relayrl_core.runs.collect import run_worker
 from relayrl_core.runs.evaluate import evaluate
 from relayrl_core.runs.report import Report
+from relayrl_core.runs.station import Server, Station
 from relayrl_core.runs.train import train
 from relayrl_core.runtime.evaluation import Evaluation
 from relayrl_core.runtime.formats import read_trajectories
@@ -75,11 +77,13 @@ __all__ = [
     "Report",
     "Schedule",
     "Secret",
+    "Server",
     "Service",
     "Session",
     "Sink",
     "Spaces",
     "State",
+    "Station",
     "Task",
     "Trajectory",
     "Transport",
@@ -89,6 +93,7 @@ __all__ = [
     "hookimpl",
     "load_model",
     "read_trajectories",
+    "run_worker",
     "setting",
     "stack_view",
     "train",

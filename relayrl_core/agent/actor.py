@@ -3,6 +3,7 @@
 import logging
 import math
 import threading
+import time
 import uuid
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -16,6 +17,7 @@ from relayrl_core.agent.routers import Lane
 from relayrl_core.agent.slots import Slot
 from relayrl_core.agent.tape import Step, Tape
 from relayrl_core.data.arrays import Array
+from relayrl_core.data.pieces import Joiner
 from relayrl_core.errors import InputError, ModelError, RelayError
 from relayrl_core.model.policy import Policy
 from relayrl_core.model.single import Answer, bind_single
@@ -53,7 +55,7 @@ class Actor:
     ) -> None:
         self._id = str(uuid.uuid4())
         self._nametag: str | None = None
-        self._host, self._slot, self._lane, self._tape = host, slot, Lane(), Tape()
+        self._host, self._slot, self._tape = host, slot, Tape()
         self._chosen = (max_traj_length, deterministic)
         self._noise = np.random.default_rng(seed)
         self._lock = threading.Lock()
@@ -65,9 +67,12 @@ class Actor:
 
     def _open(self) -> None:
         length, deterministic = self._chosen
-        self._limit = length or self._host.config.agent.max_traj_length
-        self._rng = self._noise if deterministic is False else None
         self._outlets, self._routers = self._host.outlets, self._host.outlets.routers
+        learns = self._host.config.agent.learn
+        self._longest = length or self._host.config.agent.max_traj_length
+        self._limit = 0 if learns else self._longest  # `_prepare` asks the learner.
+        self._lane = Lane(joiner=Joiner(self._longest) if learns else None)
+        self._rng = self._noise if (learns if deterministic is None else not deterministic) else None
         self._closed: str | None = None
 
     @property
@@ -85,13 +90,15 @@ class Actor:
 
     @property
     def max_traj_length(self) -> int:
-        return self._limit
+        return self._longest
 
     def __repr__(self) -> str:
         return f"<Actor {self._nametag or self._id}>"
 
     def request_action(self, observation: Any, mask: Any = None, reward: float = 0.0) -> Action:
         """`reward` is what the previous action earned. `mask` is true or non-zero where an action is allowed."""
+        latencies = self._outlets.latencies
+        began = 0.0 if latencies is None else time.perf_counter()
         if type(reward) is not float or not -_LARGEST_REWARD <= reward <= _LARGEST_REWARD:
             reward = check_reward(reward)
         with self._lock:
@@ -117,6 +124,8 @@ class Actor:
                 columns, decision, value = answer
                 output = decision.output[0, ...]
             self._record(policy, (columns, mask, decision), reward)
+        if latencies is not None:
+            latencies.append(time.perf_counter() - began)
         return Action(value, output, decision.version)
 
     def flag_last_action(
@@ -142,6 +151,9 @@ class Actor:
     def _prepare(self) -> Policy:
         """Raises whatever would stop the next action from being recorded."""
         self._check_open()
+        if (learning := self._outlets.learning) is not None:
+            learning.client.wait(lambda: self._slot.policy or learning.closing, patient=False)
+            self._limit = min(self._longest, learning.piece_steps)
         if (policy := self._slot.policy) is None:
             path = self._host.config.agent.model
             remedy = (
@@ -166,6 +178,19 @@ class Actor:
         tape.steps.append(step)
         if len(tape.steps) > self._limit:
             self._outlets.put(self._lane, tape.cut(policy, self._id))
+
+    def _send_piece(self) -> None:
+        """Sends what it can of the present episode, unless the actor is in use or there is no room."""
+        if self._lock.acquire(blocking=False):
+            try:
+                if (
+                    len(self._tape.steps) > 1
+                    and (policy := self._slot.policy)
+                    and self._outlets.has_room(self._lane)
+                ):
+                    self._outlets.put(self._lane, self._tape.cut(policy, self._id))
+            finally:
+                self._lock.release()
 
     def _close(self, reason: str) -> None:
         """Sends the unfinished episode on, and refuses further calls."""

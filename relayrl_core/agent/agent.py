@@ -13,12 +13,10 @@ import attrs
 
 from relayrl_core.agent.actor import Action, Actor
 from relayrl_core.agent.batching import request_actions
-from relayrl_core.agent.host import Host
+from relayrl_core.agent.host import Host, check_agent_config, first_model, make_slots
 from relayrl_core.agent.outlets import Outlets
 from relayrl_core.agent.roster import ActorRef, Roster
-from relayrl_core.agent.slots import Slots
 from relayrl_core.agent.watcher import Ticker, Watch
-from relayrl_core.config.config import Config, check_config
 from relayrl_core.config.document import ConfigSource, read_document
 from relayrl_core.data.layout import Space
 from relayrl_core.data.trajectory import Trajectory
@@ -27,7 +25,6 @@ from relayrl_core.model.model import Model
 from relayrl_core.runtime.collector import spawn_seeds
 from relayrl_core.runtime.evaluation import check_count
 from relayrl_core.runtime.loading import ModelPath
-from relayrl_core.runtime.memory import MemorySink
 
 _LIVE_KEYS = ("model", "routers", "watch_seconds")
 _SHUT_DOWN = "the agent is shut down. Call restart, or make a new Agent."
@@ -50,21 +47,29 @@ class Agent:
         action_space: Space | None = None,
     ) -> None:
         self._source: ConfigSource = {} if config is None else config
-        checked = check_config(read_document(self._source))
+        checked = check_agent_config(read_document(self._source))
         if checked.file is not None:
             self._source = checked.file.absolute()
         self._roster, self._made, self._pid = Roster(), itertools.count(), os.getpid()
         self._model_path = checked.agent.model if model is None else _path_of(model)
         self._config_watch = Watch("config", self._config_path, self._apply_config)
         self._model_watch = Watch("model", lambda: self._model_path, self._apply_model)
-        slots = Slots(checked.agent, observation_space, action_space)
-        if first := _first_model(slots, model, checked):
+        slots = make_slots(checked, observation_space, action_space)
+        if first := first_model(slots, model, checked):
             slots.set_default(first, [])
         self._host = Host(checked, slots, Outlets(checked))
         self._start()
 
     def _start(self) -> None:
+        host = self._host
+        try:
+            host.connect(self._roster.__len__)
+        except BaseException:
+            host.outlets.close()
+            raise
         self._running, self._finished = True, False
+        needed = host.outlets.learning or host.outlets.monitors
+        self._timer = Ticker("timer", lambda: host.config.agent.send_seconds if needed else 0, self._tick)
         self._watcher = Ticker("watcher", lambda: self._host.config.agent.watch_seconds, self._poll)
         atexit.register(self._at_exit)
 
@@ -173,6 +178,7 @@ class Agent:
         slots = self._host.slots
         with self._host.lock:
             self._check_running()
+            slots.check_free()
             if actors is None:
                 slots.set_default(slots.load(model), [actor._slot for actor in self._roster])
                 return
@@ -201,16 +207,18 @@ class Agent:
             self._change(routers=count + change)
 
     def flush(self) -> None:
-        """Returns once the sinks have stored every trajectory that has been sent."""
+        """Returns once the sinks, and any learner, have stored every trajectory that has been sent."""
         self._check_running()
-        routers = self._host.outlets.routers
+        routers, learning = self._host.outlets.routers, self._host.outlets.learning
+        if learning is not None:
+            learning.client.flush()
         routers.drain()
         routers.sinks.flush()
 
     def get_trajectory_memory(self, clear: bool = False) -> dict[str, list[Trajectory]]:
         """What the `memory` sink holds, by actor id. It stays readable after `shutdown`."""
         routers = self._host.outlets.routers
-        memory = _memory_of(self._host.outlets)
+        memory = self._host.outlets.memory
         if memory is None:
             raise ConfigError(
                 'The agent has no memory sink. Add {"sinks": [{"name": "memory"}]} to its config.'
@@ -220,13 +228,9 @@ class Agent:
 
     def get_stats(self) -> dict[str, float]:
         """Counts since the agent was started or restarted."""
-        routers, memory = self._host.outlets.routers, _memory_of(self._host.outlets)
-        return {
-            "actors": len(list(self._roster)),
-            "routers": routers.count,
-            "queue_depth": routers.depth,
-            "dropped_steps": routers.dropped_steps + (memory.dropped_steps if memory else 0),
-        }
+        actors = list(self._roster)
+        version = max((policy.version for actor in actors if (policy := actor._slot.policy)), default=-1)
+        return self._host.outlets.stats() | {"actors": len(actors), "model_version": version}
 
     def get_config(self) -> dict[str, Any]:
         """The settings in force, as tables, with every default filled in."""
@@ -244,10 +248,10 @@ class Agent:
         """Flushes, then starts again with `config`, or the present one read anew. Actors stay valid."""
         host = self._host
         with host.lock:
-            checked = check_config(read_document(self._source if config is None else config))
-            slots = Slots(checked.agent, host.slots.observation_space, host.slots.action_space)
+            checked = check_agent_config(read_document(self._source if config is None else config))
+            slots = make_slots(checked, host.slots.observation_space, host.slots.action_space)
             moved = checked.agent.model != host.config.agent.model
-            slots.default = (_first_model(slots, None, checked) if moved else None) or host.slots.default
+            slots.default = (first_model(slots, None, checked) if moved else None) or host.slots.default
             fresh = {
                 actor: slots.new(actor._slot.device, None if actor._slot.follows else actor._slot.model)
                 for actor in self._roster
@@ -258,7 +262,7 @@ class Agent:
             except RelayError:
                 outlets.close()
                 raise
-            if (old := _memory_of(host.outlets)) and (new := _memory_of(outlets)):
+            if (old := host.outlets.memory) and (new := outlets.memory):
                 for trajectory in itertools.chain.from_iterable(old.read(clear=True).values()):
                     new.write(trajectory)
             host.config, host.slots, host.outlets = checked, slots, outlets
@@ -268,11 +272,11 @@ class Agent:
             self._config_watch.catch_up()
             if moved:
                 self._model_watch.catch_up()
+            self._start()
             for actor, slot in fresh.items():
                 with actor._lock:
                     actor._slot = slot
                     actor._open()
-            self._start()
 
     def shutdown(self) -> None:
         """Sends unfinished episodes on and closes the sinks. If a sink fails, call it again for another try."""
@@ -281,11 +285,30 @@ class Agent:
                 return
             self._running = False
             self._watcher.stop()
+            self._timer.stop()
+            outlets = self._host.outlets
+            if outlets.learning is not None:
+                outlets.learning.closing = True
             for actor in self._roster:
                 actor._close(_SHUT_DOWN)
-            self._host.outlets.close()
+            self._show_monitors()
+            outlets.close()
             self._finished = True
             atexit.unregister(self._at_exit)
+
+    def _tick(self) -> None:
+        if (learning := self._host.outlets.learning) is not None:
+            actors, draining = list(self._roster), learning.draining
+            for actor in actors:
+                actor._send_piece()
+            if draining:
+                learning.finish()
+        self._show_monitors()
+
+    def _show_monitors(self) -> None:
+        if monitors := self._host.outlets.monitors:
+            stats = self.get_stats()
+            monitors.record(int(stats["steps"]), stats)
 
     def _config_path(self) -> Path | None:
         return self._source if isinstance(self._source, Path) else None
@@ -294,10 +317,12 @@ class Agent:
         with self._host.lock:
             if self._running:
                 self._config_watch.poll()
-                self._model_watch.poll()
+                if not self._host.config.agent.learn:
+                    self._model_watch.poll()
 
     def _apply_model(self, path: Path) -> None:
         slots = self._host.slots
+        slots.check_free()
         model, old = slots.load(path), slots.default
         # A bundle is two files, and the second's arrival is no second model.
         if old is None or model.data != old.data:
@@ -308,7 +333,7 @@ class Agent:
         document = read_document(path)
         if not document.tables:
             raise ConfigError(f"{path}: the file is empty, as it is while being written. Give it a table.")
-        new, old = check_config(document), self._host.config
+        new, old = check_agent_config(document), self._host.config
         if new.agent.model is not None and new.agent.model != old.agent.model:
             if new.agent.model.exists():
                 self._apply_model(new.agent.model)
@@ -330,16 +355,3 @@ class Agent:
 
 def _path_of(model: Model | ModelPath) -> Path | None:
     return Path(model).absolute() if isinstance(model, str | os.PathLike) else None
-
-
-def _first_model(slots: Slots, given: Model | ModelPath | None, config: Config) -> Model | None:
-    path = config.agent.model
-    if given is None and path is not None and not path.exists():
-        _log.warning("%s: there is no model at %s yet. It is watched for.", config.label, path)
-        return None
-    source = path if given is None else given
-    return None if source is None else slots.load(source)
-
-
-def _memory_of(outlets: Outlets) -> MemorySink | None:
-    return next((sink for sink in outlets.routers.sinks.members if isinstance(sink, MemorySink)), None)

@@ -1,24 +1,81 @@
-"""Where an agent's experience goes."""
+"""Where an agent's experience goes: its sinks, its learner and its monitors."""
 
+import collections
+import contextlib
+import statistics
+import time
+
+import numpy as np
+
+from relayrl_core.agent.learning import Learning
 from relayrl_core.agent.routers import Lane, Routers
 from relayrl_core.agent.tape import Piece
 from relayrl_core.config.config import Config
+from relayrl_core.runtime.memory import MemorySink
+from relayrl_core.runtime.monitors import Monitors
 from relayrl_core.runtime.sinks import Sinks
 
 
 class Outlets:
     def __init__(self, config: Config) -> None:
-        table = config.agent
-        self.routers = Routers(
-            Sinks(config.sinks, config.context()), table.routers, table.buffer_size, table.when_full
-        )
+        table, sinks = config.agent, Sinks(config.sinks, config.context())
+        self.routers = Routers(sinks, table.routers, table.buffer_size, table.when_full)
+        self.memory = next((sink for sink in sinks.members if isinstance(sink, MemorySink)), None)
+        self.learning: Learning | None = None
+        self.monitors = Monitors((), config.context(), "agent")
+        self.latencies: collections.deque[float] | None = None
+        """The seconds that the last requests took. They are timed only for monitors."""
+        self._returns: collections.deque[float] = collections.deque(maxlen=100)
+        self._steps = self._episodes = 0
+        self._began = time.monotonic()
+
+    def attach(self, config: Config, learning: Learning | None) -> None:
+        """Adds the parts that hold a folder or a port, which an earlier `Outlets` must let go of first."""
+        self.learning = learning
+        self.monitors = Monitors(config.monitors, config.context(), "agent")
+        self.latencies = collections.deque(maxlen=4096) if self.monitors else None
+
+    def has_room(self, lane: Lane) -> bool:
+        return self.routers.has_room(lane) and (self.learning is None or self.learning.has_room())
 
     def make_room(self, lane: Lane) -> None:
         self.routers.make_room(lane)
+        if self.learning is not None:
+            self.learning.make_room()
 
     def put(self, lane: Lane, piece: Piece, last: bool = False) -> None:
         if self.routers.sinks:
             self.routers.put(lane, piece, last)
+        if self.learning is not None:
+            self.learning.put(piece, last)
+        self._steps += len(piece)
+        if piece.episode_return is not None:
+            self._episodes += 1
+            self._returns.append(piece.episode_return)
+
+    def stats(self) -> dict[str, float]:
+        learning, routers = self.learning, self.routers
+        stats = {
+            "steps": self._steps,
+            "episodes": self._episodes,
+            "steps_per_second": self._steps / max(time.monotonic() - self._began, 1e-9),
+            "routers": routers.count,
+            "queue_depth": routers.depth + (learning.client.backlog if learning else 0),
+            "dropped_steps": sum(part.dropped_steps for part in (routers, self.memory, learning) if part),
+        }
+        if returns := self._returns.copy():
+            stats["mean_return"] = statistics.fmean(returns)
+        if learning is not None:
+            stats["refused_frames"] = learning.client.refused
+        if self.latencies:
+            median, slow = np.percentile(self.latencies.copy(), [50, 99])
+            stats |= {"latency_median_seconds": float(median), "latency_p99_seconds": float(slow)}
+        return stats
 
     def close(self) -> None:
-        self.routers.close()
+        """Closes all that it can. If it raises, it can be called again."""
+        with contextlib.ExitStack() as stack:
+            stack.callback(self.monitors.close)
+            if self.learning is not None:
+                stack.callback(self.learning.close)
+            stack.callback(self.routers.close)

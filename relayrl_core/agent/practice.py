@@ -182,7 +182,7 @@ class Practice:
         assert choice is not None
         began, actor = time.perf_counter(), self._actor
         with self._occupied():
-            if self._host.slots.numbered:
+            if self._host.config.agent.learn:
                 raise RelayError(
                     "The agent's learner owns the model. Use an Agent without agent.learn for this."
                 )

@@ -19,6 +19,9 @@ class Roster:
     def __iter__(self) -> Iterator[Actor]:
         return iter(list(self._by_id.values()))
 
+    def __len__(self) -> int:
+        return len(self._by_id)
+
     def find(self, reference: ActorRef) -> Actor:
         actor = self._by_id.get(reference.id if isinstance(reference, Actor) else str(reference).lower())
         if actor is None or (isinstance(reference, Actor) and actor is not reference):

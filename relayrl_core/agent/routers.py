@@ -8,6 +8,7 @@ import time
 import attrs
 
 from relayrl_core.agent.tape import Piece
+from relayrl_core.data.pieces import Joiner
 from relayrl_core.data.trajectory import Trajectory
 from relayrl_core.errors import RelayError
 from relayrl_core.runtime.sinks import Parcel, Sinks
@@ -21,7 +22,9 @@ _log = logging.getLogger("relayrl")
 class Lane:
     """One actor's buffer. Only one router works on it at a time, whatever their number, which keeps the order."""
 
-    items: collections.deque[Piece | Parcel] = attrs.field(factory=collections.deque)
+    items: collections.deque[Piece | list[Parcel]] = attrs.field(factory=collections.deque)
+    joiner: Joiner | None = None
+    """Undoes the cuts that are made for a learner's sake."""
     added: int = 0
     carried: int = 0
 
@@ -61,9 +64,12 @@ class Routers:
         if failure is not None:
             raise failure
 
+    def has_room(self, lane: Lane) -> bool:
+        return len(lane.items) < self._capacity
+
     def make_room(self, lane: Lane) -> None:
         """Waits or raises, as `when_full` says, before the caller has changed anything."""
-        if len(lane.items) < self._capacity or self._when_full == "drop":
+        if self.has_room(lane) or self._when_full == "drop":
             return
         if self._when_full == "error":
             raise RelayError(
@@ -71,20 +77,20 @@ class Routers:
                 'raise agent.buffer_size, or set agent.when_full = "wait".'
             )
         with self._moved:
-            while len(lane.items) >= self._capacity:
+            while not self.has_room(lane):
                 self.raise_failure()
                 self._moved.wait()
 
     def put(self, lane: Lane, item: Piece | Trajectory, last: bool = False) -> None:
         """An actor's `last` item is taken even if there is no room."""
         with self._work:
-            if len(lane.items) >= self._capacity and self._when_full == "drop" and not last:
+            if not self.has_room(lane) and self._when_full == "drop" and not last:
                 self.dropped_steps += len(item)
                 self._drops += 1
                 if self._drops.bit_count() == 1:
                     _log.warning("The sinks cannot keep up: %d steps are dropped so far.", self.dropped_steps)
                 return
-            lane.items.append(item if isinstance(item, Piece) else Parcel(item))
+            lane.items.append(item if isinstance(item, Piece) else [Parcel(item)])
             lane.added += 1
             if lane not in self._busy:
                 self._busy.add(lane)
@@ -161,7 +167,9 @@ class Routers:
     def _carry(self, lane: Lane) -> None:
         item = lane.items[0]
         if isinstance(item, Piece):
-            item = lane.items[0] = Parcel(next(item.batch().trajectories()))
-        self.sinks.deliver(item)
+            pieces = item.batch().trajectories()
+            item = lane.items[0] = list(map(Parcel, lane.joiner.add(pieces) if lane.joiner else pieces))
+        for parcel in item:
+            self.sinks.deliver(parcel)
         lane.items.popleft()
         lane.carried += 1

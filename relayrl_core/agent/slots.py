@@ -1,12 +1,14 @@
 """Which model each actor acts with, and swapping it."""
 
 import os
+import threading
 from collections.abc import Iterable
 
 import attrs
 
 from relayrl_core.config.tables import AgentConfig, check_device
 from relayrl_core.data.layout import Space
+from relayrl_core.data.spaces import Spaces
 from relayrl_core.errors import ConfigError, ModelError
 from relayrl_core.model.backend import Backend
 from relayrl_core.model.model import Model
@@ -27,7 +29,7 @@ class Slot:
 
 
 class Slots:
-    """The caller holds the agent's lock."""
+    """While a learner owns the model, all actors on a device share one slot, and have its version numbers."""
 
     def __init__(
         self, config: AgentConfig, observation_space: Space | None, action_space: Space | None
@@ -35,8 +37,7 @@ class Slots:
         self.config = config
         self.default: Model | None = None
         self.observation_space, self.action_space = observation_space, action_space
-        self.numbered = False
-        """Whether a learner numbers the models."""
+        self._lock = threading.Lock()
         self.shared: dict[str | None, Slot] = {}
 
     def load(self, source: Model | ModelPath) -> Model:
@@ -64,15 +65,24 @@ class Slots:
                 check_device(None, None, str(device))
             except ValueError as cause:
                 raise ConfigError(f'The device is "{device}", but {cause}.') from cause
-        shares = own is None and self.config.model_mode == "shared"
-        if shares and (device or "cpu") in self.shared:
-            return self.shared[device or "cpu"]
-        slot = Slot(device, follows=own is None)
-        if (model := own or self.default) is not None:
-            self.swap([slot], model)
-        if shares:
-            self.shared[device or "cpu"] = slot
+        if own is not None:
+            self.check_free()
+        shares = own is None and (self.config.model_mode == "shared" or self.config.learn)
+        with self._lock:
+            if shares and (device or "cpu") in self.shared:
+                return self.shared[device or "cpu"]
+            slot = Slot(device, follows=own is None)
+            if (model := own or self.default) is not None:
+                self.swap([slot], model)
+            if shares:
+                self.shared[device or "cpu"] = slot
         return slot
+
+    def check_free(self) -> None:
+        if self.config.learn:
+            raise ModelError(
+                "A learner owns the agent's model, so it cannot be replaced. Turn agent.learn off first."
+            )
 
     def swap(self, slots: Iterable[Slot], model: Model) -> None:
         """Opens the model for every slot before it changes any."""
@@ -81,9 +91,10 @@ class Slots:
             slot.model, slot.policy = model, policy
 
     def set_default(self, model: Model, slots: Iterable[Slot]) -> None:
-        slots = [*slots, *self.shared.values()]
-        self.swap(slots or [Slot(None, follows=True)], model)
-        self.default = model
+        with self._lock:
+            slots = [*slots, *self.shared.values()]
+            self.swap(slots or [Slot(None, follows=True)], model)
+            self.default = model
         for slot in slots:
             slot.follows = True
 
@@ -96,6 +107,13 @@ class Slots:
         policy.check_fits(self.observation_space, self.action_space, "the agent was given")
         if old is not None:
             policy.check_fits(old.spaces.observation, old.spaces.action, "the actor's present model has")
-        version = model.version if self.numbered else 0 if old is None else old.version + 1
+        version = model.version if self.config.learn else 0 if old is None else old.version + 1
         # One episode has one pair of spaces, whichever models it passes through.
-        return attrs.evolve(policy, source=model, version=version, spaces=(old or policy).spaces)
+        spaces = (old or policy).spaces
+        if self.config.learn and self.observation_space is not None:
+            if model.metadata.meaning is None:
+                raise ModelError(
+                    "agent.learn cannot start from a model that RelayRL did not train. Leave the model out."
+                )
+            spaces = Spaces(self.observation_space, spaces.action) if old is None else spaces
+        return attrs.evolve(policy, source=model, version=version, spaces=spaces)

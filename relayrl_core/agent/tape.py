@@ -36,11 +36,16 @@ class Piece:
     def __len__(self) -> int:
         return len(self.steps)
 
+    @property
+    def drawn(self) -> bool:
+        """Whether every action has a log-probability."""
+        return all(decision.distribution is not None for _, _, decision in self.steps)
+
     def batch(self) -> Batch:
         observations, masks, decisions = zip(*self.steps, strict=True)
         joined = join_masks([*masks, self.final_mask], [1] * (len(masks) + 1))
         drawn: dict[str, Any] = {}
-        if self.policy.head is not None and all(decision.distribution is not None for decision in decisions):
+        if self.policy.head is not None and self.drawn:
             drawn["samples"] = np.concatenate([decision.samples for decision in decisions])
             distribution = np.concatenate([decision.distribution for decision in decisions])
             allowed = None if joined is None else joined[:-1]

@@ -15,8 +15,9 @@ from relayrl_core.errors import InputError
 from relayrl_core.interfaces.registry import registry
 from relayrl_core.runs.evaluate import evaluate
 from relayrl_core.runs.report import Report
-from relayrl_core.runs.run import build_learner, with_folder
-from relayrl_core.runs.train import open_environment, train_checked
+from relayrl_core.runs.run import build_learner
+from relayrl_core.runs.train import train_checked
+from relayrl_core.runtime.opening import open_environment
 
 
 def add_config_arguments(parser: argparse.ArgumentParser, folder: bool = False) -> None:
@@ -62,7 +63,7 @@ def _config(arguments: argparse.Namespace) -> Config:
 
 
 def _train(arguments: argparse.Namespace) -> Answer:
-    config = with_folder(_config(arguments), arguments.out)
+    config = _config(arguments).with_folder(arguments.out)
     with show_progress() as show:
         return summary(train_checked(config, arguments.resume, show))
 

@@ -1,5 +1,6 @@
 """A whole configuration, checked against the core's tables and the chosen plugins'."""
 
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -97,6 +98,15 @@ class Config:
             connect_seconds=self.link.connect_seconds,
         )
         return attrs.evolve(context, **changes)
+
+    def with_folder(self, out: Path | None) -> "Config":
+        """Settles `run.out`: the argument, else the config's, else runs/NAME."""
+        if (folder := out or self.run.out) is None:
+            env_id = str(self.env.to_table().get("id", "run")) if self.env else "run"
+            folder = Path(
+                "runs", self.file.stem if self.file else re.sub(r"[^\w-]", "-", env_id.rpartition(":")[2])
+            )
+        return attrs.evolve(self, run=attrs.evolve(self.run, out=folder.resolve()))
 
     def to_tables(self) -> dict[str, Any]:
         """Every setting, defaults included. Reading the result gives this config again."""

@@ -29,6 +29,9 @@ class Document:
     tables: dict[str, Any]
     file: Path | None = None
 
+    def without(self, *names: str) -> "Document":
+        return Document({name: table for name, table in self.tables.items() if name not in names}, self.file)
+
     @property
     def label(self) -> str:
         """What errors call it."""

@@ -1,12 +1,13 @@
 """What an environment plugin builds: copies of a task, stepped together."""
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import attrs
 
 from relayrl_core.data.arrays import Columns, Flags, Floats
 from relayrl_core.data.spaces import Spaces
+from relayrl_core.errors import InputError
 
 SOLE_AGENT = "agent"
 """The agent's name in an environment that has only one."""
@@ -19,6 +20,19 @@ class Task:
     agents: Mapping[str, Spaces]
     state_size: int = 0
     """The length of the flattened global state, or 0 if there is none."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "agents": {name: spaces.to_json() for name, spaces in self.agents.items()},
+            "state_size": self.state_size,
+        }
+
+    @classmethod
+    def from_json(cls, description: Any) -> "Task":
+        match description:
+            case {"agents": dict(agents), "state_size": int(size)} if agents and size >= 0:
+                return cls({name: Spaces.from_json(spaces) for name, spaces in agents.items()}, size)
+        raise InputError("The description of the agents' spaces is damaged")
 
 
 @attrs.define(eq=False)

@@ -10,10 +10,10 @@ from relayrl_core.config.document import Document
 from relayrl_core.environments.copies import Env
 from relayrl_core.errors import ConfigError
 from relayrl_core.model.model import Model
-from relayrl_core.runs.train import open_environment
 from relayrl_core.runtime.collector import Collector
 from relayrl_core.runtime.evaluation import Evaluation, check_count, play
 from relayrl_core.runtime.loading import ModelPath, load_models, make_backend
+from relayrl_core.runtime.opening import open_environment
 
 
 def evaluate(

@@ -7,9 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from relayrl_core.data.files import write_atomically
-from relayrl_core.runs.report import Report
-
-_COLUMNS = ("steps", "episodes", "updates", "seconds", "mean_return", "steps_per_second", "stale_steps")
+from relayrl_core.runs.report import COLUMNS, Report
 
 
 def read_progress(file: Path) -> list[dict[str, str]]:
@@ -28,14 +26,14 @@ class ProgressFile:
             if row.get("steps", "").isdecimal() and int(row["steps"]) <= steps
         ]
         self._last = int(rows[-1]["steps"]) if rows else None
-        self._columns = list(dict.fromkeys([*_COLUMNS, *(filter(None, rows[0]) if rows else ())]))
+        self._columns = list(dict.fromkeys([*COLUMNS, *(filter(None, rows[0]) if rows else ())]))
         self._rewrite(rows)
 
     def add(self, report: Report) -> None:
         if report.steps == self._last:
             return
         self._last = report.steps
-        row = {**report.metrics, **{name: getattr(report, name) for name in _COLUMNS}}
+        row = report.figures()
         if new := [name for name in row if name not in self._columns]:
             self._columns += new
             self._rewrite(read_progress(self._file))

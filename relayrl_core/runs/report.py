@@ -6,6 +6,8 @@ from typing import Any
 
 import attrs
 
+COLUMNS = ("steps", "episodes", "updates", "seconds", "mean_return", "steps_per_second", "stale_steps")
+
 
 @attrs.frozen(kw_only=True)
 class Report:
@@ -24,6 +26,10 @@ class Report:
     """Steps that came from too old a model to learn from."""
     metrics: Mapping[str, float]
     """The last update's figures, such as losses."""
+
+    def figures(self) -> dict[str, float | None]:
+        """Every number, by name."""
+        return {**{name: getattr(self, name) for name in COLUMNS}, **self.metrics}
 
     def to_json(self) -> dict[str, Any]:
         return attrs.asdict(self) | {"model": str(self.model)}

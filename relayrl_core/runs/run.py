@@ -2,13 +2,9 @@
 
 import contextlib
 import logging
-import re
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
-
-import attrs
 
 from relayrl_core.config.config import Config
 from relayrl_core.data.batch import Experience
@@ -21,32 +17,13 @@ from relayrl_core.runs.folder import RunFolder, save_models
 from relayrl_core.runs.progress_file import ProgressFile
 from relayrl_core.runs.report import Report
 from relayrl_core.runtime.loading import load_models, make_backend, with_origin
+from relayrl_core.runtime.monitors import Monitors
 from relayrl_core.runtime.sinks import Sinks
 from relayrl_core.runtime.trainer import Trainer
 
 OnProgress = Callable[[Report], bool | None]
 _STEPS_BETWEEN_REPORTS = 200
 _log = logging.getLogger("relayrl")
-
-
-def with_folder(config: Config, out: Path | None) -> Config:
-    """Settles `run.out`: the argument, else the config's, else runs/NAME."""
-    if (folder := out or config.run.out) is None:
-        env_id = config.env and config.env.to_table().get("id")
-        name = (
-            config.file.stem
-            if config.file
-            else re.sub(r"[^\w.-]", "-", str(env_id or "run").rpartition(":")[2])
-        )
-        folder = Path("runs", name)
-    return attrs.evolve(config, run=attrs.evolve(config.run, out=folder.resolve()))
-
-
-def describe_task(task: Task) -> dict[str, Any]:
-    return {
-        "agents": {name: spaces.to_json() for name, spaces in task.agents.items()},
-        "state_size": task.state_size,
-    }
 
 
 def build_learner(config: Config, task: Task, fresh: bool) -> Learner:
@@ -82,6 +59,9 @@ class Run:
         self._began = time.perf_counter()
         self._learner_is_whole = True
         self.sinks = Sinks((), config.context())
+        self.monitors = Monitors((), config.context(), "")
+        self.gauges: Callable[[], dict[str, float]] = dict
+        """The driver's own figures, for monitors."""
         self.joiner: Joiner | None = Joiner()
         """Gives the sinks whole episodes. Without it they get each piece as it comes."""
 
@@ -90,7 +70,7 @@ class Run:
         try:
             if saved.algorithm != self._algorithm:
                 raise ConfigError(f'algorithm.name was "{saved.algorithm}" and is now "{self._algorithm}".')
-            if saved.task != describe_task(self.task):
+            if saved.task != self.task.to_json():
                 raise ConfigError("the environment's spaces are not those that it was trained on.")
             self.trainer.learner.restore(saved.state)
         except InputError as cause:
@@ -152,6 +132,9 @@ class Run:
         if self.trainer.steps > self._reported_step:
             self._reported_step, report = self.trainer.steps, self.report()
             self._progress.add(report)
+            if self.monitors:
+                figures = report.figures() | {"model_version": self.trainer.version} | self.gauges()
+                self.monitors.record(report.steps, figures)
             if self._on_progress is not None and (answer := self._on_progress(report)) is not None:
                 self.stopping |= not answer
 
@@ -180,7 +163,7 @@ class Run:
             self.sinks.close()
 
     def _write_checkpoint(self) -> None:
-        task, trainer = describe_task(self.task), self.trainer
+        task, trainer = self.task.to_json(), self.trainer
         saved = Checkpoint(
             self._algorithm, task, trainer.counters(), self.report().seconds, trainer.learner.state()
         )
@@ -195,7 +178,9 @@ class Run:
 
 
 @contextlib.contextmanager
-def open_run(config: Config, task: Task, resume: bool, on_progress: OnProgress | None) -> Iterator[Run]:
+def open_run(
+    config: Config, task: Task, resume: bool, on_progress: OnProgress | None, source: str = "train"
+) -> Iterator[Run]:
     """Checks all that it can before it makes the folder, and saves when the block ends, however it ends."""
     assert config.run.out is not None
     folder = RunFolder(config.run.out)
@@ -209,6 +194,9 @@ def open_run(config: Config, task: Task, resume: bool, on_progress: OnProgress |
         folder.check_free(resume)  # Another process may have begun here meanwhile.
         with _writing(folder):
             run.begin()
+        run.monitors = stack.enter_context(
+            contextlib.closing(Monitors(config.monitors, config.context(), source))
+        )
         try:
             yield run
         except BaseException:

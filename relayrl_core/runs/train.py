@@ -1,4 +1,4 @@
-"""Training in one process, on an environment that we step."""
+"""Training on an environment that we step, in this process or in collectors."""
 
 import contextlib
 import os
@@ -11,15 +11,17 @@ import numpy as np
 from relayrl_core.config.config import TO_TRAIN, Config, check_config
 from relayrl_core.config.document import ConfigSource, read_document
 from relayrl_core.environments.copies import Env
-from relayrl_core.environments.function import open_function
 from relayrl_core.errors import ConfigError
-from relayrl_core.interfaces.environment import Environment
+from relayrl_core.link.wire import LOCAL_FRAME_LIMIT, Wire
+from relayrl_core.runs.hub import Hub
 from relayrl_core.runs.report import Report
-from relayrl_core.runs.run import OnProgress, open_run, with_folder
+from relayrl_core.runs.run import OnProgress, Run, open_run
 from relayrl_core.runs.signals import deferred_interrupt
 from relayrl_core.runtime.collector import Collector, spawn_seeds
+from relayrl_core.runtime.jobs import write_job
 from relayrl_core.runtime.loading import make_backend
 from relayrl_core.runtime.loop import take_turns
+from relayrl_core.runtime.opening import open_environment
 
 
 def train(
@@ -40,22 +42,16 @@ def train(
         table.pop("id", None)
         table.pop("name", None)
     checked = check_config(document, [key for key in TO_TRAIN if env is None or key != "env.id"])
-    return train_checked(with_folder(checked, None if out is None else Path(out)), resume, on_progress, env)
-
-
-def open_environment(config: Config, make: Callable[[], Env] | None = None) -> Environment:
-    if make is None:
-        assert config.env is not None
-        env: Environment = config.env.build(config.context())
-        return env
-    if not callable(make):
-        raise ConfigError("env must be a function that makes an environment, such as lambda: MyEnv().")
-    return open_function(make, config.context())
+    return train_checked(checked.with_folder(None if out is None else Path(out)), resume, on_progress, env)
 
 
 def train_checked(
     config: Config, resume: bool, on_progress: OnProgress | None, make: Callable[[], Env] | None = None
 ) -> Report:
+    if make is not None and config.collectors is not None:
+        raise ConfigError(
+            'A function cannot be sent to [collectors]. Name the environment as env.id = "file.py:Class".'
+        )
     if make is not None:
         config = attrs.evolve(config, env=None)
     backend = make_backend(config.agent.backend)
@@ -66,9 +62,32 @@ def train_checked(
         ) as interrupted,
         open_run(config, env.task, resume, on_progress) as run,
     ):
-        # A resumed run must not replay the episodes and the noise that it began with.
-        *seeds, acting = spawn_seeds(config.copies.count + 1, config.run.seed, run.trainer.steps)
-        collector = Collector(env, backend, np.random.default_rng(acting))
-        collector.reset(seeds)
-        take_turns(collector, run.trainer, run.add, lambda: run.stopping or interrupted())
+
+        def stopped() -> bool:
+            return run.stopping or interrupted()
+
+        if config.collectors is not None:
+            _train_with_collectors(run, stopped)
+        else:
+            # A resumed run must not replay the episodes and the noise that it began with.
+            *seeds, acting = spawn_seeds(config.copies.count + 1, config.run.seed, run.trainer.steps)
+            collector = Collector(env, backend, np.random.default_rng(acting))
+            collector.reset(seeds)
+            take_turns(collector, run.trainer, run.add, stopped)
     return run.report()
+
+
+def _train_with_collectors(run: Run, stopped: Callable[[], bool]) -> None:
+    config = run.config
+    assert config.collectors is not None
+    if run.trainer.finished:
+        return
+    # The launcher carries the frames itself, so neither [transport] nor [[codecs]] applies.
+    job, wire = (
+        write_job(config, ("run", "env", "agent")),
+        Wire((), config.context(frame_limit=LOCAL_FRAME_LIMIT)),
+    )
+    with contextlib.closing(
+        config.collectors.build(config.context()).launch(job, config.crew.count)
+    ) as endpoint:
+        Hub(run, endpoint, wire).serve(lambda: run.trainer.finished or stopped(), bool)

@@ -67,6 +67,10 @@ class Collector:
                 policies[name] = _open_for(model, self._backend, self._env.task, agents)
         self._assigned, self._models, self._policies = assigned, models, policies
 
+    @property
+    def version(self) -> int:
+        return next(iter(self._policies.values())).version
+
     def reset(self, seeds: list[int]) -> None:
         """Starts the environment, with one seed per copy."""
         self._copies = len(seeds)

@@ -19,6 +19,8 @@ class Trainer:
         self.learner = learner
         self.total = total
         self.steps = self.episodes = self.updates = self.stale_steps = self.version = 0
+        self.endless = False
+        """Whether `total` is only for schedules."""
         self.metrics: Mapping[str, float] = {}
         self.reserve_version: Callable[[int], None] = lambda _: None
         """Called with each version before its models are handed out."""
@@ -34,7 +36,7 @@ class Trainer:
 
     @property
     def finished(self) -> bool:
-        return self.total is not None and self.steps >= self.total
+        return self.total is not None and not self.endless and self.steps >= self.total
 
     @property
     def wanted(self) -> int:
@@ -59,7 +61,8 @@ class Trainer:
         lag, given, kept = self.learner.max_version_lag, 0, 0
         for name, batch in experience.batches.items():
             given += len(batch)
-            if lag is None or batch.log_probs is not None:
+            # A version from the future is that of another run, which had this address before.
+            if lag is None or (batch.log_probs is not None and batch.versions.max() <= self.version):
                 usable = batch.learnable(None if lag is None else self.version - lag)
                 kept += len(usable)
                 if len(usable):

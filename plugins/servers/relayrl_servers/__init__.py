@@ -1,0 +1,23 @@
+"""The servers behind `relayrl serve`."""
+
+import attrs
+
+from relayrl_core import Offer, Report, Station, hookimpl
+
+__all__: list[str] = []
+
+
+@attrs.frozen
+class NoSettings:
+    pass
+
+
+class TrainingServer:
+    def serve(self, station: Station) -> Report:
+        with station.listen("training") as endpoint:
+            return station.train(endpoint)
+
+
+@hookimpl
+def relayrl_servers() -> list[Offer]:
+    return [Offer("training", NoSettings, lambda *_: TrainingServer())]

@@ -1,0 +1,16 @@
+"""The launcher `process`: collectors as child processes on this machine."""
+
+import attrs
+
+from relayrl_core.interfaces.transport import Endpoint
+from relayrl_core.runtime.children import Children
+
+
+@attrs.frozen
+class ProcessConfig:
+    pass
+
+
+class ProcessLauncher:
+    def launch(self, job: bytes, count: int) -> Endpoint:
+        return Children("relayrl_core.runs.collector_process", [job] * count, "collector")

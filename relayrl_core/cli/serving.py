@@ -1,0 +1,50 @@
+"""The commands for the two sides of a transport."""
+
+import argparse
+
+from relayrl_core.cli.command import Answer, Commands, add_command
+from relayrl_core.cli.display import show_progress
+from relayrl_core.cli.training import add_config_arguments, summary
+from relayrl_core.config.config import check_config, default_choice
+from relayrl_core.config.document import read_document
+from relayrl_core.link.wire import Wire
+from relayrl_core.runs.collect import collect
+from relayrl_core.runs.report import Report
+from relayrl_core.runs.signals import deferred_interrupt
+from relayrl_core.runs.station import Server, Station
+from relayrl_core.runtime.evaluation import check_count
+
+
+def add_commands(commands: Commands) -> None:
+    parser = add_command(commands, "serve", "run a training or an inference server", _serve)
+    parser.add_argument("server", metavar="training|inference", help="or another server that a plugin offers")
+    add_config_arguments(parser, folder=True)
+
+    parser = add_command(commands, "collect", "step environments for a training server", _collect)
+    add_config_arguments(parser)
+    parser.add_argument("--steps", type=int, metavar="N", help="by default, until the server has enough")
+
+
+def _serve(arguments: argparse.Namespace) -> Answer:
+    choice = default_choice("server", arguments.server, "The server")
+    config = check_config(read_document(arguments.config, arguments.set), ["transport.name"]).with_folder(
+        arguments.out
+    )
+    server: Server = choice.build(config.context())
+    with show_progress() as show, deferred_interrupt("The server has stopped in good order.") as interrupted:
+        result = server.serve(
+            Station(config, arguments.resume, show, interrupted, Wire(config.codecs, config.context()))
+        )
+    return summary(result) if isinstance(result, Report) else Answer(dict(result), "The server has stopped.")
+
+
+def _collect(arguments: argparse.Namespace) -> Answer:
+    if arguments.steps is not None:
+        check_count("--steps", arguments.steps)
+    document = read_document(arguments.config, arguments.set)
+    config = check_config(document.without("algorithm", "sinks", "collectors"), ["env.id", "transport.name"])
+    assert config.transport is not None
+    transport = config.transport.build(config.context())
+    with deferred_interrupt("The server has every step that was taken.") as interrupted:
+        result = collect(config, lambda: transport.connect("training"), arguments.steps, interrupted)
+    return Answer(result, f"Collected {result['steps']:,} steps.")

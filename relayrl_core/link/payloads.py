@@ -1,0 +1,144 @@
+"""Experience and models as messages. What comes in is checked before anything uses it."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+
+from relayrl_core.data.arrays import Array, all_finite
+from relayrl_core.data.batch import END_FIELDS, STEP_FIELDS, Batch, Experience
+from relayrl_core.data.spaces import Spaces
+from relayrl_core.errors import ModelError
+from relayrl_core.link.wire import FrameError, Message
+from relayrl_core.model.head import Head
+from relayrl_core.model.metadata import Metadata
+from relayrl_core.model.model import Model
+
+_OPTIONAL = (("masks", "final_masks"), ("samples", "log_probs"))
+
+
+def experience_message(experience: Experience) -> Message:
+    """An array is named for its policy's place in `policies`, its field and, if it has one, its leaf."""
+    arrays = {}
+    for index, batch in enumerate(experience.batches.values()):
+        for name in STEP_FIELDS + END_FIELDS:
+            if isinstance(value := getattr(batch, name), dict):
+                for path, column in value.items():
+                    arrays[f"{index}/{name}/{path}"] = column
+            elif value is not None:
+                arrays[f"{index}/{name}"] = value
+    arrays["returns"] = np.array(experience.returns, np.float64)
+    return Message("batch", {"policies": list(experience.batches), "steps": experience.steps}, arrays)
+
+
+class Schema:
+    """The arrays that one policy's batches must have."""
+
+    def __init__(self, spaces: Spaces, state_size: int) -> None:
+        self._spaces, self._head = spaces, Head(spaces.actions)
+        head = self._head
+        rows: dict[str, tuple[Any, ...]] = {
+            **dict.fromkeys(("masks", "final_masks"), (bool, head.logits)),
+            **dict.fromkeys(("states", "final_states") if state_size else (), (np.float32, state_size)),
+            "samples": (np.float32, len(head.choices) + head.parameters),
+            **dict.fromkeys(("log_probs", "rewards"), (np.float32,)),
+            **dict.fromkeys(("versions", "lengths", "episodes", "first_steps"), (np.int64,)),
+            **dict.fromkeys(("terminated", "truncated", "observed"), (bool,)),
+            **dict.fromkeys(("actor_ids", "stream_ids"), (np.uint8, 16)),
+        }
+        self._columns: list[tuple[str, str, str | None, np.dtype[Any], tuple[int, ...], Any]] = [
+            (name, name, None, np.dtype(dtype), tuple(shape), None) for name, (dtype, *shape) in rows.items()
+        ]
+        seen = spaces.observations
+        for name, layout in (
+            ("observations", seen),
+            ("final_observations", seen),
+            ("actions", spaces.actions),
+        ):
+            for path, leaf in layout.leaves.items():
+                self._columns.append(
+                    (f"{name}/{path}", name, path, leaf.dtype, leaf.shape, leaf.categories())
+                )
+        self._choices = np.array(head.choices)
+        self.step_bytes = sum(dtype.itemsize * math.prod(shape) for _, _, _, dtype, shape, _ in self._columns)
+        """The most that a step can take: as a trajectory of its own."""
+
+    def read(self, arrays: Mapping[str, Array], prefix: str) -> Batch:
+        steps, ends = (
+            arrays[prefix + name].size if prefix + name in arrays else 0 for name in ("rewards", "lengths")
+        )
+        absent = {name for pair in _OPTIONAL if prefix + pair[0] not in arrays for name in pair}
+        fields: dict[str, Any] = {"observations": {}, "final_observations": {}, "actions": {}}
+        for key, name, path, dtype, shape, categories in self._columns:
+            if name in absent:
+                continue
+            array, rows = arrays.get(prefix + key), steps if name in STEP_FIELDS else ends
+            if array is None or array.dtype != dtype or array.shape != (rows, *shape):
+                raise FrameError(
+                    f"the batch is of other spaces: {key.rstrip('/')} is not {dtype} of shape {shape}"
+                )
+            if not all_finite(array):
+                raise FrameError(f"the batch holds a NaN or an infinity in {key.rstrip('/')}")
+            if categories is not None and _outside(
+                array.reshape(rows, len(categories[0])) - categories[0], categories[1]
+            ):
+                raise FrameError(f"the batch has {key.rstrip('/')} outside their space")
+            if path is None:
+                fields[name] = array
+            else:
+                fields[name][path] = array
+        batch = Batch(spaces=self._spaces, **fields)
+        lengths = batch.lengths.tolist()
+        if not lengths or min(lengths) < 1 or sum(lengths) != steps:
+            raise FrameError("the batch is malformed: its trajectories' lengths do not add up to its steps")
+        if batch.samples is not None and _outside(batch.samples[:, : len(self._choices)], self._choices):
+            raise FrameError("the batch has samples outside their space")
+        if batch.masks is not None and not all(
+            batch.masks[:, g].any(axis=1).all() for g in self._head.groups
+        ):
+            raise FrameError("the batch has a mask that allows nothing")
+        return batch
+
+
+def _outside(indices: Array, counts: Array) -> bool:
+    return bool(np.count_nonzero((indices < 0) | (indices >= counts)))
+
+
+def read_experience(message: Message, schemas: Mapping[str, Schema]) -> Experience:
+    batches = {}
+    for index, name in enumerate(message.field("policies", list)):
+        if not isinstance(name, str) or name not in schemas:
+            raise FrameError(f"the batch is for the policy {name!r:.60}, which the learner lacks")
+        batches[name] = schemas[name].read(message.arrays, f"{index}/")
+    steps, returns = message.field("steps", int), message.arrays.get("returns")
+    if not 0 <= steps <= sum(map(len, batches.values())):
+        raise FrameError("the batch is malformed: it counts more steps than it holds")
+    if returns is None or returns.ndim != 1 or returns.dtype != np.float64 or not all_finite(returns):
+        raise FrameError("the batch is malformed: its returns are not finite numbers")
+    return Experience(batches, steps, returns.tolist())
+
+
+def model_message(models: Mapping[str, Model], run: str, version: int) -> Message:
+    metadata = {name: model.metadata.to_json() for name, model in models.items()}
+    arrays = {
+        str(index): np.frombuffer(model.snapshot().data, np.uint8)
+        for index, model in enumerate(models.values())
+    }
+    return Message("model", {"run": run, "version": version, "metadata": metadata}, arrays)
+
+
+def read_models(message: Message) -> dict[str, Model]:
+    """They have yet to be opened, which checks their graphs and refuses external data."""
+    models = {}
+    for index, (name, fields) in enumerate(message.field("metadata", dict).items()):
+        metadata, data = Metadata.from_json(fields), message.arrays.get(str(index))
+        # TorchScript is code, and so is the name of an environment in `origin`.
+        if metadata.model_type != "onnx" or metadata.meaning is None or data is None:
+            raise ModelError("a model from the network must be ONNX, and give its spaces.")
+        metadata = attrs.evolve(metadata, meaning=attrs.evolve(metadata.meaning, origin={}))
+        models[name] = Model(data.tobytes(), metadata, message.field("version", int))
+    if not models:
+        raise ModelError("the message holds no model.")
+    return models

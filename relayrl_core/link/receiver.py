@@ -1,0 +1,156 @@
+"""The learner's side of the link: admits senders, and passes each batch on once, in order."""
+
+import secrets
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import attrs
+
+from relayrl_core.data.batch import Experience
+from relayrl_core.errors import InputError
+from relayrl_core.link.payloads import Schema, read_experience
+from relayrl_core.link.sender import HEARTBEAT_SECONDS, Terms
+from relayrl_core.link.wire import FrameError, Message, MismatchError
+
+SILENCE_SECONDS = 8 * HEARTBEAT_SECONDS
+"""After this long without a word, a sender is no longer waited for."""
+_FORGET_SECONDS = 600.0
+_MOST_SENDERS = 100_000
+
+
+@attrs.define(eq=False)
+class Session:
+    name: str
+    paced: bool
+    ticket: str = attrs.field(factory=lambda: secrets.token_hex(12))
+    """Every message must bear it. As it is new for each session, frames recorded earlier are worthless."""
+    peer: bytes = b""
+    heard: float = 0.0
+    received: int = 0
+    round: int = 0
+    expected: int = 0
+    """How far the sender is known to have sent in that round."""
+    ping: int = 0
+    held: tuple[str, int] = ("", -1)
+    wants_model: bool = False
+    gone: bool = False
+
+
+class Receiver:
+    """`task` describes the learner's spaces. A sender may give none, and then only fetches models."""
+
+    def __init__(
+        self, task: dict[str, Any], schemas: Mapping[str, Schema], warn: Callable[[str], None]
+    ) -> None:
+        self._task, self._schemas, self._warn = task, schemas, warn
+        self._sessions: dict[str, Session] = {}
+        self._owed: dict[Session, None] = {}
+        self._notices: list[tuple[bytes, Message]] = []
+        self.present: list[Session] = []
+        """The senders of experience that are thought to be alive."""
+        self.refused = 0
+
+    @property
+    def owing(self) -> bool:
+        return bool(self._owed or self._notices)
+
+    def receive(self, peer: bytes, message: Message, now: float) -> Experience | None:
+        """Returns a batch's experience the first time that its turn comes. Raises `FrameError`."""
+        name, acked, round_ = (
+            message.field("sender", str),
+            message.field("acked", int),
+            message.field("round", int),
+        )
+        held = (message.field("run", str), message.field("version", int))
+        session = self._sessions.get(name)
+        if message.kind == "hello":
+            session = session or self._admit(name, message)
+        elif message.kind not in ("batch", "ping", "bye"):
+            raise FrameError(f"the message is of an unknown kind, {message.kind!r:.40}")
+        elif session is None or message.field("ticket", str) != session.ticket:
+            self._notices.append(
+                (peer, Message("unknown", {"sender": name, "ticket": message.field("ticket", str)}))
+            )
+            return None
+        # After a restart we know nothing, so the sender says how far it had been acknowledged.
+        session.peer, session.heard, session.received = peer, now, max(session.received, acked)
+        if round_ > session.round:
+            session.round, session.expected = round_, 0
+        if message.kind == "bye":
+            session.gone = True
+            self.sweep(now)
+            return None
+        self._owed[session], session.held = (
+            None,
+            max(held, session.held) if held[0] == session.held[0] else held,
+        )
+        if message.kind == "hello":
+            self.sweep(now)
+            return None
+        number = message.field("number", int)
+        if round_ == session.round:
+            session.expected = max(
+                session.expected, number if message.kind == "batch" else message.field("sent", int)
+            )
+        if message.kind == "ping":
+            session.ping = max(session.ping, number)
+            if message.field("want", bool):
+                session.wants_model, session.held = True, held
+            return None
+        if number != session.received + 1:
+            return None
+        session.received, session.wants_model = number, session.wants_model or session.paced
+        try:
+            return read_experience(message, self._schemas)
+        except InputError as cause:
+            # Its number is used up: the same batch again would be no better.
+            self.refused += 1
+            self._warn(f"Batch {number} from {name:.32} is refused: {cause}.")
+            self._notices.append(
+                (peer, Message("refused", {"sender": name, "number": number, "reason": str(cause)}))
+            )
+            return None
+
+    def _admit(self, name: str, hello: Message) -> Session:
+        task = hello.fields.get("task")
+        if task is not None and task != self._task:
+            raise MismatchError(
+                f"the spaces differ: the learner has {self._task!r:.600}, and the sender {task!r:.600}"
+            )
+        if len(name) > 64 or len(self._sessions) >= _MOST_SENDERS:
+            raise FrameError(
+                "the server cannot take this sender: its name is too long, or there are too many"
+            )
+        self._sessions[name] = Session(name, hello.field("paced", bool), gone=task is None)
+        return self._sessions[name]
+
+    def sweep(self, now: float) -> None:
+        self._sessions = {name: s for name, s in self._sessions.items() if now - s.heard < _FORGET_SECONDS}
+        self.present = [s for s in self._sessions.values() if not s.gone and now - s.heard < SILENCE_SECONDS]
+
+    def tell_everyone(self) -> None:
+        self._owed |= dict.fromkeys(self.present)
+
+    def answers(self, terms: Terms) -> Iterator[tuple[bytes, Message | None]]:
+        """What to send to whom; None stands for the present model.
+
+        These acknowledge all that `receive` has returned, so store that safely first.
+        """
+        notices, owed, self._notices, self._owed = self._notices, self._owed, [], {}
+        yield from notices
+        shared = attrs.asdict(terms, recurse=False)
+        for session in owed:
+            if session.wants_model and session.held != (terms.run, terms.version):
+                yield session.peer, None
+                session.held = (terms.run, terms.version)
+            session.wants_model = False
+            place = {
+                "sender": session.name,
+                "ticket": session.ticket,
+                "round": session.round,
+                "ping": session.ping,
+            }
+            yield (
+                session.peer,
+                Message("status", {**place, "ack": session.received, "expected": session.expected, **shared}),
+            )

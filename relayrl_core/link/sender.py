@@ -1,0 +1,152 @@
+"""The actors' side of the link.
+
+A sender says `hello` until it has a ticket, numbers its batches from 1, and keeps each until a
+`status` acknowledges it. It sends again only on evidence: a `ping` says how far it has sent, and
+the answer how far the receiver has got. So a slow learner is never buried in repeats.
+"""
+
+import collections
+from typing import Any
+
+import attrs
+
+from relayrl_core.link.wire import FrameError, Message
+
+HEARTBEAT_SECONDS = 1.0
+"""The cap on the backoff, and so the longest that a live sender is silent."""
+_FIRST_WAIT = 0.1
+_WINDOW = 16
+_SECONDS_BETWEEN_MODELS = 0.25
+
+
+@attrs.frozen(kw_only=True)
+class Terms:
+    """What the learner's side wants of its senders just now."""
+
+    run: str
+    """Tells one server process's version numbers from another's."""
+    version: int
+    on_policy: bool
+    steps: int
+    """How many steps to send at a time."""
+    ahead: int
+    """How many of a paced sender's batches may be unacknowledged. 0 means: one per model."""
+    draining: bool
+
+    @classmethod
+    def read(cls, message: Message) -> "Terms":
+        kinds: dict[str, Any] = cls.__annotations__
+        return cls(**{name: message.field(name, kind) for name, kind in kinds.items()})
+
+
+class Sender:
+    """`name` must be new each time a process starts. `greeting` is for the receiver to check."""
+
+    def __init__(self, name: str, greeting: dict[str, Any]) -> None:
+        self.name, self._greeting = name, greeting
+        self.terms: Terms | None = None
+        self.acked = 0
+        self._unacked: collections.deque[Message] = collections.deque()
+        self._ticket: str | None = None
+        # The round changes whenever sending starts over, so that older answers are not taken as evidence.
+        self._sent = self._round = self._pings = 0
+        self._held: tuple[str, int] = ("", -1)
+        self._asked: int | None = None
+        self._ping_at = self._model_at = 0.0
+        self._wait = _FIRST_WAIT
+
+    @property
+    def unacked(self) -> int:
+        return len(self._unacked)
+
+    @property
+    def has_room(self) -> bool:
+        return self._ticket is not None and len(self._unacked) < _WINDOW
+
+    @property
+    def due(self) -> float:
+        """When `outgoing` next has something to say unprompted."""
+        return min(self._ping_at, self._model_at) if self._wants_model else self._ping_at
+
+    @property
+    def _wants_model(self) -> bool:
+        if self.terms is None or self._asked is not None or self._ticket is None:
+            return False
+        return self.terms.run != self._held[0] or self.terms.version > self._held[1]
+
+    def add(self, batch: Message) -> None:
+        self._unacked.append(batch)
+
+    def _stamp(self, kind: str, **fields: Any) -> Message:
+        place = {"sender": self.name, "ticket": self._ticket, "round": self._round, "acked": self.acked}
+        return Message(kind, {**place, "run": self._held[0], "version": self._held[1], **fields})
+
+    def outgoing(self, now: float) -> list[Message]:
+        messages = []
+        while self._ticket is not None and self._sent < self.acked + len(self._unacked):
+            batch = self._unacked[self._sent - self.acked]
+            self._sent += 1
+            messages.append(
+                attrs.evolve(self._stamp("batch", number=self._sent, **batch.fields), arrays=batch.arrays)
+            )
+            self._ping_at = min(self._ping_at, now + self._wait)
+        wants = self._wants_model and now >= self._model_at
+        if wants or now >= self._ping_at:
+            self._pings += 1
+            self._ping_at, self._wait = now + self._wait, min(2 * self._wait, HEARTBEAT_SECONDS)
+            if self._ticket is None:
+                messages.append(self._stamp("hello", **self._greeting))
+            else:
+                messages.append(self._stamp("ping", number=self._pings, sent=self._sent, want=wants))
+                self._asked = self._pings if wants else self._asked
+        return messages
+
+    def goodbye(self) -> Message:
+        return self._stamp("bye")
+
+    def receive(self, message: Message, now: float) -> bool:
+        """Takes a `status`, an `unknown` or a `model`. Returns whether it is a model to be used."""
+        if message.kind == "model":
+            offered = (message.field("run", str), message.field("version", int))
+            if (
+                self.terms is None
+                or offered[0] != self.terms.run
+                or (offered[0] == self._held[0] and offered <= self._held)
+            ):
+                return False
+            self._held, self._asked = offered, None
+            # An off-policy learner has a new model at every step, and loses nothing by older ones.
+            self._model_at = now if self.terms.on_policy else now + _SECONDS_BETWEEN_MODELS
+            return True
+        if message.fields.get("sender") != self.name:
+            return False
+        ticket, same_round = message.field("ticket", str), message.fields.get("round") == self._round
+        if message.kind == "unknown" and ticket == self._ticket:
+            self._ticket, self._asked, self._ping_at, self._wait = None, None, now, _FIRST_WAIT
+            self._start_over(self.acked)
+        elif message.kind == "status" and (ticket == self._ticket or (self._ticket is None and same_round)):
+            self._take_status(message, now, same_round)
+            self._ticket = ticket
+        return False
+
+    def _take_status(self, message: Message, now: float, same_round: bool) -> None:
+        terms, ack = Terms.read(message), message.field("ack", int)
+        if ack > self.acked + len(self._unacked):
+            raise FrameError("the status acknowledges a batch that was never sent")
+        self.terms = terms
+        if ack > self.acked:
+            for _ in range(ack - self.acked):
+                self._unacked.popleft()
+            self.acked, self._sent = ack, max(self._sent, ack)
+            self._wait, self._ping_at = (
+                _FIRST_WAIT,
+                now + (_FIRST_WAIT if self._unacked else HEARTBEAT_SECONDS),
+            )
+        if same_round and ack < message.field("expected", int):
+            self._start_over(self.acked)
+        # A model is sent before the status that answers its request, so by now it is lost.
+        if self._asked is not None and message.field("ping", int) >= self._asked:
+            self._asked = None
+
+    def _start_over(self, sent: int) -> None:
+        self._sent, self._round = sent, self._round + 1

@@ -1,0 +1,188 @@
+"""Messages to frames and back.
+
+A frame is `RRL`, the format version (one byte), the length (one byte) and text of its codecs' names,
+and then, through those codecs: a header's length (u32), the header as JSON, and each array's raw
+little-endian bytes. Every part starts at a multiple of 8, so that arrays are read where they lie.
+"""
+
+import itertools
+import json
+import math
+import struct
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import attrs
+import numpy as np
+
+from relayrl_core.config.config import Choice
+from relayrl_core.data.arrays import Array
+from relayrl_core.errors import ConfigError, InputError, RelayError
+from relayrl_core.interfaces.offer import Context
+from relayrl_core.interfaces.transport import Bytes, Codec, ObservationCodec
+
+FORMAT_VERSION = 1
+LOCAL_FRAME_LIMIT = 1 << 30
+"""Between processes that we started ourselves."""
+_MARK = b"RRL"
+_STAGES = ("observations", "compress", "check", "encrypt")
+_HEADER_LIMIT = 16 << 20
+_DTYPES = {
+    code: np.dtype(code)
+    for code in ("|b1", "|i1", "|u1", "<i2", "<u2", "<i4", "<u4", "<i8", "<u8", "<f2", "<f4", "<f8")
+}
+_CODES = {dtype: code for code, dtype in _DTYPES.items()}
+_PADDING = [bytes(-n % 8) for n in range(8)]
+T = TypeVar("T")
+
+
+class FrameError(InputError):
+    """A frame is refused."""
+
+
+class MismatchError(FrameError):
+    """The two sides' settings differ, so sending again would not help."""
+
+
+@attrs.define(eq=False)
+class Message:
+    kind: str
+    fields: dict[str, Any] = attrs.field(factory=dict)
+    arrays: dict[str, Array] = attrs.field(factory=dict)
+    """Those with "observations" in their name pass through an `ObservationCodec`."""
+
+    def field(self, name: str, kind: type[T]) -> T:
+        """A field that the other side must have sent."""
+        value = self.fields.get(name)
+        if type(value) is not kind:
+            raise FrameError(f'the message "{self.kind:.40}" has no {kind.__name__} called {name}')
+        return value
+
+
+def _envelope(signature: bytes) -> bytes:
+    start = _MARK + bytes([FORMAT_VERSION, len(signature)]) + signature
+    return start + _PADDING[len(start) % 8]
+
+
+class Wire:
+    """Any thread may use it."""
+
+    def __init__(self, codecs: Sequence[Choice] = (), context: Context | None = None) -> None:
+        context = context or Context()
+        self.limit = context.frame_limit
+        built = sorted(((c.build(context), c) for c in codecs), key=lambda pair: _STAGES.index(pair[0].stage))
+        for (first, named), (second, choice) in itertools.pairwise(built):
+            if first.stage == second.stage:
+                raise ConfigError(
+                    f'{choice.where}: "{choice.name}" does the job of "{named.name}". Keep one.'
+                )
+        self._signature = "+".join(choice.offer.name for _, choice in built).encode()
+        self._envelope = _envelope(self._signature)
+        self._codecs: list[Codec] = [codec for codec, _ in built if codec.stage != "observations"]
+        self._lossy: ObservationCodec | None = next((c for c, _ in built if c.stage == "observations"), None)
+
+    def encode(self, message: Message) -> bytes:
+        table: list[Any] = []
+        parts: list[Any] = []
+        for name, array in message.arrays.items():
+            entry: list[Any] = [name, _CODES[array.dtype], array.shape]
+            data: Any = array if array.flags.c_contiguous else np.ascontiguousarray(array)
+            size = array.nbytes
+            if self._lossy and array.dtype.kind == "f" and "observations" in name:
+                entry.append(size := memoryview(data := self._lossy.encode(data)).nbytes)
+            table.append(entry)
+            parts += (data, _PADDING[size % 8])
+        header = json.dumps([message.kind, message.fields, table], separators=(",", ":")).encode()
+        parts[:0] = (struct.pack("<I", len(header)), header, _PADDING[(4 + len(header)) % 8])
+        if not self._codecs:
+            return self._checked(b"".join([self._envelope, *parts]))
+        body: Bytes = self._checked(b"".join(parts))
+        for codec in self._codecs:
+            body = codec.encode(body)
+        return self._checked(b"".join([self._envelope, body]))
+
+    def _checked(self, frame: bytes) -> bytes:
+        self._check_size(len(frame))
+        return frame
+
+    def _check_size(self, size: int) -> None:
+        if size > self.limit:
+            raise MismatchError(
+                f"a frame of {size / 2**20:.1f} MiB is over the limit of {self.limit >> 20} MiB. "
+                "Raise transport.max_megabytes on both sides"
+            )
+
+    def refusal(self, error: InputError) -> bytes:
+        """The answer to a frame that could not be read. It skips the codecs, since they may be the trouble."""
+        return Wire().encode(
+            Message("unreadable", {"reason": str(error), "final": isinstance(error, MismatchError)})
+        )
+
+    def decode(self, frame: Bytes) -> Message:
+        """The arrays are views of the frame. Raises only `FrameError`, whatever the bytes."""
+        view = memoryview(frame)
+        self._check_size(len(view))
+        if len(view) < 8 or view[:3] != _MARK:
+            raise FrameError("the frame is malformed: it is not one of RelayRL's")
+        if view[3] > FORMAT_VERSION:
+            raise MismatchError(
+                f"the frame has format version {view[3]}, and its receiver reads up to {FORMAT_VERSION}. "
+                "Upgrade the servers first"
+            )
+        signature = bytes(view[5 : 5 + view[4]])
+        body: Bytes = view[len(_envelope(signature)) :]
+        if signature != self._signature:
+            if not signature and (message := self._parse(memoryview(body))).kind == "unreadable":
+                return message
+            theirs, ours = (name.decode(errors="replace") or "none" for name in (signature, self._signature))
+            raise MismatchError(
+                f"the codecs differ: the sender has {theirs!r} and the receiver {ours!r}. Use the same [[codecs]]"
+            )
+        for codec in reversed(self._codecs):
+            try:
+                body = codec.decode(body, self.limit)
+            except RelayError as cause:
+                # A wrong key looks like damage, so a client that has never been understood gives up.
+                raise MismatchError(str(cause).rstrip(".")) from cause
+        return self._parse(memoryview(body))
+
+    def _parse(self, body: memoryview) -> Message:
+        try:
+            (length,) = struct.unpack_from("<I", body)
+            if length > _HEADER_LIMIT:
+                raise ValueError("its header is too long")
+            kind, fields, table = json.loads(bytes(body[4 : 4 + length]))
+            if type(kind) is not str or type(fields) is not dict:
+                raise ValueError("its header is not a message")
+            arrays, offset, inflated = {}, 4 + length, 0
+            for name, code, shape, *coded in table:
+                dtype, offset = _DTYPES[code], offset + -offset % 8
+                if (
+                    type(name) is not str
+                    or len(shape) > 32
+                    or not all(type(n) is int and n >= 0 for n in shape)
+                ):
+                    raise ValueError("an array has no name or shape")
+                size = math.prod(shape) * dtype.itemsize
+                if (inflated := inflated + size) > self.limit:
+                    raise ValueError(f"its arrays would be over the limit of {self.limit >> 20} MiB")
+                if not coded:
+                    arrays[name] = np.ndarray(shape, dtype, body, offset)
+                elif self._lossy and dtype.kind == "f" and 0 <= (size := coded[0]) <= len(body) - offset:
+                    arrays[name] = self._lossy.decode(body[offset : offset + size], dtype, tuple(shape))
+                else:
+                    raise ValueError("an array cannot be decoded")
+                offset += size
+            if offset + -offset % 8 != len(body):
+                raise ValueError("its length is not that of its arrays")
+        except (
+            ValueError,
+            TypeError,
+            KeyError,
+            OverflowError,
+            RecursionError,
+            struct.error,
+            RelayError,
+        ) as cause:
+            raise FrameError(f"the frame is malformed: {cause!s:.200}") from cause
+        return Message(kind, fields, arrays)

@@ -1,0 +1,27 @@
+"""The main module of the learner that an `Agent` without a transport starts."""
+
+import contextlib
+
+from relayrl_core.interfaces.environment import Task
+from relayrl_core.interfaces.transport import Endpoint
+from relayrl_core.link.wire import LOCAL_FRAME_LIMIT, Wire
+from relayrl_core.runs.hub import Hub
+from relayrl_core.runs.run import open_run
+from relayrl_core.runs.signals import deferred_interrupt
+from relayrl_core.runtime.children import ParentGone, be_child
+from relayrl_core.runtime.jobs import read_job
+
+
+def _learn(job: bytes, endpoint: Endpoint) -> None:
+    config, details = read_job(job)
+    with (
+        deferred_interrupt("") as interrupted,
+        open_run(config, Task.from_json(details["task"]), True, None) as run,
+        contextlib.suppress(ParentGone),
+    ):
+        run.trainer.endless = True
+        Hub(run, endpoint, Wire((), config.context(frame_limit=LOCAL_FRAME_LIMIT))).serve(bool, interrupted)
+
+
+if __name__ == "__main__":
+    be_child(_learn, seconds_to_end=120)

@@ -1,0 +1,84 @@
+"""What `relayrl serve` hands to a server plugin."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Protocol
+
+import attrs
+
+from relayrl_core.config.config import Config
+from relayrl_core.errors import ConfigError, InputError
+from relayrl_core.interfaces.environment import Task
+from relayrl_core.interfaces.transport import Endpoint, Service
+from relayrl_core.link.wire import Wire
+from relayrl_core.runs.checkpoint import Checkpoint
+from relayrl_core.runs.folder import RunFolder
+from relayrl_core.runs.hub import Hub
+from relayrl_core.runs.report import Report
+from relayrl_core.runs.run import OnProgress, open_run
+from relayrl_core.runtime.opening import open_environment
+
+_log = logging.getLogger("relayrl")
+
+
+class Server(Protocol):
+    def serve(self, station: "Station") -> Report | Mapping[str, Any]:
+        """Works until it is done or `station.interrupted()`, and returns what `--json` prints."""
+
+
+@attrs.frozen(eq=False)
+class Station:
+    """A config's transport, codecs and learner, ready for a server to put together."""
+
+    _config: Config
+    _resume: bool
+    _on_progress: OnProgress | None
+    interrupted: Callable[[], bool]
+    wire: Wire
+
+    @contextlib.contextmanager
+    def listen(self, service: Service) -> Iterator[Endpoint]:
+        config = self._config
+        assert config.transport is not None
+        with contextlib.closing(config.transport.build(config.context()).listen(service)) as endpoint:
+            _log.info("Serving %s over %s.", service, config.transport.name)
+            yield endpoint
+
+    def train(self, endpoint: Endpoint) -> Report:
+        """Learns from the endpoint's clients up to `run.steps`, or without it for ever, then lets them finish."""
+        config = self._config
+        if config.algorithm is None:
+            raise ConfigError(
+                f'{config.label}: algorithm.name is missing. Add it under [algorithm], such as name = "ppo".'
+            )
+        assert config.run.out is not None
+        folder = RunFolder(config.run.out)
+        with contextlib.ExitStack() as stack:
+            stack.callback(folder.unlock)
+            folder.check_free(self._resume)
+            resumed, task = folder.checkpoint.exists(), self._find_task(endpoint, folder)
+        with open_run(config, task, self._resume, self._on_progress, "training_server") as run:
+            run.joiner = None  # A piece is acknowledged once it is stored, so none can be held back.
+            Hub(run, endpoint, self.wire).serve(
+                lambda: run.trainer.finished, self.interrupted, linger=resumed
+            )
+        return run.report()
+
+    def _find_task(self, endpoint: Endpoint, folder: RunFolder) -> Task:
+        """The environment's, else the checkpoint's, else the first client's."""
+        if self._config.env is not None:
+            with contextlib.closing(open_environment(self._config)) as env:
+                return env.task
+        if folder.checkpoint.exists():
+            return Task.from_json(Checkpoint.read(folder.checkpoint, arrays=False).task)
+        _log.info("The config has no env.id, so the first client's spaces are taken.")
+        while not self.interrupted():
+            if (received := endpoint.receive(0.1)) is not None:
+                try:
+                    if (task := self.wire.decode(received[1]).fields.get("task")) is not None:
+                        return Task.from_json(task)
+                except InputError as cause:
+                    _log.warning("A frame is refused: %s.", cause)
+                    endpoint.send(self.wire.refusal(cause), received[0])
+        raise KeyboardInterrupt
