@@ -6,7 +6,7 @@ PROJECTS := pyproject.toml $(PLUGINS:%=%/pyproject.toml) constraints.txt
 SOURCE := relayrl_core $(foreach plugin,$(PLUGINS),$(plugin)/relayrl_$(notdir $(plugin)))
 export ORT_DISABLE_TELEMETRY ?= 1
 
-.PHONY: demo setup test lint dist bench
+.PHONY: nats demo setup test lint dist bench
 
 demo: .venv/.demo
 	rm -rf runs/demo
@@ -16,7 +16,11 @@ demo: .venv/.demo
 setup: .venv/.setup
 
 test: lint
+	scripts/nats-server.sh
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+nats:
+	server=$$(scripts/nats-server.sh) && "$$server" --addr 127.0.0.1 --port 4222 --jetstream --store_dir .tools/nats-store
 
 lint: setup
 	$(BIN)/ruff format --check .

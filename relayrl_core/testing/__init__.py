@@ -1,0 +1,1 @@
+"""Conformance suites for plugins. They need pytest."""
