@@ -21,10 +21,12 @@ from relayrl_core.interfaces.registry import suggest
 _log = logging.getLogger("relayrl")
 
 
+def _is_registered(name: str) -> bool:
+    return any(name in (key, key.rpartition("-v")[0]) for key in gymnasium.registry)
+
+
 def _check_id(_: Any, __: Any, name: Import | str) -> None:
-    if isinstance(name, str) and not any(
-        name in (key, key.rpartition("-v")[0]) for key in gymnasium.registry
-    ):
+    if isinstance(name, str) and not _is_registered(name):
         known = {key.lower(): key for key in gymnasium.registry}
         near = suggest(name, known)
         remedy = (
@@ -52,7 +54,9 @@ class GymnasiumConfig:
 
 def _make(config: GymnasiumConfig) -> Env:
     name = config.id
-    if isinstance(name, Import) and not hasattr(name.module(), name.name):
+    if isinstance(name, Import) and not hasattr(name.module(), name.name.partition(".")[0]):
+        if name.name.isidentifier() and not _is_registered(name.name):
+            raise ConfigError(f'{name.source} neither defines nor registers "{name.name}".')
         name = name.name  # Importing the module has registered it.
     env: Env = (
         name.load()(**config.kwargs) if isinstance(name, Import) else gymnasium.make(name, **config.kwargs)

@@ -29,13 +29,16 @@ class Import:
         source, _, name = text.rpartition(":")
         if not source or not name:
             raise ValueError(text)
-        beside = folder / (source if source.endswith(".py") else source.replace(".", "/") + ".py")
-        return cls(str(beside) if source.endswith(".py") or beside.is_file() else source, name)
+        if source.endswith(".py"):
+            return cls(str(folder / source), name)
+        stem = source.replace(".", "/")
+        beside = (file for file in (folder / stem / "__init__.py", folder / f"{stem}.py") if file.is_file())
+        return cls(str(next(beside, source)), name)
 
     def module(self) -> ModuleType:
         try:
             return (
-                _import_file(Path(self.source))
+                _import_file(Path(self.source).resolve())
                 if self.source.endswith(".py")
                 else importlib.import_module(self.source)
             )
@@ -53,17 +56,37 @@ class Import:
         return found
 
 
+def _own_name(file: Path) -> str | None:
+    """The name under which a plain `import` gives this very file, once its folder is on the path."""
+    top = file
+    while (top.parent / "__init__.py").is_file() and top.parent != top:
+        top = top.parent
+    parts = [part for part in file.with_suffix("").relative_to(top.parent).parts if part != "__init__"]
+    for folder in (top.parent, file.parent):  # The file may import its package, or its neighbours.
+        if str(folder) not in sys.path and (folder == top.parent or file.stem != "__init__"):
+            sys.path.append(str(folder))
+    if not all(part.isidentifier() for part in parts):
+        return None
+    if (known := sys.modules.get(parts[0])) is not None:
+        origin = getattr(known, "__file__", None)
+    else:
+        importlib.invalidate_caches()
+        origin = getattr(importlib.util.find_spec(parts[0]), "origin", None)
+    wanted = top if top == file else top / "__init__.py"
+    return ".".join(parts) if origin and Path(origin).resolve() == wanted else None
+
+
 def _import_file(file: Path) -> ModuleType:
-    known = sys.modules.get(file.stem)
-    if known is not None and getattr(known, "__file__", None) == str(file):
-        return known
+    if not file.is_file():
+        raise FileNotFoundError("there is no such file")
+    # Under its own name, an entry point or a neighbour that imports it does not run it a second time.
+    if (own := _own_name(file)) is not None:
+        return importlib.import_module(own)
     # Files of one name in two folders, or one named like an installed package, must not be confused.
     name = f"{file.stem}_{hashlib.sha256(str(file).encode()).hexdigest()[:8]}"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, file)
         assert spec and spec.loader
-        if str(file.parent) not in sys.path:
-            sys.path.append(str(file.parent))  # The file may import its neighbours.
         sys.modules[name] = module = importlib.util.module_from_spec(spec)
         try:
             spec.loader.exec_module(module)

@@ -1,12 +1,15 @@
 """Turns what an environment returns into arrays, and says so when it is at fault."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from relayrl_core.data.arrays import Columns
+from relayrl_core.data.arrays import Columns, Flags
 from relayrl_core.data.layout import Layout
-from relayrl_core.errors import RelayError
+from relayrl_core.errors import InputError, RelayError
+from relayrl_core.model.head import Head
+from relayrl_core.model.masks import flatten_mask
 
 
 def observation_columns(layout: Layout, parts: dict[str, Any], rows: int) -> Columns:
@@ -25,6 +28,12 @@ def observation_columns(layout: Layout, parts: dict[str, Any], rows: int) -> Col
     return columns
 
 
-def mask_row(mask: Any) -> Any:
-    """Gymnasium writes the mask of a MultiDiscrete as one array per choice."""
-    return np.concatenate([np.ravel(part) for part in mask]) if isinstance(mask, tuple) else mask
+def stack_masks(head: Head, masks: Sequence[Any]) -> Flags:
+    """A row for each copy's mask. None allows everything."""
+    rows = [flatten_mask(head.actions.space, mask) for mask in masks]
+    if (wrong := next((row for row in rows if len(row) != head.logits), None)) is not None:
+        raise InputError(
+            f"The environment's action mask has length {len(wrong)}, but actions in {head.actions.space} need "
+            f"{head.logits}: one for each option of each choice. Mend the mask."
+        )
+    return head.read_masks(np.array(rows), len(rows))

@@ -8,16 +8,17 @@ import numpy as np
 
 from relayrl_core.data.arrays import Columns
 from relayrl_core.data.spaces import Spaces
-from relayrl_core.environments.checks import mask_row, observation_columns
+from relayrl_core.environments.checks import observation_columns, stack_masks
 from relayrl_core.errors import ConfigError, RelayError
 from relayrl_core.interfaces.environment import SOLE_AGENT, Outcome, Task, View
 from relayrl_core.model.head import Head
+from relayrl_core.model.masks import flatten_mask
 
 Env = gymnasium.Env[Any, Any]
 
 
 def stack_view(head: Head, spaces: Spaces, observations: Sequence[Any], masks: Sequence[Any]) -> View:
-    """One view from each copy's observation and mask. Without a mask, the observation's own is used."""
+    """One view from each copy's observation and mask. The observation's own mask applies too."""
     layout, rows = spaces.observations, len(observations)
     if layout.flat:
         parts: dict[str, Any] = {"": observations}
@@ -25,16 +26,10 @@ def stack_view(head: Head, spaces: Spaces, observations: Sequence[Any], masks: S
         split = [layout.split(observation) for observation in observations]
         parts = {path: [row[path] for row in split] for path in layout.leaves}
     columns = observation_columns(layout, parts, rows)
-    if not head.logits:
-        return View(columns)
-    if "action_mask" in columns:
-        return View(columns, head.read_masks(columns["action_mask"], rows))
-    if all(mask is None for mask in masks):
-        return View(columns)
-    everything = np.ones(head.logits, bool)
-    return View(
-        columns, head.read_masks([everything if m is None else np.ravel(mask_row(m)) for m in masks], rows)
-    )
+    given = None
+    if head.logits and any(mask is not None for mask in masks):
+        given = stack_masks(head, masks)
+    return View(columns, head.find_masks(columns, given))
 
 
 class Copies:
@@ -56,8 +51,8 @@ class Copies:
 
     def _mask(self, env: Env, info: Mapping[str, Any]) -> Any:
         mask = env.get_wrapper_attr("action_masks")() if self._has_method else info.get("action_mask")
-        # The reset that may follow could overwrite it.
-        return None if mask is None else np.array(mask_row(mask))
+        # A copy, since the reset that may follow could overwrite it.
+        return None if mask is None or not self._head.logits else flatten_mask(self._spaces.action, mask)
 
     def reset(self, seeds: Sequence[int]) -> Mapping[str, View]:
         starts = [env.reset(seed=seed) for env, seed in zip(self._envs, seeds, strict=True)]

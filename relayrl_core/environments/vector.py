@@ -9,10 +9,21 @@ from gymnasium.vector import AutoresetMode
 
 from relayrl_core.data.arrays import Columns, Flags
 from relayrl_core.data.spaces import Spaces
-from relayrl_core.environments.checks import observation_columns
+from relayrl_core.environments.checks import observation_columns, stack_masks
 from relayrl_core.errors import ConfigError
 from relayrl_core.interfaces.environment import SOLE_AGENT, Outcome, Task, View
 from relayrl_core.model.head import Head
+
+
+def _row(values: Any, index: int) -> Any:
+    """One copy's part of an info, where a key with an underscore says which copies gave its namesake."""
+    if not isinstance(values, Mapping):
+        return values[index]
+    return {
+        key: _row(value, index) if f"_{key}" not in values or values[f"_{key}"][index] else None
+        for key, value in values.items()
+        if not (key.startswith("_") and key[1:] in values)
+    }
 
 
 class Vector:
@@ -32,13 +43,20 @@ class Vector:
     def _view(self, observations: Any, infos: Mapping[str, Any]) -> View:
         layout, rows = self._spaces.observations, self._env.num_envs
         columns = observation_columns(layout, layout.split(observations), rows)
-        masks = columns.get("action_mask", self._method() if self._method else infos.get("action_mask"))
-        if masks is None or not self._head.logits:
-            return View(columns)
-        flags = self._head.read_masks(masks, rows)
+        given = self._read_masks({"action_mask": self._method()} if self._method else infos)
+        return View(columns, self._head.find_masks(columns, given))
+
+    def _read_masks(self, infos: Mapping[str, Any]) -> Flags | None:
+        if (masks := infos.get("action_mask")) is None or not self._head.logits:
+            return None
+        rows = self._env.num_envs
+        if not isinstance(masks, np.ndarray) or masks.dtype == object:
+            flags = stack_masks(self._head, [_row(masks, index) for index in range(rows)])
+        else:
+            flags = self._head.read_masks(masks, rows)
         if "_action_mask" in infos:
             flags[~infos["_action_mask"]] = True  # Those copies gave none.
-        return View(columns, flags)
+        return flags
 
     def reset(self, seeds: Sequence[int]) -> Mapping[str, View]:
         self._resetting = None
@@ -69,8 +87,8 @@ class Vector:
                 columns[path][index] = part
         if view.masks is None:
             return View(columns)
-        finals = columns.get("action_mask", infos.get("final_info", {}).get("action_mask"))
-        allowed = True if finals is None else self._head.read_masks(finals, len(over))
+        finals = self._head.find_masks(columns, self._read_masks(infos.get("final_info", {})))
+        allowed = True if finals is None else finals
         return View(columns, np.where(over[:, None], allowed, view.masks))
 
     def close(self) -> None:

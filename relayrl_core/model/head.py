@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -11,6 +12,7 @@ from gymnasium import spaces as gym
 from relayrl_core.data.arrays import Array, Columns, Flags, Floats
 from relayrl_core.data.layout import Layout
 from relayrl_core.errors import ConfigError, InputError
+from relayrl_core.model.masks import flatten_mask, mask_paths
 
 HeadKind = Literal["gaussian", "squashed", "greedy"]
 _HALF_LOG_TAU = 0.5 * math.log(math.tau)
@@ -72,9 +74,23 @@ class Head:
 
     def read_masks(self, masks: Any, rows: int) -> Flags:
         """A boolean copy of `masks`, [rows, logits]. Whether it allows anything is for `check_masks`."""
-        if isinstance(masks, tuple) and len(self.choices) > 1 and rows == 1:
-            masks = np.concatenate([np.ravel(part) for part in masks])  # Gymnasium's form: one per choice.
+        if rows == 1 and isinstance(masks, tuple | list | Mapping):
+            masks = flatten_mask(self.actions.space, masks)
         return read_masks(masks, rows, self.logits)
+
+    def mask_paths(self, observed: Iterable[str]) -> list[str]:
+        """Those of an observation's paths whose leaves, end to end, are its `action_mask`."""
+        return mask_paths(observed, self.actions) if self.logits else []
+
+    def find_masks(self, observations: Columns, masks: Any) -> Flags | None:
+        """What both `masks` and the observations' own `action_mask` allow. Either may be absent."""
+        rows = len(next(iter(observations.values())))
+        given = None if masks is None else self.read_masks(masks, rows)
+        if "" in observations or not (paths := self.mask_paths(observations)):
+            return given
+        joined = np.concatenate([observations[path].reshape(rows, -1) for path in paths], axis=1)
+        own = read_masks(joined, rows, self.logits)
+        return own if given is None else own & given
 
     def check_masks(self, masks: Flags) -> None:
         if not all(masks[:, group].any(axis=1).all() for group in self.groups):

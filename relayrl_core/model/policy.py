@@ -123,16 +123,15 @@ class Policy:
         return self.head.logits if self.head else math.prod(self.spaces.action.shape or ())
 
     def find_masks(self, observations: Columns, masks: Any) -> Flags | None:
-        """Checks the caller's masks, or else those in the observations' `action_mask`."""
-        if masks is None:
-            masks = observations.get("action_mask") if self.mask_width else None
-            if masks is None:
-                return None
-        rows = len(next(iter(observations.values())))
+        """Checks the caller's masks, and joins them with those in the observations' `action_mask`."""
         if self.head is not None:
-            flags = self.head.read_masks(masks, rows)
-            self.head.check_masks(flags)
-        elif not (flags := read_masks(masks, rows, self.mask_width)).any(axis=1).all():
+            if (flags := self.head.find_masks(observations, masks)) is not None:
+                self.head.check_masks(flags)
+            return flags
+        if masks is None:
+            return None
+        flags = read_masks(masks, len(next(iter(observations.values()))), self.mask_width)
+        if not flags.any(axis=1).all():
             raise InputError("The mask allows nothing. Allow at least one action.")
         return flags
 

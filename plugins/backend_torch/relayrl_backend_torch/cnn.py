@@ -60,7 +60,7 @@ class Cnn:
         matrices: list[tuple[int, ...]] = [
             (c.channels, n, c.kernel, c.kernel) for c, n in zip(self.convs, before, strict=False)
         ]
-        shapes = {}
+        shapes: dict[str, tuple[int, ...]] = {}
         for index, shape in enumerate([*matrices, (self.size, self.flat)]):
             shapes |= {f"{index}.weight": shape, f"{index}.bias": shape[:1]}
         return shapes

@@ -8,7 +8,7 @@ import onnx
 
 from relayrl_backend_torch.arrays import Array
 from relayrl_backend_torch.encoder import Encoder
-from relayrl_backend_torch.features import Features, port_dtype
+from relayrl_backend_torch.features import Features, port_dtype, port_name
 from relayrl_backend_torch.graph import Graph
 from relayrl_backend_torch.mlp import NORM_EPSILON, Mlp
 from relayrl_backend_torch.outputs import add_outputs, network_outputs
@@ -112,14 +112,16 @@ class Exporter:
         width, masks = self._head.logits, []
         if masked:
             masks.append(graph.input("mask", bool, [width], default=np.ones((1, width), bool)))
-        leaf = self._spaces.observations.leaves.get("action_mask")
-        if leaf is not None and width:
-            if leaf.size != width:
+        leaves = self._spaces.observations.leaves
+        sizes = {path: leaves[path].size for path in self._head.mask_paths(leaves)}
+        if sizes:
+            if sum(sizes.values()) != width:
                 raise ConfigError(
-                    f"observation.action_mask has {leaf.size} elements, but the action space has {width} "
-                    "options. Make them equal in the environment, or rename that key."
+                    f"observation.action_mask has {sum(sizes.values())} elements, but the action space has "
+                    f"{width} options. Make them equal in the environment, or rename that key."
                 )
-            masks.append(graph.cast(graph.reshape("input.action_mask", [width]), bool))
+            parts = [graph.cast(graph.reshape(port_name(path), [n]), bool) for path, n in sizes.items()]
+            masks.append(graph.join(parts))
         return graph.node("And", *masks) if len(masks) == 2 else next(iter(masks), None)
 
     def load(self, model: Model) -> bool:

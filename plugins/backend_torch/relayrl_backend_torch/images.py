@@ -15,7 +15,7 @@ def find_images(layout: Layout) -> dict[str, gym.Box]:
         for path, leaf in layout.leaves.items()
         if isinstance(leaf.space, gym.Box)
         and leaf.dtype == np.uint8
-        and path != "action_mask"
+        and leaf.keys[:1] != ("action_mask",)
         and leaf.size
         and (len(leaf.shape) in (3, 4) or (len(leaf.shape) == 2 and min(leaf.shape) >= _LEAST_GREY_SIDE))
     }

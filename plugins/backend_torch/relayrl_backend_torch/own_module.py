@@ -10,7 +10,7 @@ import torch
 from gymnasium import spaces as gym
 from torch import Tensor
 
-from relayrl_backend_torch.arrays import Floats
+from relayrl_backend_torch.arrays import Array, Floats
 from relayrl_backend_torch.features import port_dtype
 from relayrl_backend_torch.tracing import check_trace, trace
 from relayrl_core import ConfigError, Import, Layout
@@ -115,6 +115,7 @@ def _weights(module: torch.nn.Module) -> dict[str, Floats]:
 def _draw(layout: Layout, rows: int, rng: np.random.Generator) -> list[Tensor]:
     """Random observations within the space, and of modest size however wide its bounds."""
     leaves = []
+    values: Array
     for leaf in layout.leaves.values():
         if (categories := leaf.categories()) is not None:
             values = categories[0] + rng.integers(categories[1], size=(rows, leaf.size))

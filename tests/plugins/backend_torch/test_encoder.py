@@ -88,6 +88,8 @@ class Network:
 
     def check_export(self, folder):
         self.exporter.model().save(folder)
+        live = self.exporter.model().open(load_model(folder).backend)
+        np.testing.assert_allclose(live.forward(self.columns), self().detach(), atol=1e-4)
         for backend in ("onnx", "numpy"):
             found = load_model(folder, backend=backend).forward(self.samples)
             np.testing.assert_allclose(found, self().detach(), atol=1e-4)

@@ -1,0 +1,63 @@
+"""Finds masks, and flattens those that have the structure of their action space."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces as gym
+
+from relayrl_core.data.arrays import Array
+from relayrl_core.data.layout import Layout, Space
+from relayrl_core.errors import InputError
+
+KEY = "action_mask"
+
+
+def mask_paths(observed: Iterable[str], actions: Layout) -> list[str]:
+    """Those of an observation's paths that hold its mask, in the order of the action's choices."""
+    paths = [path for path in observed if path == KEY or path.startswith(f"{KEY}.")]
+    if len(paths) > 1 and isinstance(actions.space, gym.Dict):
+        order = {f"{KEY}.{leaf}": index for index, leaf in enumerate(actions.leaves)}
+        paths.sort(key=lambda path: order.get(path, order.get(path.rpartition(".")[0], len(order))))
+    return paths
+
+
+def flatten_mask(space: Space, mask: Any, name: str = "mask") -> Array:
+    """A copy of one mask as one row. It may have parts as the action `space` has; None allows all of a part."""
+    parts: list[Any]
+    if mask is None:
+        return np.ones(_width(space), bool)
+    if isinstance(mask, Mapping):
+        if not isinstance(space, gym.Dict) or not mask.keys() <= space.spaces.keys():
+            raise InputError(
+                f"The {name} has the keys {list(mask)}, but its actions are {space}. Match them."
+            )
+        parts = [_part(child, mask.get(key), f"{name}.{key}") for key, child in space.spaces.items()]
+    elif not isinstance(mask, tuple | list) or all(np.isscalar(part) for part in mask):
+        return np.array(mask).ravel()
+    elif isinstance(space, gym.Tuple) and len(space) == len(mask):
+        parts = [_part(child, mask[index], f"{name}.{index}") for index, child in enumerate(space.spaces)]
+    elif isinstance(space, gym.MultiDiscrete) and space.shape == (len(mask),) and len(mask) > 1:
+        parts = [_part(gym.Discrete(n), mask[index], f"{name}.{index}") for index, n in enumerate(space.nvec)]
+    else:
+        parts = [flatten_mask(space, part, name) for part in mask]
+    return np.concatenate(parts)
+
+
+def _part(space: Space, mask: Any, name: str) -> Array:
+    # Parts of the wrong lengths could add up to the right one.
+    if len(flat := flatten_mask(space, mask, name)) != _width(space):
+        raise InputError(f"The {name} has length {len(flat)}, but for {space} it must be {_width(space)}.")
+    return flat
+
+
+def _width(space: Space) -> int:
+    if isinstance(space, gym.Dict):
+        return sum(map(_width, space.spaces.values()))
+    if isinstance(space, gym.Tuple):
+        return sum(map(_width, space.spaces))
+    if isinstance(space, gym.MultiBinary):
+        return 2 * int(np.prod(space.shape))
+    if isinstance(space, gym.MultiDiscrete):
+        return int(space.nvec.sum())
+    return int(space.n) if isinstance(space, gym.Discrete) else 0
