@@ -138,6 +138,8 @@ class Wire:
             raise MismatchError(
                 f"the codecs differ: the sender has {theirs!r} and the receiver {ours!r}. Use the same [[codecs]]"
             )
+        if view[: len(self._envelope)] != self._envelope:  # No codec covers these bytes.
+            raise FrameError("the frame is malformed: its first bytes are damaged")
         for codec in reversed(self._codecs):
             try:
                 body = codec.decode(body, self.limit)

@@ -76,7 +76,9 @@ class Station:
         while not self.interrupted():
             if (received := endpoint.receive(0.1)) is not None:
                 try:
-                    if (task := self.wire.decode(received[1]).fields.get("task")) is not None:
+                    # An "unreadable" passes no codec, so it does not show that its sender has the key.
+                    message = self.wire.decode(received[1])
+                    if message.kind == "hello" and (task := message.fields.get("task")) is not None:
                         return Task.from_json(task)
                 except InputError as cause:
                     _log.warning("A frame is refused: %s.", cause)
