@@ -39,8 +39,10 @@ class SacLearner:
         self._owed = 0
         """Gradient steps, times `interval`."""
         self._exploring, self._masked = config.learning_starts > 0, False
-        # Read at first use, since only then is it known that no checkpoint holds these steps already.
         self._unread = config.replay_from
+        # A folder that exists may hold a checkpoint with these steps in it, so then they wait for first use.
+        if context.folder is not None and not context.folder.exists():
+            self._fill()
 
     def learn(self, batches: Mapping[str, Batch], steps: int, progress: float) -> dict[str, float] | None:
         self._fill()

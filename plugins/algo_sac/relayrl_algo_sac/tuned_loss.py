@@ -12,6 +12,8 @@ from relayrl_algo_sac.replay import Minibatch
 from relayrl_backend_torch import Features, TunedMlp
 from relayrl_core import Head
 
+_NARROW_SHARE = 0.8  # With more rows than this, picking them out costs more than it saves.
+
 
 @attrs.frozen(eq=False)
 class _Draw:
@@ -90,7 +92,13 @@ class TunedLoss:
         count = self._head.parameters
         slope = np.zeros((count, probs.shape[1]), np.float32)
         for critic, smaller in zip(self._critics, (first_is_smaller, ~first_is_smaller), strict=True):
-            slope += critic.input_gradient(probs * smaller)[-count:]
+            # A row passes through a critic only where that is the smaller one: often half of them.
+            (rows,) = smaller.any(axis=0).nonzero()
+            if len(rows) > _NARROW_SHARE * slope.shape[1]:
+                slope += critic.input_gradient(probs * smaller)[-count:]
+            elif len(rows):
+                critic.keep(rows)
+                slope[:, rows] += critic.input_gradient((probs * smaller).take(rows, axis=1))[-count:]
         return slope
 
     def _draw(self, inputs: Floats, masks: Flags | None, noise: Floats, rows: slice) -> _Draw:
