@@ -93,7 +93,7 @@ class TunedLoss:
         slope = np.zeros((count, probs.shape[1]), np.float32)
         for critic, smaller in zip(self._critics, (first_is_smaller, ~first_is_smaller), strict=True):
             # A row passes through a critic only where that is the smaller one: often half of them.
-            (rows,) = smaller.any(axis=0).nonzero()
+            rows = np.flatnonzero(smaller.any(axis=0))
             if len(rows) > _NARROW_SHARE * slope.shape[1]:
                 slope += critic.input_gradient(probs * smaller)[-count:]
             elif len(rows):
