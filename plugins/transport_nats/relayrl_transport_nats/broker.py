@@ -93,7 +93,14 @@ class Broker:
         except BaseException as error:
             await hang_up(client)
             cause = heard[0] if heard and isinstance(error, errors.NoServersError) else error
-            raise self._refusal(cause, client) or cause from None
+            if refusal := self._refusal(cause, client):
+                raise refusal from None
+            if isinstance(cause, PASSING) and client._server_info.get("tls_verify"):
+                # To a client, a refused certificate often looks just like a broker that died.
+                raise ConnectionError(
+                    "it hung up, so it may have refused transport.tls_certificate"
+                ) from None
+            raise cause from None
         return client
 
     def _refusal(self, error: BaseException, client: Client) -> RelayError | None:

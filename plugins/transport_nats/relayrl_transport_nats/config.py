@@ -22,10 +22,8 @@ def is_loopback(address: str) -> bool:
 
 
 def _check_address(_: Any, __: Any, text: str | None) -> None:
-    if text is None:
+    if text is None or "@" in text:  # A validator's error shows the value, so the class refuses that one.
         return
-    if "@" in text:
-        raise ValueError("an address may not hold a secret. Use transport.token, or user and password")
     match = _ADDRESS.fullmatch(text)
     if not match or not 0 < int(match[2] or 4222) < 65536:
         raise ValueError('it must be like "nats://127.0.0.1:4222" or "tls://broker:4222"')
@@ -54,6 +52,9 @@ class NatsConfig:
     insecure: bool = setting(False, "Let a server use a broker beyond loopback without authentication.")
 
     def __attrs_post_init__(self) -> None:
+        for key, address in (("address", self.address), ("inference_address", self.inference_address)):
+            if "@" in (address or ""):
+                raise ValueError(f"{key} may not hold a secret. Use token, or user and password")
         if (self.user is None) != (self.password is None):
             raise ValueError("give user and password together")
         if sum(each is not None for each in (self.token, self.password, self.credentials)) > 1:
