@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from relayrl_core.cli import files, plugins, serving, training
+from relayrl_core.cli import files, keys, plugins, serving, training
 from relayrl_core.errors import InputError, RelayError
 
 
@@ -18,7 +18,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=metadata.version("relayrl-core"))
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (training, serving, files, plugins):
+    for module in (training, serving, files, keys, plugins):
         module.add_commands(commands)
     return parser
 
