@@ -11,7 +11,8 @@ from relayrl_core.data.files import atomic_path
 from relayrl_core.data.layout import Layout
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.data.trajectory import Trajectory
-from relayrl_core.environments.copies import stack_view
+from relayrl_core.environments.copies import GymnasiumCopies, stack_view
+from relayrl_core.environments.vector import GymnasiumVector
 from relayrl_core.errors import ConfigError, InputError, ModelError, RelayError
 from relayrl_core.hookspecs import hookimpl
 from relayrl_core.interfaces.environment import Environment, Outcome, Task, View
@@ -28,6 +29,8 @@ from relayrl_core.interfaces.transport import (
     Service,
     Transport,
 )
+from relayrl_core.link.served import Question, ServedModel
+from relayrl_core.link.wire import Message
 from relayrl_core.model.backend import Backend, Port, Session
 from relayrl_core.model.head import Head
 from relayrl_core.model.metadata import Meaning, Metadata
@@ -57,6 +60,8 @@ __all__ = [
     "Environment",
     "Evaluation",
     "Format",
+    "GymnasiumCopies",
+    "GymnasiumVector",
     "Head",
     "Import",
     "InputError",
@@ -65,6 +70,7 @@ __all__ = [
     "Learner",
     "LiveWeights",
     "Meaning",
+    "Message",
     "Metadata",
     "Model",
     "ModelError",
@@ -73,10 +79,12 @@ __all__ = [
     "Offer",
     "Outcome",
     "Port",
+    "Question",
     "RelayError",
     "Report",
     "Schedule",
     "Secret",
+    "ServedModel",
     "Server",
     "Service",
     "Session",

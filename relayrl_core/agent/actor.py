@@ -151,9 +151,15 @@ class Actor:
     def _prepare(self) -> Policy:
         """Raises whatever would stop the next action from being recorded."""
         self._check_open()
+        remote = self._slot.remote
         if (learning := self._outlets.learning) is not None:
-            learning.client.wait(lambda: self._slot.policy or learning.closing, patient=False)
+            learning.client.wait(
+                lambda: (learning.client.has_model if remote else self._slot.policy) or learning.closing,
+                patient=False,
+            )
             self._limit = min(self._longest, learning.piece_steps)
+        if remote is not None and self._slot.policy is None:
+            remote.open()
         if (policy := self._slot.policy) is None:
             path = self._host.config.agent.model
             remedy = (

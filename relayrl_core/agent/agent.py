@@ -127,9 +127,12 @@ class Agent:
         with host.lock:
             self._check_running()
             own = None if model is None else host.slots.load(model)
-            slots = [host.slots.new(device, own)]
-            shared = host.config.agent.model_mode == "shared"
-            slots += [slots[0] if shared else host.slots.new(device, own) for _ in range(count - 1)]
+            local = self._count_local()
+            slots = [host.slots.place(device, own, local)]
+            shared = host.config.agent.model_mode == "shared" and own is not None
+            slots += [
+                slots[0] if shared else host.slots.place(device, own, local + n) for n in range(1, count)
+            ]
             seeds = spawn_seeds(count, host.config.run.seed, next(self._made))
             actors = [
                 Actor(host, slot, max_traj_length, deterministic, seed)
@@ -138,6 +141,14 @@ class Agent:
             for actor in actors:
                 self._roster.add(actor, nametag)
         return actors
+
+    def _count_local(self) -> int:
+        """The actors that run their models here, counted only as far as "overflow" needs."""
+        table = self._host.config.agent
+        if table.inference != "overflow":
+            return 0
+        local = (1 for actor in self._roster if actor._slot.remote is None)
+        return sum(itertools.islice(local, table.local_actors))
 
     def remove_actor(self, actor: ActorRef) -> None:
         """Its unfinished episode goes to the sinks."""
@@ -180,9 +191,11 @@ class Agent:
             self._check_running()
             slots.check_free()
             if actors is None:
+                slots.check_local((actor._slot for actor in self._roster), default=True)
                 slots.set_default(slots.load(model), [actor._slot for actor in self._roster])
                 return
             chosen = [actor._slot for actor in self._roster.find_all(actors)]
+            slots.check_local(chosen, default=False)
             slots.swap(chosen, slots.load(model))
             for slot in chosen:
                 slot.follows = slot in slots.shared.values()
@@ -191,6 +204,8 @@ class Agent:
         """One actor's version, or for several or all a dict by id. It is -1 without a model."""
         self._check_running()
         chosen = self._roster if actors is None else self._roster.find_all(actors)
+        if (remote := self._host.slots.remote) and any(actor._slot.remote for actor in chosen):
+            remote.refresh()
         versions = {actor.id: policy.version if (policy := actor._slot.policy) else -1 for actor in chosen}
         return next(iter(versions.values())) if isinstance(actors, ActorRef) else versions
 
@@ -230,7 +245,8 @@ class Agent:
         """Counts since the agent was started or restarted."""
         actors = list(self._roster)
         version = max((policy.version for actor in actors if (policy := actor._slot.policy)), default=-1)
-        return self._host.outlets.stats() | {"actors": len(actors), "model_version": version}
+        served = remote.stats() if (remote := self._host.slots.remote) else {}
+        return self._host.outlets.stats() | served | {"actors": len(actors), "model_version": version}
 
     def get_config(self) -> dict[str, Any]:
         """The settings in force, as tables, with every default filled in."""
@@ -251,10 +267,11 @@ class Agent:
             checked = check_agent_config(read_document(self._source if config is None else config))
             slots = make_slots(checked, host.slots.observation_space, host.slots.action_space)
             moved = checked.agent.model != host.config.agent.model
+            moved |= not host.slots.uses_default and checked.agent.model == self._model_path
             slots.default = (first_model(slots, None, checked) if moved else None) or host.slots.default
             fresh = {
-                actor: slots.new(actor._slot.device, None if actor._slot.follows else actor._slot.model)
-                for actor in self._roster
+                actor: slots.place(actor._slot.device, None if actor._slot.follows else actor._slot.model, n)
+                for n, actor in enumerate(self._roster)
             }
             outlets = Outlets(checked)
             try:
@@ -286,6 +303,8 @@ class Agent:
             self._running = False
             self._watcher.stop()
             self._timer.stop()
+            if self._host.slots.remote is not None:
+                self._host.slots.remote.close()
             outlets = self._host.outlets
             if outlets.learning is not None:
                 outlets.learning.closing = True
@@ -322,6 +341,8 @@ class Agent:
 
     def _apply_model(self, path: Path) -> None:
         slots = self._host.slots
+        if not slots.uses_default:
+            return
         slots.check_free()
         model, old = slots.load(path), slots.default
         # A bundle is two files, and the second's arrival is no second model.

@@ -55,7 +55,8 @@ def request_actions(actors: Sequence[Actor], observations: Any, masks: Any, rewa
             ]
             whole = policy.decide(columns, join_masks(allowed, [1] * len(rows)), actors[rows[0]]._rng)
             for index, row in enumerate(rows):
-                one, version = slice(index, index + 1), policies[row].version
+                one = slice(index, index + 1)
+                version = whole.version if policy.remote else policies[row].version
                 drawn = [None if part is None else part[one] for part in (whole.samples, whole.distribution)]
                 decision = Decision(take_rows(whole.actions, one), whole.output[one], version, *drawn)
                 action = Action(

@@ -8,6 +8,7 @@ import attrs
 
 from relayrl_core.agent.learning import Learning, find_spaces
 from relayrl_core.agent.outlets import Outlets
+from relayrl_core.agent.remote import Remote
 from relayrl_core.agent.slots import Slots
 from relayrl_core.config.config import Config, check_config
 from relayrl_core.config.document import Document
@@ -30,6 +31,8 @@ class Host:
     def connect(self, actors: Callable[[], int]) -> None:
         """Starts the learner, or the link to it, and the monitors."""
         config, slots, learning = self.config, self.slots, None
+        if slots.remote is not None:
+            slots.remote.start()
         if config.agent.learn:
             assert slots.observation_space is not None and slots.action_space is not None
             spaces = Spaces(slots.observation_space, slots.action_space)
@@ -51,11 +54,14 @@ def make_slots(config: Config, observation_space: Space | None, action_space: Sp
     if config.agent.learn:
         spaces = find_spaces(config, observation_space, action_space)
         observation_space, action_space = spaces.observation, spaces.action
-    return Slots(config.agent, observation_space, action_space)
+    slots = Slots(config.agent, observation_space, action_space)
+    if config.agent.inference != "local":
+        slots.remote = Remote(config, slots)
+    return slots
 
 
 def first_model(slots: Slots, given: Model | ModelPath | None, config: Config) -> Model | None:
-    path = config.agent.model
+    path = config.agent.model if slots.uses_default else None
     if given is None and path is not None and not path.exists():
         _log.warning("%s: there is no model at %s yet. It is watched for.", config.label, path)
         return None

@@ -73,6 +73,11 @@ class Practice:
             raise RelayError(f"{self._actor} is busy with its environments. Wait for that run to end.")
         try:
             self._actor._check_open()
+            if self._actor._slot.remote is not None:
+                raise InputError(
+                    f"{self._actor} uses the inference server, and environments need a local model. "
+                    "Step them yourself with request_actions, or give new_actor a model."
+                )
             yield
         finally:
             self._busy.release()

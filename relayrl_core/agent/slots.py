@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import attrs
 
@@ -15,6 +16,9 @@ from relayrl_core.model.model import Model
 from relayrl_core.model.policy import Policy
 from relayrl_core.runtime.loading import ModelPath, load_model, make_backend
 
+if TYPE_CHECKING:
+    from relayrl_core.agent.remote import Remote
+
 
 @attrs.define(eq=False)
 class Slot:
@@ -26,6 +30,8 @@ class Slot:
     """Whether it has the agent's default model, and so follows the watched path."""
     model: Model | None = None
     policy: Policy | None = None
+    remote: "Remote | None" = None
+    """Set if the model is on the inference server."""
 
 
 class Slots:
@@ -39,6 +45,30 @@ class Slots:
         self.observation_space, self.action_space = observation_space, action_space
         self._lock = threading.Lock()
         self.shared: dict[str | None, Slot] = {}
+        self.remote: Remote | None = None
+
+    @property
+    def uses_default(self) -> bool:
+        """False if the default model only ever runs on the inference server."""
+        return self.config.inference != "server" or self.config.when_late == "local"
+
+    def place(self, device: str | None, own: Model | None, local: int) -> Slot:
+        """The slot for a new actor, when `local` others run their models here."""
+        room = self.config.local_actors if self.config.inference == "overflow" else 0
+        if self.remote is None or own is not None or local < room:
+            return self.new(device, own)
+        if device not in (None, "cpu"):
+            raise ConfigError(
+                f'The device is "{device}", but this actor uses the inference server. Set run.device there.'
+            )
+        return self.remote.slot
+
+    def check_local(self, slots: Iterable[Slot], default: bool) -> None:
+        if any(slot.remote for slot in slots) or (default and not self.uses_default):
+            raise ModelError(
+                "An actor that uses the inference server has the server's model, so it cannot be replaced here. "
+                "Replace the one at the server's agent.model, or name only local actors."
+            )
 
     def load(self, source: Model | ModelPath) -> Model:
         if isinstance(source, Model):

@@ -1,7 +1,7 @@
 """A model opened by a backend, with sampling and masks."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
@@ -53,6 +53,8 @@ class Policy:
     """The first output, and last the distribution, which may be the same one."""
     source: object = attrs.field(factory=object)
     """Policies with the same source act alike, though each may have a session of its own."""
+    remote: Callable[[Columns, Flags | None, np.random.Generator | None], Decision] | None = None
+    """Decides in this one's place, if the model is on a server."""
 
     @classmethod
     def open(cls, runner: Runner, metadata: Metadata, version: int, action_space: Space | None) -> "Policy":
@@ -68,6 +70,7 @@ class Policy:
                     "Restore the metadata that came with this model."
                 )
             policy = cls(runner, spaces, head, version, meaning.epsilon, best, drawing)
+            policy.check_fits(None, action_space, "it is to act in")
         else:
             observations = Layout(_box_of(runner.observation_shape, runner.feeds[0][2]))
             (output,) = runner.run([first], observations.zeros(1), _open_masks(runner, metadata, 1))
@@ -120,7 +123,11 @@ class Policy:
 
     @property
     def mask_width(self) -> int:
-        return self.head.logits if self.head else math.prod(self.spaces.action.shape or ())
+        return (
+            self.head.logits
+            if self.head
+            else _mask_width(self.runner, math.prod(self.spaces.action.shape or ()))
+        )
 
     def find_masks(self, observations: Columns, masks: Any) -> Flags | None:
         """Checks the caller's masks, and joins them with those in the observations' `action_mask`."""
@@ -136,9 +143,9 @@ class Policy:
         return flags
 
     def forward(self, observations: Columns) -> Array:
-        return self._run([self.runner.first_output], observations, None)[0]
+        return self.run([self.runner.first_output], observations, None)[0]
 
-    def _run(self, outputs: list[str], observations: Columns, masks: Flags | None) -> Sequence[Array]:
+    def run(self, outputs: list[str], observations: Columns, masks: Flags | None) -> Sequence[Array]:
         port = self.runner.mask_port
         if masks is None and port is not None and not port.optional:
             masks = np.ones((len(next(iter(observations.values()))), self.mask_width), bool)
@@ -146,15 +153,25 @@ class Policy:
 
     def decide(self, observations: Columns, masks: Flags | None, rng: np.random.Generator | None) -> Decision:
         """Samples with `rng`, or takes the best action without it. The arguments are already checked."""
+        if self.remote is not None:
+            return self.remote(observations, masks, rng)
+        return self.conclude(self.run(self.outputs_for(masks, rng), observations, masks), masks, rng)
+
+    def outputs_for(self, masks: Flags | None, rng: np.random.Generator | None) -> list[str]:
+        return (rng is None and masks is None and self.best_outputs) or self.drawing_outputs
+
+    def conclude(
+        self, results: Sequence[Array], masks: Flags | None, rng: np.random.Generator | None
+    ) -> Decision:
+        """The decision, given the model's `outputs_for` these masks and `rng`."""
         if rng is None and masks is None and self.best_outputs is not None:
-            output, *actions = self._run(self.best_outputs, observations, None)
+            output, *actions = results
             self._check(output)
             leaves = self.spaces.actions.leaves.items()
             columns = {
                 p: a.astype(leaf.dtype, copy=False) for (p, leaf), a in zip(leaves, actions, strict=True)
             }
             return Decision(columns, output, self.version)
-        results = self._run(self.drawing_outputs, observations, masks)
         output, distribution = results[0], results[-1]
         if self.best_outputs is None:
             return Decision(self._interpret(output, masks, rng), output, self.version)
@@ -178,11 +195,9 @@ class Policy:
                 "output is logits, give the Agent a discrete action_space."
             )
         if head is None:
-            return {
-                "": output
-                if masks is None
-                else np.where(masks.reshape(output.shape), output, output.dtype.type(0))
-            }
+            if masks is not None and masks.size == output.size:
+                output = np.where(masks.reshape(output.shape), output, output.dtype.type(0))
+            return {"": output}
         values = output.reshape(len(output), -1).astype(np.float64)
         choices = head.sample(np.maximum(values, -1e30), masks, rng)
         return head.assemble(choices, values[:, head.logits :])
@@ -199,4 +214,10 @@ def _open_masks(runner: Runner, metadata: Metadata, rows: int) -> Flags | None:
     """Masks that allow everything, for a graph that cannot run without."""
     if runner.mask_port is None or runner.mask_port.optional:
         return None
-    return np.ones((rows, metadata.output_shape[-1]), bool)
+    return np.ones((rows, _mask_width(runner, metadata.output_shape[-1])), bool)
+
+
+def _mask_width(runner: Runner, otherwise: int) -> int:
+    """A graph that takes a mask may return an index, and not a number for each action."""
+    shape = runner.mask_port and runner.mask_port.shape
+    return (shape and shape[-1]) or otherwise

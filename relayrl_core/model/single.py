@@ -27,7 +27,7 @@ def bind_single(policy: Policy) -> Callable[[Any], Answer | None]:
     It answers None to whatever is unusual, right or wrong, and leaves that to `Policy.decide`.
     """
     runner, spaces, version = policy.runner, policy.spaces, policy.version
-    bind = getattr(runner.session, "bind", None)
+    bind = None if policy.remote else getattr(runner.session, "bind", None)
     plain = isinstance(spaces.observation, gym.Box) and spaces.actions.flat and runner.takes_one_row
     if bind is None or not plain or (policy.best_outputs is None and policy.head is not None):
         return lambda _: None

@@ -11,12 +11,15 @@ from relayrl_core.config.config import Config
 from relayrl_core.errors import ConfigError, InputError
 from relayrl_core.interfaces.environment import Task
 from relayrl_core.interfaces.transport import Endpoint, Service
+from relayrl_core.link.served import ServedModel
 from relayrl_core.link.wire import Wire
 from relayrl_core.runs.checkpoint import Checkpoint
 from relayrl_core.runs.folder import RunFolder
+from relayrl_core.runs.following import follow_model
 from relayrl_core.runs.hub import Hub
 from relayrl_core.runs.report import Report
 from relayrl_core.runs.run import OnProgress, open_run
+from relayrl_core.runtime.monitors import Monitors
 from relayrl_core.runtime.opening import open_environment
 
 _log = logging.getLogger("relayrl")
@@ -29,7 +32,7 @@ class Server(Protocol):
 
 @attrs.frozen(eq=False)
 class Station:
-    """A config's transport, codecs and learner, ready for a server to put together."""
+    """A config's transport, codecs, learner and model, ready for a server to put together."""
 
     _config: Config
     _resume: bool
@@ -44,6 +47,23 @@ class Station:
         with contextlib.closing(config.transport.build(config.context()).listen(service)) as endpoint:
             _log.info("Serving %s over %s.", service, config.transport.name)
             yield endpoint
+
+    @property
+    def max_batch(self) -> int:
+        return self._config.server.max_batch
+
+    def follow_model(self) -> contextlib.AbstractContextManager[Callable[[], ServedModel | None]]:
+        """Yields a function that gives the present model, which is swapped on another thread.
+
+        That is `agent.model`, or with `agent.learn` the training server's: None until the first arrives.
+        """
+        return follow_model(self._config, self.wire)
+
+    @contextlib.contextmanager
+    def monitor(self, source: str) -> Iterator[Callable[[int, Mapping[str, float | None]], None]]:
+        """Yields a function that shows a step and its figures to the config's monitors."""
+        with contextlib.closing(Monitors(self._config.monitors, self._config.context(), source)) as monitors:
+            yield monitors.record
 
     def train(self, endpoint: Endpoint) -> Report:
         """Learns from the endpoint's clients up to `run.steps`, or without it for ever, then lets them finish."""

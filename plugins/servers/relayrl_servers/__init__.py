@@ -3,6 +3,7 @@
 import attrs
 
 from relayrl_core import Offer, Report, Station, hookimpl
+from relayrl_servers.inference import InferenceServer
 
 __all__: list[str] = []
 
@@ -20,4 +21,7 @@ class TrainingServer:
 
 @hookimpl
 def relayrl_servers() -> list[Offer]:
-    return [Offer("training", NoSettings, lambda *_: TrainingServer())]
+    return [
+        Offer("training", NoSettings, lambda *_: TrainingServer()),
+        Offer("inference", NoSettings, lambda *_: InferenceServer()),
+    ]

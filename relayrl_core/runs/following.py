@@ -1,0 +1,77 @@
+"""Keeps an inference server's model current, from a watched path or a training server."""
+
+import contextlib
+import functools
+import logging
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from relayrl_core.agent.slots import Slot, Slots
+from relayrl_core.agent.watcher import Ticker, Watch
+from relayrl_core.config.config import Config
+from relayrl_core.errors import ConfigError, ModelError
+from relayrl_core.link.served import ServedModel
+from relayrl_core.link.wire import Wire
+from relayrl_core.model.model import Model
+from relayrl_core.runtime.client import Client, one_at_a_time
+
+_log = logging.getLogger("relayrl")
+
+
+class _Present:
+    """A model is checked as an actor's would be, and only then replaces the old one."""
+
+    def __init__(self, config: Config) -> None:
+        self._slots, self._learned = Slots(config.agent, None, None), config.agent.learn
+        self._slot = Slot(config.run.device, follows=True)
+        self.served: ServedModel | None = None
+
+    def load(self, path: Path) -> None:
+        model, old = self._slots.load(path), self._slot.model
+        # A bundle is two files, and the second's arrival is no second model.
+        if old is None or model.data != old.data:
+            _log.info("Serving version %d, from %s.", self._use(model), path)
+
+    def take(self, models: dict[str, Model]) -> None:
+        if len(models) > 1:
+            raise ModelError(f"it has several policies ({', '.join(models)}), and a server serves one.")
+        self._use(*models.values())
+
+    def _use(self, model: Model) -> int:
+        slot = Slot(self._slot.device, True, self._slot.model, self._slot.policy)
+        self._slots.swap([slot], model)
+        assert slot.policy is not None
+        self.served, self._slot = ServedModel(slot.policy, model.metadata, self._learned), slot
+        return slot.policy.version
+
+
+@contextlib.contextmanager
+def follow_model(config: Config, wire: Wire) -> Iterator[Callable[[], ServedModel | None]]:
+    table, present = config.agent, _Present(config)
+    if table.learn:
+        assert config.transport is not None
+        connect = functools.partial(config.transport.build(config.context()).connect, "training")
+        greeting, patience = {"task": None, "paced": False}, config.link.connect_seconds
+        _log.info("Following the training server's model.")
+        client = Client(connect, wire, greeting, one_at_a_time, present.take, patience)
+
+        def latest() -> ServedModel | None:
+            if client.failure is not None:
+                raise client.failure
+            return present.served
+
+        with contextlib.closing(client):
+            yield latest
+        return
+    if table.model is None:
+        raise ConfigError(
+            f"{config.label}: there is no model to serve. Set agent.model to a bundle or a run, "
+            "or agent.learn = true to follow a training server."
+        )
+    watch = Watch("model", lambda: table.model, present.load)
+    present.load(table.model)
+    ticker = Ticker("watcher", lambda: table.watch_seconds, watch.poll)
+    try:
+        yield lambda: present.served
+    finally:
+        ticker.stop()
