@@ -11,8 +11,8 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from relayrl_core.config.fields import setting
 from relayrl_core.config.imports import Import
-from relayrl_core.environments.copies import Copies, Env
-from relayrl_core.environments.vector import Vector
+from relayrl_core.environments.copies import Env, GymnasiumCopies
+from relayrl_core.environments.vector import GymnasiumVector
 from relayrl_core.errors import ConfigError, RelayError
 from relayrl_core.interfaces.environment import Environment
 from relayrl_core.interfaces.offer import Context
@@ -89,8 +89,10 @@ def _vector_spec(config: GymnasiumConfig) -> EnvSpec | None:
 def build(config: GymnasiumConfig, context: Context) -> Environment:
     try:
         if config.vector and context.copies > 1 and (spec := _vector_spec(config)):
-            return Vector(gymnasium.make_vec(spec.id, context.copies, "vector_entry_point", **config.kwargs))
-        return Copies(functools.partial(_make, config), context.copies)
+            return GymnasiumVector(
+                gymnasium.make_vec(spec.id, context.copies, "vector_entry_point", **config.kwargs)
+            )
+        return GymnasiumCopies(functools.partial(_make, config), context.copies)
     except Exception as cause:
         reason = str(cause) if isinstance(cause, RelayError) else f"{type(cause).__name__}: {cause}."
         raise ConfigError(

@@ -32,8 +32,11 @@ def stack_view(head: Head, spaces: Spaces, observations: Sequence[Any], masks: S
     return View(columns, head.find_masks(columns, given))
 
 
-class Copies:
-    """Resets a copy in the step that ends its episode, so every step of every copy counts."""
+class GymnasiumCopies:
+    """An `Environment` of `count` copies from `make`.
+
+    It resets a copy in the step that ends its episode, so every step of every copy counts.
+    """
 
     def __init__(self, make: Callable[[], Env], count: int) -> None:
         self._envs = [make() for _ in range(count)]
@@ -77,6 +80,9 @@ class Copies:
             following = stack_view(self._head, self._spaces, observations, masks)
         earned = np.array(rewards, np.float32).reshape(count)
         return {SOLE_AGENT: Outcome(earned, ended, timed_out, over, reached, following)}
+
+    def render(self) -> tuple[Any, float]:
+        return self._envs[0].render(), self._envs[0].metadata.get("render_fps", 30)
 
     def close(self) -> None:
         for env in self._envs:

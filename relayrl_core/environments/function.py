@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 import gymnasium
 
-from relayrl_core.environments.copies import Copies
+from relayrl_core.environments.copies import GymnasiumCopies
 from relayrl_core.errors import ConfigError
 from relayrl_core.interfaces.environment import Environment
 from relayrl_core.interfaces.offer import Context
@@ -22,7 +22,7 @@ def open_function(make: Callable[[], Any], context: Context) -> Environment:
         return unused.pop() if unused else make()
 
     if isinstance(first, gymnasium.Env) or not hasattr(first, "possible_agents"):
-        return Copies(make_next, context.copies)
+        return GymnasiumCopies(make_next, context.copies)
     try:
         offer = registry().choose("environment", "pettingzoo")
     except ConfigError as cause:

@@ -26,8 +26,8 @@ def _row(values: Any, index: int) -> Any:
     }
 
 
-class Vector:
-    """Takes either kind of automatic reset, as the environment's `metadata` declares it."""
+class GymnasiumVector:
+    """An `Environment` from a vector one, with either kind of automatic reset, as its `metadata` declares."""
 
     def __init__(self, env: gymnasium.vector.VectorEnv[Any, Any, Any]) -> None:
         self._env = env

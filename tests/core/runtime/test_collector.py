@@ -7,8 +7,8 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from relayrl_core import Head, Layout, load_model
 from relayrl_core.data.pieces import Joiner
-from relayrl_core.environments.copies import Copies
-from relayrl_core.environments.vector import Vector
+from relayrl_core.environments.copies import GymnasiumCopies
+from relayrl_core.environments.vector import GymnasiumVector
 from relayrl_core.runtime.collector import Collector, spawn_seeds
 from tests.tasks import Counter, linear_onnx
 
@@ -19,7 +19,7 @@ def makers():
 
 def looped():
     each = iter(makers())
-    return Copies(lambda: next(each)(), 2)
+    return GymnasiumCopies(lambda: next(each)(), 2)
 
 
 def same_step():
@@ -27,14 +27,14 @@ def same_step():
     copying = [
         lambda make=make: gymnasium.wrappers.TransformObservation(make(), np.copy, None) for make in makers()
     ]
-    return Vector(SyncVectorEnv(copying, autoreset_mode=AutoresetMode.SAME_STEP, copy=False))
+    return GymnasiumVector(SyncVectorEnv(copying, autoreset_mode=AutoresetMode.SAME_STEP, copy=False))
 
 
 @pytest.mark.parametrize(
     "make",
     [
         looped,
-        lambda: Vector(SyncVectorEnv(makers(), autoreset_mode=AutoresetMode.NEXT_STEP, copy=False)),
+        lambda: GymnasiumVector(SyncVectorEnv(makers(), autoreset_mode=AutoresetMode.NEXT_STEP, copy=False)),
         same_step,
     ],
     ids=["loop", "next-step", "same-step"],
