@@ -18,6 +18,7 @@ from relayrl_backend_torch.tanh import bind_tanh
 
 _CHUNK_ROWS = 384
 _KEPT_SIZES = 32
+_LARGE_PRODUCT, _LIVE_SHARE = 1 << 22, 0.85
 
 
 @attrs.frozen(eq=False)
@@ -108,7 +109,14 @@ class TunedMlp:
         """Returns the gradient of the first layer's product."""
         for index in reversed(range(len(self._weights))):
             weights, stage = self._weights[index], self._stages[index]
-            if learn and add:
+            backward = weights.backward
+            if (live := self._live_units(index)) is not None:
+                delta, backward = delta[live], weights.matrix[live][:, :-1].T
+                if learn and not add:
+                    weights.gradient[...] = 0
+                if learn:
+                    weights.gradient[live] += delta @ stage.padded.T
+            elif learn and add:
                 np.add(weights.gradient, delta @ stage.padded.T, weights.gradient)
             elif learn:
                 np.matmul(delta, stage.padded.T, weights.gradient)
@@ -116,7 +124,7 @@ class TunedMlp:
                 break
             # For a single output, matmul leaves BLAS for a slow loop of its own, and dot does not.
             product = np.dot if len(delta) == 1 else np.matmul
-            product(weights.backward, delta, stage.delta)
+            product(backward, delta, stage.delta)
             delta, slope = stage.delta, stage.scratch
             if self._tanh:
                 np.subtract(1, np.square(stage.values, slope), slope)
@@ -127,6 +135,19 @@ class TunedMlp:
             if below.norm is not None:
                 _unnormalize(stage, below.norm, below.norm_gradient if learn else None, add)
         return delta
+
+    def _live_units(self, index: int) -> Array | None:
+        """The ReLU units of a layer that some row switched on, if it pays to leave out the others.
+
+        They have no gradient, and in a trained wide layer they are often a third.
+        """
+        weights = self._weights[index]
+        if self._tanh or weights.norm is not None or not 0 < index < len(self._weights) - 1:
+            return None
+        if weights.matrix.size * self._rows < _LARGE_PRODUCT:
+            return None
+        live = np.flatnonzero(self._stages[index + 1].values.max(axis=1))
+        return live if 0 < len(live) <= _LIVE_SHARE * len(weights.matrix) else None
 
     def _resize(self, rows: int) -> None:
         """Every size uses the same memory, so ragged batches leave it level."""

@@ -62,6 +62,22 @@ def test_tuned_gradients_are_autograds(action, masked, network, rows):
         np.testing.assert_allclose(tuned, general, rtol=1e-3, atol=1e-5 * max(1, np.abs(general).max()))
 
 
+@pytest.mark.parametrize("rows", [256, 500])
+def test_tuned_gradients_are_autograds_in_wide_layers_with_dead_units(rows):
+    results = []
+    for autograd in (False, True):
+        learner = make_learner(BOX, network={"hidden": (256, 256), "autograd": autograd})
+        networks = learner.update.networks
+        for weights in (networks.actor_weights, networks.critic_weights):
+            weights.gradients += 1  # Those of an earlier step must not show.
+            for name, array in weights.arrays().items():
+                if name.endswith(".1"):
+                    array[::3, -1] = -100
+        results.append(differentiate(learner, make_batch(BOX, [50]), rows))
+    for tuned, general in zip(*results, strict=True):
+        np.testing.assert_allclose(tuned, general, rtol=1e-3, atol=1e-5)
+
+
 def test_both_paths_clamp_the_spread_and_stay_finite_far_out():
     results = []
     for autograd in (False, True):
