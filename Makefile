@@ -44,7 +44,7 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.setup: $(PROJECTS) requirements-dev.txt | $(BIN)/pip
-	$(INSTALL) -e . $(PLUGINS:%=-e %) -r requirements-dev.txt
+	$(INSTALL) -e '.[plot,video]' $(PLUGINS:%=-e %) -r requirements-dev.txt
 	touch $@ .venv/.demo
 
 # The peers have an environment of their own, so that their dependencies never constrain ours.

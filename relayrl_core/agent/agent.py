@@ -268,7 +268,9 @@ class Agent:
             slots = make_slots(checked, host.slots.observation_space, host.slots.action_space)
             moved = checked.agent.model != host.config.agent.model
             moved |= not host.slots.uses_default and checked.agent.model == self._model_path
-            slots.default = (first_model(slots, None, checked) if moved else None) or host.slots.default
+            # A learner's model comes from the learner again, with its own number.
+            kept = None if host.config.agent.learn and checked.agent.learn else host.slots.default
+            slots.default = (first_model(slots, None, checked) if moved else None) or kept
             fresh = {
                 actor: slots.place(actor._slot.device, None if actor._slot.follows else actor._slot.model, n)
                 for n, actor in enumerate(self._roster)

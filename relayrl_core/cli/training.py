@@ -14,6 +14,7 @@ from relayrl_core.config.document import read_document
 from relayrl_core.errors import InputError
 from relayrl_core.interfaces.registry import registry
 from relayrl_core.runs.evaluate import evaluate
+from relayrl_core.runs.plot import plot
 from relayrl_core.runs.report import Report
 from relayrl_core.runs.run import build_learner
 from relayrl_core.runs.train import train_checked
@@ -38,7 +39,18 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--env", metavar="ID", help="by default, the environment trained on")
     parser.add_argument("--episodes", type=int, default=10, metavar="N", help="default: 10")
     parser.add_argument("--seed", type=int, default=0, metavar="S", help="default: 0")
+    parser.add_argument(
+        "--video", type=Path, metavar="FILE", help="record the first episode, as .mp4 or .gif"
+    )
     parser.add_argument("--backend", metavar="NAME", help="by default, onnx, or torch for TorchScript")
+
+    parser = add_command(commands, "plot", "draw learning curves", _plot)
+    parser.add_argument("runs", type=Path, nargs="+", metavar="RUN", help="a run's folder")
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="a .png, .svg or .pdf file")
+    parser.add_argument("--x", choices=["steps", "seconds"], default="steps", help="default: steps")
+    parser.add_argument(
+        "--y", default="mean_return", metavar="COLUMN", help="of progress.csv (default: mean_return)"
+    )
 
     parser = add_command(commands, "init", "write a commented config", _init)
     parser.add_argument(
@@ -70,10 +82,20 @@ def _train(arguments: argparse.Namespace) -> Answer:
 
 def _evaluate(arguments: argparse.Namespace) -> Answer:
     score = evaluate(
-        arguments.model, arguments.episodes, env=arguments.env, seed=arguments.seed, backend=arguments.backend
+        arguments.model,
+        arguments.episodes,
+        env=arguments.env,
+        seed=arguments.seed,
+        backend=arguments.backend,
+        video=arguments.video,
     )
     text = f"Mean return over {score.episodes} episodes: {score.mean_return:.2f} +/- {score.std_return:.2f}"
     return Answer(attrs.asdict(score), text)
+
+
+def _plot(arguments: argparse.Namespace) -> Answer:
+    plot(arguments.runs, arguments.out, arguments.x, arguments.y)
+    return Answer({"picture": str(arguments.out)}, f"Drew {arguments.out}")
 
 
 def _init(arguments: argparse.Namespace) -> Answer:

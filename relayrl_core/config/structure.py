@@ -60,7 +60,7 @@ def _show(value: Any) -> str:
         text = json.dumps(value, ensure_ascii=False, default=str)
     except (TypeError, ValueError):
         text = f"a {type(value).__name__}"
-    text = re.sub(r"://[^/]*@", "://...@", text)  # An address may hold a password.
+    text = re.sub(r"""(://|^")[^"]*@""", r"\1...@", text)  # An address may hold a password.
     return text if len(text) <= 120 else text[:117] + "..."
 
 

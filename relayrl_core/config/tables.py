@@ -25,6 +25,10 @@ class RunConfig:
     )
     checkpoint_steps: int = setting(50_000, "Steps between checkpoints.", within(1))
     keep: int = setting(0, "How many earlier checkpoints' models to keep, under earlier/.", within(0))
+    eval_steps: int | None = setting(
+        None, "Steps between evaluations, whose best model is kept in best/.", within(1)
+    )
+    eval_episodes: int = setting(10, "Episodes in each of those evaluations.", within(1))
     start_from: Path | None = setting(None, "A run or bundle to take the first weights from.")
 
 
@@ -33,6 +37,7 @@ class CopiesConfig:
     """The keys of `[env]` that are the same for every provider."""
 
     count: int = setting(1, "Copies of the environment, stepped together.", within(1, 1 << 20))
+    workers: int = setting(0, "Processes that share the copies. 0 steps them in this one.", within(0, 1024))
 
 
 @attrs.frozen(kw_only=True)

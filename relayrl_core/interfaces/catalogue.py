@@ -1,5 +1,10 @@
 """Which of the project's own packages offers a name, for when it is not installed."""
 
+import contextlib
+from collections.abc import Iterator
+
+from relayrl_core.errors import InputError
+
 _PACKAGES = {
     "relayrl-backend-onnx": ("backend", ["onnx"]),
     "relayrl-backend-torch": ("backend", ["torch"]),
@@ -23,3 +28,14 @@ def install_command(kind: str, name: str) -> str | None:
         if kind == offered_kind and name in names:
             return f"pip install {package}"
     return None
+
+
+@contextlib.contextmanager
+def needing(extra: str, purpose: str) -> Iterator[None]:
+    """Wraps the imports that an extra of the core supplies."""
+    try:
+        yield
+    except ImportError as cause:
+        raise InputError(
+            f'{purpose} needs {cause.name}. Install it with: pip install "relayrl-core[{extra}]"'
+        ) from cause

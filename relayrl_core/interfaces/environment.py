@@ -69,7 +69,10 @@ class Outcome:
 
 
 class Environment(Protocol):
-    """Copies reset themselves when their episode is over."""
+    """Copies reset themselves when their episode is over.
+
+    For videos it may also have `render()`, which returns the first copy's picture and its frames per second.
+    """
 
     @property
     def task(self) -> Task: ...

@@ -22,6 +22,7 @@ class RunFolder:
         self.checkpoint = path / "checkpoint.safetensors"
         self.progress = path / "progress.csv"
         self.model = path / "model"
+        self.best = path / "best"
         self._earlier = path / "earlier"
         self._lease = path / ".next-version"
         self._reserved = 0

@@ -25,14 +25,10 @@ class ProgressFile:
             for row in read_progress(file)
             if row.get("steps", "").isdecimal() and int(row["steps"]) <= steps
         ]
-        self._last = int(rows[-1]["steps"]) if rows else None
         self._columns = list(dict.fromkeys([*COLUMNS, *(filter(None, rows[0]) if rows else ())]))
         self._rewrite(rows)
 
     def add(self, report: Report) -> None:
-        if report.steps == self._last:
-            return
-        self._last = report.steps
         row = report.figures()
         if new := [name for name in row if name not in self._columns]:
             self._columns += new

@@ -9,11 +9,14 @@ from typing import Any
 from relayrl_core.config.config import Config
 from relayrl_core.data.batch import Experience
 from relayrl_core.data.pieces import Joiner
+from relayrl_core.environments.copies import Env
 from relayrl_core.errors import ConfigError, InputError, ModelError, RelayError
 from relayrl_core.interfaces.environment import Task
 from relayrl_core.interfaces.learner import Learner
+from relayrl_core.model.model import Model
 from relayrl_core.runs.checkpoint import Checkpoint
 from relayrl_core.runs.folder import RunFolder, save_models
+from relayrl_core.runs.judge import Judge
 from relayrl_core.runs.progress_file import ProgressFile
 from relayrl_core.runs.report import Report
 from relayrl_core.runtime.loading import load_models, make_backend, with_origin
@@ -62,6 +65,9 @@ class Run:
         self.monitors = Monitors((), config.context(), "")
         self.gauges: Callable[[], dict[str, float]] = dict
         """The driver's own figures, for monitors."""
+        self.judge: Judge | None = None
+        self._judged_step = self.trainer.steps
+        self._verdict: dict[str, float] = {}
         self.joiner: Joiner | None = Joiner()
         """Gives the sinks whole episodes. Without it they get each piece as it comes."""
 
@@ -93,24 +99,37 @@ class Run:
 
     def add(self, experience: Experience) -> bool:
         """Returns whether the models changed."""
-        trainer, every = self.trainer, self.config.run.checkpoint_steps
+        trainer, version = self.trainer, self.trainer.version
         if self.sinks:
             pieces = (piece for batch in experience.batches.values() for piece in batch.trajectories())
             self.sinks.write(self.joiner.add(pieces) if self.joiner else pieces)
         self._learner_is_whole = False
         try:
-            changed = trainer.add(experience)
+            trainer.add(experience)
         except RelayError as cause:
             raise RelayError(
                 f"Update {trainer.updates + 1}, after {trainer.steps:,} steps: {cause}"
             ) from cause
         self._learner_is_whole = True
-        if trainer.steps // every > self._saved_step // every and not trainer.finished:
+        if self._is_due(self._saved_step, self.config.run.checkpoint_steps) and not trainer.finished:
             self.sinks.flush()
             self.save()
+        if self._is_due(self._judged_step, self.config.run.eval_steps):
+            self.evaluate()
         if trainer.steps - self._reported_step >= _STEPS_BETWEEN_REPORTS:
             self.announce()
-        return changed
+        return trainer.version != version
+
+    def _is_due(self, last: int, every: int | None) -> bool:
+        return every is not None and self.trainer.steps // every > last // every
+
+    def evaluate(self) -> None:
+        """Scores the model, if the config asks for that and there have been steps since the last time."""
+        if self.judge is not None and self.trainer.steps > self._judged_step:
+            self._judged_step = self.trainer.steps
+            self._verdict = {"eval_return": self.judge.judge(self._described_models())}
+            self.announce()
+            self._verdict = {}
 
     def report(self) -> Report:
         trainer, seconds = self.trainer, time.perf_counter() - self._began
@@ -124,12 +143,12 @@ class Run:
             total_steps=trainer.total,
             steps_per_second=(trainer.steps - self._first_step) / seconds,
             stale_steps=trainer.stale_steps,
-            metrics={name: float(value) for name, value in trainer.metrics.items()},
+            metrics={name: float(value) for name, value in trainer.metrics.items()} | self._verdict,
         )
 
     def announce(self) -> None:
         """Reports any steps since the last report."""
-        if self.trainer.steps > self._reported_step:
+        if self.trainer.steps > self._reported_step or self._verdict:
             self._reported_step, report = self.trainer.steps, self.report()
             self._progress.add(report)
             if self.monitors:
@@ -170,16 +189,24 @@ class Run:
         saved.write(self.folder.checkpoint)
 
     def _write_models(self) -> None:
+        save_models(self._described_models(), self.folder.model)
+
+    def _described_models(self) -> dict[str, Model]:
         origin: dict[str, Any] = {"algorithm": self._algorithm, "steps": self.trainer.steps}
         origin |= {"episodes": self.trainer.episodes, "version": self.trainer.version}
         if self.config.env is not None:
             origin["env"] = self.config.env.to_table()
-        save_models({n: with_origin(m, origin) for n, m in self.trainer.models().items()}, self.folder.model)
+        return {name: with_origin(model, origin) for name, model in self.trainer.models().items()}
 
 
 @contextlib.contextmanager
 def open_run(
-    config: Config, task: Task, resume: bool, on_progress: OnProgress | None, source: str = "train"
+    config: Config,
+    task: Task,
+    resume: bool,
+    on_progress: OnProgress | None,
+    source: str = "train",
+    make: Callable[[], Env] | None = None,
 ) -> Iterator[Run]:
     """Checks all that it can before it makes the folder, and saves when the block ends, however it ends."""
     assert config.run.out is not None
@@ -188,6 +215,7 @@ def open_run(
         stack.callback(folder.unlock)
         folder.check_free(resume)
         run = Run(config, task, folder, on_progress)
+        run.judge = Judge(config, folder, make) if config.run.eval_steps else None
         run.sinks = Sinks(config.sinks, config.context())
         stack.callback(run.close_sinks)
         folder.lock()
@@ -210,7 +238,9 @@ def open_run(
         with _writing(folder):
             run.save()
             folder.release_versions()
-            run.announce()
+        if run.trainer.finished:
+            run.evaluate()
+        run.announce()
 
 
 @contextlib.contextmanager

@@ -60,7 +60,7 @@ def train_checked(
         deferred_interrupt(
             f"The run is saved in {config.run.out}. Continue it with --resume."
         ) as interrupted,
-        open_run(config, env.task, resume, on_progress) as run,
+        open_run(config, env.task, resume, on_progress, make=make) as run,
     ):
 
         def stopped() -> bool:

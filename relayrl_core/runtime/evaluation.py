@@ -1,12 +1,15 @@
 """Scores a policy by playing whole episodes."""
 
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import attrs
 
 from relayrl_core.data.batch import Experience
 from relayrl_core.errors import InputError
+from relayrl_core.interfaces.environment import Environment
+from relayrl_core.model.backend import Backend
+from relayrl_core.model.model import Model
 from relayrl_core.runtime.collector import Collector
 
 _STEPS_HELD = 256
@@ -44,3 +47,17 @@ def play(
                 owed[copy] -= 1
                 returns.append(earned)
     return Evaluation(episodes, statistics.fmean(returns), statistics.pstdev(returns))
+
+
+def start_playing(models: Mapping[str, Model], backend: Backend, env: Environment, seed: int) -> Collector:
+    """For an environment of one copy, and the best action."""
+    collector = Collector(env, backend, None)
+    collector.use(models)
+    collector.reset([seed])
+    return collector
+
+
+def score(
+    models: Mapping[str, Model], backend: Backend, env: Environment, episodes: int, seed: int
+) -> Evaluation:
+    return play(start_playing(models, backend, env, seed), 1, episodes, lambda _: None)

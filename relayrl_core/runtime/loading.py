@@ -85,5 +85,5 @@ def load_models(path: Path, backend: str | None = None) -> dict[str, Model]:
 def with_origin(model: Model, origin: Mapping[str, Any]) -> Model:
     if model.metadata.meaning is None:
         return model
-    meaning = attrs.evolve(model.metadata.meaning, origin=origin)
+    meaning = attrs.evolve(model.metadata.meaning, origin={**model.metadata.meaning.origin, **origin})
     return attrs.evolve(model, metadata=attrs.evolve(model.metadata, meaning=meaning))

@@ -88,6 +88,10 @@ class ParallelCopies:
             views[agent].states = states
         return views
 
+    def render(self) -> tuple[object, float]:
+        env = self._episodes[0].env
+        return env.render(), env.metadata.get("render_fps", 30)
+
     def close(self) -> None:
         for episode in self._episodes:
             episode.env.close()
