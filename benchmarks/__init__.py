@@ -1,0 +1,1 @@
+"""Speed, memory and learning, measured beside the peers. See docs/benchmarks.md."""

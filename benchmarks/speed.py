@@ -1,0 +1,85 @@
+"""Speed and memory beside Stable-Baselines3 and SBX: make bench [WORKLOADS="ppo-small act"]"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+
+from benchmarks.slices import ROOT, alternate, hardware, median_rate, print_row, python_for, ratio
+from benchmarks.workloads import RATES
+
+THREADS = sorted({1, min(os.cpu_count() or 1, 4)})
+
+
+def worker(name: str, side: str, threads: int = 0) -> list[str]:
+    return ["benchmarks.worker", name, side, str(threads)]
+
+
+def rates(name: str, rounds: int) -> None:
+    workers = {"relayrl": worker(name, "relayrl"), "sbx": worker(name, "sbx")}
+    results = alternate(workers | {f"sb3 {n}": worker(name, "sb3", n) for n in THREADS}, rounds)
+    sb3 = max((results[f"sb3 {n}"] for n in THREADS), key=median_rate)
+    ours, sbx = results["relayrl"], results["sbx"]
+    memory = " / ".join(f"{side[-1]['megabytes']:.0f}" for side in (ours, sb3, sbx))
+    print_row(f"`{name}`", *map(median_rate, (ours, sb3, sbx)), ratio(ours, sb3), ratio(ours, sbx), memory)
+
+
+def act(rounds: int) -> None:
+    results = alternate({side: worker("act", side) for side in ("relayrl", "onnxruntime", "sb3")}, rounds)
+    ours, bare, sb3 = (1e6 / median_rate(slices) for slices in results.values())
+    print(
+        f"\n`act`: {ours:.1f} us with the memory sink; bare onnxruntime {bare:.1f} us; SB3's predict {sb3:.0f} us."
+    )
+    print(
+        f"That is {ratio(results['onnxruntime'], results['relayrl'])} the time of bare onnxruntime,", end=" "
+    )
+    print(f"and {ratio(results['relayrl'], results['sb3'])} quicker than SB3.")
+
+
+def whole(rounds: int) -> None:
+    def seconds(*command: str) -> float:
+        began = time.perf_counter()
+        subprocess.run(command, cwd=ROOT, check=True, capture_output=True)
+        return time.perf_counter() - began
+
+    ours, theirs = [], []
+    for _ in range(rounds):
+        with tempfile.TemporaryDirectory() as folder:
+            ours.append(
+                seconds(
+                    sys.executable, "-m", "relayrl_core", "train", "examples/cartpole.toml", "--out", folder
+                )
+            )
+        theirs.append(min(seconds(python_for("sb3"), "-m", *worker("whole", "sb3", n)) for n in THREADS))
+    mine, sb3 = statistics.median(ours), statistics.median(theirs)
+    print(
+        f"\nWhole process, examples/cartpole.toml: {mine:.1f} s; SB3 {sb3:.1f} s; {sb3 / mine:.2f}x quicker."
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "names", nargs="*", default=[*RATES, "act", "whole"], help=f"{', '.join(RATES)}, act, whole"
+    )
+    parser.add_argument("--rounds", type=int, default=9)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - {*RATES, "act", "whole"}:
+        parser.error(f"there is no workload {', '.join(unknown)}")
+    print(hardware(), end="\n\n")
+    if chosen := [name for name in RATES if name in arguments.names]:
+        print_row("Steps/s", "RelayRL", "SB3", "SBX", "Against SB3", "Against SBX", "Peak MB", heading=True)
+    for name in chosen:
+        # A slice of SAC is at least 200 steps. It needs 5,000 in all, for Adam's moments can turn denormal.
+        rates(name, max(arguments.rounds, 25) if name == "sac" else arguments.rounds)
+    if "act" in arguments.names:
+        act(arguments.rounds)
+    if "whole" in arguments.names:
+        whole(max(arguments.rounds // 5, 1))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""One side of one workload: python -m benchmarks.worker WORKLOAD SIDE THREADS"""
+
+import itertools
+import sys
+import tempfile
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from benchmarks.sides import TRAIN, make_peer, our_config
+from benchmarks.slices import Turns
+from benchmarks.workloads import RATES, WHOLE
+
+EPISODE_STEPS = 200
+
+
+def episodes(side: str, folder: str) -> Callable[[Any], None]:
+    """A function that acts for one episode, on one observation at a time."""
+    if side == "sb3":
+        model = make_peer(side, WHOLE, 1)
+
+        def predict(observation: Any) -> None:
+            for _ in range(EPISODE_STEPS):
+                model.predict(observation, deterministic=True)
+
+        return predict
+    from relayrl_core import Agent, train
+
+    bundle = train(our_config(WHOLE) | {"run": {"steps": 256}}, folder).model
+    if side == "onnxruntime":
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        session = onnxruntime.InferenceSession(
+            bundle / "model.onnx", options, providers=["CPUExecutionProvider"]
+        )
+
+        def bare(observation: Any) -> None:
+            inputs = {"input": observation[None]}
+            for _ in range(EPISODE_STEPS):
+                session.run(["output"], inputs)
+
+        return bare
+    agent = Agent({"sinks": [{"name": "memory"}]}, bundle)
+    actor = agent.new_actor()
+
+    def request(observation: Any) -> None:
+        for _ in range(EPISODE_STEPS):
+            actor.request_action(observation, reward=1.0)
+        actor.flag_last_action(1.0)
+
+    return request
+
+
+def main(name: str, side: str, threads: str) -> None:
+    if name == "whole":
+        TRAIN[side](WHOLE, int(threads) or None, lambda *_: None)
+    elif name == "act":
+        with tempfile.TemporaryDirectory() as folder:
+            play, turns = episodes(side, folder), Turns(1000, 0.3)
+            for done in itertools.count(EPISODE_STEPS, EPISODE_STEPS):
+                play(np.float32([0.01, -0.02, 0.03, 0.04]))
+                turns.tick(done)
+    else:
+        TRAIN[side](RATES[name], int(threads) or None, Turns(RATES[name].warm_up).tick)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

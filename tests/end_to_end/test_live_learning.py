@@ -1,0 +1,164 @@
+import contextlib
+import subprocess
+import sys
+import tomllib
+
+import numpy as np
+import psutil
+import pytest
+
+from relayrl_core import Agent, ConfigError, RelayError, load_model, read_trajectories, train
+from relayrl_core.runs.checkpoint import Checkpoint
+from tests.links import started
+from tests.processes import ROOT, environment, free_port, wait_for, write_config
+from tests.tasks import Counter, small_run
+
+LIVE = tomllib.loads((ROOT / "examples" / "live.toml").read_text())
+SPACES = {"observation_space": Counter.observation_space, "action_space": Counter.action_space}
+ZERO = np.zeros(1, np.float32)
+
+
+def learning(folder, **tables):
+    config = small_run(run={"out": str(folder / "run"), "checkpoint_steps": 64}, **tables)
+    return config | {"env": {}, "agent": {"learn": True, "send_seconds": 0.05} | tables.get("agent", {})}
+
+
+def play(actor, episodes=1):
+    for _ in range(episodes):
+        versions = [actor.request_action(ZERO).version for _ in range(8)]
+        actor.flag_last_action(1.0)
+    return versions[-1]
+
+
+def workers(parent, name):
+    return [child for child in psutil.Process(parent).children() if name in " ".join(child.cmdline())]
+
+
+def has_ended(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+@pytest.mark.parametrize("transport", ["child", "zmq", "nats"], indirect=True)
+def test_one_program_learns_in_all_three_ways_without_torch(tmp_path, transport):
+    tables = (
+        LIVE
+        | {"run": LIVE["run"] | {"out": "run"}}
+        | ({} if transport["name"] == "child" else {"transport": transport})
+    )
+    config, script = write_config(tmp_path / "live.toml", tables), ROOT / "examples" / "live_learning.py"
+    program = f"import runpy, sys; runpy.run_path({str(script)!r}); assert not {{'torch', 'onnx'}} & set(sys.modules)"
+    with contextlib.ExitStack() as stack:
+        if "transport" in tables:
+            stack.enter_context(started("serve", "training", config, log=tmp_path / "log"))
+        done = subprocess.run(
+            [sys.executable, "-c", program, config], capture_output=True, text=True, timeout=280
+        )
+    assert done.returncode == 0, done.stderr
+    assert int(done.stdout.split()[2].rstrip(",")) >= 475
+
+
+def test_the_child_gets_every_step_saves_and_is_resumed(tmp_path):
+    with Agent(learning(tmp_path, sinks=[{"name": "memory"}]), **SPACES) as agent:
+        actor = agent.new_actor()
+        for _ in range(100):
+            actor.request_action(ZERO)
+        # The episode is unfinished, so only pieces can have taught the learner.
+        wait_for(lambda: agent.get_model_version(actor) > 0)
+        with pytest.raises(RelayError, match="learner owns"):
+            agent.update_model(tmp_path / "run")
+    assert [len(episode) for episode in agent.get_trajectory_memory()[actor.id]] == [100]
+    saved = Checkpoint.read(tmp_path / "run" / "checkpoint.safetensors").counters
+    assert saved["steps"] == 100
+    agent.restart()
+    assert actor.request_action(ZERO).version == saved["version"]
+    agent.shutdown()
+    assert load_model(tmp_path / "run").act(ZERO) in (0, 1)
+
+
+def test_a_child_that_dies_is_restarted_and_never_reuses_a_version(tmp_path):
+    with Agent(learning(tmp_path), **SPACES) as agent:
+        actor = agent.new_actor()
+        before = wait_for(lambda: play(actor))
+        (child,) = workers(None, "learner_process")
+        child.kill()
+        assert play(actor) >= before
+        wait_for(lambda: play(actor) > 1000)
+    assert workers(None, "learner_process") == []
+
+
+def test_the_childs_refusal_reaches_the_application(tmp_path):
+    with Agent(learning(tmp_path) | {"run": {"out": __file__}}, **SPACES) as agent:
+        actor = agent.new_actor()
+        with pytest.raises(ConfigError, match="is a file"):
+            actor.request_action(ZERO)
+
+
+def test_no_process_outlives_its_parent(tmp_path):
+    program = f"""
+from relayrl_core import Agent
+from tests.tasks import Counter
+agent = Agent({learning(tmp_path)!r}, observation_space=Counter.observation_space, action_space=Counter.action_space)
+print(agent.new_actor().request_action([0]).version, flush=True)
+input()
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    config = write_config(tmp_path / "run.toml", small_run(10**9, collectors={"count": 2}))
+    with (
+        subprocess.Popen([sys.executable, "-c", program], env=environment(), **pipes) as application,
+        started("train", config, "--out", tmp_path / "other", log=tmp_path / "log") as trainer,
+    ):
+        assert application.stdout.readline() == b"0\n"
+        wait_for(lambda: "steps/s" in (tmp_path / "log").read_text())
+        children = workers(application.pid, "learner_process") + workers(trainer.pid, "collector_process")
+        application.kill()
+    assert len(children) == 3
+    wait_for(lambda: all(map(has_ended, children)))
+
+
+def test_a_dead_collector_is_replaced(tmp_path):
+    killed = []
+
+    def kill_one(report):
+        if not killed:
+            killed.extend(workers(None, "collector_process"))
+            killed[0].kill()
+
+    config = small_run(
+        2000, collectors={"count": 1}, sinks=[{"name": "arrow", "directory": tmp_path / "episodes"}]
+    )
+    result = train(config, tmp_path / "run", on_progress=kill_one)
+    assert len(killed) == 1
+    assert sum(map(len, read_trajectories(tmp_path / "episodes"))) == result.steps >= 2000
+
+
+def test_a_collector_that_raises_fails_the_run_with_its_cause(tmp_path):
+    config = small_run(
+        5000, collectors={"count": 2}, env={"id": "tests.tasks:Counter", "kwargs": {"nan_at": 50}}
+    )
+    with pytest.raises(RelayError, match=r"collector stopped.*NaN"):
+        train(config, tmp_path)
+    assert workers(None, "collector_process") == []
+
+
+def test_an_outage_fills_a_bounded_queue_and_loses_nothing(tmp_path):
+    link = {"name": "zmq", "address": f"tcp://127.0.0.1:{free_port()}", "connect_seconds": 60}
+    served = learning(tmp_path, transport=link, sinks=[{"name": "arrow", "directory": "episodes"}])
+    command = ("serve", "training", write_config(tmp_path / "run.toml", served), "--resume")
+    with Agent(
+        learning(
+            tmp_path, transport=link, agent={"buffer_size": 5, "when_full": "error", "send_seconds": 999}
+        ),
+        **SPACES,
+    ) as agent:
+        actor = agent.new_actor()
+        with started(*command, log=tmp_path / "log"):
+            play(actor)
+            agent.flush()
+        play(actor, 5)
+        with pytest.raises(RelayError, match="queue to the learner is full"):
+            play(actor)
+        with started(*command, log=tmp_path / "log"):
+            agent.shutdown()
+    assert [len(episode) for episode in read_trajectories(tmp_path / "episodes")] == [8] * 7
