@@ -12,25 +12,25 @@ from relayrl_core.config.structure import plain
 from relayrl_core.config.tables import CopiesConfig, RunConfig
 
 
-def _assignment(key: str, value: Any) -> str:
+def assignment(key: str, value: Any) -> str:
     if isinstance(value, dict):
-        return f"{key} = {{ {', '.join(_assignment(*item) for item in value.items())} }}".replace(
+        return f"{key} = {{ {', '.join(assignment(*item) for item in value.items())} }}".replace(
             "{  }", "{}"
         )
     if isinstance(value, list):
-        return f"{key} = [{', '.join(_assignment('', item).removeprefix(' = ') for item in value)}]"
+        return f"{key} = [{', '.join(assignment('', item).removeprefix(' = ') for item in value)}]"
     return key + tomli_w.dumps({"_": value}).strip().removeprefix("_")
 
 
 def _table(title: str, defaults: Any, chosen: Mapping[str, Any]) -> list[str]:
     """Chosen keys are set; the others are comments that show their defaults."""
-    lines, nested = [f"[{title}]", *(_assignment(*item) for item in chosen.items())], []
+    lines, nested = [f"[{title}]", *(assignment(*item) for item in chosen.items())], []
     for field in attrs.fields(type(defaults)):
         value = getattr(defaults, field.name)
         if attrs.has(type(value)) and not isinstance(value, Schedule):
             nested += _table(f"{title}.{field.name}", value, {})
         elif field.name not in chosen:
-            shown = f"{field.name} = ..." if value is None else _assignment(field.name, plain(value))
+            shown = f"{field.name} = ..." if value is None else assignment(field.name, plain(value))
             lines.append(f"# {shown:<32} # {field.metadata.get('help', '')}".rstrip("# "))
     return [*lines, "", *nested]
 
