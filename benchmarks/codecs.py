@@ -1,6 +1,6 @@
 """What each codec does to the size of a frame, and to the time that sending and reading it takes.
 
-Run it with `python -m benchmarks.codecs`. The frames are whole batches, recorded by an untrained policy.
+Run it with `python -m benchmarks.codecs`. The frames are whole batches of random steps.
 """
 
 import functools
@@ -96,6 +96,8 @@ def measure(codecs: list[Table], message: Message) -> tuple[int, float]:
 def main() -> None:
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    # Once it has freed a large block, glibc keeps memory instead of mapping it anew for each frame.
+    bytearray(30 << 20)
     messages = {
         "Vectors": record(gymnasium.make("Acrobot-v1"), 1024),
         "Images": record(rendered("CartPole-v1"), 128),

@@ -1,0 +1,186 @@
+"""The learner's side: keeps the collectors' actors alive, and is the `Endpoint` for their frames."""
+
+import contextlib
+import itertools
+import logging
+import queue
+import threading
+import time
+from typing import Any
+
+import attrs
+import ray
+from ray.exceptions import RayError
+
+from relayrl_core import Bytes, ConfigError, Endpoint, RelayError
+from relayrl_launcher_ray.cluster import joined
+from relayrl_launcher_ray.config import RayConfig
+from relayrl_launcher_ray.worker import Collector
+
+_MOST_DEATHS, _WITHIN_SECONDS = 5, 120.0
+_SECONDS_TO_END = 5.0
+_SHARED_BYTES = 100_000  # From about here on, Ray would store a copy for each call.
+_log = logging.getLogger("relayrl")
+
+
+@attrs.define(eq=False)
+class _Member:
+    peer: bytes
+    actor: Any
+    deaths: list[float]
+    """When those that it replaces died."""
+    sent: int = 0
+    heard: bool = False
+
+
+class Crew:
+    """One call of `take` is always pending on each actor. It brings frames, the ending, or news of a death.
+
+    Ray's own restarts stay off: they would not run the job again, and would hide how often it dies.
+    """
+
+    def __init__(self, config: RayConfig, job: bytes, count: int) -> None:
+        self._config, self._job = config, job
+        self._arrivals: queue.SimpleQueue[tuple[bytes, Bytes] | RelayError | None] = queue.SimpleQueue()
+        self._members: dict[bytes, _Member] = {}
+        self._pending: dict[Any, _Member] = {}
+        self._serials, self._closed = itertools.count(), threading.Event()
+        self._shared: tuple[bytes, Any] = (b"", None)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(joined(config.address, count * config.cpus))
+            stack.callback(self._kill_all)
+            if (cpus := ray.cluster_resources().get("CPU", 0)) < count * config.cpus:
+                _log.warning(
+                    "The collectors need %g CPUs and the Ray cluster has %g. Some wait until it grows.",
+                    count * config.cpus,
+                    cpus,
+                )
+            self._kind: Any = ray.remote(Collector)
+            for _ in range(count):
+                self._hire([])
+            self._thread = threading.Thread(target=self._run, name="relayrl-ray", daemon=True)
+            self._thread.start()
+            self._cleanup = stack.pop_all()
+
+    def _hire(self, deaths: list[float]) -> None:
+        # `run` and `take` each hold a thread, which leaves one for `deliver` and `dismiss`.
+        actor = self._kind.options(
+            num_cpus=self._config.cpus, max_concurrency=3, scheduling_strategy="SPREAD"
+        ).remote()
+        member = _Member(b"%d" % next(self._serials), actor, deaths)
+        self._members[member.peer] = self._pending[actor.take.remote()] = member
+        actor.run.remote(self._job)
+
+    def _run(self) -> None:
+        try:
+            self._listen()
+        except Exception as cause:
+            self._arrivals.put(cause if isinstance(cause, RelayError) else RelayError(f"Ray failed: {cause}"))
+        # The others get a moment to close their environments.
+        self._closed.wait()
+        deadline = time.monotonic() + _SECONDS_TO_END
+        with contextlib.suppress(RayError):
+            for member in self._members.values():
+                member.actor.dismiss.remote()
+            while self._running and time.monotonic() < deadline:
+                with contextlib.suppress(RelayError):
+                    self._turn()
+
+    @property
+    def _running(self) -> bool:
+        return any(member.heard for member in self._members.values())
+
+    def _listen(self) -> None:
+        busy = time.monotonic()
+        while self._pending and not self._closed.is_set():
+            self._turn()
+            if self._running:
+                busy = time.monotonic()
+            elif time.monotonic() > busy + self._config.start_seconds:
+                raise RelayError(
+                    f"Ray has started no collector in {self._config.start_seconds:g} s. Each needs "
+                    f"{self._config.cpus:g} free CPUs on one node. Add nodes, lower collectors.cpus, "
+                    "or raise collectors.start_seconds."
+                )
+
+    def _turn(self) -> None:
+        calls = list(self._pending)
+        if not ray.wait(calls, timeout=0.1)[0]:
+            return
+        for call in ray.wait(calls, num_returns=len(calls), timeout=0)[0]:
+            member = self._pending.pop(call)
+            try:
+                items = ray.get(call)
+            except RayError as cause:
+                self._replace(member, cause)
+                continue
+            member.heard = True
+            ending = items.pop() if isinstance(items[-1], tuple) else None
+            for frame in items:
+                self._arrivals.put((member.peer, frame))
+            if ending is None:
+                self._pending[member.actor.take.remote()] = member
+                continue
+            self._release(member)
+            is_input, text = ending
+            if text:
+                raise (ConfigError if is_input else RelayError)(f"The collector stopped: {text}")
+
+    def _replace(self, member: _Member, cause: RayError) -> None:
+        self._release(member)
+        if self._closed.is_set():
+            return
+        now = time.monotonic()
+        deaths = [*(when for when in member.deaths if now - when < _WITHIN_SECONDS), now]
+        if len(deaths) >= _MOST_DEATHS:
+            raise RelayError(
+                f"The collector died {len(deaths)} times, and is not replaced. Ray says: {cause}"
+            )
+        _log.warning("The collector died, and is replaced.")
+        self._hire(deaths)
+
+    def _release(self, member: _Member) -> None:
+        self._members.pop(member.peer, None)
+        ray.kill(member.actor)
+
+    def _kill_all(self) -> None:
+        for member in list(self._members.values()):
+            self._release(member)
+
+    def send(self, frame: Bytes, peer: bytes = b"") -> None:
+        if (member := self._members.get(peer)) is None:
+            return
+        argument: Any = bytes(frame)
+        if len(argument) >= _SHARED_BYTES:
+            # Every collector gets the same model, and each node then fetches it once.
+            if self._shared[0] is not argument:
+                self._shared = (argument, ray.put(argument))
+            argument = self._shared[1]
+        member.actor.deliver.remote(member.sent, argument)
+        member.sent += 1
+
+    def receive(self, seconds: float) -> tuple[bytes, Bytes] | None:
+        try:
+            arrival = self._arrivals.get(timeout=seconds)
+        except queue.Empty:
+            return None
+        if isinstance(arrival, RelayError):
+            self._arrivals.put(arrival)
+            raise arrival
+        return arrival
+
+    def wake(self) -> None:
+        self._arrivals.put(None)
+
+    def close(self) -> None:
+        self._closed.set()
+        with self._cleanup:
+            self._thread.join(2 * _SECONDS_TO_END)
+
+
+@attrs.frozen
+class RayLauncher:
+    _config: RayConfig
+
+    def launch(self, job: bytes, count: int) -> Endpoint:
+        return Crew(self._config, job, count)
