@@ -3,11 +3,22 @@
 import argparse
 
 from relayrl_core.cli.command import Answer, Commands, add_command
+from relayrl_core.cli.scaffold import KINDS, write_project
 from relayrl_core.interfaces.registry import registry
 
 
 def add_commands(commands: Commands) -> None:
     add_command(commands, "plugins", "list what the installed plugins offer", _list)
+
+    parser = add_command(commands, "new-plugin", "write a working plugin project to ./relayrl-NAME", _new)
+    parser.add_argument("kind", choices=KINDS, metavar="KIND", help=", ".join(KINDS))
+    parser.add_argument("name", metavar="NAME", help="what a config will call it, such as my-sink")
+
+
+def _new(arguments: argparse.Namespace) -> Answer:
+    folder = write_project(arguments.kind, arguments.name)
+    steps = f'  cd {folder}\n  pip install -e ".[test]"\n  pytest'
+    return Answer({"folder": str(folder)}, f"Wrote {folder}. Install and test it with:\n{steps}")
 
 
 def _list(_: argparse.Namespace) -> Answer:

@@ -23,6 +23,10 @@ _PACKAGES = {
 }
 
 
+def is_own_package(distribution: str) -> bool:
+    return distribution == "relayrl-core" or distribution in _PACKAGES
+
+
 def install_command(kind: str, name: str) -> str | None:
     for package, (offered_kind, names) in _PACKAGES.items():
         if kind == offered_kind and name in names:
