@@ -14,11 +14,11 @@ from relayrl_core.agent.host import Host
 from relayrl_core.agent.slots import Slot
 from relayrl_core.config.config import Choice, check_config
 from relayrl_core.config.document import Document
+from relayrl_core.config.tables import CopiesConfig
 from relayrl_core.data.batch import Experience
 from relayrl_core.data.pieces import Joiner
 from relayrl_core.data.trajectory import Trajectory
 from relayrl_core.environments.copies import Env
-from relayrl_core.environments.function import open_function
 from relayrl_core.errors import ConfigError, InputError, ModelError, RelayError
 from relayrl_core.interfaces.environment import Environment
 from relayrl_core.interfaces.learner import SOLE_POLICY
@@ -26,6 +26,7 @@ from relayrl_core.model.model import Model
 from relayrl_core.runtime.collector import Collector, spawn_seeds
 from relayrl_core.runtime.evaluation import Evaluation, check_count, play
 from relayrl_core.runtime.loop import take_turns
+from relayrl_core.runtime.opening import open_environment
 from relayrl_core.runtime.trainer import Trainer
 
 if TYPE_CHECKING:
@@ -90,17 +91,17 @@ class Practice:
                 self._env = None
 
     def _make(self, source: EnvSource, count: int) -> Environment:
+        run = attrs.evolve(self._host.config.run, seed=self._seed)
         if callable(source):
-            return open_function(source, self._host.config.context(seed=self._seed, copies=count))
+            config = attrs.evolve(self._host.config, run=run, copies=CopiesConfig(count=count))
+            return open_environment(config, source)
         if not isinstance(source, str | Mapping):
             raise ConfigError(
                 "An environment is an id, an [env] table, or a function that makes one, such as lambda: MyEnv()."
             )
         table = {"id": source} if isinstance(source, str) else source
         config = check_config(Document({"env": {**table, "count": count}}), ["env.id"])
-        assert config.env is not None
-        env: Environment = config.env.build(config.context(seed=self._seed))
-        return env
+        return open_environment(attrs.evolve(config, run=run))
 
     def _replace(self, source: EnvSource | None, count: int) -> None:
         with self._occupied():

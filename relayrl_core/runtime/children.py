@@ -85,9 +85,15 @@ class _Child:
 
 
 class Children:
-    """Keeps `count` processes of `module` at their jobs. One that is killed is replaced; one that raises is not."""
+    """Keeps `count` processes of `module` at their jobs. One that is killed is replaced; one that raises is not.
 
-    def __init__(self, module: str, jobs: list[bytes], role: str, seconds_to_end: float = 5.0) -> None:
+    Without `replace`, any end before `close` is a failure.
+    """
+
+    def __init__(
+        self, module: str, jobs: list[bytes], role: str, seconds_to_end: float = 5.0, replace: bool = True
+    ) -> None:
+        self._replace = replace
         self._module, self._jobs, self._role, self._seconds_to_end = module, jobs, role, seconds_to_end
         self._inbox, self._lock, self._closed = _Inbox(), threading.Lock(), False
         self._last_words: RelayError | None = None
@@ -111,8 +117,8 @@ class Children:
                         failure = (ConfigError if is_input else RelayError)(
                             f"The {self._role} stopped: {text}"
                         )
-                    else:
-                        self._inbox.arrivals.put((b"%d" % index, frame))
+                        break
+                    self._inbox.arrivals.put((b"%d" % index, frame))
             status = child.process.wait()
             child.outbox.put(None)
             deaths = [
@@ -120,10 +126,9 @@ class Children:
                 time.monotonic(),
             ]
             with self._lock:
-                if status and not failure and (self._closed or len(deaths) >= _MOST_DEATHS):
-                    failure = RelayError(
-                        f"The {self._role} died with exit status {status}, and is not replaced."
-                    )
+                spent = status and (self._closed or len(deaths) >= _MOST_DEATHS)
+                if not failure and (spent or not (self._replace or self._closed)):
+                    failure = self._death(status)
                 if failure is not None:
                     self._last_words = failure if self._closed else None
                     self._inbox.arrivals.put(failure)
@@ -131,6 +136,16 @@ class Children:
                     return
                 _log.warning("The %s died with exit status %d, and is replaced.", self._role, status)
                 self._children[index] = _Child(self._module, self._jobs[index])
+
+    def _death(self, status: int) -> RelayError:
+        return RelayError(f"The {self._role} died with exit status {status}, and is not replaced.")
+
+    def notice_deaths(self) -> None:
+        """Makes `receive` raise for a dead child whose pipe is held open by a process that it forked."""
+        for child, watcher in zip(self._children, self._watchers, strict=True):
+            if (status := child.process.poll()) is not None:
+                watcher.join(1.0)  # Its last words, if it had any, come first.
+                self._inbox.arrivals.put(self._death(status))
 
     def send(self, frame: Bytes, peer: bytes = b"") -> None:
         child = self._children[int(peer or 0)]
