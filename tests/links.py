@@ -55,12 +55,12 @@ def converse(sender, endpoint, wire, until, seconds=90):
 
 
 @contextlib.contextmanager
-def started(*arguments, log):
+def started(*arguments, log, env=None):
     """Runs a command with its standard error in the file `log`, and kills it if the block leaves it running."""
     command = [*COMMAND, *map(str, arguments), "--json"]
     with log.open("a") as errors:
         process = subprocess.Popen(
-            command, stdout=subprocess.PIPE, stderr=errors, text=True, env=environment()
+            command, stdout=subprocess.PIPE, stderr=errors, text=True, env=env or environment()
         )
     with process:
         try:
