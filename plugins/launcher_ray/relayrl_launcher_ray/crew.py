@@ -69,7 +69,7 @@ class Crew:
         ).remote()
         member = _Member(b"%d" % next(self._serials), actor, deaths)
         self._members[member.peer] = self._pending[actor.take.remote()] = member
-        actor.run.remote(self._job)
+        self._pending[actor.run.remote(self._job)] = member  # It has nothing to say unless it fails.
 
     def _run(self) -> None:
         try:
@@ -108,9 +108,11 @@ class Crew:
         if not ray.wait(calls, timeout=0.1)[0]:
             return
         for call in ray.wait(calls, num_returns=len(calls), timeout=0)[0]:
-            member = self._pending.pop(call)
+            if (member := self._pending.pop(call)).peer not in self._members:
+                continue
             try:
-                items = ray.get(call)
+                if (items := ray.get(call)) is None:
+                    continue
             except RayError as cause:
                 self._replace(member, cause)
                 continue

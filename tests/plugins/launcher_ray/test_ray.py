@@ -66,9 +66,10 @@ def test_two_nodes_solve_cartpole_although_a_collector_is_killed(namespace, tmp_
     cluster = namespace.start(sys.executable, "-c", TWO_NODES, log=tmp_path / "nodes")
     assert "ready\n" in cluster.stdout, (tmp_path / "nodes").read_text()
     tables = tomllib.loads((ROOT / "examples" / "cartpole.toml").read_text())
+    tables["run"]["steps"] = 60_000
     driver = train(namespace, configure(tmp_path, tables, address=HEAD, count=2))
     wait_for(lambda: len(nodes(tmp_path)) == 2 or driver.poll() is not None, 200)
-    reach(30_000, driver, tmp_path)
+    reach(20_000, driver, tmp_path)
     assert len(set(nodes(tmp_path).values())) == 2
     os.kill(min(nodes(tmp_path)), signal.SIGKILL)
 
