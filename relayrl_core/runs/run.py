@@ -58,6 +58,7 @@ class Run:
             build_learner(config, task, not resumed), config.run.steps, config.copies.count - 1
         )
         self._seconds_before = self._resume() if resumed else 0.0
+        self.trainer.learner.models()  # Whatever a learner put off until first use fails before a folder is made.
         self._first_step = self._saved_step = self._reported_step = self.trainer.steps
         self._began = time.perf_counter()
         self._learner_is_whole = True

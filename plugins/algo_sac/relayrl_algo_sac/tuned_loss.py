@@ -1,6 +1,8 @@
 """SAC's losses with their gradients written out. Arrays here are [features, rows]."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import attrs
 import numpy as np
@@ -12,6 +14,7 @@ from relayrl_algo_sac.replay import Minibatch
 from relayrl_backend_torch import Features, TunedMlp
 from relayrl_core import Head
 
+Twice = Callable[[Callable[[int], Any]], tuple[Any, Any]]
 _NARROW_SHARE = 0.8  # With more rows than this, picking them out costs more than it saves.
 
 
@@ -30,8 +33,11 @@ class _Draw:
 
 
 class TunedLoss:
-    def __init__(self, head: Head, features: Features, networks: Networks, gamma: float) -> None:
-        self._head, self._features, self._gamma = head, features, gamma
+    def __init__(
+        self, head: Head, features: Features, networks: Networks, gamma: float, twice: Twice
+    ) -> None:
+        """`twice` runs a job for each of the twin critics."""
+        self._head, self._features, self._gamma, self._twice = head, features, gamma, twice
         self._actor = TunedMlp(networks.actor, networks.actor_weights)
         self._critics = [TunedMlp(critic, networks.critic_weights) for critic in networks.critics]
         self._targets = [TunedMlp(critic, networks.target_weights) for critic in networks.critics]
@@ -43,34 +49,35 @@ class TunedLoss:
         self._chunks = TunedMlp.chunks(0, self._count)
 
     def differentiate_critics(self, noise: Floats, temperatures: Pair) -> Floats:
-        steps, choices = self._steps, len(self._head.choices)
         errors = np.empty((2, self._count), np.float32)
         for rows in self._chunks:
-            draw = self._draw(self._next_inputs, steps.next_masks, noise, rows)
-            inputs = np.concatenate([self._next_inputs[:, rows], draw.parameters])
-            first, second = (target.forward(inputs) for target in self._targets)
-            value = (draw.probs * (np.minimum(first, second) - temperatures.choice * draw.log_probs)).sum(0)
-            value -= temperatures.parameters * draw.log_density
-            target = steps.rewards[rows] + self._gamma * np.where(steps.terminated[rows], 0, value)
-
-            inputs = np.concatenate([self._inputs[:, rows], steps.actions[rows, choices:].T])
-            taken = (steps.actions[rows, 0].astype(np.intp), np.arange(len(target))) if choices else 0
-            weights = steps.weights[rows] / self._count
-            for critic, error in zip(self._critics, errors[:, rows], strict=True):
-                values = critic.forward(inputs)
-                np.subtract(values[taken], target, error)
-                delta = np.zeros_like(values)
-                delta[taken] = weights * error
-                critic.backward(delta, add=rows.start > 0)
+            self._critics_chunk(noise, temperatures, rows, errors[:, rows])
         return errors
+
+    def _critics_chunk(self, noise: Floats, temperatures: Pair, rows: slice, errors: Floats) -> None:
+        steps, choices = self._steps, len(self._head.choices)
+        draw = self._draw(self._next_inputs, steps.next_masks, noise, rows)
+        following = np.concatenate([self._next_inputs[:, rows], draw.parameters])
+        inputs = np.concatenate([self._inputs[:, rows], steps.actions[rows, choices:].T])
+        twins = self._twice(lambda i: (self._targets[i].forward(following), self._critics[i].forward(inputs)))
+        smaller = np.minimum(twins[0][0], twins[1][0])
+        value = (draw.probs * (smaller - temperatures.choice * draw.log_probs)).sum(0)
+        value -= temperatures.parameters * draw.log_density
+        target = steps.rewards[rows] + self._gamma * np.where(steps.terminated[rows], 0, value)
+
+        taken = (steps.actions[rows, 0].astype(np.intp), np.arange(len(target))) if choices else 0
+        deltas = np.zeros((2, *smaller.shape), np.float32)
+        for (_, values), error, delta in zip(twins, errors, deltas, strict=True):
+            np.subtract(values[taken], target, error)
+            delta[taken] = steps.weights[rows] / self._count * error
+        self._twice(lambda i: self._critics[i].backward(deltas[i], add=rows.start > 0))
 
     def differentiate_actor(self, noise: Floats, temperatures: Pair) -> tuple[float, Pair]:
         head = self._head
         loss = choice_entropy = log_density = 0.0
         for rows in self._chunks:
             draw = self._draw(self._inputs, self._steps.masks, noise, rows)
-            inputs = np.concatenate([self._inputs[:, rows], draw.parameters])
-            first, second = (critic.forward(inputs) for critic in self._critics)
+            first, second = self._values(np.concatenate([self._inputs[:, rows], draw.parameters]))
             costs = temperatures.choice * draw.log_probs - np.minimum(first, second)
             cost = (draw.probs * costs).sum(axis=0)
             deltas = [draw.probs * (costs - cost)] if head.logits else []
@@ -87,19 +94,28 @@ class TunedLoss:
         loss += temperatures.parameters * log_density
         return loss / self._count, Pair(choice_entropy / self._count, -log_density / self._count)
 
+    def _values(self, inputs: Floats) -> tuple[Floats, Floats]:
+        return self._twice(lambda i: self._critics[i].forward(inputs))
+
     def _slope(self, probs: Floats, first_is_smaller: Flags) -> Floats:
         """The gradient of the expected smaller value by the parameters, after the critics' forward pass."""
         count = self._head.parameters
-        slope = np.zeros((count, probs.shape[1]), np.float32)
-        for critic, smaller in zip(self._critics, (first_is_smaller, ~first_is_smaller), strict=True):
+
+        def through(index: int) -> Floats:
+            critic, smaller = self._critics[index], ~first_is_smaller if index else first_is_smaller
             # A row passes through a critic only where that is the smaller one: often half of them.
             rows = np.flatnonzero(smaller.any(axis=0))
-            if len(rows) > _NARROW_SHARE * slope.shape[1]:
-                slope += critic.input_gradient(probs * smaller)[-count:]
-            elif len(rows):
+            if len(rows) > _NARROW_SHARE * probs.shape[1]:
+                return critic.input_gradient(probs * smaller)[-count:]
+            slope = np.zeros((count, probs.shape[1]), np.float32)
+            if len(rows):
                 critic.keep(rows)
-                slope[:, rows] += critic.input_gradient((probs * smaller).take(rows, axis=1))[-count:]
-        return slope
+                slope[:, rows] = critic.input_gradient((probs * smaller).take(rows, axis=1))[-count:]
+            return slope
+
+        first, second = self._twice(through)
+        total: Floats = first + second
+        return total
 
     def _draw(self, inputs: Floats, masks: Flags | None, noise: Floats, rows: slice) -> _Draw:
         head = self._head

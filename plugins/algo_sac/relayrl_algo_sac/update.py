@@ -28,7 +28,8 @@ class Update:
         if compute.tuned:
             from relayrl_algo_sac.tuned_loss import TunedLoss
 
-            self.loss = TunedLoss(head, encoder.features, networks, config.gamma)
+            twice = compute.twice(config.batch_size * len(networks.critic_weights.values) // 2)
+            self.loss = TunedLoss(head, encoder.features, networks, config.gamma, twice)
         else:
             from relayrl_algo_sac.general_loss import GeneralLoss
 

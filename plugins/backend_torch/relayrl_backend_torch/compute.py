@@ -1,9 +1,12 @@
 """Chooses where and how a learner computes."""
 
 import contextlib
-from collections.abc import Iterator
+import contextvars
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -12,6 +15,14 @@ from relayrl_backend_torch.arrays import Array, aligned_zeros
 from relayrl_backend_torch.config import NetworkConfig
 from relayrl_backend_torch.images import find_images
 from relayrl_core import ConfigError, Context
+
+T = TypeVar("T")
+# In multiplications. For less, waking a thread costs more than it saves.
+_WORTH_A_THREAD = 1 << 23
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _find_device(name: str) -> str:
@@ -48,8 +59,26 @@ class Compute:
             import torch
 
             self.xp = torch
-        self._threads = context.threads or 1
+        self._allowed, self._threads = context.threads, context.threads or 1
         self._blas = ThreadpoolController().select(user_api="blas")  # Finding the libraries is slow.
+
+    def twice(self, work: int) -> Callable[[Callable[[int], T]], tuple[T, T]]:
+        """A function that calls `job(0)` and `job(1)`: side by side, if each has `work` enough and a core.
+
+        The results are the same either way. The second thread sleeps when idle, where those of a BLAS
+        library spin, so runs that share a machine do not slow each other.
+        """
+        if work < _WORTH_A_THREAD or (self._allowed or _cores()) < 2:
+            return lambda job: (job(0), job(1))
+        self._threads, pool = max((self._allowed or 2) // 2, 1), ThreadPoolExecutor(1, "relayrl-learner")
+
+        def both(job: Callable[[int], T]) -> tuple[T, T]:
+            second = pool.submit(
+                contextvars.copy_context().run, job, 1
+            )  # The context holds NumPy's errstate.
+            return job(0), second.result()
+
+        return both
 
     def zeros(self, size: int) -> Any:
         if self.tuned:
