@@ -1,0 +1,32 @@
+import pytest
+
+from relayrl_algo_ppo import PpoConfig, TeamConfig, build, build_team
+from relayrl_backend_torch import NetworkConfig
+from relayrl_core import Import, Schedule
+from relayrl_core.testing import AlgorithmSuite
+from relayrl_env_pettingzoo import build as build_pettingzoo
+from relayrl_env_pettingzoo.config import PettingZooConfig
+
+QUICK = {"n_steps": 16, "n_epochs": 4, "learning_rate": Schedule.constant(0.01)}
+QUICK["network"] = NetworkConfig(hidden=(16,))
+
+
+class TestPpo(AlgorithmSuite):
+    @pytest.fixture
+    def build_learner(self):
+        return lambda context: build(PpoConfig(**QUICK), context)
+
+
+class TestTeams(AlgorithmSuite):
+    steps, good_return = 1000, 0.9
+
+    @pytest.fixture
+    def build_environment(self):
+        return lambda context: build_pettingzoo(PettingZooConfig(id=Import("tests.teams", "Guess")), context)
+
+    @pytest.fixture(params=["ippo", "mappo"])
+    def build_learner(self, request):
+        central = request.param == "mappo"
+        return lambda context: build_team(
+            TeamConfig(**QUICK, share_policies=central), context, central=central
+        )
