@@ -1,0 +1,84 @@
+import ast
+import importlib
+import json
+import re
+import tomllib
+
+import pytest
+
+from tests.links import started
+from tests.processes import ROOT, environment, free_port, relayrl_json, write_config
+from tests.projects import install, run_tests
+
+EXAMPLES = ROOT / "examples"
+# Chance earns 22.
+GOOD_RETURNS = {"reinforce": 200, "dqn": 80}
+each_example = pytest.mark.parametrize("name", GOOD_RETURNS)
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    site = tmp_path_factory.mktemp("site")
+    install(site, *(EXAMPLES / name for name in GOOD_RETURNS))
+    return site
+
+
+@each_example
+def test_an_example_passes_its_own_tests(site, name):
+    run_tests(EXAMPLES / name, site)
+
+
+@each_example
+def test_an_example_learns_cartpole(site, name, tmp_path):
+    config = EXAMPLES / name / "cartpole.toml"
+    report = relayrl_json("train", config, "--out", tmp_path / "run", env=environment(site))
+    assert report["mean_return"] > GOOD_RETURNS[name]
+
+
+@each_example
+def test_an_example_learns_cartpole_behind_a_server(site, name, tmp_path):
+    tables = tomllib.loads((EXAMPLES / name / "cartpole.toml").read_text())
+    transport = {"name": "zmq", "address": f"tcp://127.0.0.1:{free_port()}", "connect_seconds": 120}
+    config = write_config(tmp_path / "run.toml", tables | {"transport": transport})
+    log = tmp_path / "log"
+    with (
+        started(
+            "serve", "training", config, "--out", tmp_path / "run", log=log, env=environment(site)
+        ) as server,
+        started("collect", config, log=log) as collector,  # It does without the plugin.
+    ):
+        outputs = [process.communicate(timeout=280)[0] for process in (server, collector)]
+        assert (server.returncode, collector.returncode) == (0, 0), log.read_text()
+    report, collected = map(json.loads, outputs)
+    assert collected["steps"] >= tables["run"]["steps"]
+    assert report["mean_return"] > GOOD_RETURNS[name]
+
+
+@each_example
+def test_an_example_uses_public_names_only(name):
+    used = set()
+    for file in (EXAMPLES / name).rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.ImportFrom) and re.match(rf"relayrl_(?!{name})", node.module):
+                used |= {(node.module, alias.name) for alias in node.names}
+        used |= {("relayrl_backend_torch", found) for found in re.findall(r"\bnets\.(\w+)", file.read_text())}
+    assert used
+    assert [
+        pair for pair in used if pair[1] not in getattr(importlib.import_module(pair[0]), "__all__", ())
+    ] == []
+
+
+def test_the_tutorial_shows_the_example_whole():
+    tutorial = (ROOT / "docs" / "plugins.md").read_text().partition("\n## Reference")[0]
+    files = {
+        "python": [
+            "relayrl_reinforce/__init__.py",
+            "relayrl_reinforce/learner.py",
+            "tests/test_conformance.py",
+        ],
+        "toml": ["cartpole.toml"],
+    }
+    for language, names in files.items():
+        shown = "".join(re.findall(rf"```{language}\n(.*?)```", tutorial, re.DOTALL))
+        source = "".join((EXAMPLES / "reinforce" / name).read_text() for name in names)
+        assert list(filter(None, shown.splitlines())) == list(filter(None, source.splitlines()))
