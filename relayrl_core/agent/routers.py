@@ -131,8 +131,12 @@ class Routers:
             failure = None
             try:
                 self._carry(job) if isinstance(job, Lane) else job.flush()
-            except RelayError as cause:
-                failure = cause
+            except Exception as cause:  # A router that died would leave its callers waiting for ever.
+                failure = (
+                    cause
+                    if isinstance(cause, RelayError)
+                    else RelayError(f"A trajectory cannot be made: {cause!r}")
+                )
             with self._work:
                 now = time.monotonic()
                 if failure is not None:

@@ -41,7 +41,7 @@ class Watch:
         if path is not None and self._seen not in (None, seen):
             try:
                 self._apply(path)
-            except RelayError as cause:
+            except (RelayError, OSError) as cause:
                 _log.warning("The changed %s cannot be used, so the old one stays: %s", self._what, cause)
 
 

@@ -28,6 +28,13 @@ class Leaf:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    def strays(self, column: Array) -> Array:
+        """For each row, whether it has a discrete value that the space lacks."""
+        if (categories := self.categories()) is None:
+            return np.zeros(len(column), bool)
+        offsets = column.reshape(len(column), self.size) - categories[0]
+        return np.asarray(((offsets < 0) | (offsets >= categories[1])).any(axis=1))
+
     def categories(self) -> tuple[Array, Array] | None:
         """For each element, its lowest value and how many values it has. None for a Box."""
         if isinstance(self.space, gym.Discrete):
@@ -53,6 +60,9 @@ class Layout:
             self.leaves[path] = leaf
         if not self.leaves:
             raise ConfigError(f"The {role} space is empty: {space}. Give it a Box or a Discrete.")
+        self.discrete = {
+            path: leaf for path, leaf in self.leaves.items() if not isinstance(leaf.space, gym.Box)
+        }
         self.flat = "" in self.leaves
 
     def _walk(self, space: Space, keys: tuple[str | int, ...]) -> Iterator[Leaf]:
@@ -129,10 +139,8 @@ class Layout:
                 column = given.astype(leaf.dtype)
             if not (all_finite(column) if leaf.dtype.kind == "f" else np.array_equal(column, given)):
                 raise InputError(f"{name} holds values that {leaf.dtype} cannot. Convert it first.")
-        if (categories := leaf.categories()) is not None:
-            offsets = column.reshape(len(column), leaf.size) - categories[0]
-            if ((offsets < 0) | (offsets >= categories[1])).any():
-                raise InputError(f"{name} is outside its space, {leaf.space}.")
+        if path in self.discrete and leaf.strays(column).any():
+            raise InputError(f"{name} is outside its space, {leaf.space}.")
         return column
 
     def nest(self, parts: Mapping[str, Any]) -> Any:

@@ -96,6 +96,13 @@ class Collector:
         views, decisions, actions = self._views, {}, {}
         for agent, view in views.items():
             policy = self._policies[self._assigned[agent]]
+            for path, leaf in policy.spaces.observations.discrete.items():
+                strays = leaf.strays(view.observations[path])
+                if (strays if view.active is None else strays & view.active).any():
+                    name = policy.spaces.observations.name(path)
+                    raise RelayError(
+                        f"The environment's {name} is outside {leaf.space}. Mend it, or its space."
+                    )
             if view.masks is not None and policy.head is not None:
                 policy.head.check_masks(view.masks if view.active is None else view.masks[view.active])
             decisions[agent] = decision = policy.decide(view.observations, view.masks, self._rng)

@@ -2,6 +2,8 @@ import csv
 import json
 
 import pytest
+from gymnasium.spaces import Discrete
+from gymnasium.wrappers import TransformObservation
 
 from relayrl_core import ConfigError, RelayError, evaluate, load_model, read_trajectories, train
 from relayrl_core.runs.checkpoint import Checkpoint
@@ -111,3 +113,11 @@ def test_sinks_get_whole_episodes_and_every_step(tmp_path):
     episodes = list(read_trajectories(tmp_path / "episodes"))
     assert sorted((len(e), e.terminated) for e in episodes) == [(28, False)] * 4 + [(50, True)] * 8
     assert (result.steps, result.episodes, result.mean_return) == (512, 8, 1275)
+
+
+def test_a_discrete_observation_outside_its_space_is_named(tmp_path):
+    def make():
+        return TransformObservation(Counter(9), lambda seen: int(seen[0]), Discrete(4))
+
+    with pytest.raises(RelayError, match=r"observation is outside Discrete\(4\)"):
+        train(small_run(), tmp_path, env=make)
