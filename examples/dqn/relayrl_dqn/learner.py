@@ -67,7 +67,7 @@ class DqnLearner:
         )
 
     def _differentiate(self, rows: Rows) -> float:
-        """Sets the gradients of the Huber loss, and returns the mean size of the errors."""
+        """Sets the gradients of half the mean squared error, and returns the mean size of the errors."""
         each = np.arange(len(rows["reward"]))
         # One network chooses the next action and the other values it, which curbs overestimation.
         best = np.where(rows["allowed"], self._q.predict(rows["reached"]), -np.inf).argmax(axis=1)
@@ -75,7 +75,7 @@ class DqnLearner:
         values = self._q.forward(rows["seen"].T)
         errors = values[rows["action"], each] - (rows["reward"] + self._config.gamma * future)
         gradient = np.zeros_like(values)
-        gradient[rows["action"], each] = errors.clip(-1, 1) / len(each)
+        gradient[rows["action"], each] = errors / len(each)
         self._q.backward(gradient)
         return float(np.abs(errors).mean())
 
