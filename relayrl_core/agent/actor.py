@@ -58,7 +58,7 @@ class Actor:
         self._host, self._slot, self._tape = host, slot, Tape()
         self._chosen = (max_traj_length, deterministic)
         self._noise = np.random.default_rng(seed)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A signal handler may call `shutdown` in the middle of a request.
         self._bound: Policy | None = None
         self._single: Callable[[Any], Answer | None] = lambda _: None
         self._warned = False
@@ -173,6 +173,8 @@ class Actor:
         return policy
 
     def _record(self, policy: Policy, step: Step, reward: float) -> None:
+        if self._closed:
+            self._check_open()
         tape = self._tape
         if tape.steps:
             tape.rewards.append(reward)

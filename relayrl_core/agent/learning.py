@@ -58,7 +58,7 @@ class Learning:
         self.dropped_steps = self._drops = 0
         self._policy, self._child = SOLE_POLICY, None
         self._lock = threading.Lock()
-        self._finished = False
+        self._finished = self._given_up = False
         self.closing = False
         """Set at shutdown, so that no actor goes on waiting."""
         task, patience = Task({SOLE_AGENT: spaces}), config.link.connect_seconds
@@ -139,9 +139,19 @@ class Learning:
             self.close()
 
     def close(self) -> None:
-        """If the learner is absent, this raises and keeps the queue. It can be called again."""
+        """If the learner is absent, this raises and keeps the queue. It can be called again.
+
+        A link that has failed for good raises once, since no further try could empty the queue.
+        """
         client = self.client
-        client.flush()
+        try:
+            if not self._given_up:
+                client.flush()
+        except RelayError as cause:
+            if client.failure is None or not self.closing:
+                raise
+            self._given_up = True
+            raise type(cause)(f"{cause} {client.backlog} trajectories did not reach the learner.") from cause
         client.close()
         if self._child is not None:
             self._child.close()

@@ -48,7 +48,7 @@ class Outlets:
             self.routers.put(lane, piece, last)
         if self.learning is not None:
             self.learning.put(piece, last)
-        self._steps += len(piece)
+        self._steps += len(piece.steps)  # `len(piece)` would let another thread in between read and write.
         if piece.episode_return is not None:
             self._episodes += 1
             self._returns.append(piece.episode_return)

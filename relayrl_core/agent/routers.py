@@ -25,6 +25,8 @@ class Lane:
     items: collections.deque[Piece | list[Parcel]] = attrs.field(factory=collections.deque)
     joiner: Joiner | None = None
     """Undoes the cuts that are made for a learner's sake."""
+    holding: bool = False
+    """Whether the joiner will be left with part of an episode, which only that episode's end releases."""
     added: int = 0
     carried: int = 0
 
@@ -36,7 +38,7 @@ class Routers:
         """A sink's failure that no caller has been told of yet."""
         self.dropped_steps = 0
         self._capacity, self._when_full = capacity, when_full
-        lock = threading.Lock()
+        lock = threading.RLock()
         self._work, self._moved = threading.Condition(lock), threading.Condition(lock)
         # A lane with items is in `_busy`, and is ready, stalled by a failure, or with a router.
         self._busy: set[Lane] = set()
@@ -82,9 +84,14 @@ class Routers:
                 self._moved.wait()
 
     def put(self, lane: Lane, item: Piece | Trajectory, last: bool = False) -> None:
-        """An actor's `last` item is taken even if there is no room."""
+        """An actor's `last` item is taken even if there is no room, and so is the end of a held episode."""
+        ends = item.terminated or item.truncated
         with self._work:
-            if not self.has_room(lane) and self._when_full == "drop" and not last:
+            if (
+                not self.has_room(lane)
+                and self._when_full == "drop"
+                and not (last or (ends and lane.holding))
+            ):
                 self.dropped_steps += len(item)
                 self._drops += 1
                 if self._drops.bit_count() == 1:
@@ -92,6 +99,7 @@ class Routers:
                 return
             lane.items.append(item if isinstance(item, Piece) else [Parcel(item)])
             lane.added += 1
+            lane.holding = lane.joiner is not None and not ends
             if lane not in self._busy:
                 self._busy.add(lane)
                 self._ready.append(lane)

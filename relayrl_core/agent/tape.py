@@ -98,7 +98,8 @@ class Tape:
         truncated: bool,
     ) -> Piece:
         """Takes off everything. With neither flag set, the episode is abandoned."""
-        self.rewards.append(reward)
+        if len(self.rewards) < len(self.steps):  # An interrupted request may have brought it already.
+            self.rewards.append(reward)
         piece = self._take(policy, actor_id, final, None, terminated, truncated)
         self._episode, self._position, self._earned = self._episode + 1, 0, 0.0
         return piece

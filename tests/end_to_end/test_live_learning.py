@@ -162,3 +162,17 @@ def test_an_outage_fills_a_bounded_queue_and_loses_nothing(tmp_path):
         with started(*command, log=tmp_path / "log"):
             agent.shutdown()
     assert [len(episode) for episode in read_trajectories(tmp_path / "episodes")] == [8] * 7
+
+
+def test_an_agent_whose_learner_failed_says_so_once_and_can_then_restart(tmp_path):
+    model = train(small_run(128), tmp_path / "first", env=Counter).model
+    broken = learning(tmp_path, algorithm={"network": {"hidden": [9]}}, sinks=[{"name": "memory"}])
+    agent = Agent(broken, model, **SPACES)
+    actor = agent.new_actor()
+    actor.request_action(ZERO)
+    with pytest.raises(RelayError, match="learner stopped"):
+        agent.shutdown()
+    agent.restart({"sinks": [{"name": "memory"}]})
+    play(actor)
+    assert [len(episode) for episode in agent.get_trajectory_memory()[actor.id]] == [1, 8]
+    agent.shutdown()

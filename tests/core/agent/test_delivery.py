@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from relayrl_core import Agent, RelayError, load_model, read_trajectories
+from relayrl_core import Agent, RelayError, load_model, read_trajectories, train
 from tests.processes import environment, wait_for
-from tests.tasks import linear_onnx
+from tests.tasks import Counter, linear_onnx, small_run
 
 ZEROS = np.zeros(4, np.float32)
 
@@ -136,3 +136,46 @@ def test_the_memory_sink_says_when_it_drops(caplog):
         assert agent.get_trajectory_memory() == {}
         assert agent.get_stats()["dropped_steps"] == 1
     assert "dropped" in caplog.text
+
+
+def test_a_signal_handler_can_shut_down_in_the_middle_of_a_request(tmp_path):
+    program = """
+import signal, numpy
+from relayrl_core import Agent, RelayError, load_model
+from tests.tasks import linear_onnx
+agent = Agent({"sinks": [{"name": "memory"}]}, load_model(linear_onnx()))
+signal.signal(signal.SIGTERM, lambda *_: agent.shutdown())
+
+class Interrupted(list):
+    def __array__(self, *_, **__):
+        signal.raise_signal(signal.SIGTERM)
+        return numpy.zeros(4)
+
+actor = agent.new_actor()
+actor.request_action([1, 2, 3, 4])
+try:
+    actor.request_action(Interrupted())
+except RelayError as error:
+    print([len(each) for each in agent.get_trajectory_memory()[actor.id]], error)
+"""
+    command = [sys.executable, "-c", program]
+    said = subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=60).stdout
+    assert said.startswith("[1]")
+    assert "shut down" in said
+
+
+def test_dropping_strands_no_part_of_an_episode_that_was_cut_for_a_learner(gate, tmp_path):
+    model = train(small_run(128), tmp_path / "first", env=Counter).model
+    table = {"learn": True, "buffer_size": 1, "when_full": "drop", "max_traj_length": 5, "send_seconds": 999}
+    config = small_run(run={"out": tmp_path / "run"}, agent=table, sinks=[{"name": "gate"}]) | {"env": {}}
+    spaces = {"observation_space": Counter.observation_space, "action_space": Counter.action_space}
+    with Agent(config, model, **spaces) as agent:
+        actor = agent.new_actor()
+        for step in range(13):
+            actor.request_action([step])
+            if step == 5:
+                agent.flush()
+                gate.open.clear()
+        actor.flag_last_action()
+        gate.open.set()
+    assert [len(piece) for piece in gate.stored] == [5, 5, 3]
