@@ -9,7 +9,7 @@ import attrs
 from relayrl_core.cli.command import Answer, Commands, add_command
 from relayrl_core.cli.display import show_progress
 from relayrl_core.cli.template import template
-from relayrl_core.config.config import TO_TRAIN, Config, check_config
+from relayrl_core.config.config import TO_TRAIN, check_config, default_choice
 from relayrl_core.config.document import read_document
 from relayrl_core.errors import InputError
 from relayrl_core.interfaces.registry import registry
@@ -70,12 +70,8 @@ def summary(report: Report) -> Answer:
     return Answer(report.to_json(), text)
 
 
-def _config(arguments: argparse.Namespace) -> Config:
-    return check_config(read_document(arguments.config, arguments.set), TO_TRAIN)
-
-
 def _train(arguments: argparse.Namespace) -> Answer:
-    config = _config(arguments).with_folder(arguments.out)
+    config = check_config(read_document(arguments.config, arguments.set), TO_TRAIN).with_folder(arguments.out)
     with show_progress() as show:
         return summary(train_checked(config, arguments.resume, show))
 
@@ -116,7 +112,20 @@ def _init(arguments: argparse.Namespace) -> Answer:
 
 
 def _check(arguments: argparse.Namespace) -> Answer:
-    config = _config(arguments)
-    with contextlib.closing(open_environment(config)) as env:
-        build_learner(config, env.task, fresh=True)
-    return Answer(config.to_tables(), f"{arguments.config} is valid.")
+    document = read_document(arguments.config, arguments.set)
+    agent = document.tables.get("agent")
+    # An application or a server can do without steps, an environment or an algorithm.
+    embedded = "transport" in document.tables or (
+        isinstance(agent, dict) and bool(agent.keys() - {"backend"})
+    )
+    config = check_config(document, () if embedded else TO_TRAIN)
+    if config.agent.backend is not None:
+        default_choice("backend", config.agent.backend, f"{config.label}: agent.backend")
+    if config.env is not None:
+        with contextlib.closing(open_environment(config)) as env:
+            if config.algorithm is not None:
+                build_learner(config, env.task, fresh=True)
+    given = (config.run.steps, config.env, config.algorithm)
+    missing = ", ".join(key for key, value in zip(TO_TRAIN, given, strict=True) if value is None)
+    note = f" `relayrl train` would also need {missing}." if missing else ""
+    return Answer(config.to_tables(), f"{arguments.config} is valid.{note}")

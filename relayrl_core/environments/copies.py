@@ -67,7 +67,13 @@ class GymnasiumCopies:
     def step(self, actions: Mapping[str, Columns]) -> Mapping[str, Outcome]:
         chosen, row = actions[SOLE_AGENT], self._spaces.actions.row
         results = [env.step(row(chosen, index)) for index, env in enumerate(self._envs)]
-        observations, rewards, terminated, truncated, infos = map(list, zip(*results, strict=True))
+        try:
+            observations, rewards, terminated, truncated, infos = map(list, zip(*results, strict=True))
+        except (TypeError, ValueError) as cause:
+            raise RelayError(
+                "The environment's step must return (observation, reward, terminated, truncated, info), "
+                "as Gymnasium's does."
+            ) from cause
         masks = [self._mask(env, info) for env, info in zip(self._envs, infos, strict=True)]
         reached = following = stack_view(self._head, self._spaces, observations, masks)
         count = len(self._envs)

@@ -9,7 +9,7 @@ from typing import Any
 from relayrl_core.config.config import Config, check_config
 from relayrl_core.config.document import Document
 from relayrl_core.environments.copies import Env
-from relayrl_core.errors import ConfigError
+from relayrl_core.errors import ConfigError, ModelError
 from relayrl_core.interfaces.environment import Environment
 from relayrl_core.model.model import Model
 from relayrl_core.runs.video import record
@@ -34,6 +34,8 @@ def evaluate(
     """
     check_count("episodes", episodes)
     check_count("seed", seed, least=0)
+    if not isinstance(model, Model | str | os.PathLike):
+        raise ModelError(f"A model is a Model or a path, such as result.model, not {type(model).__name__}.")
     models = {"default": model} if isinstance(model, Model) else load_models(Path(model), backend)
     first = next(iter(models.values()))
     chosen = (

@@ -40,6 +40,14 @@ class RunFolder:
                 f"{self.path} holds a model or progress.csv but no checkpoint, so --resume cannot continue it. "
                 "Choose another folder with --out; run.start_from can take its weights."
             )
+        if (
+            self.config.is_file()
+            and not self.checkpoint.exists()
+            and b'out = "."' not in self.config.read_bytes()
+        ):
+            raise ConfigError(
+                f"{self.config} is not a run's, and would be overwritten. Choose another folder with --out."
+            )
         if not resume and (self.checkpoint.exists() or self.config.exists()):
             raise ConfigError(
                 f"{self.path} already holds a run. Continue it with --resume (in Python, resume=True), "

@@ -26,6 +26,7 @@ from relayrl_core.runtime.trainer import Trainer
 
 OnProgress = Callable[[Report], bool | None]
 _STEPS_BETWEEN_REPORTS = 200
+_LONGEST_EPISODE = 100_000  # An episode that never ends must not fill the memory.
 _log = logging.getLogger("relayrl")
 
 
@@ -53,6 +54,8 @@ class Run:
         self.stopping = False
         """Whether `on_progress` has asked to stop."""
         self._algorithm, self._on_progress = config.algorithm.offer.name, on_progress
+        self.saved_version = 0
+        """The version that the checkpoint holds."""
         resumed = folder.checkpoint.exists()
         self.trainer = Trainer(
             build_learner(config, task, not resumed), config.run.steps, config.copies.count - 1
@@ -69,7 +72,7 @@ class Run:
         self.judge: Judge | None = None
         self._judged_step = self.trainer.steps
         self._verdict: dict[str, float] = {}
-        self.joiner: Joiner | None = Joiner()
+        self.joiner: Joiner | None = Joiner(_LONGEST_EPISODE)
         """Gives the sinks whole episodes. Without it they get each piece as it comes."""
 
     def _resume(self) -> float:
@@ -85,7 +88,8 @@ class Run:
                 f"{self.config.label}: the run in {self.folder.path} cannot be resumed: {cause} "
                 "Undo the change, or choose another folder with --out."
             ) from cause
-        self.trainer.restore(saved.counters, self.folder.first_version(saved.counters["version"]))
+        self.saved_version = saved.counters["version"]
+        self.trainer.restore(saved.counters, self.folder.first_version(self.saved_version))
         return saved.seconds
 
     def begin(self) -> None:
@@ -188,6 +192,7 @@ class Run:
             self._algorithm, task, trainer.counters(), self.report().seconds, trainer.learner.state()
         )
         saved.write(self.folder.checkpoint)
+        self.saved_version = trainer.version
 
     def _write_models(self) -> None:
         save_models(self._described_models(), self.folder.model)
@@ -238,7 +243,8 @@ def open_run(
             raise
         with _writing(folder):
             run.save()
-            folder.release_versions()
+            if run.saved_version == run.trainer.version:
+                folder.release_versions()
         if run.trainer.finished:
             run.evaluate()
         run.announce()

@@ -1,5 +1,6 @@
 """Scores a policy by playing whole episodes."""
 
+import logging
 import statistics
 from collections.abc import Callable, Mapping
 
@@ -13,6 +14,8 @@ from relayrl_core.model.model import Model
 from relayrl_core.runtime.collector import Collector
 
 _STEPS_HELD = 256
+_STEPS_TO_WARN = 400 * _STEPS_HELD
+_log = logging.getLogger("relayrl")
 
 
 @attrs.frozen
@@ -34,6 +37,7 @@ def play(
     """Gives each copy its share of the episodes: the first to end would be the shortest."""
     owed = [(episodes + index) // copies for index in range(copies)]
     returns: list[float] = []
+    unended = 0
     while any(owed):
         ended: list[int] = []
         try:
@@ -42,6 +46,13 @@ def play(
                     break
         finally:
             deliver(experience := collector.take())
+        unended = 0 if ended else unended + _STEPS_HELD
+        if unended == _STEPS_TO_WARN:
+            _log.warning(
+                "No episode has ended in %d steps, and the evaluation waits for one. If this policy can play "
+                "for ever, give the environment a time limit, such as env.kwargs.max_episode_steps.",
+                unended,
+            )
         for copy, earned in zip(ended, experience.returns, strict=True):
             if owed[copy]:
                 owed[copy] -= 1

@@ -111,3 +111,9 @@ def test_a_name_that_two_plugins_offer_needs_its_distribution(tmp_path, config):
 def test_the_curve_spans_the_lowest_to_the_highest():
     assert curve([0, 7, 3, 1]) == "▁█▄▂"
     assert curve(list(range(100)), width=2) == "▁█"
+
+
+def test_check_takes_an_agents_config_and_knows_the_backends(tmp_path):
+    file = write_config(tmp_path / "agent.toml", {"agent": {"routers": 2}})
+    assert "would also need run.steps, env.id, algorithm.name" in relayrl("check", file).stdout
+    assert "agent.backend" in relayrl("check", file, "--set", "agent.backend=onx", status=2).stderr

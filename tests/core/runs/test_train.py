@@ -7,6 +7,7 @@ from gymnasium.wrappers import TransformObservation
 
 from relayrl_core import ConfigError, RelayError, evaluate, load_model, read_trajectories, train
 from relayrl_core.runs.checkpoint import Checkpoint
+from tests.processes import write_config
 from tests.tasks import Counter, small_run
 
 
@@ -121,3 +122,55 @@ def test_a_discrete_observation_outside_its_space_is_named(tmp_path):
 
     with pytest.raises(RelayError, match=r"observation is outside Discrete\(4\)"):
         train(small_run(), tmp_path, env=make)
+
+
+def test_versions_lost_in_a_failure_stay_used_through_a_resume_that_takes_no_step(tmp_path):
+    def fail(report):
+        if report.steps >= 512:
+            raise KeyError
+
+    train(small_run(256), tmp_path)
+    checkpoint = (file := tmp_path / "checkpoint.safetensors").read_bytes()
+    with pytest.raises(KeyError):
+        train(small_run(1024), tmp_path, resume=True, on_progress=fail)
+    used = origin(tmp_path / "model")["version"]
+    file.write_bytes(checkpoint)  # As after a kill.
+    train(small_run(256), tmp_path, resume=True)
+    assert origin(train(small_run(384), tmp_path, resume=True).model)["version"] > used
+
+
+def test_an_endless_episode_reaches_the_sinks_in_pieces(tmp_path, monkeypatch):
+    monkeypatch.setattr("relayrl_core.runs.run._LONGEST_EPISODE", 50)
+    config = small_run(sinks=[{"name": "arrow", "directory": tmp_path / "episodes"}])
+    train(config, tmp_path / "run", env=lambda: Counter(999))
+    assert sorted(map(len, read_trajectories(tmp_path / "episodes"))) == [28] * 4 + [50] * 8
+
+
+def test_an_evaluation_says_when_it_waits_for_an_endless_episode(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("relayrl_core.runtime.evaluation._STEPS_TO_WARN", 512)
+    model = train(small_run(128), tmp_path, env=Counter).model
+    evaluate(model, 2, env=lambda: Counter(500))
+    assert "time limit" not in caplog.text
+    evaluate(model, 1, env=lambda: Counter(600))
+    assert "time limit" in caplog.text
+
+
+def test_a_config_of_the_users_own_is_not_overwritten(tmp_path):
+    before = (file := write_config(tmp_path / "config.toml", small_run())).read_text()
+    with pytest.raises(ConfigError, match="would be overwritten"):
+        train(file, tmp_path, resume=True)
+    assert file.read_text() == before
+
+
+def test_a_step_in_the_old_gym_style_is_named(tmp_path):
+    class Old(Counter):
+        def step(self, action):
+            return *super().step(action)[:3], {}
+
+    with pytest.raises(RelayError, match="terminated, truncated, info"):
+        train(small_run(), tmp_path, env=Old)
+
+
+def test_evaluate_refuses_what_is_no_model():
+    with pytest.raises(RelayError, match="not NoneType"):
+        evaluate(None)
