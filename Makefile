@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PLUGINS := $(patsubst %/pyproject.toml,%,$(wildcard plugins/*/pyproject.toml))
 PROJECTS := pyproject.toml $(PLUGINS:%=%/pyproject.toml) constraints.txt
-SOURCE := relayrl_core $(foreach plugin,$(PLUGINS),$(plugin)/relayrl_$(notdir $(plugin)))
+SOURCE := relayrl_core $(wildcard examples/*/relayrl_*) $(foreach plugin,$(PLUGINS),$(plugin)/relayrl_$(notdir $(plugin)))
 export ORT_DISABLE_TELEMETRY ?= 1
 
 .PHONY: nats demo setup test lint dist bench

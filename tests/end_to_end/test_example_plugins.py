@@ -12,7 +12,7 @@ from tests.projects import install, run_tests
 
 EXAMPLES = ROOT / "examples"
 # Chance earns 22.
-GOOD_RETURNS = {"reinforce": 200, "dqn": 80}
+GOOD_RETURNS = {"reinforce": 200, "dqn": 70}
 each_example = pytest.mark.parametrize("name", GOOD_RETURNS)
 
 

@@ -44,7 +44,7 @@ def test_new_plugins_train_together(home, tmp_path):
         "train", write_config(tmp_path / "run.toml", tables), env=environment(home / "site")
     )
     assert len((tmp_path / "episodes.jsonl").read_text().splitlines()) >= report["episodes"] > 100
-    assert report["mean_return"] > 0.5  # Chance reaches the end in about a quarter of its episodes.
+    assert report["mean_return"] > 0.5  # Chance reaches the end in about a fifth of its episodes.
 
 
 @pytest.mark.parametrize(
