@@ -14,6 +14,7 @@ from relayrl_core.config.config import Config, check_config
 from relayrl_core.config.document import Document
 from relayrl_core.data.layout import Space
 from relayrl_core.data.spaces import Spaces
+from relayrl_core.errors import ConfigError
 from relayrl_core.model.model import Model
 from relayrl_core.runtime.loading import ModelPath
 
@@ -52,6 +53,10 @@ def check_agent_config(document: Document) -> Config:
 
 def make_slots(config: Config, observation_space: Space | None, action_space: Space | None) -> Slots:
     if config.agent.learn:
+        if config.algorithm is None and config.transport is None:
+            raise ConfigError(
+                f'{config.label}: agent.learn needs algorithm.name, such as "ppo", or a [transport].'
+            )
         spaces = find_spaces(config, observation_space, action_space)
         observation_space, action_space = spaces.observation, spaces.action
     slots = Slots(config.agent, observation_space, action_space)

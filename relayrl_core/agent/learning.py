@@ -159,10 +159,6 @@ class Learning:
 
 
 def _start_child(config: Config, task: Task, first: Model | None) -> Children:
-    if config.algorithm is None:
-        raise ConfigError(
-            f'{config.label}: agent.learn needs algorithm.name, such as "ppo", or a [transport].'
-        )
     config = config.with_folder(None)
     assert config.run.out is not None
     if first is not None and config.run.start_from is None:

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import json
 import logging
+import os
 import sys
 from collections.abc import Sequence
 from importlib import metadata
@@ -28,6 +29,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     logging.basicConfig(format="%(message)s")
     logging.getLogger("relayrl").setLevel(logging.INFO)
+    answers = sys.stdout
+    if arguments.json and argv is None:
+        # Native code and subprocesses write to the descriptor itself, some of them only at exit.
+        answers = os.fdopen(os.dup(1), "w")
+        os.dup2(2, 1)
     try:
         # Environments and their libraries print as they please, and standard output is for the answer.
         with contextlib.redirect_stdout(sys.stderr):
@@ -38,5 +44,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as interrupt:
         print("Interrupted.", *getattr(interrupt, "__notes__", ()), file=sys.stderr)
         return 130
-    print(json.dumps(answer.value) if arguments.json else answer.text)
+    print(json.dumps(answer.value) if arguments.json else answer.text, file=answers, flush=True)
     return 0

@@ -49,12 +49,13 @@ def collect(
         with contextlib.closing(client):
             try:
                 most = max(_most_steps(env, wire.limit) - config.copies.count, 1)
-                return _take_steps(collector, client, monitors, steps or 2**63, most, stopped)
+                result = _take_steps(collector, client, monitors, steps or 2**63, most, stopped)
             finally:
                 if client.failure is None:
                     # An outage is sat out, unless the user has asked to stop.
                     client.wait(lambda: not client.backlog or stopped())
-                    client.flush()
+            client.flush()  # Raises if the link has failed with steps unsent.
+            return result
 
 
 def _most_steps(env: Environment, limit: int) -> int:

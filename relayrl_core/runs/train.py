@@ -54,6 +54,7 @@ def train_checked(
         )
     if make is not None:
         config = attrs.evolve(config, env=None)
+    job = None if config.collectors is None else write_job(config, ("run", "env", "agent"))
     backend = make_backend(config.agent.backend)
     with (
         contextlib.closing(open_environment(config, make)) as env,
@@ -66,8 +67,8 @@ def train_checked(
         def stopped() -> bool:
             return run.stopping or interrupted()
 
-        if config.collectors is not None:
-            _train_with_collectors(run, stopped)
+        if job is not None:
+            _train_with_collectors(run, job, stopped)
         else:
             # A resumed run must not replay the episodes and the noise that it began with.
             *seeds, acting = spawn_seeds(config.copies.count + 1, config.run.seed, run.trainer.steps)
@@ -77,16 +78,13 @@ def train_checked(
     return run.report()
 
 
-def _train_with_collectors(run: Run, stopped: Callable[[], bool]) -> None:
+def _train_with_collectors(run: Run, job: bytes, stopped: Callable[[], bool]) -> None:
     config = run.config
     assert config.collectors is not None
     if run.trainer.finished:
         return
     # The launcher carries the frames itself, so neither [transport] nor [[codecs]] applies.
-    job, wire = (
-        write_job(config, ("run", "env", "agent")),
-        Wire((), config.context(frame_limit=LOCAL_FRAME_LIMIT)),
-    )
+    wire = Wire((), config.context(frame_limit=LOCAL_FRAME_LIMIT))
     with contextlib.closing(
         config.collectors.build(config.context()).launch(job, config.crew.count)
     ) as endpoint:

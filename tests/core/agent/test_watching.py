@@ -41,3 +41,10 @@ def test_some_settings_apply_at_once_and_the_rest_at_a_restart(tmp_path, caplog)
         agent.restart()
         assert (actor.max_traj_length, actor.request_action(ZEROS).value[0]) == (5, 3)
         assert len(agent.get_trajectory_memory()[actor.id]) == 1
+
+
+def test_a_restart_into_learning_without_an_algorithm_leaves_the_agent_running(agent):
+    actor = agent.new_actor()
+    with pytest.raises(ConfigError, match=r"needs algorithm\.name"):
+        agent.restart({"agent": {"learn": True}, "env": {"id": "CartPole-v1"}})
+    assert actor.request_action(ZEROS).version == 0

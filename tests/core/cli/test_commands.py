@@ -1,3 +1,4 @@
+import json
 import signal
 import subprocess
 import sys
@@ -117,3 +118,12 @@ def test_check_takes_an_agents_config_and_knows_the_backends(tmp_path):
     file = write_config(tmp_path / "agent.toml", {"agent": {"routers": 2}})
     assert "would also need run.steps, env.id, algorithm.name" in relayrl("check", file).stdout
     assert "agent.backend" in relayrl("check", file, "--set", "agent.backend=onx", status=2).stderr
+
+
+def test_what_native_code_prints_stays_out_of_the_json(tmp_path, config):
+    (tmp_path / "noisy.py").write_text(
+        "import os\nos.write(1, b'build 1.2')\nfrom tests.tasks import Counter"
+    )
+    done = relayrl("check", config, "--set", f"env.id={tmp_path}/noisy.py:Counter", "--json")
+    assert json.loads(done.stdout)["run"]["steps"] == 512
+    assert "build 1.2" in done.stderr

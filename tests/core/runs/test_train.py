@@ -174,3 +174,11 @@ def test_a_step_in_the_old_gym_style_is_named(tmp_path):
 def test_evaluate_refuses_what_is_no_model():
     with pytest.raises(RelayError, match="not NoneType"):
         evaluate(None)
+
+
+@pytest.mark.parametrize("value", [None, object()])
+def test_an_argument_that_would_reach_a_collector_changed_is_refused(tmp_path, value):
+    env = {"id": "tests.tasks:Counter", "kwargs": {"nan_in": value}}
+    with pytest.raises(ConfigError, match=r"env\.kwargs\.nan_in .* cannot be sent"):
+        train(small_run(env=env, collectors={"count": 1}), tmp_path / "run")
+    assert not (tmp_path / "run").exists()
