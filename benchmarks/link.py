@@ -140,12 +140,13 @@ def running(*arguments: str) -> Iterator[subprocess.Popen[bytes]]:
             process.terminate()
 
 
+def new_address(name: str, stack: contextlib.ExitStack) -> str:
+    return stack.enter_context(NatsServer()).address if name == "nats" else f"tcp://127.0.0.1:{free_port()}"
+
+
 def throughput(name: str, steps: int) -> None:
     with contextlib.ExitStack() as stack:
-        ours, bare = (
-            stack.enter_context(NatsServer()).address if name == "nats" else f"tcp://127.0.0.1:{free_port()}"
-            for _ in "ab"
-        )
+        ours, bare = new_address(name, stack), new_address(name, stack)
         module, peer = "benchmarks.link", ["benchmarks.link", f"bare_{name}", bare, str(steps)]
         stack.enter_context(running(module, "serve", name, ours))
         stack.enter_context(running(*peer, "serve"))

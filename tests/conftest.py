@@ -1,5 +1,6 @@
 import os
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -14,3 +15,9 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    """Makes the tuned path split a few hundred rows, as it otherwise does a few thousand."""
+    monkeypatch.setattr("relayrl_backend_torch.tuned._CHUNK_ROWS", 384)

@@ -10,6 +10,7 @@ from relayrl_core.data.batch import Batch, Experience
 from relayrl_core.errors import InputError, ModelError, RelayError
 from relayrl_core.interfaces.environment import Environment, Task, View
 from relayrl_core.model.backend import Backend
+from relayrl_core.model.bound import BoundSession
 from relayrl_core.model.model import Model
 from relayrl_core.model.policy import Policy
 from relayrl_core.runtime.recorder import Recorder
@@ -37,6 +38,8 @@ def _open_for(model: Model, backend: Backend, task: Task, agents: list[str]) -> 
     for own, agent in {task.agents[agent]: agent for agent in agents}.items():
         whose = "the environment" if len(task.agents) == 1 else f"the environment's agent {agent}"
         policy.check_fits(own.observation, own.action, f"{whose} has")
+    if policy.best_outputs is not None and hasattr(policy.runner.session, "bind"):
+        policy.runner.session = BoundSession(policy.runner.session)  # Nobody else has this runner.
     return attrs.evolve(policy, spaces=spaces)
 
 
@@ -120,10 +123,12 @@ class Collector:
             views[agent] = outcome.following
             self._running += outcome.rewards
         (over,) = outcome.over.nonzero()
-        if len(over):
-            agents = 1 if len(views) == 1 else np.maximum(self._took_part[:, over].sum(axis=0), 1)
-            self._returns += (self._running[over] / agents).tolist()
-            self._running[over], self._took_part[:, over] = 0, False
+        for copy in over.tolist():
+            agents = 1
+            if len(views) > 1:
+                agents, self._took_part[:, copy] = max(int(self._took_part[:, copy].sum()), 1), False
+            self._returns.append(self._running.item(copy) / agents)
+            self._running[copy] = 0
         return over
 
     def _count_active(self) -> int:

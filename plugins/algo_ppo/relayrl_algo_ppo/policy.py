@@ -49,7 +49,7 @@ class PpoPolicy:
         if compute.tuned:
             from relayrl_algo_ppo.tuned_loss import TunedLoss
 
-            self.loss = TunedLoss(head, policy, critic, parameters, config.vf_coef)
+            self.loss = TunedLoss(head, policy, critic, parameters, config.vf_coef, config.batch_size)
         else:
             from relayrl_algo_ppo.general_loss import GeneralLoss
 

@@ -4,6 +4,7 @@ Arrays here are [features, rows], as `TunedMlp` has them.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,10 @@ _sum, _max = np.add.reduce, np.maximum.reduce
 
 
 class TunedLoss:
-    def __init__(self, head: Head, policy: Mlp, critic: Mlp, parameters: Parameters, vf_coef: float) -> None:
+    def __init__(
+        self, head: Head, policy: Mlp, critic: Mlp, parameters: Parameters, vf_coef: float, batch_size: int
+    ) -> None:
+        self._twice = parameters.compute.twice(batch_size * len(parameters.values) // 2)
         self._head, self._vf_coef = head, vf_coef
         self._policy, self._critic = TunedMlp(policy, parameters), TunedMlp(critic, parameters)
         if head.parameters:
@@ -45,18 +49,26 @@ class TunedLoss:
         self._forbidden = None if rollout.masks is None else np.ascontiguousarray(~rollout.masks.T)
 
     def differentiate(self, rows: slice, clip_range: float, ent_coef: float, measure: bool) -> Floats | None:
-        share = 1 / (rows.stop - rows.start)
-        measured = []
-        for chunk in TunedMlp.chunks(rows.start, rows.stop):
-            add = chunk.start > rows.start
-            log_ratio, surrogate, entropy = self._policy_chunk(
-                chunk, share, clip_range, ent_coef, measure, add
-            )
-            error = self._critic.forward(self._critic_inputs[:, chunk]) - self._rollout.returns[chunk]
-            self._critic.backward(error * (2 * self._vf_coef * share), add=add)
-            if measure:
-                measured.append(np.stack([log_ratio, surrogate, error[0], entropy]))
-        return np.concatenate(measured, axis=1) if measure else None
+        share, chunks = 1 / (rows.stop - rows.start), TunedMlp.chunks(rows.start, rows.stop)
+
+        def network(index: int) -> list[Any]:
+            if index:
+                return [self._critic_chunk(chunk, share, chunk.start > rows.start) for chunk in chunks]
+            return [
+                self._policy_chunk(c, share, clip_range, ent_coef, measure, c.start > rows.start)
+                for c in chunks
+            ]
+
+        terms, errors = self._twice(network)
+        if not measure:
+            return None
+        log_ratio, surrogate, entropy = map(np.concatenate, zip(*terms, strict=True))
+        return np.stack([log_ratio, surrogate, np.concatenate(errors), entropy])
+
+    def _critic_chunk(self, rows: slice, share: float, add: bool) -> Floats:
+        error = self._critic.forward(self._critic_inputs[:, rows]) - self._rollout.returns[rows]
+        self._critic.backward(error * (2 * self._vf_coef * share), add=add)
+        return error.ravel()
 
     def _policy_chunk(
         self, rows: slice, share: float, clip_range: float, ent_coef: float, measure: bool, add: bool

@@ -16,7 +16,7 @@ from relayrl_backend_torch.mlp import NORM_EPSILON, Layer, Mlp
 from relayrl_backend_torch.parameters import Parameters
 from relayrl_backend_torch.tanh import bind_tanh
 
-_CHUNK_ROWS = 384
+_CHUNK_ROWS = 2304
 _KEPT_SIZES = 32
 _LARGE_PRODUCT, _LIVE_SHARE = 1 << 22, 0.85
 
@@ -61,7 +61,7 @@ class TunedMlp:
 
     @staticmethod
     def chunks(start: int, stop: int) -> list[slice]:
-        """Splits rows into near-equal parts whose activations stay in the cache."""
+        """Splits rows into near-equal parts whose activations stay in the last level of the cache."""
         count = -((start - stop) // _CHUNK_ROWS)
         if count <= 1:
             return [slice(start, stop)]

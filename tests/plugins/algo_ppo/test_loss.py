@@ -6,6 +6,8 @@ from gymnasium import spaces as gym
 from relayrl_backend_torch import NetworkConfig
 from relayrl_core import Head, InputError, load_model
 
+pytestmark = pytest.mark.usefixtures("small_chunks")
+
 BOX = gym.Box(-2, 2, (2,))
 HYBRID = gym.Dict(a=gym.MultiDiscrete([3, 2]), b=BOX, c=gym.Discrete(4))
 CUDA = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))

@@ -10,6 +10,8 @@ from relayrl_algo_sac.general_loss import squashed_gaussian
 from relayrl_algo_sac.loss import Pair
 from tests.plugins.algo_sac.stock import BOX, CHOICE, HYBRID, make_batch, make_learner
 
+pytestmark = pytest.mark.usefixtures("small_chunks")
+
 TEMPERATURES = Pair(choice=0.3, parameters=0.7)
 PATHS = pytest.mark.parametrize("autograd", [False, True])
 

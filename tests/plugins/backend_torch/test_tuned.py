@@ -7,6 +7,8 @@ import torch
 from relayrl_backend_torch import Compute, Mlp, NetworkConfig, Parameters, TorchMlp, TunedMlp
 from relayrl_core import ConfigError, Context
 
+pytestmark = pytest.mark.usefixtures("small_chunks")
+
 
 def both_paths(config, outputs=3):
     mlp = Mlp("net", 5, outputs, config)
