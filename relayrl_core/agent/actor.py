@@ -202,6 +202,7 @@ class Actor:
 
     def _close(self, reason: str) -> None:
         """Sends the unfinished episode on, and refuses further calls."""
+        self._lane.closing = True
         with self._lock:
             self._closed = reason
             self._abandon()

@@ -104,7 +104,7 @@ class Learning:
     def has_room(self) -> bool:
         return self._finished or self.client.backlog < self._table.buffer_size * max(self._actors(), 1)
 
-    def make_room(self) -> None:
+    def make_room(self, leaving: Callable[[], bool]) -> None:
         if self.client.failure is not None:
             raise self.client.failure
         if self.has_room() or self._table.when_full == "drop":
@@ -114,7 +114,7 @@ class Learning:
                 f"The queue to the learner is full ({self.client.backlog} trajectories), and nothing was recorded. "
                 'Try again, raise agent.buffer_size, or set agent.when_full = "wait".'
             )
-        self.client.wait(lambda: self.has_room() or self.closing)
+        self.client.wait(lambda: self.has_room() or self.closing or leaving())
 
     def put(self, piece: Piece, last: bool) -> None:
         with self._lock:

@@ -41,7 +41,7 @@ class Outlets:
     def make_room(self, lane: Lane) -> None:
         self.routers.make_room(lane)
         if self.learning is not None:
-            self.learning.make_room()
+            self.learning.make_room(lambda: lane.closing)
 
     def put(self, lane: Lane, piece: Piece, last: bool = False) -> None:
         if self.routers.sinks:

@@ -27,6 +27,8 @@ class Lane:
     """Undoes the cuts that are made for a learner's sake."""
     holding: bool = False
     """Whether the joiner will be left with part of an episode, which only that episode's end releases."""
+    closing: bool = False
+    """Set when its actor is being closed, which must then stop waiting for the learner."""
     added: int = 0
     carried: int = 0
 

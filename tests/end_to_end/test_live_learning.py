@@ -1,6 +1,7 @@
 import contextlib
 import subprocess
 import sys
+import threading
 import tomllib
 
 import numpy as np
@@ -176,3 +177,23 @@ def test_an_agent_whose_learner_failed_says_so_once_and_can_then_restart(tmp_pat
     play(actor)
     assert [len(episode) for episode in agent.get_trajectory_memory()[actor.id]] == [1, 8]
     agent.shutdown()
+
+
+def test_an_actor_that_waits_out_an_outage_can_be_removed(tmp_path):
+    model = train(small_run(128), tmp_path / "first", env=Counter).model
+    link = {"name": "zmq", "address": f"tcp://127.0.0.1:{free_port()}"}
+    config = learning(tmp_path, transport=link, agent={"buffer_size": 1})
+    agent = Agent(config, model, **SPACES)
+    play(actor := agent.new_actor())
+    actor.request_action(ZERO)
+    player = threading.Thread(target=actor.flag_last_action, daemon=True)
+    remover = threading.Thread(target=agent.remove_actor, args=(actor,), daemon=True)
+    player.start()
+    player.join(0.2)
+    assert player.is_alive()
+    remover.start()
+    remover.join(20)
+    removed = not remover.is_alive()
+    with started("serve", "training", write_config(tmp_path / "run.toml", config), log=tmp_path / "log"):
+        agent.shutdown()
+    assert removed
