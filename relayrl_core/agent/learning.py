@@ -89,7 +89,7 @@ class Learning:
         self._policy, model = next(iter(models.items()))
         self._use_model(model)
 
-    def _pack(self, queue: collections.deque[Piece]) -> Experience:
+    def _pack(self, queue: collections.deque[Piece]) -> tuple[Experience, int]:
         pieces = [queue.popleft()]
         steps, drawn = len(pieces[0]), pieces[0].drawn
         # Joining drawn and undrawn steps would lose the log-probabilities of all.
@@ -97,9 +97,8 @@ class Learning:
             pieces.append(queue.popleft())
             steps += len(pieces[-1])
         returns = [piece.episode_return for piece in pieces if piece.episode_return is not None]
-        return Experience(
-            {self._policy: Batch.concatenate([piece.batch() for piece in pieces])}, steps, returns
-        )
+        batch = Batch.concatenate([piece.batch() for piece in pieces])
+        return Experience({self._policy: batch}, steps, returns), len(pieces)
 
     def has_room(self) -> bool:
         return self._finished or self.client.backlog < self._table.buffer_size * max(self._actors(), 1)

@@ -1,10 +1,12 @@
 """Messages to frames and back.
 
 A frame is `RRL`, the format version (one byte), the length (one byte) and text of its codecs' names,
-and then, through those codecs: a header's length (u32), the header as JSON, and each array's raw
-little-endian bytes. Every part starts at a multiple of 8, so that arrays are read where they lie.
+and then, through those codecs: a header's length (u32), the header as two lines of JSON, and each array's raw
+little-endian bytes.
+Every part starts at a multiple of 8, so that arrays are read where they lie.
 """
 
+import functools
 import itertools
 import json
 import math
@@ -33,6 +35,9 @@ _DTYPES = {
 }
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 _PADDING = [bytes(-n % 8) for n in range(8)]
+_LENGTH = struct.Struct("<I")
+_DAMAGE = (ValueError, TypeError, KeyError, OverflowError, RecursionError, struct.error, RelayError)
+_to_json, _from_json = json.JSONEncoder(separators=(",", ":")).encode, json.JSONDecoder().raw_decode
 T = TypeVar("T")
 
 
@@ -82,18 +87,18 @@ class Wire:
         self._lossy: ObservationCodec | None = next((c for c, _ in built if c.stage == "observations"), None)
 
     def encode(self, message: Message) -> bytes:
-        table: list[Any] = []
+        table: list[tuple[Any, ...]] = []
         parts: list[Any] = []
         for name, array in message.arrays.items():
-            entry: list[Any] = [name, _CODES[array.dtype], array.shape]
+            entry: tuple[Any, ...] = (name, _CODES[array.dtype], array.shape)
             data: Any = array if array.flags.c_contiguous else np.ascontiguousarray(array)
             size = array.nbytes
             if self._lossy and array.dtype.kind == "f" and "observations" in name:
-                entry.append(size := memoryview(data := self._lossy.encode(data)).nbytes)
+                entry += (size := memoryview(data := self._lossy.encode(data)).nbytes,)
             table.append(entry)
             parts += (data, _PADDING[size % 8])
-        header = json.dumps([message.kind, message.fields, table], separators=(",", ":")).encode()
-        parts[:0] = (struct.pack("<I", len(header)), header, _PADDING[(4 + len(header)) % 8])
+        header = (_to_json([message.kind, message.fields]) + _write_table(tuple(table))).encode()
+        parts[:0] = (_LENGTH.pack(len(header)), header, _PADDING[(4 + len(header)) % 8])
         if not self._codecs:
             return self._checked(b"".join([self._envelope, *parts]))
         body: Bytes = self._checked(b"".join(parts))
@@ -122,24 +127,9 @@ class Wire:
         """The arrays are views of the frame. Raises only `FrameError`, whatever the bytes."""
         view = memoryview(frame)
         self._check_size(len(view))
-        if len(view) < 8 or view[:3] != _MARK:
-            raise FrameError("the frame is malformed: it is not one of RelayRL's")
-        if view[3] > FORMAT_VERSION:
-            raise MismatchError(
-                f"the frame has format version {view[3]}, and its receiver reads up to {FORMAT_VERSION}. "
-                "Upgrade the servers first"
-            )
-        signature = bytes(view[5 : 5 + view[4]])
-        body: Bytes = view[len(_envelope(signature)) :]
-        if signature != self._signature:
-            if not signature and (message := self._parse(memoryview(body))).kind == "unreadable":
-                return message
-            theirs, ours = (name.decode(errors="replace") or "none" for name in (signature, self._signature))
-            raise MismatchError(
-                f"the codecs differ: the sender has {theirs!r} and the receiver {ours!r}. Use the same [[codecs]]"
-            )
-        if view[: len(self._envelope)] != self._envelope:  # No codec covers these bytes.
-            raise FrameError("the frame is malformed: its first bytes are damaged")
+        if view[: len(self._envelope)] != self._envelope:
+            return self._read_stranger(view)
+        body: Bytes = view[len(self._envelope) :]
         for codec in reversed(self._codecs):
             try:
                 body = codec.decode(body, self.limit)
@@ -148,43 +138,72 @@ class Wire:
                 raise MismatchError(str(cause).rstrip(".")) from cause
         return self._parse(memoryview(body))
 
+    def _read_stranger(self, view: memoryview) -> Message:
+        """A frame that does not start as ours do is a refusal, which has no codecs, or else is refused."""
+        if len(view) < 8 or view[:3] != _MARK:
+            raise FrameError("the frame is malformed: it is not one of RelayRL's")
+        if view[3] > FORMAT_VERSION:
+            raise MismatchError(
+                f"the frame has format version {view[3]}, and its receiver reads up to {FORMAT_VERSION}. "
+                "Upgrade the servers first"
+            )
+        if (signature := bytes(view[5 : 5 + view[4]])) == self._signature:
+            raise FrameError("the frame is malformed: its first bytes are damaged")
+        if not signature and (message := self._parse(view[len(_envelope(b"")) :])).kind == "unreadable":
+            return message
+        theirs, ours = (name.decode(errors="replace") or "none" for name in (signature, self._signature))
+        raise MismatchError(
+            f"the codecs differ: the sender has {theirs!r} and the receiver {ours!r}. Use the same [[codecs]]"
+        )
+
     def _parse(self, body: memoryview) -> Message:
         try:
-            (length,) = struct.unpack_from("<I", body)
+            (length,) = _LENGTH.unpack_from(body)
             if length > _HEADER_LIMIT:
                 raise ValueError("its header is too long")
-            kind, fields, table = json.loads(bytes(body[4 : 4 + length]))
+            header = str(body[4 : 4 + length], "utf-8")
+            (kind, fields), end = _from_json(header)
             if type(kind) is not str or type(fields) is not dict:
                 raise ValueError("its header is not a message")
-            arrays, offset, inflated = {}, 4 + length, 0
-            for name, code, shape, *coded in table:
-                dtype, offset = _DTYPES[code], offset + -offset % 8
-                if (
-                    type(name) is not str
-                    or len(shape) > 32
-                    or not all(type(n) is int and n >= 0 for n in shape)
-                ):
-                    raise ValueError("an array has no name or shape")
-                size = math.prod(shape) * dtype.itemsize
-                if (inflated := inflated + size) > self.limit:
-                    raise ValueError(f"its arrays would be over the limit of {self.limit >> 20} MiB")
-                if not coded:
-                    arrays[name] = np.ndarray(shape, dtype, body, offset)
-                elif self._lossy and dtype.kind == "f" and 0 <= (size := coded[0]) <= len(body) - offset:
-                    arrays[name] = self._lossy.decode(body[offset : offset + size], dtype, tuple(shape))
+            table, stored, inflated = (_recall_table if length < 4096 else _read_table)(header[end:])
+            data = body[(length + 11) // 8 * 8 :]
+            if inflated > self.limit:
+                raise ValueError(f"its arrays would be over the limit of {self.limit >> 20} MiB")
+            if stored != len(data):
+                raise ValueError("its length is not that of its arrays")
+            arrays = {}
+            for name, dtype, shape, offset, coded in table:
+                if coded is None:
+                    arrays[name] = np.ndarray(shape, dtype, data, offset)
+                elif self._lossy and dtype.kind == "f":
+                    arrays[name] = self._lossy.decode(data[offset : offset + coded], dtype, shape)
                 else:
                     raise ValueError("an array cannot be decoded")
-                offset += size
-            if offset + -offset % 8 != len(body):
-                raise ValueError("its length is not that of its arrays")
-        except (
-            ValueError,
-            TypeError,
-            KeyError,
-            OverflowError,
-            RecursionError,
-            struct.error,
-            RelayError,
-        ) as cause:
+        except _DAMAGE as cause:
             raise FrameError(f"the frame is malformed: {cause!s:.200}") from cause
         return Message(kind, fields, arrays)
+
+
+# The same few tables come again and again, and reading one costs more than the rest of a small frame.
+@functools.lru_cache(256)
+def _write_table(table: tuple[Any, ...]) -> str:
+    return "\n" + _to_json(table)
+
+
+def _read_table(text: str) -> tuple[list[Any], int, int]:
+    """Where each array lies, and how many bytes they all take: as stored, and once decoded."""
+    table, offset, inflated = [], 0, 0
+    for name, code, shape, *coded in json.loads(text):
+        if (
+            type(name) is not str
+            or len(shape) > 32
+            or not all(type(n) is int and n >= 0 for n in shape + coded)
+        ):
+            raise ValueError("an array has no name or shape")
+        size = math.prod(shape) * _DTYPES[code].itemsize
+        table.append((name, _DTYPES[code], tuple(shape), offset, coded[0] if coded else None))
+        offset, inflated = offset + ((coded[0] if coded else size) + 7) // 8 * 8, inflated + size
+    return table, offset, inflated
+
+
+_recall_table = functools.lru_cache(256)(_read_table)

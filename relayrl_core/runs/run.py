@@ -19,6 +19,7 @@ from relayrl_core.runs.folder import RunFolder, save_models
 from relayrl_core.runs.judge import Judge
 from relayrl_core.runs.progress_file import ProgressFile
 from relayrl_core.runs.report import Report
+from relayrl_core.runtime.jobs import check_plain
 from relayrl_core.runtime.loading import load_models, make_backend, with_origin
 from relayrl_core.runtime.monitors import Monitors
 from relayrl_core.runtime.sinks import Sinks
@@ -63,7 +64,7 @@ class Run:
         self._seconds_before = self._resume() if resumed else 0.0
         self.trainer.learner.models()  # Whatever a learner put off until first use fails before a folder is made.
         self._first_step = self._saved_step = self._reported_step = self.trainer.steps
-        self._began = time.perf_counter()
+        self._began = self._reported_at = time.perf_counter()
         self._learner_is_whole = True
         self.sinks = Sinks((), config.context())
         self.monitors = Monitors((), config.context(), "")
@@ -93,6 +94,14 @@ class Run:
         return saved.seconds
 
     def begin(self) -> None:
+        if self.config.env is not None:
+            try:
+                check_plain(self.config.env.config, self.config.env.where)
+            except ConfigError as cause:
+                _log.warning(
+                    "%s Training goes on, but a rerun or `relayrl eval` would make another environment.",
+                    cause,
+                )
         self.folder.begin(self.config.to_tables())
         self.trainer.reserve_version = self.folder.reserve_version
         self.folder.reserve_version(self.trainer.version)
@@ -121,7 +130,8 @@ class Run:
             self.save()
         if self._is_due(self._judged_step, self.config.run.eval_steps):
             self.evaluate()
-        if trainer.steps - self._reported_step >= _STEPS_BETWEEN_REPORTS:
+        has_news = trainer.version != version or time.perf_counter() > self._reported_at + 1
+        if has_news and trainer.steps - self._reported_step >= _STEPS_BETWEEN_REPORTS:
             self.announce()
         return trainer.version != version
 
@@ -155,6 +165,7 @@ class Run:
         """Reports any steps since the last report."""
         if self.trainer.steps > self._reported_step or self._verdict:
             self._reported_step, report = self.trainer.steps, self.report()
+            self._reported_at = time.perf_counter()
             self._progress.add(report)
             if self.monitors:
                 figures = report.figures() | {"model_version": self.trainer.version} | self.gauges()

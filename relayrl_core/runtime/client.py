@@ -22,7 +22,7 @@ _log = logging.getLogger("relayrl")
 
 
 class Client(Generic[Item]):
-    """`pack` takes some items off the queue, and makes one message's experience of them.
+    """`pack` takes some items off the queue, and returns one message's experience of them and their number.
 
     `use_models` runs on this thread. If it raises an `InputError`, the old models stay.
     """
@@ -32,7 +32,7 @@ class Client(Generic[Item]):
         connect: Callable[[], Endpoint],
         wire: Wire,
         greeting: dict[str, Any],
-        pack: Callable[[collections.deque[Item]], Experience],
+        pack: Callable[[collections.deque[Item]], tuple[Experience, int]],
         use_models: Callable[[dict[str, Model]], None],
         patience: float,
     ) -> None:
@@ -62,7 +62,9 @@ class Client(Generic[Item]):
         with self._changed:
             self._queue.append(item)
             self._added += 1
-        if self._endpoint is not None and len(self._queue) == 1:
+            first = len(self._queue) == 1
+        # Otherwise the thread is awake, or waits for an answer that makes room.
+        if first and self._endpoint is not None:
             self._endpoint.wake()
 
     def wait(self, done: Callable[[], object], patient: bool = True, seconds: float = float("inf")) -> None:
@@ -112,13 +114,9 @@ class Client(Generic[Item]):
     def _turn(self, endpoint: Endpoint) -> None:
         sender = self.sender
         while self._queue and sender.has_room:
-            with self._changed:
-                items = collections.deque(self._queue)
-            count = len(items)
-            sender.add(experience_message(self._pack(items)))
-            self._in_flight.append(count - len(items))
-            for _ in range(self._in_flight[-1]):
-                self._queue.popleft()
+            experience, items = self._pack(self._queue)
+            sender.add(experience_message(experience))
+            self._in_flight.append(items)
         for message in sender.outgoing(now := time.monotonic()):
             endpoint.send(self._wire.encode(message))
         if sender.terms and not self._absent and now - self._heard > SILENCE_SECONDS:
@@ -157,8 +155,8 @@ class Client(Generic[Item]):
             _log.error("%s", reason)
 
 
-def one_at_a_time(queue: collections.deque[Experience]) -> Experience:
-    return queue.popleft()
+def one_at_a_time(queue: collections.deque[Experience]) -> tuple[Experience, int]:
+    return queue.popleft(), 1
 
 
 def steps_per_frame(limit: int, step_bytes: Sequence[int]) -> int:

@@ -24,14 +24,8 @@ _WIRE = Wire((), Context(frame_limit=LOCAL_FRAME_LIMIT))
 
 def _write_job(config: Config, copies: int) -> bytes:
     assert config.env is not None
-    try:
-        share = attrs.evolve(config, copies=CopiesConfig(count=copies))
-        return write_job(share, ("run", "env"), where=config.env.where)
-    except TypeError as cause:
-        raise ConfigError(
-            f"{config.env.where} cannot be sent to env.workers ({cause}). "
-            "Use only numbers, text, lists and tables in it, or set env.workers = 0."
-        ) from cause
+    share = attrs.evolve(config, copies=CopiesConfig(count=copies))
+    return write_job(share, ("run", "env"), where=config.env.where)
 
 
 class Workers:

@@ -182,3 +182,8 @@ def test_an_argument_that_would_reach_a_collector_changed_is_refused(tmp_path, v
     with pytest.raises(ConfigError, match=r"env\.kwargs\.nan_in .* cannot be sent"):
         train(small_run(env=env, collectors={"count": 1}), tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_an_argument_that_toml_cannot_hold_is_warned_of(tmp_path, caplog):
+    train(small_run(env={"id": "tests.tasks:Counter", "kwargs": {"nan_at": None}}), tmp_path)
+    assert "kwargs.nan_at is None, which cannot be saved" in caplog.text
