@@ -22,7 +22,7 @@ def check_plain(value: Any, key: str) -> None:
             check_plain(item, f"{key}.{name}")
     elif not (isinstance(value, str | numbers.Real | os.PathLike) or hasattr(value, "tolist")):
         raise ConfigError(
-            f"{key} is {value!r:.60}, which cannot be saved or sent to another process. "
+            f"{key} is {value!r:.60}, which cannot be sent to another process, or saved. "
             "Use only numbers, text, lists and tables, or leave it out."
         )
 

@@ -5,7 +5,7 @@ import functools
 from relayrl_algo_ppo.config import PpoConfig, TeamConfig
 from relayrl_core import Context, Learner, Offer, hookimpl
 
-__all__ = ["PpoConfig", "TeamConfig"]
+__all__: list[str] = []
 
 
 def build(config: PpoConfig, context: Context) -> Learner:

@@ -26,7 +26,7 @@ class PpoPolicy:
         agents: Sequence[str] = (),
         critic_size: int | None = None,
     ) -> None:
-        self._config, self._spaces, self._rng = config, spaces, rng
+        self._config, self._rng = config, rng
         self._head = head = Head(spaces.actions)
         encoder = Encoder(spaces.observations, config.network, rng, normalize=config.normalize_observations)
         self._features = encoder.features
@@ -133,8 +133,7 @@ class PpoPolicy:
     def state(self) -> State:
         arrays = self.parameters.arrays() | self._adam.state() | self._features.state()
         values = {
-            "network": self._config.network.describe(),
-            "spaces": self._spaces.to_json(),
+            **self._exporter.describe(),
             "normalize_rewards": self._rewards is not None,
             "masked": self._masked,
             "rng": self._rng.bit_generator.state,
@@ -163,12 +162,7 @@ class PpoPolicy:
             self._rewards.moments.restore(state.arrays)
 
     def _take_weights(self, state: State) -> None:
-        if (saved := Spaces.from_json(state.values["spaces"])) != self._spaces:
-            raise ConfigError(
-                f"env has {self._spaces}, but the saved weights were made for {saved}. "
-                "Use the same environment, or start afresh."
-            )
-        self._config.network.check_fits(state.values["network"])
+        self._exporter.check_fits(state.values)
         self._features.restore(state.arrays)
         self.parameters.load(state.arrays)
         self._masked = state.values["masked"]

@@ -5,7 +5,7 @@ import attrs
 from relayrl_algo_sac.config import SacConfig
 from relayrl_core import Context, Format, Learner, Offer, hookimpl
 
-__all__ = ["SacConfig"]
+__all__: list[str] = []
 
 
 @attrs.frozen

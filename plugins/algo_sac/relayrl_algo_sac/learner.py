@@ -10,7 +10,7 @@ from relayrl_algo_sac.replay import Replay
 from relayrl_algo_sac.rust_bundle import fit_converted
 from relayrl_algo_sac.update import Update
 from relayrl_backend_torch import Compute, Encoder, Exporter
-from relayrl_core import SOLE_POLICY, Batch, ConfigError, Context, Head, Model, Spaces, State
+from relayrl_core import SOLE_POLICY, Batch, ConfigError, Context, Head, Model, State
 
 _STATE_KEYS = {"network", "spaces", "replay", "masked", "rng", "seen", "owed", "exploring"}
 
@@ -83,8 +83,7 @@ class SacLearner:
         self._fill()
         replay = self.replay.state()
         values = {
-            "network": self._config.network.describe(),
-            "spaces": self._spaces.to_json(),
+            **self._exporter.describe(),
             "masked": self._masked,
             "rng": self._rng.bit_generator.state,
             "seen": self._seen,
@@ -122,12 +121,7 @@ class SacLearner:
         self._exploring = False
 
     def _take_weights(self, state: State) -> None:
-        if (saved := Spaces.from_json(state.values["spaces"])) != self._spaces:
-            raise ConfigError(
-                f"env has {self._spaces}, but the saved weights were made for {saved}. "
-                "Use the same environment, or start afresh."
-            )
-        self._config.network.check_fits(state.values["network"])
+        self._exporter.check_fits(state.values)
         self._features.restore(state.arrays)
         self.update.take_weights(state.arrays)
         self._masked = state.values["masked"]

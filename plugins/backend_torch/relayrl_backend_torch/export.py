@@ -1,6 +1,7 @@
 """Hands out a policy network as an ONNX model, and takes weights back from one."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import attrs
 import numpy as np
@@ -123,6 +124,19 @@ class Exporter:
             parts = [graph.cast(graph.reshape(port_name(path), [n]), bool) for path, n in sizes.items()]
             masks.append(graph.join(parts))
         return graph.node("And", *masks) if len(masks) == 2 else next(iter(masks), None)
+
+    def describe(self) -> dict[str, Any]:
+        """What the weights depend on, as values for a learner's `State`."""
+        return {"network": self._mlp.config.describe(), "spaces": self._spaces.to_json()}
+
+    def check_fits(self, saved: Mapping[str, Any]) -> None:
+        """Raises `ConfigError` unless weights that were saved with these values of `describe` fit."""
+        if (spaces := Spaces.from_json(saved["spaces"])) != self._spaces:
+            raise ConfigError(
+                f"env has {self._spaces}, but the saved weights were made for {spaces}. "
+                "Use the same environment, or start afresh."
+            )
+        self._mlp.config.check_fits(saved["network"])
 
     def load(self, model: Model) -> bool:
         """Sets the network's weights and the normaliser from an exported model, or raises `ConfigError`.

@@ -3,7 +3,7 @@
 from relayrl_core import Context, Environment, Offer, hookimpl
 from relayrl_env_envpool.config import EnvPoolConfig
 
-__all__ = ["EnvPoolConfig"]
+__all__: list[str] = []
 
 
 def build(config: EnvPoolConfig, context: Context) -> Environment:

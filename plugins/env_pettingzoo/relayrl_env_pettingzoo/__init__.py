@@ -3,7 +3,7 @@
 from relayrl_core import Context, Environment, Offer, hookimpl
 from relayrl_env_pettingzoo.config import PettingZooConfig
 
-__all__ = ["PettingZooConfig"]
+__all__: list[str] = []
 
 
 def build(config: PettingZooConfig, context: Context) -> Environment:

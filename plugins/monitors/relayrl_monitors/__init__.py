@@ -5,7 +5,7 @@ from relayrl_monitors.config import LogConfig, OtlpConfig, ProfileConfig, Promet
 from relayrl_monitors.log import Log
 from relayrl_monitors.paced import Paced
 
-__all__ = ["LogConfig", "OtlpConfig", "ProfileConfig", "PrometheusConfig", "TensorBoardConfig"]
+__all__: list[str] = []
 
 
 def _log(config: LogConfig, context: Context) -> Monitor:

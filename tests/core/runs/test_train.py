@@ -186,4 +186,4 @@ def test_an_argument_that_would_reach_a_collector_changed_is_refused(tmp_path, v
 
 def test_an_argument_that_toml_cannot_hold_is_warned_of(tmp_path, caplog):
     train(small_run(env={"id": "tests.tasks:Counter", "kwargs": {"nan_at": None}}), tmp_path)
-    assert "kwargs.nan_at is None, which cannot be saved" in caplog.text
+    assert "kwargs.nan_at is None, which cannot be sent to another process, or saved" in caplog.text

@@ -1,0 +1,89 @@
+import contextlib
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+from relayrl_core import ConfigError, train
+from relayrl_core.config.config import check_config
+from relayrl_core.config.document import Document
+from scripts import document_keys
+from tests.links import started
+from tests.processes import ROOT, free_port, write_config
+from tests.tasks import small_run
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(language, pages=PAGES):
+    return [
+        pytest.param(code, id=f"{page.stem}-{index}")
+        for page in pages
+        for index, code in enumerate(re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text()))
+    ]
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    """What the examples take the reader to have."""
+    folder = tmp_path_factory.mktemp("docs")
+    train(
+        small_run(sinks=[{"name": "arrow", "directory": folder / "episodes"}]), folder / "runs" / "cartpole"
+    )
+    model = {"directory": "runs", "model_name": "client_model", "format": "pt"}
+    shutil.copytree(folder / "runs" / "cartpole" / "model", folder / "runs" / "client_model.pt")
+    rust = {"client_config": {}, "transport_config": {"local_model_module": model}}
+    (folder / "client_config.json").write_text(json.dumps(rust))
+    return folder
+
+
+# The tutorial's blocks are parts of one plugin, which has tests of its own.
+@pytest.mark.parametrize("code", blocks("python", [page for page in PAGES if page.stem != "plugins"]))
+def test_a_python_example_runs(files, tmp_path, code):
+    shutil.copytree(files, tmp_path, dirs_exist_ok=True)
+    with contextlib.ExitStack() as stack:
+        if "serve.toml" in code:
+            agent = {"model": "runs/cartpole", "inference": "server", "deadline_seconds": 60}
+            tables = {
+                "agent": agent,
+                "transport": {"name": "zmq", "address": f"tcp://127.0.0.1:{free_port()}"},
+            }
+            config = write_config(tmp_path / "serve.toml", tables)
+            stack.enter_context(started("serve", "inference", config, log=tmp_path / "log"))
+        done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("text", blocks("toml"))
+def test_a_toml_example_has_no_mistake_but_for_what_it_leaves_out(text):
+    tables = tomllib.loads(text)
+    if "project" in tables:
+        assert tables["project"]["entry-points"]["relayrl"]
+        return
+    if "algorithm" in tables:
+        tables["algorithm"].setdefault("name", "mappo" if "policies" in text else "ppo")
+    try:
+        check_config(Document(tables))
+    except ConfigError as error:
+        excused = ("is missing", "no installed plugin offers")
+        assert [line for line in str(error).splitlines() if not any(words in line for words in excused)] == []
+
+
+@pytest.mark.parametrize("config", sorted((ROOT / "examples").glob("*.toml")), ids=lambda path: path.stem)
+def test_a_shipped_config_is_valid(config):
+    assert check_config(Document(tomllib.loads(config.read_text()), config)).algorithm
+
+
+def test_the_page_of_keys_matches_the_config_classes():
+    assert document_keys.PAGE.read_text() == document_keys.page(), "run: python -m scripts.document_keys"
+
+
+def test_links_lead_somewhere_and_the_readme_lists_every_page():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
