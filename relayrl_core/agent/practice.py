@@ -64,6 +64,7 @@ class Practice:
         self._env: Environment | None = None
         self.count = self._runs = 0
         self._busy = threading.Lock()
+        self._runner: int | None = None
         self._trained: tuple[tuple[Choice, int, object], Trainer] | None = None
         self._team: Mapping[str, Model] = {}
         """The policies last learned, where there are several."""
@@ -73,6 +74,7 @@ class Practice:
         if not self._busy.acquire(blocking=False):
             raise RelayError(f"{self._actor} is busy with its environments. Wait for that run to end.")
         try:
+            self._runner = threading.get_ident()
             self._actor._check_open()
             if self._actor._slot.remote is not None:
                 raise InputError(
@@ -81,10 +83,15 @@ class Practice:
                 )
             yield
         finally:
+            self._runner = None
             self._busy.release()
 
     def stop(self) -> None:
         """Waits for a run to notice that the actor is closed."""
+        if self._runner == threading.get_ident():
+            raise RelayError(
+                f"{self._actor} was closed from inside its own run, which ends now. Repeat the call after it."
+            )
         with self._busy:
             if self._env is not None:
                 self._env.close()

@@ -39,3 +39,18 @@ def test_an_actor_learns_in_process_and_keeps_the_result():
         assert agent.get_model_version(actor) == first.updates + second.updates == 40
         assert actor.run_env_eval(8).mean_return > 100
         assert actor.request_action([0, 0, 0.1, 1]).value == second.model.act([0, 0, 0.1, 1]) == 1
+
+
+def test_shutting_down_from_inside_a_run_ends_it_and_loses_no_step():
+    class Quitter(Counter):
+        def step(self, action):
+            if self.total == 2:
+                agent.shutdown()
+            return super().step(action)
+
+    with Agent({"sinks": [{"name": "memory"}]}, load_model(linear_onnx(inputs=1))) as agent:
+        actor = agent.new_actor()
+        actor.set_env(Quitter)
+        with pytest.raises(RelayError):
+            actor.run_env_eval(1)
+    assert [episode.rewards.tolist() for episode in agent.get_trajectory_memory()[actor.id]] == [[1, 2]]
