@@ -42,7 +42,7 @@ def copies(size: int) -> float:
 def replay(size: int) -> float:
     """Fills a prioritised replay, and then times 500 gradient steps."""
     settings = {"buffer_size": size, "learning_starts": size, "prioritized": True, "gradient_steps": 1}
-    return timed(Workload("sac", "CartPole-v1", 200, settings, steps=size + 500 * 200), size)
+    return timed(Workload("sac", "CartPole-v1", 200, settings, steps=size + 500 * 200), size + 1)
 
 
 def actors(size: int) -> float:
@@ -58,6 +58,23 @@ def actors(size: int) -> float:
     return time.process_time() - began
 
 
+def side_by_side() -> None:
+    """Each run has its default threads, and so may want both cores."""
+
+    def seconds(runs: int) -> float:
+        command, began = [sys.executable, "-m", "benchmarks.scaling", "sac", "1500"], time.perf_counter()
+        for process in [subprocess.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL) for _ in range(runs)]:
+            assert process.wait() == 0
+        return time.perf_counter() - began
+
+    print(f"\nOne SAC run takes {seconds(1):.1f} s, and two side by side {seconds(2):.1f} s.")
+
+
+def sac(size: int) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        return train(our_config(dataclasses.replace(RATES["sac"], steps=size)), folder).seconds
+
+
 JOBS = {steps: 163_840, copies: 64, replay: 100_000, actors: 200}
 
 
@@ -71,6 +88,7 @@ def main() -> None:
         small, large = (json.loads(subprocess.check_output(command, cwd=ROOT)) for command in commands)
         seconds, megabytes = f"{small[0]:.2f} and {large[0]:.2f}", f"{small[1]:.0f} and {large[1]:.0f}"
         print_row(job.__name__, f"{size:,} and {10 * size:,}", seconds, megabytes)
+    side_by_side()
 
 
 if __name__ == "__main__":

@@ -25,11 +25,13 @@ def our_config(work: Workload, threads: int | None = None) -> dict[str, Any]:
     }
 
 
-def train_ours(work: Workload, threads: int | None, tick: Tick) -> Act:
+def train_ours(work: Workload, threads: int | None, tick: Tick, **tables: Any) -> Act:
     from relayrl_core import load_model, train
 
     with tempfile.TemporaryDirectory() as folder:
-        result = train(our_config(work, threads), folder, on_progress=lambda r: tick(r.steps, r.mean_return))
+        result = train(
+            our_config(work, threads) | tables, folder, on_progress=lambda r: tick(r.steps, r.mean_return)
+        )
         return load_model(result.model).act
 
 
@@ -82,6 +84,7 @@ def train_peer(library: str, work: Workload, threads: int | None, tick: Tick) ->
 
 TRAIN: dict[str, Callable[[Workload, int | None, Tick], Act]] = {
     "relayrl": train_ours,
+    "overlap": functools.partial(train_ours, collectors={"count": 1}),
     "sb3": functools.partial(train_peer, "sb3"),
     "sbx": functools.partial(train_peer, "sbx"),
 }

@@ -20,11 +20,15 @@ def worker(name: str, side: str, threads: int = 0) -> list[str]:
 
 def rates(name: str, rounds: int) -> None:
     workers = {"relayrl": worker(name, "relayrl"), "sbx": worker(name, "sbx")}
+    if RATES[name].algorithm == "ppo":
+        workers["overlap"] = worker(name, "overlap", 1)
     results = alternate(workers | {f"sb3 {n}": worker(name, "sb3", n) for n in THREADS}, rounds)
     sb3 = max((results[f"sb3 {n}"] for n in THREADS), key=median_rate)
     ours, sbx = results["relayrl"], results["sbx"]
     memory = " / ".join(f"{side[-1]['megabytes']:.0f}" for side in (ours, sb3, sbx))
     print_row(f"`{name}`", *map(median_rate, (ours, sb3, sbx)), ratio(ours, sb3), ratio(ours, sbx), memory)
+    if both := results.get("overlap"):
+        print_row("with one collector", median_rate(both), "", "", ratio(both, sb3), ratio(both, sbx), "")
 
 
 def act(rounds: int) -> None:

@@ -47,7 +47,8 @@ def episodes(side: str, folder: str) -> Callable[[Any], None]:
     actor = agent.new_actor()
 
     def request(observation: Any) -> None:
-        for _ in range(EPISODE_STEPS):
+        actor.request_action(observation)
+        for _ in range(EPISODE_STEPS - 1):
             actor.request_action(observation, reward=1.0)
         actor.flag_last_action(1.0)
 

@@ -1,5 +1,6 @@
 """Names for the kinds of array that cross plugin boundaries."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,4 +34,9 @@ def join_masks(parts: Sequence[Flags | None], rows: Sequence[int]) -> Flags | No
 
 
 def all_finite(array: Array) -> bool:
-    return array.dtype.kind != "f" or np.count_nonzero(np.isfinite(array)) == array.size
+    if array.dtype.kind != "f":
+        return True
+    # Python adds a few numbers quicker than NumPy starts up. A sum can overflow, so it proves only a yes.
+    if array.size <= 64 and math.isfinite(sum(array.ravel().tolist())):
+        return True
+    return bool(np.count_nonzero(np.isfinite(array)) == array.size)

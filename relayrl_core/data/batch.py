@@ -77,10 +77,12 @@ class Batch:
 
     def learnable(self, oldest_version: int | None = None) -> "Batch":
         """Leaves out last steps whose outcome never came, and steps of models before `oldest_version`."""
+        if self.observed.all() and (
+            oldest_version is None or self.versions.min(initial=oldest_version) >= oldest_version
+        ):
+            return self
         unknown = ~(self.observed | self.terminated)
         stale = np.zeros(len(self), bool) if oldest_version is None else self.versions < oldest_version
-        if not (unknown.any() or stale.any()):
-            return self
         last = self.last_rows
         first = last + 1 - self.lengths
         # What is kept must be consecutive, so a stale step takes those before it along.

@@ -16,6 +16,7 @@ from relayrl_core.model.head import Head
 from relayrl_core.model.metadata import Metadata
 from relayrl_core.model.model import Model
 
+_PER_STEP = frozenset(STEP_FIELDS)
 _OPTIONAL = (("masks", "final_masks"), ("samples", "log_probs"))
 
 
@@ -74,12 +75,12 @@ class Schema:
         for key, name, path, dtype, shape, categories in self._columns:
             if name in absent:
                 continue
-            array, rows = arrays.get(prefix + key), steps if name in STEP_FIELDS else ends
+            array, rows = arrays.get(prefix + key), steps if name in _PER_STEP else ends
             if array is None or array.dtype != dtype or array.shape != (rows, *shape):
                 raise FrameError(
                     f"the batch is of other spaces: {key.rstrip('/')} is not {dtype} of shape {shape}"
                 )
-            if not all_finite(array):
+            if dtype.kind == "f" and not all_finite(array):
                 raise FrameError(f"the batch holds a NaN or an infinity in {key.rstrip('/')}")
             if categories is not None and _outside(
                 array.reshape(rows, len(categories[0])) - categories[0], categories[1]

@@ -100,6 +100,16 @@ class Head:
         self, distribution: Floats, masks: Flags | None, rng: np.random.Generator | None, epsilon: float = 0.0
     ) -> Floats:
         """Draws a sample per row, or without `rng` takes the best. A share `epsilon` is drawn uniformly."""
+        if (
+            self._is_one_choice
+            and rng is not None
+            and masks is None
+            and not epsilon
+            and self.kind != "greedy"
+        ):
+            noisy = rng.gumbel(size=distribution.shape) + distribution  # The usual case of what follows.
+            chosen: Floats = noisy.argmax(1, keepdims=True).astype(np.float32)
+            return chosen
         rows, count = len(distribution), len(self.choices)
         samples = np.empty((rows, count + self.parameters), np.float32)
         uniform = rng.random((rows, 1)) < epsilon if rng is not None and epsilon else None

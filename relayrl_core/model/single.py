@@ -1,24 +1,17 @@
 """The shortest way to one best action, for the call that applications make most."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces as gym
 
-from relayrl_core.data.arrays import Array, Columns, all_finite
+from relayrl_core.data.arrays import Columns, all_finite
 from relayrl_core.errors import ModelError
 from relayrl_core.model.policy import Decision, Policy
 
 Answer = tuple[Columns, Decision, Any]
 """The observation as checked, the decision, and the action as `env.step` takes it."""
-_SHORT = 64
-
-
-def _finite_test(size: int) -> Callable[[Array], bool]:
-    # Python adds a few numbers quicker than NumPy starts up.
-    return (lambda array: math.isfinite(sum(array.tolist()))) if size <= _SHORT else all_finite
 
 
 def bind_single(policy: Policy) -> Callable[[Any], Answer | None]:
@@ -39,21 +32,20 @@ def bind_single(policy: Policy) -> Callable[[Any], Answer | None]:
     if leaf.dtype != input_dtype or results[-1].dtype != action_dtype:
         return lambda _: None
     run = bind({name: fed}, dict(zip(names, results, strict=True)))
-    output, action, flat_input, flat_output = results[0], results[-1], fed.reshape(-1), results[0].reshape(-1)
-    input_is_finite, output_is_finite = _finite_test(fed.size), _finite_test(output.size)
+    output, action = results[0], results[-1]
     shape, is_choice, ndarray = leaf.shape, isinstance(spaces.action, gym.Discrete), np.ndarray
 
     def act(observation: Any) -> Answer | None:
         if type(observation) is not ndarray or observation.shape != shape or observation.dtype != input_dtype:
             return None
         fed[0] = observation
-        if not input_is_finite(flat_input):
+        if not all_finite(observation):
             return None
         try:
             run()
         except Exception as cause:
             raise ModelError(f"The model failed to run: {cause}") from cause
-        if not output_is_finite(flat_output):
+        if not all_finite(output):
             return None
         decision = Decision({"": action.copy()}, output.copy(), version)
         return {"": fed.copy()}, decision, action.item() if is_choice else action[0, ...].copy()

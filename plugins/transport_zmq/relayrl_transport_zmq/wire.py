@@ -45,7 +45,7 @@ class Wire:
             return
         if size >= LARGE and not self._has_room(peer, size):
             return
-        with contextlib.suppress(zmq.Again):
+        try:
             if self._routed:
                 self._socket.send(peer, _MORE)
             if size < LARGE:
@@ -55,6 +55,8 @@ class Wire:
                 tracker = self._socket.send(bytes(frame), _NOW, copy=False, track=True)
                 assert tracker is not None
                 self._in_flight.append((tracker, peer, size))
+        except zmq.Again:
+            pass  # The peer's queue is full, and the link will send the frame again.
 
     def _has_room(self, peer: bytes, size: int) -> bool:
         """ZeroMQ's own limit counts frames, whatever their size."""
