@@ -62,7 +62,7 @@ class Schema:
                 self._columns.append(
                     (f"{name}/{path}", name, path, leaf.dtype, leaf.shape, leaf.categories())
                 )
-        self._choices = np.array(head.choices)
+        self._choices, self._zeros = np.array(head.choices), np.zeros(len(head.choices))
         self.step_bytes = sum(dtype.itemsize * math.prod(shape) for _, _, _, dtype, shape, _ in self._columns)
         """The most that a step can take: as a trajectory of its own."""
 
@@ -82,9 +82,7 @@ class Schema:
                 )
             if dtype.kind == "f" and not all_finite(array):
                 raise FrameError(f"the batch holds a NaN or an infinity in {key.rstrip('/')}")
-            if categories is not None and _outside(
-                array.reshape(rows, len(categories[0])) - categories[0], categories[1]
-            ):
+            if categories is not None and rows and _outside(array.reshape(rows, -1), *categories):
                 raise FrameError(f"the batch has {key.rstrip('/')} outside their space")
             if path is None:
                 fields[name] = array
@@ -94,7 +92,9 @@ class Schema:
         lengths = batch.lengths.tolist()
         if not lengths or min(lengths) < 1 or sum(lengths) != steps:
             raise FrameError("the batch is malformed: its trajectories' lengths do not add up to its steps")
-        if batch.samples is not None and _outside(batch.samples[:, : len(self._choices)], self._choices):
+        if batch.samples is not None and _outside(
+            batch.samples[:, : len(self._choices)], self._zeros, self._choices
+        ):
             raise FrameError("the batch has samples outside their space")
         if batch.masks is not None and not all(
             batch.masks[:, g].any(axis=1).all() for g in self._head.groups
@@ -103,8 +103,15 @@ class Schema:
         return batch
 
 
-def _outside(indices: Array, counts: Array) -> bool:
-    return bool(np.count_nonzero((indices < 0) | (indices >= counts)))
+def _outside(values: Array, starts: Array, counts: Array) -> bool:
+    if len(counts) == 1:  # The usual case, and far quicker than comparing row by row.
+        return (
+            not starts[0]
+            <= np.minimum.reduce(values, None)
+            <= np.maximum.reduce(values, None)
+            < starts[0] + counts[0]
+        )
+    return bool(np.count_nonzero((values < starts) | (values >= starts + counts)))
 
 
 def read_experience(message: Message, schemas: Mapping[str, Schema]) -> Experience:

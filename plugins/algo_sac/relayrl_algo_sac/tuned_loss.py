@@ -39,6 +39,7 @@ class TunedLoss:
         """`twice` runs a job for each of the twin critics."""
         self._head, self._features, self._gamma, self._twice = head, features, gamma, twice
         self._actor = TunedMlp(networks.actor, networks.actor_weights)
+        self._next_actor = TunedMlp(networks.actor, networks.actor_weights)
         self._critics = [TunedMlp(critic, networks.critic_weights) for critic in networks.critics]
         self._targets = [TunedMlp(critic, networks.target_weights) for critic in networks.critics]
 
@@ -47,6 +48,8 @@ class TunedLoss:
         self._inputs = self._features(steps.observations).T
         self._next_inputs = self._features(steps.next_observations).T
         self._chunks = TunedMlp.chunks(0, self._count)
+        self._outputs: Floats | None = None
+        """The actor's, if the critics' step has already made that pass. It moves no weight of the actor's."""
 
     def differentiate_critics(self, noise: Floats, temperatures: Pair) -> Floats:
         errors = np.empty((2, self._count), np.float32)
@@ -56,7 +59,12 @@ class TunedLoss:
 
     def _critics_chunk(self, noise: Floats, temperatures: Pair, rows: slice, errors: Floats) -> None:
         steps, choices = self._steps, len(self._head.choices)
-        draw = self._draw(self._next_inputs, steps.next_masks, noise, rows)
+        if len(self._chunks) == 1:
+            passes = ((self._next_actor, self._next_inputs), (self._actor, self._inputs))
+            outputs, self._outputs = self._twice(lambda i: passes[i][0].forward(passes[i][1]))
+        else:
+            outputs = self._next_actor.forward(self._next_inputs[:, rows])
+        draw = self._draw(outputs, steps.next_masks, noise, rows)
         following = np.concatenate([self._next_inputs[:, rows], draw.parameters])
         inputs = np.concatenate([self._inputs[:, rows], steps.actions[rows, choices:].T])
         twins = self._twice(lambda i: (self._targets[i].forward(following), self._critics[i].forward(inputs)))
@@ -76,7 +84,9 @@ class TunedLoss:
         head = self._head
         loss = choice_entropy = log_density = 0.0
         for rows in self._chunks:
-            draw = self._draw(self._inputs, self._steps.masks, noise, rows)
+            outputs = self._actor.forward(self._inputs[:, rows]) if self._outputs is None else self._outputs
+            self._outputs = None
+            draw = self._draw(outputs, self._steps.masks, noise, rows)
             first, second = self._values(np.concatenate([self._inputs[:, rows], draw.parameters]))
             costs = temperatures.choice * draw.log_probs - np.minimum(first, second)
             cost = (draw.probs * costs).sum(axis=0)
@@ -117,9 +127,8 @@ class TunedLoss:
         total: Floats = first + second
         return total
 
-    def _draw(self, inputs: Floats, masks: Flags | None, noise: Floats, rows: slice) -> _Draw:
+    def _draw(self, outputs: Floats, masks: Flags | None, noise: Floats, rows: slice) -> _Draw:
         head = self._head
-        outputs = self._actor.forward(inputs[:, rows])
         if head.logits:
             logits = outputs[: head.logits]
             if masks is not None:

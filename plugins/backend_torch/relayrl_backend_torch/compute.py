@@ -1,10 +1,8 @@
 """Chooses where and how a learner computes."""
 
 import contextlib
-import contextvars
 import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -14,6 +12,7 @@ from threadpoolctl import ThreadpoolController
 from relayrl_backend_torch.arrays import Array, aligned_zeros
 from relayrl_backend_torch.config import NetworkConfig
 from relayrl_backend_torch.images import find_images
+from relayrl_backend_torch.partner import Partner
 from relayrl_core import ConfigError, Context
 
 T = TypeVar("T")
@@ -70,15 +69,8 @@ class Compute:
         """
         if work < _WORTH_A_THREAD or (self._allowed or _cores()) < 2:
             return lambda job: (job(0), job(1))
-        self._threads, pool = max((self._allowed or 2) // 2, 1), ThreadPoolExecutor(1, "relayrl-learner")
-
-        def both(job: Callable[[int], T]) -> tuple[T, T]:
-            second = pool.submit(
-                contextvars.copy_context().run, job, 1
-            )  # The context holds NumPy's errstate.
-            return job(0), second.result()
-
-        return both
+        self._threads = max((self._allowed or 2) // 2, 1)
+        return Partner().both
 
     def zeros(self, size: int) -> Any:
         if self.tuned:
