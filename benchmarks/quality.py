@@ -1,4 +1,4 @@
-"""Long runs beside Stable-Baselines3, with equal settings: python -m benchmarks.quality
+"""Long runs beside Stable-Baselines3, with equal settings: python -m benchmarks.quality [lander] [cheetah]
 
 Each run has one thread, and its seconds are processor time. Results gather in runs/quality, and
 a run that is already there is not made again.
@@ -39,10 +39,11 @@ def run(name: str, side: str) -> None:
     (FOLDER / f"{name}-{side}.json").write_text(json.dumps(result))
 
 
-def main() -> None:
+def main(names: list[str]) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure((9, 5.5), layout="constrained")
+    chosen = {name: QUALITY[name] for name in names or QUALITY}
+    figure = Figure((9, 3.2 * len(chosen)), layout="constrained")
     print_row("Task", "Side", "Mean return, 20 episodes", "Seconds", heading=True)
     for (name, work), row in zip(
         QUALITY.items(), figure.subplots(len(QUALITY), 2, sharey="row"), strict=True
@@ -50,7 +51,7 @@ def main() -> None:
         for side, label in LABELS.items():
             if not (file := FOLDER / f"{name}-{side}.json").exists():
                 subprocess.run(
-                    [python_for(side), "-m", "benchmarks.quality", name, side], cwd=ROOT, check=True
+                    [python_for(side), "-m", "benchmarks.quality", "run", name, side], cwd=ROOT, check=True
                 )
             result = json.loads(file.read_text())
             print_row(
@@ -70,4 +71,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    run(*sys.argv[1:]) if sys.argv[1:] else main()
+    run(*sys.argv[2:]) if sys.argv[1:2] == ["run"] else main(sys.argv[1:])
