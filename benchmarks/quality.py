@@ -46,7 +46,7 @@ def main(names: list[str]) -> None:
     figure = Figure((9, 3.2 * len(chosen)), layout="constrained")
     print_row("Task", "Side", "Mean return, 20 episodes", "Seconds", heading=True)
     for (name, work), row in zip(
-        QUALITY.items(), figure.subplots(len(QUALITY), 2, sharey="row"), strict=True
+        chosen.items(), figure.subplots(len(chosen), 2, sharey="row", squeeze=False), strict=True
     ):
         for side, label in LABELS.items():
             if not (file := FOLDER / f"{name}-{side}.json").exists():
