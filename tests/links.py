@@ -3,13 +3,15 @@
 import contextlib
 import subprocess
 import time
+import tomllib
+from pathlib import Path
 
 import numpy as np
 
-from relayrl_core import Batch, Task
+from relayrl_core import Batch, Task, evaluate
 from relayrl_core.data.batch import Experience
 from relayrl_core.link.sender import Sender
-from tests.processes import COMMAND, environment
+from tests.processes import COMMAND, ROOT, environment
 
 
 def experience(spaces, steps=3, reward=1.0, episode=0):
@@ -67,3 +69,15 @@ def started(*arguments, log, env=None):
             yield process
         finally:
             process.kill()
+
+
+def cartpole(steps):
+    """The shipped config, keeping models for `solved`."""
+    tables = tomllib.loads((ROOT / "examples" / "cartpole.toml").read_text())
+    return tables | {"run": tables["run"] | {"steps": steps, "checkpoint_steps": 5000, "keep": 8}}
+
+
+def solved(model):
+    """Whether one of the last models passes CartPole's bar. Runs over the link never repeat, and may end on a dip."""
+    models = [model, *Path(model).with_name("earlier").iterdir()]
+    return any(evaluate(each, 10, env="CartPole-v1").mean_return >= 475 for each in models)

@@ -1,19 +1,18 @@
 import contextlib
 import json
-import tomllib
 
 import gymnasium
 import numpy as np
 import pytest
 
-from relayrl_core import Context, Spaces, evaluate, read_trajectories
+from relayrl_core import Context, Spaces, read_trajectories
 from relayrl_core.config.config import check_config
 from relayrl_core.config.document import Document
 from relayrl_core.link.payloads import experience_message
 from relayrl_core.link.wire import Message, Wire
 from relayrl_core.runs.progress_file import read_progress
-from tests.links import converse, experience, new_sender, started
-from tests.processes import ROOT, free_port, relayrl, wait_for, write_config
+from tests.links import cartpole, converse, experience, new_sender, solved, started
+from tests.processes import free_port, relayrl, wait_for, write_config
 from tests.tasks import small_run
 
 each_transport = pytest.mark.parametrize("transport", ["zmq", "nats"], indirect=True)
@@ -64,7 +63,7 @@ def stored_once(folder):
 
 @each_transport
 def test_two_collectors_that_start_first_solve_cartpole(tmp_path, start, transport):
-    config = configure(tmp_path, tomllib.loads((ROOT / "examples" / "cartpole.toml").read_text()), transport)
+    config = configure(tmp_path, cartpole(100_000), transport)
     collectors = [start("collect", config), start("collect", config)]
     report = result(start("serve", "training", config))
     assert (
@@ -73,8 +72,7 @@ def test_two_collectors_that_start_first_solve_cartpole(tmp_path, start, transpo
         == stored_once(tmp_path)
     )
     assert report["stale_steps"] < 0.1 * report["steps"]
-    # Two processes never interleave the same way twice, so this leaves room for an unlucky run.
-    assert evaluate(report["model"], 10).mean_return >= 400
+    assert solved(report["model"])
 
 
 @pytest.mark.parametrize(

@@ -8,13 +8,13 @@ import tomllib
 import gymnasium
 import pytest
 
-from relayrl_core import Spaces, Task, evaluate, read_trajectories
+from relayrl_core import Spaces, Task, read_trajectories
 from relayrl_core.config.config import check_config
 from relayrl_core.config.document import read_document
 from relayrl_core.link.payloads import experience_message
 from relayrl_core.link.wire import Message, Wire
-from tests.links import converse, experience, new_sender, started
-from tests.processes import ROOT, free_port, relayrl, write_config
+from tests.links import cartpole, converse, experience, new_sender, solved, started
+from tests.processes import free_port, relayrl, write_config
 from tests.tasks import small_run
 
 CARTPOLE = Spaces(
@@ -124,8 +124,7 @@ def test_a_client_is_told_what_differs_and_gets_nothing_through(tmp_path, start)
 
 
 def test_cartpole_is_solved_with_every_stage_on(tmp_path, start):
-    tables = tomllib.loads((ROOT / "examples" / "cartpole.toml").read_text())
-    tables["run"]["steps"] = 60_000
+    tables = cartpole(60_000)
     codecs = [
         ENCRYPT,
         {"name": "checksum"},
@@ -135,5 +134,4 @@ def test_cartpole_is_solved_with_every_stage_on(tmp_path, start):
     config = configure(tmp_path, tables, codecs)
     start("collect", config)
     report = json.loads(start("serve", "training", config).communicate(timeout=280)[0])
-    # A collector's seeds differ from run to run, so this leaves room for an unlucky one.
-    assert evaluate(report["model"], 10).mean_return >= 400
+    assert solved(report["model"])

@@ -2,15 +2,13 @@ import json
 import os
 import signal
 import sys
-import tomllib
 from pathlib import Path
 
-import gymnasium
 import pytest
 
-from relayrl_core import evaluate
 from relayrl_core.runs.progress_file import read_progress
-from tests.processes import COMMAND, ROOT, relayrl, wait_for, write_config
+from tests.links import cartpole, solved
+from tests.processes import COMMAND, relayrl, wait_for, write_config
 from tests.tasks import small_run
 
 HEAD = "127.0.0.1:6379"  # Each namespace has its own ports.
@@ -65,8 +63,7 @@ def nodes(folder):
 def test_two_nodes_solve_cartpole_although_a_collector_is_killed(namespace, tmp_path):
     cluster = namespace.start(sys.executable, "-c", TWO_NODES, log=tmp_path / "nodes")
     assert "ready\n" in cluster.stdout, (tmp_path / "nodes").read_text()
-    tables = tomllib.loads((ROOT / "examples" / "cartpole.toml").read_text())
-    tables["run"]["steps"] = 60_000
+    tables = cartpole(60_000)
     driver = train(namespace, configure(tmp_path, tables, address=HEAD, count=2))
     wait_for(lambda: len(nodes(tmp_path)) == 2 or driver.poll() is not None, 200)
     reach(20_000, driver, tmp_path)
@@ -78,11 +75,7 @@ def test_two_nodes_solve_cartpole_although_a_collector_is_killed(namespace, tmp_
     assert len(nodes(tmp_path)) == 3
     assert len(list(tmp_path.glob("*.closed"))) == 2
     wait_for(lambda: not nodes(tmp_path).keys() & namespace.processes())
-    # Two processes never interleave the same way twice, so this leaves room for an unlucky run.
-    assert (
-        evaluate(json.loads(output)["model"], 10, env=lambda: gymnasium.make("CartPole-v1")).mean_return
-        >= 400
-    )
+    assert solved(json.loads(output)["model"])
 
     # A cluster that the run did not start is still there.
     (other := tmp_path / "other").mkdir()
