@@ -20,4 +20,4 @@ settings.load_profile("seeded")
 @pytest.fixture
 def small_chunks(monkeypatch):
     """Makes the tuned path split a few hundred rows, as it otherwise does a few thousand."""
-    monkeypatch.setattr("relayrl_backend_torch.tuned._CHUNK_ROWS", 384)
+    monkeypatch.setattr("relayrl_backend_torch.kernel._PART_ROWS", 192)

@@ -1,4 +1,4 @@
-"""Double DQN on the tuned path: NumPy, with the loss's gradient written out."""
+"""Double DQN on the tuned path, with the loss's gradient written out."""
 
 from collections.abc import Mapping
 
@@ -29,6 +29,7 @@ class DqnLearner:
         initial = mlp.initial(self._rng, scheme="uniform")
         self._weights, self._frozen = (nets.Parameters(initial, self._compute) for _ in range(2))
         self._q, self._target = nets.TunedMlp(mlp, self._weights), nets.TunedMlp(mlp, self._frozen)
+        self._kernel = nets.Kernel(self._weights, self._gradients)
         self._adam = nets.Adam(self._weights, max_norm=10)
         self._exporter = nets.Exporter(spaces, head, self._features, mlp, self._weights)
         self._replay = Replay(config.buffer_size)
@@ -72,12 +73,17 @@ class DqnLearner:
         # One network chooses the next action and the other values it, which curbs overestimation.
         best = np.where(rows["allowed"], self._q.predict(rows["reached"]), -np.inf).argmax(axis=1)
         future = np.where(rows["terminated"], 0, self._target.predict(rows["reached"])[each, best])
-        values = self._q.forward(rows["seen"].T)
-        errors = values[rows["action"], each] - (rows["reward"] + self._config.gamma * future)
-        gradient = np.zeros_like(values)
-        gradient[rows["action"], each] = errors / len(each)
-        self._q.backward(gradient)
-        return float(np.abs(errors).mean())
+        chosen = np.arange(self._head.logits)[:, None] == rows["action"]
+        targets = rows["reward"] + self._config.gamma * future
+        return float(np.abs(self._kernel(rows["seen"].T, chosen, targets, 1 / len(each))).mean())
+
+    def _gradients(
+        self, seen: nets.Symbol, chosen: nets.Symbol, targets: nets.Symbol, share: nets.Symbol
+    ) -> tuple[list[nets.Symbol], dict[str, nets.Symbol]]:
+        """Symbols are [features, rows]. The kernel calls this once, and then repeats what it did."""
+        valued = self._q.forward(seen)
+        errors = (valued.outputs * chosen).sum() - targets
+        return [errors], valued.gradients(chosen * errors * share)
 
     def models(self) -> dict[str, Model]:
         # Epsilon travels with the model, so a distant actor explores just as a near one does.

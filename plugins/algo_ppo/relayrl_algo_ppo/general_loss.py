@@ -67,4 +67,4 @@ class GeneralLoss:
         self._parameters.backward(loss)
         if not measure:
             return None
-        return self._parameters.compute.to_numpy(torch.stack([log_ratio, surrogate, error, entropy]))
+        return self._parameters.compute.to_numpy(torch.stack([log_ratio, surrogate, entropy, error]))

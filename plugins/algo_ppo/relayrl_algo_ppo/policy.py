@@ -49,7 +49,7 @@ class PpoPolicy:
         if compute.tuned:
             from relayrl_algo_ppo.tuned_loss import TunedLoss
 
-            self.loss = TunedLoss(head, policy, critic, parameters, config.vf_coef, config.batch_size)
+            self.loss = TunedLoss(head, policy, critic, parameters, config.vf_coef)
         else:
             from relayrl_algo_ppo.general_loss import GeneralLoss
 
@@ -174,7 +174,7 @@ def _kl(log_ratio: Floats) -> float:
 
 
 def _summarize(terms: Floats, rollout: Rollout, clip_range: float) -> dict[str, float]:
-    log_ratio, surrogate, error, entropy = terms
+    log_ratio, surrogate, entropy, error = terms
     variance = float(rollout.returns.var())
     return {
         "policy_loss": -float(surrogate.mean()),

@@ -75,5 +75,5 @@ class Loss(Protocol):
     def differentiate(self, rows: slice, clip_range: float, ent_coef: float, measure: bool) -> Floats | None:
         """Sets the parameters' gradients for these rows of the loaded rollout.
 
-        With `measure`, returns [4, rows]: log ratio, surrogate, value error and entropy.
+        With `measure`, returns [4, rows]: log ratio, surrogate, entropy and value error.
         """

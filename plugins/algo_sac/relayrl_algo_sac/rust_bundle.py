@@ -22,12 +22,11 @@ def to_model(checkpoint: RustCheckpoint) -> Model:
     def pair(name: str) -> list[np.ndarray]:
         return [checkpoint.tensors[f"actor.{name}.{part}"] for part in ("weight", "bias")]
 
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for index, layer in enumerate(actor.layers, 1):
         names = [f"fc{index}"] if layer.norm else ["action_logits", "param_mean", "param_logstd"]
-        arrays[layer.weight] = np.concatenate([np.column_stack(pair(name)) for name in names])
-        if layer.norm:
-            arrays[layer.norm] = np.stack(pair(f"ln{index}"))
+        values = [np.concatenate(parts) for parts in zip(*map(pair, names), strict=True)]
+        arrays |= zip(layer.keys, values + (pair(f"ln{index}") if layer.norm else []), strict=True)
     weights, head = Parameters(arrays, Compute(Context(), network)), Head(spaces.actions, "squashed")
     model = Exporter(spaces, head, Features(spaces.observations), actor, weights).model(masked=True)
     episodes = checkpoint.header.get("training_episodes")

@@ -28,8 +28,7 @@ class Update:
         if compute.tuned:
             from relayrl_algo_sac.tuned_loss import TunedLoss
 
-            twice = compute.twice(config.batch_size * len(networks.critic_weights.values) // 2)
-            self.loss = TunedLoss(head, encoder.features, networks, config.gamma, twice)
+            self.loss = TunedLoss(head, encoder.features, networks, config.gamma)
         else:
             from relayrl_algo_sac.general_loss import GeneralLoss
 

@@ -1,7 +1,7 @@
 """Networks, an optimiser and ONNX export, for algorithms to build on.
 
-There are two paths. The tuned one (`TunedMlp`) is NumPy with a written-out backward pass, and
-never imports torch. The general one (`TorchMlp`) is autograd on any device. `Compute` chooses.
+There are two paths. The tuned one (`TunedMlp`) has written-out gradients, which a `Kernel` runs,
+and never imports torch. The general one (`TorchMlp`) is autograd on any device. `Compute` chooses.
 """
 
 import importlib
@@ -19,9 +19,11 @@ if TYPE_CHECKING:
     from relayrl_backend_torch.export import Exporter
     from relayrl_backend_torch.features import Features
     from relayrl_backend_torch.general import TorchMlp, log_prob_and_entropy
+    from relayrl_backend_torch.kernel import Kernel
     from relayrl_backend_torch.mlp import Mlp
     from relayrl_backend_torch.moments import RunningMoments
     from relayrl_backend_torch.parameters import Parameters
+    from relayrl_backend_torch.symbol import Symbol
     from relayrl_backend_torch.torch_encoder import TorchEncoder
     from relayrl_backend_torch.tuned import TunedMlp
 
@@ -31,10 +33,12 @@ __all__ = [
     "Encoder",
     "Exporter",
     "Features",
+    "Kernel",
     "Mlp",
     "NetworkConfig",
     "Parameters",
     "RunningMoments",
+    "Symbol",
     "TorchEncoder",
     "TorchMlp",
     "TunedMlp",
@@ -47,9 +51,11 @@ _MODULES = {
     "Encoder": "encoder",
     "Exporter": "export",
     "Features": "features",
+    "Kernel": "kernel",
     "Mlp": "mlp",
     "Parameters": "parameters",
     "RunningMoments": "moments",
+    "Symbol": "symbol",
     "TorchEncoder": "torch_encoder",
     "TorchMlp": "general",
     "TunedMlp": "tuned",

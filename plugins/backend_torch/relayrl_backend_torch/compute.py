@@ -1,10 +1,9 @@
 """Chooses where and how a learner computes."""
 
 import contextlib
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -12,16 +11,8 @@ from threadpoolctl import ThreadpoolController
 from relayrl_backend_torch.arrays import Array, aligned_zeros
 from relayrl_backend_torch.config import NetworkConfig
 from relayrl_backend_torch.images import find_images
-from relayrl_backend_torch.partner import Partner
+from relayrl_backend_torch.partner import Partner, count_cores
 from relayrl_core import ConfigError, Context
-
-T = TypeVar("T")
-# In multiplications. For less, waking a thread costs more than it saves.
-_WORTH_A_THREAD = 1 << 23
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _find_device(name: str) -> str:
@@ -58,19 +49,11 @@ class Compute:
             import torch
 
             self.xp = torch
-        self._allowed, self._threads = context.threads, context.threads or 1
+        self._threads = context.threads or 1
+        self.partner = Partner(wanted=(context.threads or count_cores()) > 1)
+        self.lane_threads = max(self._threads // 2, 1)
+        """On the tuned path, the threads for each half of a minibatch."""
         self._blas = ThreadpoolController().select(user_api="blas")  # Finding the libraries is slow.
-
-    def twice(self, work: int) -> Callable[[Callable[[int], T]], tuple[T, T]]:
-        """A function that calls `job(0)` and `job(1)`: side by side, if each has `work` enough and a core.
-
-        The results are the same either way. The second thread sleeps when idle, where those of a BLAS
-        library spin, so runs that share a machine do not slow each other.
-        """
-        if work < _WORTH_A_THREAD or (self._allowed or _cores()) < 2:
-            return lambda job: (job(0), job(1))
-        self._threads = max((self._allowed or 2) // 2, 1)
-        return Partner().both
 
     def zeros(self, size: int) -> Any:
         if self.tuned:
@@ -95,10 +78,12 @@ class Compute:
         Overflow is silent within, since `Adam.step` reports it as an error.
         """
         with contextlib.ExitStack() as stack:
-            stack.enter_context(self._blas.limit(limits=self._threads))
+            stack.enter_context(self._blas.limit(limits=1))  # Its other threads would spin.
             stack.enter_context(np.errstate(all="ignore"))
             if not self.tuned:
                 stack.callback(self.xp.set_num_threads, self.xp.get_num_threads())
                 stack.enter_context(self.xp.enable_grad())
                 self.xp.set_num_threads(self._threads)
+            elif self.lane_threads == 1:
+                stack.enter_context(self.partner.apart())
             yield

@@ -71,10 +71,7 @@ class Exporter:
         """The graph's changing initializers, as views of the parameters `arrays`."""
         weights = self._features.weights() | Encoder.weights(self._mlp.name, arrays)
         for index, layer in enumerate(self._layers):
-            matrix = arrays[layer.weight]
-            weights[f"layer{index}.weight"], weights[f"layer{index}.bias"] = matrix[:, :-1], matrix[:, -1]
-            if layer.norm:
-                weights[f"layer{index}.gain"], weights[f"layer{index}.shift"] = arrays[layer.norm]
+            weights |= {key.replace(layer.name, f"layer{index}"): arrays[key] for key in layer.keys}
         if self._log_std:
             weights["log_std"] = arrays[self._log_std]
         return weights
@@ -91,7 +88,7 @@ class Exporter:
                 value = graph.node(
                     "LayerNormalization", value, f"{name}.gain", f"{name}.shift", epsilon=NORM_EPSILON
                 )
-            if layer is not self._layers[-1]:
+            if layer.hidden:
                 value = graph.node(_ACTIVATIONS[self._mlp.config.activation], value)
         add_outputs(graph, head, value, self._log_std and "log_std", self._add_masks(graph, masked))
 

@@ -9,26 +9,24 @@ from torch.nn import functional
 from relayrl_backend_torch.arrays import Floats
 from relayrl_backend_torch.mlp import NORM_EPSILON, Mlp
 from relayrl_backend_torch.parameters import Parameters
+from relayrl_backend_torch.symbol import MASKED
 from relayrl_core import Head
 
 _HALF_LOG_TAU = 0.5 * math.log(math.tau)
-_MASKED = -1e9  # Minus infinity would make an entropy term 0 * inf.
 
 
 class TorchMlp:
     def __init__(self, mlp: Mlp, parameters: Parameters) -> None:
         self._compute = parameters.compute
-        self._layers = [
-            (parameters[layer.weight], parameters[layer.norm] if layer.norm else None) for layer in mlp.layers
-        ]
+        self._layers = [[parameters[key] for key in layer.keys] for layer in mlp.layers]
         self._activate = torch.tanh if mlp.config.activation == "tanh" else torch.relu
 
     def __call__(self, inputs: Tensor) -> Tensor:
         """[rows, inputs] to [rows, outputs]."""
         values = inputs
-        for index, (weight, norm) in enumerate(self._layers, 1):
-            values = functional.linear(values, weight[:, :-1], weight[:, -1])
-            if norm is not None:
+        for index, (weight, bias, *norm) in enumerate(self._layers, 1):
+            values = functional.linear(values, weight, bias)
+            if norm:
                 values = functional.layer_norm(values, values.shape[-1:], norm[0], norm[1], NORM_EPSILON)
             if index < len(self._layers):
                 values = self._activate(values)
@@ -51,7 +49,7 @@ def log_prob_and_entropy(
     for index, group in enumerate(head.groups):
         logits = outputs[:, group]
         if masks is not None:
-            logits = logits.masked_fill(~masks[:, group], _MASKED)
+            logits = logits.masked_fill(~masks[:, group], MASKED)
         log_probs = logits.log_softmax(dim=1)
         log_prob = log_prob + log_probs.gather(1, samples[:, index, None].long())[:, 0]
         entropy = entropy - (log_probs.exp() * log_probs).sum(dim=1)

@@ -14,6 +14,11 @@ from relayrl_backend_torch.arrays import Array
 OPSET, _IR_VERSION = 18, 9
 
 
+def make_model(graph: onnx.GraphProto) -> onnx.ModelProto:
+    opsets = [helper.make_opsetid("", OPSET)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="relayrl")
+
+
 def _describe(name: str, dtype: DTypeLike, shape: Sequence[int]) -> onnx.ValueInfoProto:
     kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     return helper.make_tensor_value_info(name, kind, ["batch", *shape])
@@ -110,9 +115,4 @@ class Graph:
             nodes += self._embedded.get(index, ())
             nodes.append(helper.make_node(kind, final(*inputs), final(output), **attributes))
         constants = [numpy_helper.from_array(array, name) for name, array in self._constants.items()]
-        return helper.make_model(
-            helper.make_graph(nodes, "policy", self._inputs, self._outputs, constants),
-            opset_imports=[helper.make_opsetid("", OPSET)],
-            ir_version=_IR_VERSION,
-            producer_name="relayrl",
-        )
+        return make_model(helper.make_graph(nodes, "policy", self._inputs, self._outputs, constants))

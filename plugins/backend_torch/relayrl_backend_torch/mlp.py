@@ -15,12 +15,16 @@ NORM_EPSILON = 1e-5
 
 @attrs.frozen
 class Layer:
-    weight: str
-    """Names the parameter [outputs, inputs + 1], whose last column is the bias."""
-    norm: str | None
-    """Names LayerNorm's parameter [2, outputs]: the gain, then the shift."""
+    name: str
     inputs: int
     outputs: int
+    hidden: bool
+    norm: bool
+
+    @property
+    def keys(self) -> list[str]:
+        """Its parameters' names: the weight [outputs, inputs], the bias, and LayerNorm's gain and shift."""
+        return [f"{self.name}.{key}" for key in ("weight", "bias", "gain", "shift")[: 4 if self.norm else 2]]
 
 
 @attrs.frozen
@@ -35,14 +39,10 @@ class Mlp:
 
     @property
     def layers(self) -> list[Layer]:
-        hidden = self.config.hidden
+        last, widths = len(self.config.hidden), (self.inputs, *self.config.hidden, self.outputs)
         return [
-            Layer(
-                f"{self.name}.{index}",
-                f"{self.name}.{index}.norm" if self.config.layer_norm and index < len(hidden) else None,
-                *sizes,
-            )
-            for index, sizes in enumerate(itertools.pairwise((self.inputs, *hidden, self.outputs)))
+            Layer(f"{self.name}.{n}", *sizes, hidden=n < last, norm=self.config.layer_norm and n < last)
+            for n, sizes in enumerate(itertools.pairwise(widths))
         ]
 
     def initial(
@@ -53,19 +53,17 @@ class Mlp:
         output_gain: float = 1.0,
     ) -> dict[str, Floats]:
         """First weights: orthogonal with gain sqrt(2) and no bias, or uniform within 1/sqrt(inputs)."""
-        arrays = {}
-        layers = self.layers
-        for layer in layers:
-            weight = np.zeros((layer.outputs, layer.inputs + 1), np.float32)
+        arrays: dict[str, Floats] = {}
+        for layer in self.layers:
+            affine = np.zeros((layer.outputs, layer.inputs + 1))
             if scheme == "uniform":
-                weight[:] = rng.uniform(-1, 1, weight.shape) / math.sqrt(layer.inputs)
+                affine[:] = rng.uniform(-1, 1, affine.shape) / math.sqrt(layer.inputs)
             else:
-                gain = 1.0 if layer is layers[-1] else math.sqrt(2)
-                weight[:, :-1] = gain * orthogonal(rng, layer.outputs, layer.inputs)
-            arrays[layer.weight] = weight
-            if layer.norm:
-                arrays[layer.norm] = np.array([[1], [0]], np.float32).repeat(layer.outputs, axis=1)
-        arrays[layers[-1].weight] *= output_gain
+                gain = math.sqrt(2) if layer.hidden else 1.0
+                affine[:, :-1] = gain * orthogonal(rng, layer.outputs, layer.inputs)
+            affine *= 1.0 if layer.hidden else output_gain
+            values = (affine[:, :-1], affine[:, -1], np.ones(layer.outputs), np.zeros(layer.outputs))
+            arrays |= {key: value.astype(np.float32) for key, value in zip(layer.keys, values, strict=False)}
         return arrays
 
 

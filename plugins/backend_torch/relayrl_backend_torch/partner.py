@@ -1,40 +1,90 @@
-"""A second thread that takes half of a job. It hands over sooner than an executor does."""
+"""A second thread that takes half of a job. It sleeps when idle, so it never slows another program."""
 
-import contextvars
+import contextlib
+import ctypes
+import os
 import queue
+import sys
 import threading
 import weakref
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
-T = TypeVar("T")
+import numpy as np
+
+Steps = Sequence[Callable[[], object]]
+_present_core = ctypes.PyDLL(None).sched_getcpu if sys.platform == "linux" else None
+
+
+def count_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _work(jobs: "queue.SimpleQueue[Any]") -> None:
-    while (given := jobs.get()) is not None:
-        context, job, answer = given
+    np.seterr(all="ignore")  # For this thread, as `Compute.learning` has it for the other.
+    while (job := jobs.get()) is not None:
+        steps, answer = job
         try:
-            answer.put((context.run(job, 1), None))
+            claimed = steps.pop()
+        except IndexError:
+            continue
+        try:
+            for step in claimed:
+                step()
+            answer.put(None)
         except BaseException as error:
-            answer.put((None, error))
-        del given, job  # The job refers to the partner's owner, which must be free to go.
+            answer.put(error)
 
 
 class Partner:
-    """The thread sleeps when idle, and ends with this object."""
+    """Unless `wanted`, the caller does both halves. The thread starts on first use, and ends with this object."""
 
-    def __init__(self) -> None:
+    def __init__(self, wanted: bool) -> None:
+        self._wanted = wanted
         self._jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        threading.Thread(target=_work, args=(self._jobs,), name="relayrl-learner", daemon=True).start()
-        weakref.finalize(self, self._jobs.put, None)
+        self._thread: threading.Thread | None = None
 
-    def both(self, job: Callable[[int], T]) -> tuple[T, T]:
-        answer: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._jobs.put((contextvars.copy_context(), job, answer))  # The context holds NumPy's errstate.
+    @contextlib.contextmanager
+    def apart(self) -> Iterator[None]:
+        """Holds the caller to its present core, and the partner to the others.
+
+        Linux often wakes a thread on the core of the one that woke it, and then the two only take turns.
+        """
+        with contextlib.ExitStack() as stack:
+            # A sandbox may refuse, and then only speed is lost.
+            with contextlib.suppress(OSError, ValueError):
+                if sys.platform == "linux" and _present_core and self._thread and self._thread.native_id:
+                    cores, own = os.sched_getaffinity(0), {_present_core()}
+                    os.sched_setaffinity(self._thread.native_id, cores - own)
+                    os.sched_setaffinity(0, own)
+                    stack.callback(os.sched_setaffinity, 0, cores)
+            yield
+
+    def share(self, own: Steps, other: Steps) -> None:
+        """Takes both series of steps. If the partner has not begun `other` when `own` is done, the caller does."""
+        if not (other and self._wanted):
+            for step in (*own, *other):
+                step()
+            return
+        if self._thread is None:
+            self._start()
+        offered = [other]  # Whoever pops it does it.
+        answer: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+        self._jobs.put((offered, answer))
         try:
-            first = job(0)
+            for step in own:
+                step()
         finally:
-            second, error = answer.get()
+            try:
+                left, error = offered.pop(), None
+            except IndexError:
+                left, error = (), answer.get()
         if error is not None:
             raise error
-        return first, second
+        for step in left:
+            step()
+
+    def _start(self) -> None:
+        self._thread = threading.Thread(target=_work, args=(self._jobs,), name="relayrl-learner", daemon=True)
+        self._thread.start()
+        weakref.finalize(self, self._jobs.put, None)

@@ -128,8 +128,8 @@ def test_start_from_takes_the_policy_and_from_a_run_the_critic(make_learner, lea
     model = load_model(source.models()["default"].save(tmp_path))
     target.start_from({"default": model}, stored(source.state()) if with_state else None)
     theirs, ours = source.state().arrays, target.state().arrays
-    assert np.array_equal(ours["policy.1"], theirs["policy.1"])
-    assert np.array_equal(ours["value.1"], theirs["value.1"]) == with_state
+    assert np.array_equal(ours["policy.1.weight"], theirs["policy.1.weight"])
+    assert np.array_equal(ours["value.1.weight"], theirs["value.1.weight"]) == with_state
     np.testing.assert_allclose(ours["features.mean"], theirs["features.mean"], atol=1e-6)
     assert ours["adam.steps"] == 0
 

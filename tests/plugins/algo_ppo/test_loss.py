@@ -64,11 +64,11 @@ def test_one_allowed_choice_among_huge_logits_stays_finite(make_learner, make_ba
     action = gym.Discrete(1000)
     learner = make_learner(action, network=NetworkConfig(autograd=autograd))
     state = learner.state()
-    state.arrays["policy.2"][:, -1] = np.where(np.arange(1000) % 2, 1e4, -1e4)
+    state.arrays["policy.2.bias"][:] = np.where(np.arange(1000) % 2, 1e4, -1e4)
     learner.restore(state)
     fields = {"samples": np.float32([[0], [1], [2], [3]]), "log_probs": np.zeros(4, np.float32)}
     batch = make_batch(action, [4], masks=np.eye(4, 1000, dtype=bool), **fields)
-    (log_ratio, _, _, entropy), gradient = differentiate(learner, batch, slice(0, 4), 0.1)
+    (log_ratio, _, entropy, _), gradient = differentiate(learner, batch, slice(0, 4), 0.1)
     assert log_ratio.tolist() == entropy.tolist() == [0] * 4
     assert np.isfinite(gradient).all()
     with pytest.raises(InputError, match="allows nothing"):

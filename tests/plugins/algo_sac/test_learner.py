@@ -24,10 +24,10 @@ def test_targets_move_by_tau_at_their_interval(autograd):
     learner = make_learner(BOX, tau=0.1, target_update_interval=2, network={"autograd": autograd})
     first = saved(learner).arrays
     feed(learner, make_batch(BOX, [1]))
-    np.testing.assert_array_equal(saved(learner).arrays["target.critic2.1"], first["critic2.1"])
+    np.testing.assert_array_equal(saved(learner).arrays["target.critic2.1.weight"], first["critic2.1.weight"])
     feed(learner, make_batch(BOX, [1]))
     now = saved(learner).arrays
-    for name in ("critic1.0", "critic2.1"):
+    for name in ("critic1.0.weight", "critic2.1.weight"):
         assert np.abs(now[name] - first[name]).max() > 1e-4
         np.testing.assert_allclose(now[f"target.{name}"], 0.9 * first[name] + 0.1 * now[name], atol=1e-7)
 
@@ -135,8 +135,8 @@ def test_start_from_takes_weights_but_no_replay_and_acts_with_them(with_state):
     feed(first, make_batch(HYBRID, [10]))
     second.start_from(first.models(), saved(first) if with_state else None)
     theirs, ours = saved(first).arrays, saved(second).arrays
-    np.testing.assert_array_equal(ours["actor.1"], theirs["actor.1"])
-    for name in ("critic1.1", "target.critic2.0", "log_temperatures"):
+    np.testing.assert_array_equal(ours["actor.1.weight"], theirs["actor.1.weight"])
+    for name in ("critic1.1.weight", "target.critic2.0.weight", "log_temperatures"):
         assert np.array_equal(ours[name], theirs[name]) == with_state
     assert (len(second.replay), epsilon(second)) == (0, 0)
 
@@ -155,7 +155,7 @@ def test_an_infinite_loss_is_an_error_and_moves_no_weight():
     before = saved(learner).arrays
     with pytest.raises(RelayError, match="NaN or infinite"):
         feed(learner, make_batch(BOX, [4], rewards=np.full(4, 3e38, np.float32)))
-    np.testing.assert_array_equal(saved(learner).arrays["critic1.0"], before["critic1.0"])
+    np.testing.assert_array_equal(saved(learner).arrays["critic1.0.weight"], before["critic1.0.weight"])
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -32,9 +32,8 @@ def differentiate(learner, batch, rows):
 
 def set_outputs(weights, name, outputs):
     """Makes a network give `outputs` for any input."""
-    matrix = np.zeros_like(weights.arrays()[f"{name}.2"])
-    matrix[:, -1] = outputs
-    weights.load({f"{name}.2": matrix}, f"{name}.2")
+    zeros = np.zeros_like(weights.arrays()[f"{name}.2.weight"])
+    weights.load({f"{name}.2.weight": zeros, f"{name}.2.bias": np.array(outputs)}, f"{name}.2")
 
 
 def test_the_log_density_is_that_of_torch_distributions():
@@ -73,8 +72,8 @@ def test_tuned_gradients_are_autograds_in_wide_layers_with_dead_units(rows):
         for weights in (networks.actor_weights, networks.critic_weights):
             weights.gradients += 1  # Those of an earlier step must not show.
             for name, array in weights.arrays().items():
-                if name.endswith(".1"):
-                    array[::3, -1] = -100
+                if name.endswith(".1.bias"):
+                    array[::3] = -100
         results.append(differentiate(learner, make_batch(BOX, [50]), rows))
     for tuned, general in zip(*results, strict=True):
         np.testing.assert_allclose(tuned, general, rtol=1e-3, atol=1e-5)
@@ -86,7 +85,7 @@ def test_both_paths_clamp_the_spread_and_stay_finite_far_out():
         learner = make_learner(BOX, network={"autograd": autograd})
         set_outputs(learner.update.networks.actor_weights, "actor", [60, 0, -30, 5])
         results.append(differentiate(learner, make_batch(BOX, [20]), 16))
-        assert not learner.update.networks.actor_weights.gradient("actor.2")[2:].any()
+        assert not learner.update.networks.actor_weights.gradient("actor.2.weight")[2:].any()
     for tuned, general in zip(*results, strict=True):
         assert np.isfinite(tuned).all()
         np.testing.assert_allclose(tuned, general, rtol=1e-3, atol=1e-4)

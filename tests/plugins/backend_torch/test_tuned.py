@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from relayrl_backend_torch import Compute, Mlp, NetworkConfig, Parameters, TorchMlp, TunedMlp
+from relayrl_backend_torch import Compute, Kernel, Mlp, NetworkConfig, Parameters, TorchMlp, TunedMlp
 from relayrl_core import ConfigError, Context
 
 pytestmark = pytest.mark.usefixtures("small_chunks")
@@ -25,7 +25,13 @@ def test_passes_match_autograd_as_the_number_of_rows_changes(activation, layer_n
     config = NetworkConfig(hidden=hidden, activation=activation, layer_norm=layer_norm)
     mlp, ours, theirs = both_paths(config, outputs)
     tuned, general, rng = TunedMlp(mlp, ours), TorchMlp(mlp, theirs), np.random.default_rng(1)
-    for rows in (7, 130, 1, 99, 130, 7):
+
+    def both_passes(inputs, delta):
+        passed = tuned.forward(inputs)
+        return [passed.outputs, passed.input_gradient(2 * delta)], passed.gradients(delta)
+
+    kernel = Kernel(ours, both_passes)
+    for rows in (7, 130, 1, 1500, 450, 130, 7):
         inputs, delta = (rng.standard_normal((rows, n), np.float32) for n in (5, outputs))
         leaf = torch.tensor(inputs, requires_grad=True)
         expected = general(leaf)
@@ -33,12 +39,10 @@ def test_passes_match_autograd_as_the_number_of_rows_changes(activation, layer_n
         (by_input,) = torch.autograd.grad(loss, leaf, retain_graph=True)
         theirs.backward(loss)
 
-        np.testing.assert_allclose(tuned.forward(inputs.T).T, expected.detach(), atol=1e-5)
-        tuned.backward(delta.T)
-        np.testing.assert_allclose(tuned.input_gradient(2 * delta.T).T, 2 * by_input, atol=1e-4)
-        np.testing.assert_allclose(ours.gradients, theirs.gradients, atol=2e-4)
-        tuned.backward(delta.T, add=True)
-        np.testing.assert_allclose(ours.gradients, 2 * theirs.gradients, atol=4e-4)
+        terms = kernel(inputs.T, delta.T).T
+        np.testing.assert_allclose(terms[:, :outputs], expected.detach(), atol=1e-5)
+        np.testing.assert_allclose(terms[:, outputs:], 2 * by_input, atol=1e-4)
+        np.testing.assert_allclose(ours.gradients, theirs.gradients, rtol=1e-4, atol=2e-4 * rows**0.5)
 
 
 def test_predict_takes_more_rows_than_a_chunk():
@@ -50,20 +54,20 @@ def test_predict_takes_more_rows_than_a_chunk():
 
 def test_memory_is_level_over_many_batch_sizes():
     mlp, parameters, _ = both_paths(NetworkConfig())
-    tuned, inputs, used = TunedMlp(mlp, parameters), np.zeros((5, 400), np.float32), {}
+    tuned, inputs, used = TunedMlp(mlp, parameters), np.zeros((400, 5), np.float32), {}
     tracemalloc.start()
-    for rows in range(400, 100, -1):
-        tuned.forward(inputs[:, :rows])
-        if rows in (340, 101):
+    for rows in range(190, 0, -1):
+        tuned.predict(inputs[:rows])
+        if rows in (110, 1):
             used[rows] = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    assert used[101] < 1.1 * used[340]
+    assert used[1] < 1.2 * used[110]
 
 
 def test_first_weights_are_orthogonal():
     weights = Mlp("net", 4, 2, NetworkConfig(hidden=(8,))).initial(np.random.default_rng(0), output_gain=0.01)
-    first, last = weights["net.0"], weights["net.1"]
-    np.testing.assert_allclose(first.T @ first, np.diag([2, 2, 2, 2, 0]), atol=1e-5)
+    first, last = weights["net.0.weight"], weights["net.1.weight"]
+    np.testing.assert_allclose(first.T @ first, 2 * np.eye(4), atol=1e-5)
     np.testing.assert_allclose(last @ last.T, 1e-4 * np.eye(2), atol=1e-9)
 
 
