@@ -2,6 +2,7 @@
 
 from relayrl_core.agent.actor import Action, Actor
 from relayrl_core.agent.agent import Agent
+from relayrl_core.agent.practice import Learned
 from relayrl_core.config.fields import Schedule, setting, within
 from relayrl_core.config.imports import Import
 from relayrl_core.config.secret import Secret
@@ -16,7 +17,7 @@ from relayrl_core.environments.vector import GymnasiumVector
 from relayrl_core.errors import ConfigError, InputError, ModelError, RelayError
 from relayrl_core.hookspecs import hookimpl
 from relayrl_core.interfaces.environment import Environment, Outcome, Task, View
-from relayrl_core.interfaces.learner import SOLE_POLICY, Learner, State
+from relayrl_core.interfaces.learner import Learner, State
 from relayrl_core.interfaces.monitor import Monitor
 from relayrl_core.interfaces.offer import Context, Offer
 from relayrl_core.interfaces.sink import Format, Sink
@@ -29,13 +30,14 @@ from relayrl_core.interfaces.transport import (
     Service,
     Transport,
 )
+from relayrl_core.link.inbox import Inbox
 from relayrl_core.link.served import Question, ServedModel
 from relayrl_core.link.wire import Message
 from relayrl_core.model.backend import Backend, Port, Session
 from relayrl_core.model.head import Head
 from relayrl_core.model.metadata import Meaning, Metadata
-from relayrl_core.model.model import LiveWeights, Model
-from relayrl_core.runs.collect import run_worker
+from relayrl_core.model.model import SOLE_POLICY, LiveWeights, Model
+from relayrl_core.runs.collect import run_collector
 from relayrl_core.runs.evaluate import evaluate
 from relayrl_core.runs.report import Report
 from relayrl_core.runs.station import Server, Station
@@ -64,9 +66,11 @@ __all__ = [
     "GymnasiumVector",
     "Head",
     "Import",
+    "Inbox",
     "InputError",
     "Launcher",
     "Layout",
+    "Learned",
     "Learner",
     "LiveWeights",
     "Meaning",
@@ -101,7 +105,7 @@ __all__ = [
     "hookimpl",
     "load_model",
     "read_trajectories",
-    "run_worker",
+    "run_collector",
     "setting",
     "stack_view",
     "train",

@@ -346,9 +346,7 @@ class Agent:
         if not slots.uses_default:
             return
         slots.check_free()
-        model, old = slots.load(path), slots.default
-        # A bundle is two files, and the second's arrival is no second model.
-        if old is None or model.data != old.data:
+        if model := slots.load_changed(path, slots.default):
             slots.set_default(model, [actor._slot for actor in self._roster if actor._slot.follows])
             _log.info("Loaded a new model from %s.", path)
 

@@ -17,11 +17,10 @@ from relayrl_core.data.layout import Space
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.errors import ConfigError, RelayError
 from relayrl_core.interfaces.environment import SOLE_AGENT, Task
-from relayrl_core.interfaces.learner import SOLE_POLICY
 from relayrl_core.interfaces.transport import Endpoint
 from relayrl_core.link.payloads import Schema
 from relayrl_core.link.wire import LOCAL_FRAME_LIMIT, Wire
-from relayrl_core.model.model import Model
+from relayrl_core.model.model import SOLE_POLICY, Model
 from relayrl_core.runtime.children import Children
 from relayrl_core.runtime.client import Client, steps_per_frame
 from relayrl_core.runtime.jobs import write_job

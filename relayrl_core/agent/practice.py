@@ -21,8 +21,7 @@ from relayrl_core.data.trajectory import Trajectory
 from relayrl_core.environments.copies import Env
 from relayrl_core.errors import ConfigError, InputError, ModelError, RelayError
 from relayrl_core.interfaces.environment import Environment
-from relayrl_core.interfaces.learner import SOLE_POLICY
-from relayrl_core.model.model import Model
+from relayrl_core.model.model import SOLE_POLICY, Model
 from relayrl_core.runtime.collector import Collector, spawn_seeds
 from relayrl_core.runtime.evaluation import Evaluation, check_count, play
 from relayrl_core.runtime.loop import take_turns

@@ -13,7 +13,6 @@ from relayrl_core.agent.requests import LateError, Requests
 from relayrl_core.agent.slots import Slot, Slots
 from relayrl_core.config.config import Config
 from relayrl_core.data.arrays import Columns, Flags
-from relayrl_core.data.spaces import Spaces
 from relayrl_core.errors import ConfigError, ModelError, RelayError
 from relayrl_core.link.served import Description
 from relayrl_core.link.wire import Message, Wire
@@ -126,19 +125,9 @@ class Remote:
                 f"{self._label}: agent.learn needs the learner's model, but the inference server serves a file. "
                 "Start it with agent.learn = true too."
             )
-        action_space = slots.action_space
-        if action_space is None and slots.default is not None:
-            action_space = slots.default.action_space
-        if action_space is None and old is not None and old.head is not None:
-            action_space = old.spaces.action
-        policy = Policy.open(description.runner, description.metadata, -1, action_space)
-        policy.check_fits(slots.observation_space, slots.action_space, "the agent was given")
-        spaces = (old or policy).spaces
-        if old is not None:
-            policy.check_fits(spaces.observation, spaces.action, "the actors have so far had")
-        elif self._table.learn and slots.observation_space is not None:
-            spaces = Spaces(slots.observation_space, spaces.action)
-        return attrs.evolve(policy, spaces=spaces, source=self, remote=self.decide)
+        opener = functools.partial(Policy.open, description.runner, description.metadata, -1)
+        policy = slots.fit(opener, None if slots.default is None else slots.default.action_space, old)
+        return attrs.evolve(policy, source=self, remote=self.decide)
 
     def _stamp(self, description: Description, policy: Policy, reply: Message) -> Policy:
         """The policy with the version and epsilon of the model that gave this reply."""

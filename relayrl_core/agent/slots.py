@@ -1,8 +1,9 @@
 """Which model each actor acts with, and swapping it."""
 
+import functools
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 import attrs
@@ -77,6 +78,11 @@ class Slots:
             raise ModelError(f"A model is a Model or a path, not {type(source).__name__}.")
         return load_model(source, self.config.backend)
 
+    def load_changed(self, path: ModelPath, old: Model | None) -> Model | None:
+        """None if it is still `old`: a bundle is two files, and the second's arrival is no second model."""
+        model = self.load(path)
+        return model if old is None or model.data != old.data else None
+
     def backend(self, model: Model | None, device: str | None) -> Backend:
         if (
             model is not None
@@ -128,22 +134,27 @@ class Slots:
         for slot in slots:
             slot.follows = True
 
-    def _open(self, model: Model, slot: Slot) -> Policy:
-        old = slot.policy
-        action_space = self.action_space or model.action_space
-        if action_space is None and old is not None and old.head is not None:
-            action_space = old.spaces.action
-        policy = model.open(self.backend(model, slot.device), action_space)
+    def fit(
+        self, open_policy: Callable[[Space | None], Policy], hint: Space | None, old: Policy | None
+    ) -> Policy:
+        """Opens a policy that can follow `old`, for the agent's action space or else the `hint`."""
+        inherited = old.spaces.action if old is not None and old.head is not None else None
+        policy = open_policy(next((s for s in (self.action_space, hint) if s is not None), inherited))
         policy.check_fits(self.observation_space, self.action_space, "the agent was given")
         if old is not None:
             policy.check_fits(old.spaces.observation, old.spaces.action, "the actor's present model has")
-        version = model.version if self.config.learn else 0 if old is None else old.version + 1
-        # One episode has one pair of spaces, whichever models it passes through.
-        spaces = (old or policy).spaces
+            # One episode has one pair of spaces, whichever models it passes through.
+            return attrs.evolve(policy, spaces=old.spaces)
         if self.config.learn and self.observation_space is not None:
-            if model.metadata.meaning is None:
-                raise ModelError(
-                    "agent.learn cannot start from a model that RelayRL did not train. Leave the model out."
-                )
-            spaces = Spaces(self.observation_space, spaces.action) if old is None else spaces
-        return attrs.evolve(policy, source=model, version=version, spaces=spaces)
+            return attrs.evolve(policy, spaces=Spaces(self.observation_space, policy.spaces.action))
+        return policy
+
+    def _open(self, model: Model, slot: Slot) -> Policy:
+        old, backend = slot.policy, self.backend(model, slot.device)
+        policy = self.fit(functools.partial(model.open, backend), model.action_space, old)
+        if self.config.learn and self.observation_space is not None and model.metadata.meaning is None:
+            raise ModelError(
+                "agent.learn cannot start from a model that RelayRL did not train. Leave the model out."
+            )
+        version = model.version if self.config.learn else 0 if old is None else old.version + 1
+        return attrs.evolve(policy, source=model, version=version)

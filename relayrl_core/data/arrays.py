@@ -40,3 +40,11 @@ def all_finite(array: Array) -> bool:
     if array.size <= 64 and math.isfinite(sum(array.ravel().tolist())):
         return True
     return bool(np.count_nonzero(np.isfinite(array)) == array.size)
+
+
+def any_outside(values: Array, starts: Array, counts: Array) -> bool:
+    """Whether some row of `values`, [rows, n], is not among each column's `counts` values from its start."""
+    if len(counts) == 1 and len(values):  # The usual case, and far quicker than comparing row by row.
+        low, high = np.minimum.reduce(values, None), np.maximum.reduce(values, None)
+        return not starts[0] <= low <= high < starts[0] + counts[0]
+    return bool(np.count_nonzero((values < starts) | (values >= starts + counts)))

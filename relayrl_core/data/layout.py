@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 from gymnasium import spaces as gym
 
-from relayrl_core.data.arrays import Array, Columns, all_finite
+from relayrl_core.data.arrays import Array, Columns, all_finite, any_outside
 from relayrl_core.errors import ConfigError, InputError
 
 Space = gym.Space[Any]
@@ -28,12 +28,10 @@ class Leaf:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def strays(self, column: Array) -> Array:
-        """For each row, whether it has a discrete value that the space lacks."""
-        if (categories := self.categories()) is None:
-            return np.zeros(len(column), bool)
-        offsets = column.reshape(len(column), self.size) - categories[0]
-        return np.asarray(((offsets < 0) | (offsets >= categories[1])).any(axis=1))
+    def strays(self, column: Array) -> bool:
+        """Whether some row has a discrete value that the space lacks."""
+        categories = self.categories()
+        return categories is not None and any_outside(column.reshape(len(column), self.size), *categories)
 
     def categories(self) -> tuple[Array, Array] | None:
         """For each element, its lowest value and how many values it has. None for a Box."""
@@ -139,7 +137,7 @@ class Layout:
                 column = given.astype(leaf.dtype)
             if not (all_finite(column) if leaf.dtype.kind == "f" else np.array_equal(column, given)):
                 raise InputError(f"{name} holds values that {leaf.dtype} cannot. Convert it first.")
-        if path in self.discrete and leaf.strays(column).any():
+        if path in self.discrete and leaf.strays(column):
             raise InputError(f"{name} is outside its space, {leaf.space}.")
         return column
 

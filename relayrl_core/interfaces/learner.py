@@ -9,9 +9,6 @@ from relayrl_core.data.arrays import Array
 from relayrl_core.data.batch import Batch
 from relayrl_core.model.model import Model
 
-SOLE_POLICY = "default"
-"""The policy's name when there is only one."""
-
 
 @attrs.frozen(eq=False)
 class State:

@@ -73,8 +73,8 @@ class ObservationCodec(Protocol):
 
 class Launcher(Protocol):
     def launch(self, job: bytes, count: int) -> Endpoint:
-        """Keeps `count` workers in `run_worker(job, endpoint)`, and returns the other side of their endpoints.
+        """Keeps `count` processes in `run_collector(job, endpoint)`, and returns the other side of their endpoints.
 
-        A worker that dies is replaced; one whose `run_worker` returns is not. If they keep dying,
+        One that dies is replaced; one whose `run_collector` returns is not. If they keep dying,
         `receive` raises `RelayError` with the cause. `close` ends them, and so does this process's death.
         """

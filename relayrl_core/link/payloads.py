@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from relayrl_core.data.arrays import Array, all_finite
+from relayrl_core.data.arrays import Array, all_finite, any_outside
 from relayrl_core.data.batch import END_FIELDS, STEP_FIELDS, Batch, Experience
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.errors import ModelError
@@ -80,9 +80,9 @@ class Schema:
                 raise FrameError(
                     f"the batch is of other spaces: {key.rstrip('/')} is not {dtype} of shape {shape}"
                 )
-            if dtype.kind == "f" and not all_finite(array):
+            if not all_finite(array):
                 raise FrameError(f"the batch holds a NaN or an infinity in {key.rstrip('/')}")
-            if categories is not None and rows and _outside(array.reshape(rows, -1), *categories):
+            if categories is not None and rows and any_outside(array.reshape(rows, -1), *categories):
                 raise FrameError(f"the batch has {key.rstrip('/')} outside their space")
             if path is None:
                 fields[name] = array
@@ -92,26 +92,13 @@ class Schema:
         lengths = batch.lengths.tolist()
         if not lengths or min(lengths) < 1 or sum(lengths) != steps:
             raise FrameError("the batch is malformed: its trajectories' lengths do not add up to its steps")
-        if batch.samples is not None and _outside(
+        if batch.samples is not None and any_outside(
             batch.samples[:, : len(self._choices)], self._zeros, self._choices
         ):
             raise FrameError("the batch has samples outside their space")
-        if batch.masks is not None and not all(
-            batch.masks[:, g].any(axis=1).all() for g in self._head.groups
-        ):
+        if batch.masks is not None and not self._head.allows_something(batch.masks):
             raise FrameError("the batch has a mask that allows nothing")
         return batch
-
-
-def _outside(values: Array, starts: Array, counts: Array) -> bool:
-    if len(counts) == 1:  # The usual case, and far quicker than comparing row by row.
-        return (
-            not starts[0]
-            <= np.minimum.reduce(values, None)
-            <= np.maximum.reduce(values, None)
-            < starts[0] + counts[0]
-        )
-    return bool(np.count_nonzero((values < starts) | (values >= starts + counts)))
 
 
 def read_experience(message: Message, schemas: Mapping[str, Schema]) -> Experience:

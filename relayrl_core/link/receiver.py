@@ -19,11 +19,13 @@ _MOST_SENDERS = 100_000
 
 
 @attrs.define(eq=False)
-class Session:
+class Guest:
+    """What the receiver knows of one sender."""
+
     name: str
     paced: bool
     ticket: str = attrs.field(factory=lambda: secrets.token_hex(12))
-    """Every message must bear it. As it is new for each session, frames recorded earlier are worthless."""
+    """Every message must bear it. As it is new for each admission, frames recorded earlier are worthless."""
     peer: bytes = b""
     heard: float = 0.0
     received: int = 0
@@ -43,10 +45,10 @@ class Receiver:
         self, task: dict[str, Any], schemas: Mapping[str, Schema], warn: Callable[[str], None]
     ) -> None:
         self._task, self._schemas, self._warn = task, schemas, warn
-        self._sessions: dict[str, Session] = {}
-        self._owed: dict[Session, None] = {}
+        self._guests: dict[str, Guest] = {}
+        self._owed: dict[Guest, None] = {}
         self._notices: list[tuple[bytes, Message]] = []
-        self.present: list[Session] = []
+        self.present: list[Guest] = []
         """The senders of experience that are thought to be alive."""
         self.refused = 0
 
@@ -62,44 +64,44 @@ class Receiver:
             message.field("round", int),
         )
         held = (message.field("run", str), message.field("version", int))
-        session = self._sessions.get(name)
+        guest = self._guests.get(name)
         if message.kind == "hello":
-            session = session or self._admit(name, message)
+            guest = guest or self._admit(name, message)
         elif message.kind not in ("batch", "ping", "bye"):
             raise FrameError(f"the message is of an unknown kind, {message.kind!r:.40}")
-        elif session is None or message.field("ticket", str) != session.ticket:
+        elif guest is None or message.field("ticket", str) != guest.ticket:
             self._notices.append(
                 (peer, Message("unknown", {"sender": name, "ticket": message.field("ticket", str)}))
             )
             return None
         # After a restart we know nothing, so the sender says how far it had been acknowledged.
-        session.peer, session.heard, session.received = peer, now, max(session.received, acked)
-        if round_ > session.round:
-            session.round, session.expected = round_, 0
+        guest.peer, guest.heard, guest.received = peer, now, max(guest.received, acked)
+        if round_ > guest.round:
+            guest.round, guest.expected = round_, 0
         if message.kind == "bye":
-            session.gone = True
+            guest.gone = True
             self.sweep(now)
             return None
-        self._owed[session], session.held = (
+        self._owed[guest], guest.held = (
             None,
-            max(held, session.held) if held[0] == session.held[0] else held,
+            max(held, guest.held) if held[0] == guest.held[0] else held,
         )
         if message.kind == "hello":
             self.sweep(now)
             return None
         number = message.field("number", int)
-        if round_ == session.round:
-            session.expected = max(
-                session.expected, number if message.kind == "batch" else message.field("sent", int)
+        if round_ == guest.round:
+            guest.expected = max(
+                guest.expected, number if message.kind == "batch" else message.field("sent", int)
             )
         if message.kind == "ping":
-            session.ping = max(session.ping, number)
+            guest.ping = max(guest.ping, number)
             if message.field("want", bool):
-                session.wants_model, session.held = True, held
+                guest.wants_model, guest.held = True, held
             return None
-        if number != session.received + 1:
+        if number != guest.received + 1:
             return None
-        session.received, session.wants_model = number, session.wants_model or session.paced
+        guest.received, guest.wants_model = number, guest.wants_model or guest.paced
         try:
             return read_experience(message, self._schemas)
         except InputError as cause:
@@ -111,22 +113,22 @@ class Receiver:
             )
             return None
 
-    def _admit(self, name: str, hello: Message) -> Session:
+    def _admit(self, name: str, hello: Message) -> Guest:
         task = hello.fields.get("task")
         if task is not None and task != self._task:
             raise MismatchError(
                 f"the spaces differ: the learner has {self._task!r:.600}, and the sender {task!r:.600}"
             )
-        if len(name) > 64 or len(self._sessions) >= _MOST_SENDERS:
+        if len(name) > 64 or len(self._guests) >= _MOST_SENDERS:
             raise FrameError(
                 "the server cannot take this sender: its name is too long, or there are too many"
             )
-        self._sessions[name] = Session(name, hello.field("paced", bool), gone=task is None)
-        return self._sessions[name]
+        self._guests[name] = Guest(name, hello.field("paced", bool), gone=task is None)
+        return self._guests[name]
 
     def sweep(self, now: float) -> None:
-        self._sessions = {name: s for name, s in self._sessions.items() if now - s.heard < _FORGET_SECONDS}
-        self.present = [s for s in self._sessions.values() if not s.gone and now - s.heard < SILENCE_SECONDS]
+        self._guests = {name: s for name, s in self._guests.items() if now - s.heard < _FORGET_SECONDS}
+        self.present = [s for s in self._guests.values() if not s.gone and now - s.heard < SILENCE_SECONDS]
 
     def tell_everyone(self) -> None:
         self._owed |= dict.fromkeys(self.present)
@@ -139,18 +141,18 @@ class Receiver:
         notices, owed, self._notices, self._owed = self._notices, self._owed, [], {}
         yield from notices
         shared = attrs.asdict(terms, recurse=False)
-        for session in owed:
-            if session.wants_model and session.held != (terms.run, terms.version):
-                yield session.peer, None
-                session.held = (terms.run, terms.version)
-            session.wants_model = False
+        for guest in owed:
+            if guest.wants_model and guest.held != (terms.run, terms.version):
+                yield guest.peer, None
+                guest.held = (terms.run, terms.version)
+            guest.wants_model = False
             place = {
-                "sender": session.name,
-                "ticket": session.ticket,
-                "round": session.round,
-                "ping": session.ping,
+                "sender": guest.name,
+                "ticket": guest.ticket,
+                "round": guest.round,
+                "ping": guest.ping,
             }
             yield (
-                session.peer,
-                Message("status", {**place, "ack": session.received, "expected": session.expected, **shared}),
+                guest.peer,
+                Message("status", {**place, "ack": guest.received, "expected": guest.expected, **shared}),
             )

@@ -8,7 +8,7 @@ from pathlib import Path
 from relayrl_core.data.files import read_text
 from relayrl_core.errors import ModelError
 from relayrl_core.model.metadata import Metadata
-from relayrl_core.model.model import METADATA_FILE
+from relayrl_core.model.model import METADATA_FILE, SOLE_POLICY
 
 _METADATA_LIMIT = 16 << 20  # Room for the bounds of a large Box, element by element.
 
@@ -38,7 +38,7 @@ def _find_bundles(path: Path) -> dict[str, Path]:
     if not path.exists():
         raise ModelError(f"{path}: there is no such file or folder. Give a bundle, a run or a model file.")
     if not path.is_dir() or _metadata_in(path):
-        return {"default": path}
+        return {SOLE_POLICY: path}
     if (path / "config.toml").is_file() and (path / "model").is_dir():
         return find_bundles(path / "model")
     bundles = {

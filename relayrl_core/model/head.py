@@ -92,8 +92,11 @@ class Head:
         own = read_masks(joined, rows, self.logits)
         return own if given is None else own & given
 
+    def allows_something(self, masks: Flags) -> bool:
+        return all(masks[:, group].any(axis=1).all() for group in self.groups)
+
     def check_masks(self, masks: Flags) -> None:
-        if not all(masks[:, group].any(axis=1).all() for group in self.groups):
+        if not self.allows_something(masks):
             raise InputError("The mask allows nothing. Allow at least one option of every choice.")
 
     def sample(

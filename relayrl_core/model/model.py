@@ -22,6 +22,8 @@ from relayrl_core.model.policy import Policy
 from relayrl_core.model.runner import Runner
 
 METADATA_FILE = "metadata.json"
+SOLE_POLICY = "default"
+"""The policy's name when there is only one."""
 
 
 @attrs.frozen(eq=False)

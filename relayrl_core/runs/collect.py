@@ -23,7 +23,7 @@ from relayrl_core.runtime.monitors import Monitors
 from relayrl_core.runtime.opening import open_environment
 
 
-def run_worker(job: bytes, endpoint: Endpoint) -> None:
+def run_collector(job: bytes, endpoint: Endpoint) -> None:
     """Collects for the `Launcher` that was given `job`, until the run ends. It closes `endpoint`."""
     config = attrs.evolve(
         read_job(job)[0], link=LinkConfig(max_megabytes=LOCAL_FRAME_LIMIT >> 20, connect_seconds=600)

@@ -11,7 +11,7 @@ from relayrl_core.config.document import Document
 from relayrl_core.environments.copies import Env
 from relayrl_core.errors import ConfigError, ModelError
 from relayrl_core.interfaces.environment import Environment
-from relayrl_core.model.model import Model
+from relayrl_core.model.model import SOLE_POLICY, Model
 from relayrl_core.runs.video import record
 from relayrl_core.runtime.evaluation import Evaluation, check_count, score, start_playing
 from relayrl_core.runtime.loading import ModelPath, load_models, make_backend
@@ -36,7 +36,7 @@ def evaluate(
     check_count("seed", seed, least=0)
     if not isinstance(model, Model | str | os.PathLike):
         raise ModelError(f"A model is a Model or a path, such as result.model, not {type(model).__name__}.")
-    models = {"default": model} if isinstance(model, Model) else load_models(Path(model), backend)
+    models = {SOLE_POLICY: model} if isinstance(model, Model) else load_models(Path(model), backend)
     first = next(iter(models.values()))
     chosen = (
         first.backend if first.backend and not backend else make_backend(backend, first.metadata.model_type)

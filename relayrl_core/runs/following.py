@@ -27,9 +27,7 @@ class _Present:
         self.served: ServedModel | None = None
 
     def load(self, path: Path) -> None:
-        model, old = self._slots.load(path), self._slot.model
-        # A bundle is two files, and the second's arrival is no second model.
-        if old is None or model.data != old.data:
+        if model := self._slots.load_changed(path, self._slot.model):
             _log.info("Serving version %d, from %s.", self._use(model), path)
 
     def take(self, models: dict[str, Model]) -> None:

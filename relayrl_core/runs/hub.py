@@ -96,7 +96,7 @@ class Hub:
             self._endpoint.send(self._model_frame() if message is None else self._wire.encode(message), peer)
 
     def _terms(self) -> Terms:
-        trainer, paced = self._run.trainer, sum(session.paced for session in self._receiver.present)
+        trainer, paced = self._run.trainer, sum(guest.paced for guest in self._receiver.present)
         lag, steps = trainer.learner.max_version_lag, -(-trainer.learner.interval // max(paced, 1))
         return Terms(
             run=self._name,

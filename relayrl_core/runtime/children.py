@@ -19,11 +19,11 @@ from typing import IO
 
 from relayrl_core.errors import ConfigError, InputError, RelayError
 from relayrl_core.interfaces.transport import Bytes, Endpoint
+from relayrl_core.link.inbox import Inbox
 
 _PREFIX = struct.Struct("<Q?")  # The length, and whether what follows is the child's last words.
 _MOST_DEATHS, _WITHIN_SECONDS = 5, 120.0
 _log = logging.getLogger("relayrl")
-_Arrival = tuple[bytes, Bytes] | RelayError | None
 
 
 class ParentGone(RelayError):
@@ -43,23 +43,6 @@ def _write(pipe: IO[bytes], frame: Bytes, last: bool = False) -> None:
         pipe.write(_PREFIX.pack(len(frame), last))
         pipe.write(frame)
         pipe.flush()
-
-
-class _Inbox:
-    """The link's window bounds what can gather here."""
-
-    def __init__(self) -> None:
-        self.arrivals: queue.SimpleQueue[_Arrival] = queue.SimpleQueue()
-
-    def receive(self, seconds: float) -> tuple[bytes, Bytes] | None:
-        try:
-            arrival = self.arrivals.get(timeout=seconds)
-        except queue.Empty:
-            return None
-        if isinstance(arrival, RelayError):
-            self.arrivals.put(arrival)
-            raise arrival
-        return arrival
 
 
 class _Child:
@@ -95,7 +78,7 @@ class Children:
     ) -> None:
         self._replace = replace
         self._module, self._jobs, self._role, self._seconds_to_end = module, jobs, role, seconds_to_end
-        self._inbox, self._lock, self._closed = _Inbox(), threading.Lock(), False
+        self._inbox, self._lock, self._closed = Inbox(), threading.Lock(), False
         self._last_words: RelayError | None = None
         self._children = [_Child(module, job) for job in jobs]
         self._watchers = [
@@ -103,7 +86,7 @@ class Children:
         ]
         for watcher in self._watchers:
             watcher.start()
-        self.receive = self._inbox.receive
+        self.receive, self.wake = self._inbox.receive, self._inbox.wake
 
     def _watch(self, index: int) -> None:
         deaths: list[float] = []
@@ -118,7 +101,7 @@ class Children:
                             f"The {self._role} stopped: {text}"
                         )
                         break
-                    self._inbox.arrivals.put((b"%d" % index, frame))
+                    self._inbox.put(frame, b"%d" % index)
             status = child.process.wait()
             child.outbox.put(None)
             deaths = [
@@ -131,7 +114,7 @@ class Children:
                     failure = self._death(status)
                 if failure is not None:
                     self._last_words = failure if self._closed else None
-                    self._inbox.arrivals.put(failure)
+                    self._inbox.fail(failure)
                 if failure is not None or not status or self._closed:
                     return
                 _log.warning("The %s died with exit status %d, and is replaced.", self._role, status)
@@ -145,15 +128,12 @@ class Children:
         for child, watcher in zip(self._children, self._watchers, strict=True):
             if (status := child.process.poll()) is not None:
                 watcher.join(1.0)  # Its last words, if it had any, come first.
-                self._inbox.arrivals.put(self._death(status))
+                self._inbox.fail(self._death(status))
 
     def send(self, frame: Bytes, peer: bytes = b"") -> None:
         child = self._children[int(peer or 0)]
         if child.process.returncode is None:
             child.outbox.put(frame)
-
-    def wake(self) -> None:
-        self._inbox.arrivals.put(None)
 
     def close(self) -> None:
         with self._lock:
@@ -174,23 +154,20 @@ class Children:
 
 class _Parent:
     def __init__(self, reading: IO[bytes], writing: IO[bytes]) -> None:
-        self._inbox, self._writing = _Inbox(), writing
-        self.receive = self._inbox.receive
+        self._inbox, self._writing = Inbox(), writing
+        self.receive, self.wake = self._inbox.receive, self._inbox.wake
         self.seconds_to_end = 5.0
         threading.Thread(target=self._read, args=(reading,), daemon=True).start()
 
     def _read(self, pipe: IO[bytes]) -> None:
         for frame, _ in _frames(pipe):
-            self._inbox.arrivals.put((b"", frame))
-        self._inbox.arrivals.put(ParentGone("The parent process is gone."))
+            self._inbox.put(frame)
+        self._inbox.fail(ParentGone("The parent process is gone."))
         time.sleep(self.seconds_to_end)
         os._exit(1)
 
     def send(self, frame: Bytes, peer: bytes = b"") -> None:
         _write(self._writing, frame)
-
-    def wake(self) -> None:
-        self._inbox.arrivals.put(None)
 
     def close(self) -> None:
         """The pipes close with the process."""

@@ -100,8 +100,8 @@ class Collector:
         for agent, view in views.items():
             policy = self._policies[self._assigned[agent]]
             for path, leaf in policy.spaces.observations.discrete.items():
-                strays = leaf.strays(view.observations[path])
-                if (strays if view.active is None else strays & view.active).any():
+                column = view.observations[path]
+                if leaf.strays(column if view.active is None else column[view.active]):
                     name = policy.spaces.observations.name(path)
                     raise RelayError(
                         f"The environment's {name} is outside {leaf.space}. Mend it, or its space."

@@ -1,4 +1,6 @@
 import contextlib
+import importlib
+import inspect
 import json
 import re
 import shutil
@@ -87,3 +89,19 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+@pytest.mark.parametrize("package", ["relayrl_core", "relayrl_core.testing", "relayrl_backend_torch"])
+def test_the_page_of_names_has_every_public_name_and_only_real_members(package):
+    module = importlib.import_module(package)
+    section = (ROOT / "docs" / "api.md").read_text().partition(f"\n## {package}\n")[2].partition("\n## ")[0]
+    assert [name for name in module.__all__ if f"`{name}`" not in section] == []
+    for names, members in re.findall(r"(?m)^\| (`.*?) \|(.*?)\|", section):
+        for name in re.findall(r"`(\w+)`", names):
+            assert name in module.__all__
+            for member in re.findall(r"`(\w+)`", members):
+                kind = getattr(module, name)
+                declared = hasattr(kind, member) or member in kind.__annotations__
+                assert declared or re.search(rf"self\.{member}\b", inspect.getsource(kind)), (
+                    f"{name}.{member}"
+                )

@@ -5,7 +5,7 @@ import gymnasium
 import numpy as np
 import pytest
 
-from relayrl_core import Context, Spaces, read_trajectories
+from relayrl_core import Context, Spaces, evaluate, read_trajectories
 from relayrl_core.config.config import check_config
 from relayrl_core.config.document import Document
 from relayrl_core.link.payloads import experience_message
@@ -172,3 +172,18 @@ def test_a_port_in_use_and_other_spaces_are_clear_errors(tmp_path, start, transp
 def test_a_missing_server_or_broker_is_an_error_within_the_deadline(tmp_path, name, scheme, expected):
     absent = {"name": name, "address": f"{scheme}://127.0.0.1:{free_port()}", "connect_seconds": 0.5}
     assert expected in relayrl("collect", configure(tmp_path, small_run(), absent), status=1).stderr
+
+
+@pytest.mark.parametrize("transport", ["zmq"], indirect=True)
+def test_several_policies_learn_behind_a_server(tmp_path, start, transport):
+    tables = {
+        "run": {"steps": 2000},
+        "env": {"name": "pettingzoo", "id": "mpe2:mpe/simple_speaker_listener-v4", "count": 2},
+        "algorithm": {"name": "mappo", "n_steps": 100, "n_epochs": 2},
+    }
+    config = configure(tmp_path, tables, transport)
+    collector, report = start("collect", config), result(start("serve", "training", config))
+    assert stored_once(tmp_path) == 2 * result(collector)["steps"] == 2 * report["steps"]
+    assert (report["updates"] >= 10, report["stale_steps"] < 400) == (True, True)
+    assert len(list((tmp_path / "run" / "model").iterdir())) == 2
+    assert evaluate(report["model"], 2).mean_return < 0

@@ -20,7 +20,9 @@ class PpoConfig:
     )
     ent_coef: Schedule = setting(Schedule.constant(0.0), "The weight of the entropy bonus.", within(0))
     vf_coef: float = setting(0.5, "The weight of the value loss.", within(0))
-    max_grad_norm: float = setting(0.5, "A longer gradient is scaled down to this norm.", within(above=0))
+    max_grad_norm: float = setting(
+        0.5, "The limit on the gradient's norm, over both networks.", within(above=0)
+    )
     target_kl: float | None = setting(
         None, "End an update once a minibatch's KL divergence passes 1.5 times this.", within(above=0)
     )
@@ -28,8 +30,12 @@ class PpoConfig:
     log_std_init: float = setting(
         0.0, "The first log standard deviation of continuous actions, whose bounds are ±1.", within(-20, 5)
     )
-    normalize_observations: bool = setting(False, "Standardise Box observations by running moments.")
-    normalize_rewards: bool = setting(False, "Divide rewards by the running spread of the discounted return.")
+    normalize_observations: bool = setting(
+        False, "Standardise Box observations by running moments; clip them to ±10."
+    )
+    normalize_rewards: bool = setting(
+        False, "Divide rewards by the running spread of the discounted return; clip them to ±10."
+    )
     value_learning_rate: Schedule | None = setting(
         None, "The value network's step size, if not learning_rate.", within(0)
     )

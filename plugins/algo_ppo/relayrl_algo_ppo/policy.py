@@ -168,19 +168,27 @@ class PpoPolicy:
         self._masked = state.values["masked"]
 
 
+def _mean(values: Floats) -> float:
+    return float(np.add.reduce(values)) / len(values)  # NumPy's own costs several times as much to call.
+
+
+def _variance(values: Floats) -> float:
+    return _mean(np.square(values - _mean(values)))
+
+
 def _kl(log_ratio: Floats) -> float:
     """The estimate `r - 1 - log r`, which is unbiased and never negative."""
-    return float(np.mean(np.expm1(log_ratio) - log_ratio))
+    return _mean(np.expm1(log_ratio) - log_ratio)
 
 
 def _summarize(terms: Floats, rollout: Rollout, clip_range: float) -> dict[str, float]:
     log_ratio, surrogate, entropy, error = terms
-    variance = float(rollout.returns.var())
+    variance = _variance(rollout.returns)
     return {
-        "policy_loss": -float(surrogate.mean()),
-        "value_loss": float(error @ error) / len(error),
-        "entropy": float(entropy.mean()),
+        "policy_loss": -_mean(surrogate),
+        "value_loss": _mean(error * error),
+        "entropy": _mean(entropy),
         "approx_kl": _kl(log_ratio),
-        "clip_fraction": float(np.mean(np.abs(np.expm1(log_ratio)) > clip_range)),
-        "explained_variance": 1 - float(rollout.advantages.var()) / variance if variance else 0.0,
+        "clip_fraction": int(np.count_nonzero(np.abs(np.expm1(log_ratio)) > clip_range)) / len(log_ratio),
+        "explained_variance": 1 - _variance(rollout.advantages) / variance if variance else 0.0,
     }

@@ -35,7 +35,9 @@ def _check_gradient_steps(config: Any, field: "attrs.Attribute[Any]", value: int
 
 @attrs.frozen(kw_only=True)
 class SacConfig:
-    learning_rate: Schedule = setting(Schedule.constant(3e-4), "Adam's step size.", within(0))
+    learning_rate: Schedule = setting(
+        Schedule.constant(3e-4), "Adam's step size, for the actor, critics and temperatures.", within(0)
+    )
     buffer_size: int = setting(1_000_000, "How many observations the replay holds.", within(2))
     learning_starts: int = setting(100, "Steps of uniform actions before the first update.", within(0))
     batch_size: int = setting(256, "Steps in a minibatch.", within(1, 1 << 20))
@@ -50,17 +52,19 @@ class SacConfig:
         "auto", 'The temperatures: fixed, "auto" to learn them from 1, or like "auto_0.1".', _check_ent_coef
     )
     target_entropy: float | Literal["auto"] = setting(
-        "auto", 'The entropy to keep in the continuous actions; "auto" is -1 for each.'
+        "auto", 'The entropy to keep in the continuous actions, with bounds of ±1; "auto" is -1 for each.'
     )
     target_choice_entropy: float = setting(
-        0.2, "The entropy to keep in the choice, as a share of the most that it can have.", within(0, 1)
+        0.2, "The entropy to keep in the choice, as a share of ln K for K allowed options.", within(0, 1)
     )
     prioritized: bool = setting(False, "Replay steps with large errors more often.")
-    priority_alpha: float = setting(0.6, "How much priorities count; 0 is uniform.", within(0, 1))
+    priority_alpha: float = setting(0.6, "The exponent of the priorities; 0 is uniform.", within(0, 1))
     priority_beta: Schedule = setting(
-        Schedule(0.4, 1.0), "How much of the priorities' bias the importance weights undo.", within(0, 1)
+        Schedule(0.4, 1.0), "The exponent of the importance weights in the critics' loss.", within(0, 1)
     )
-    normalize_observations: bool = setting(False, "Standardise Box observations by running moments.")
+    normalize_observations: bool = setting(
+        False, "Standardise Box observations by running moments; clip them to ±10."
+    )
     replay_from: Path | None = setting(None, "A file or folder of trajectories to fill the replay from.")
     network: NetworkConfig = setting(
         NetworkConfig(hidden=(256, 256), activation="relu"), "The actor, and each of the two critics."

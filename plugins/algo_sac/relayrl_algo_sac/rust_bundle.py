@@ -47,8 +47,7 @@ def fit_converted(model: Model, spaces: Spaces, head: Head, features: Features) 
             f"run.start_from has {sizes.format(*found)}, but env has {sizes.format(*wanted)}. "
             "Give a model that was made for this environment."
         )
-    probe = np.arange(2, dtype=np.float32)[:, None].repeat(features.size, axis=1)
-    if not np.array_equal(features.scale(probe), probe):
+    if features.scales:
         raise ConfigError(
             "run.start_from took its inputs unscaled, but this run scales them. Set "
             "algorithm.normalize_observations to false, and wrap uint8 observations as float32."

@@ -23,9 +23,9 @@ if TYPE_CHECKING:
     from relayrl_backend_torch.mlp import Mlp
     from relayrl_backend_torch.moments import RunningMoments
     from relayrl_backend_torch.parameters import Parameters
-    from relayrl_backend_torch.symbol import Symbol
+    from relayrl_backend_torch.symbols import Symbol
     from relayrl_backend_torch.torch_encoder import TorchEncoder
-    from relayrl_backend_torch.tuned import TunedMlp
+    from relayrl_backend_torch.tuned import Pass, TunedMlp
 
 __all__ = [
     "Adam",
@@ -37,6 +37,7 @@ __all__ = [
     "Mlp",
     "NetworkConfig",
     "Parameters",
+    "Pass",
     "RunningMoments",
     "Symbol",
     "TorchEncoder",
@@ -54,8 +55,9 @@ _MODULES = {
     "Kernel": "kernel",
     "Mlp": "mlp",
     "Parameters": "parameters",
+    "Pass": "tuned",
     "RunningMoments": "moments",
-    "Symbol": "symbol",
+    "Symbol": "symbols",
     "TorchEncoder": "torch_encoder",
     "TorchMlp": "general",
     "TunedMlp": "tuned",

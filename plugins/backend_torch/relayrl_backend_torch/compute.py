@@ -10,26 +10,12 @@ from threadpoolctl import ThreadpoolController
 
 from relayrl_backend_torch.arrays import Array, aligned_zeros
 from relayrl_backend_torch.config import NetworkConfig
+from relayrl_backend_torch.devices import find_device, import_torch
 from relayrl_backend_torch.images import find_images
 from relayrl_backend_torch.partner import Partner, count_cores
-from relayrl_core import ConfigError, Context
+from relayrl_core import Context
 
-
-def _find_device(name: str) -> str:
-    if name == "cpu":
-        return name
-    import torch
-
-    if name == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    kind, _, index = name.partition(":")
-    counts = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
-    if not (index or "0").isdecimal() or int(index or 0) >= counts.get(kind, 0):
-        raise ConfigError(
-            f'run.device is "{name}", but torch {torch.__version__} finds no such device '
-            f'(CUDA devices: {counts["cuda"]}). Use "cpu" or "auto", or install a build of torch for it.'
-        )
-    return name
+_MOST_THREADS = 8
 
 
 class Compute:
@@ -39,19 +25,16 @@ class Compute:
     """
 
     def __init__(self, context: Context, network: NetworkConfig, *, autograd: bool = False) -> None:
-        self.device = _find_device(context.device)
+        self.device = find_device(context.device, "run.device")
         agents = context.task.agents.values() if context.task else ()
         encoded = network.encoder is not None or any(find_images(spaces.observations) for spaces in agents)
         self.tuned = self.device == "cpu" and not (autograd or network.autograd or encoded)
-        self.xp: ModuleType = np
-        """The module whose arrays this path uses: `numpy` or `torch`."""
-        if not self.tuned:
-            import torch
-
-            self.xp = torch
-        self._threads = context.threads or 1
+        self.xp: ModuleType = np if self.tuned else import_torch()
+        """The module whose arrays this path uses."""
+        # torch's threads gain on convolutions and the like, but not on a small MLP.
+        self._threads = context.threads or (min(count_cores(), _MOST_THREADS) if encoded else 1)
         self.partner = Partner(wanted=(context.threads or count_cores()) > 1)
-        self.lane_threads = max(self._threads // 2, 1)
+        self.threads_per_half = max(self._threads // 2, 1)
         """On the tuned path, the threads for each half of a minibatch."""
         self._blas = ThreadpoolController().select(user_api="blas")  # Finding the libraries is slow.
 
@@ -84,6 +67,6 @@ class Compute:
                 stack.callback(self.xp.set_num_threads, self.xp.get_num_threads())
                 stack.enter_context(self.xp.enable_grad())
                 self.xp.set_num_threads(self._threads)
-            elif self.lane_threads == 1:
+            elif self.threads_per_half == 1:
                 stack.enter_context(self.partner.apart())
             yield

@@ -87,10 +87,15 @@ class Features:
 
     def __call__(self, observations: Columns) -> Floats:
         """[rows, size]."""
-        return self.scale(self.flatten(observations))
+        scaled: Floats = (self._flatten(observations) - self._offset) * self._scale
+        return scaled if self.moments is None else scaled.clip(-_CLIP, _CLIP, out=scaled)
 
-    def flatten(self, observations: Columns) -> Floats:
-        """[rows, size], before scaling: the form to keep in a replay, since the moments move."""
+    @property
+    def scales(self) -> bool:
+        """Whether any element is changed on the way."""
+        return self.moments is not None or bool(self._offset.any() or (self._scale != 1).any())
+
+    def _flatten(self, observations: Columns) -> Floats:
         rows = len(next(iter(observations.values())))
         matrix = np.empty((rows, self.size), np.float32)
         for part in self._parts:
@@ -98,15 +103,10 @@ class Features:
             matrix[:, part.span] = values[:, part.one_hot[0]] == part.one_hot[1] if part.one_hot else values
         return matrix
 
-    def scale(self, matrix: Floats) -> Floats:
-        """The network's input for rows from `flatten`."""
-        scaled: Floats = (matrix - self._offset) * self._scale
-        return scaled if self.moments is None else scaled.clip(-_CLIP, _CLIP, out=scaled)
-
     def update(self, observations: Columns) -> None:
         """Moves the running moments, if there are any."""
         if self.moments is not None:
-            self.moments.update(self.flatten(observations))
+            self.moments.update(self._flatten(observations))
             self._follow_moments()
 
     def _follow_moments(self) -> None:

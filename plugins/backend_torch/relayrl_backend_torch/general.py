@@ -6,10 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from relayrl_backend_torch.arrays import Floats
 from relayrl_backend_torch.mlp import NORM_EPSILON, Mlp
 from relayrl_backend_torch.parameters import Parameters
-from relayrl_backend_torch.symbol import MASKED
+from relayrl_backend_torch.symbols import MASKED
 from relayrl_core import Head
 
 _HALF_LOG_TAU = 0.5 * math.log(math.tau)
@@ -17,7 +16,6 @@ _HALF_LOG_TAU = 0.5 * math.log(math.tau)
 
 class TorchMlp:
     def __init__(self, mlp: Mlp, parameters: Parameters) -> None:
-        self._compute = parameters.compute
         self._layers = [[parameters[key] for key in layer.keys] for layer in mlp.layers]
         self._activate = torch.tanh if mlp.config.activation == "tanh" else torch.relu
 
@@ -31,11 +29,6 @@ class TorchMlp:
             if index < len(self._layers):
                 values = self._activate(values)
         return values
-
-    def predict(self, inputs: Floats) -> Floats:
-        """The same from NumPy to NumPy, without gradients."""
-        with torch.no_grad():
-            return self._compute.to_numpy(self(self._compute.to_device(inputs)))
 
 
 def log_prob_and_entropy(

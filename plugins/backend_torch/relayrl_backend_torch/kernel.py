@@ -9,11 +9,11 @@ import numpy as np
 
 from relayrl_backend_torch.arrays import Array, Floats, aligned_zeros
 from relayrl_backend_torch.parameters import Parameters
+from relayrl_backend_torch.partner import Job
 from relayrl_backend_torch.program import Program, placeholder
-from relayrl_backend_torch.symbol import ROWS, Symbol
+from relayrl_backend_torch.symbols import ROWS, Symbol
 
 Function = Callable[..., tuple[Sequence[Symbol], Mapping[str, Symbol]]]
-Step = Callable[[], object]
 
 _PART_ROWS = 1088
 _KEPT_PLANS = 64
@@ -37,8 +37,9 @@ class _Plan:
 
     copies: list[tuple[Floats, int, Any]] = attrs.field(factory=list)
     """Where a program reads an argument, that argument's place, and which part of it."""
-    lanes: tuple[list[Step], list[Step]] = attrs.field(factory=lambda: ([], []))
-    after: list[Step] = attrs.field(factory=list)
+    threads: tuple[list[Job], list[Job]] = attrs.field(factory=lambda: ([], []))
+    """The caller's jobs, and the partner's."""
+    after: list[Job] = attrs.field(factory=list)
     terms: list[Floats] = attrs.field(factory=list)
     """By part."""
 
@@ -69,9 +70,9 @@ class Kernel:
         plan = self._plans.get(key) or self._plan(key)
         for target, place, part in plan.copies:
             target[...] = given[place] if part is None else given[place][part]
-        self._parameters.compute.partner.share(*plan.lanes)
-        for step in plan.after:
-            step()
+        self._parameters.compute.partner.share(*plan.threads)
+        for job in plan.after:
+            job()
         return plan.terms[0].copy() if len(plan.terms) == 1 else np.concatenate(plan.terms, axis=1)
 
     def _plan(self, key: tuple[Any, ...]) -> _Plan:
@@ -101,11 +102,11 @@ class Kernel:
             arrays = {symbols[place]: array for place, array in (columns | numbers).items()}
             plan.terms.append(take(sum(heights), width))
             terms = iter(np.split(plan.terms[-1], np.cumsum(heights, dtype=int)))
-            for lane, trace in enumerate(traces):
+            for number, trace in enumerate(traces):
                 targets = [*itertools.islice(terms, len(trace.heights)), *self._views(trace, half, first)]
-                steps = plan.lanes[half + lane * shared]
-                steps.append(trace.program.bind(arrays, targets))
-                steps += [] if first else [self._adding(trace, (half, True), (half, False))]
+                jobs = plan.threads[half + number * shared]
+                jobs.append(trace.program.bind(arrays, targets))
+                jobs += [] if first else [self._adding(trace, (half, True), (half, False))]
         plan.after += [self._adding(traces[0], (0, True), (1, True))] if halves > 1 else []
         if len(self._plans) >= _KEPT_PLANS:
             del self._plans[next(iter(self._plans))]
@@ -120,7 +121,7 @@ class Kernel:
             for function in self._functions:
                 terms, gradients = function(*(symbols.get(n, kind) for n, kind in enumerate(kinds)))
                 self._check(terms, gradients)
-                program = Program([*terms, *gradients.values()], self._parameters.compute.lane_threads)
+                program = Program([*terms, *gradients.values()], self._parameters.compute.threads_per_half)
                 traces.append(_Trace(program, [term.shape[0] for term in terms], list(gradients)))
             self._traces[kinds] = symbols, traces
         return self._traces[kinds]
@@ -156,7 +157,7 @@ class Kernel:
             for name in trace.gradients
         ]
 
-    def _adding(self, trace: _Trace, total: tuple[int, bool], addend: tuple[int, bool]) -> Step:
+    def _adding(self, trace: _Trace, total: tuple[int, bool], addend: tuple[int, bool]) -> Job:
         pairs = list(zip(self._views(trace, *total), self._views(trace, *addend), strict=True))
         return lambda: [np.add(a, b, a) for a, b in pairs]
 

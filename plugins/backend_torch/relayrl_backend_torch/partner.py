@@ -1,4 +1,4 @@
-"""A second thread that takes half of a job. It sleeps when idle, so it never slows another program."""
+"""A second thread that takes half of the work. It sleeps when idle, so it never slows another program."""
 
 import contextlib
 import ctypes
@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-Steps = Sequence[Callable[[], object]]
+Job = Callable[[], object]
 _present_core = ctypes.PyDLL(None).sched_getcpu if sys.platform == "linux" else None
 
 
@@ -20,17 +20,17 @@ def count_cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-def _work(jobs: "queue.SimpleQueue[Any]") -> None:
+def _work(offers: "queue.SimpleQueue[Any]") -> None:
     np.seterr(all="ignore")  # For this thread, as `Compute.learning` has it for the other.
-    while (job := jobs.get()) is not None:
-        steps, answer = job
+    while (offer := offers.get()) is not None:
+        offered, answer = offer
         try:
-            claimed = steps.pop()
+            claimed = offered.pop()
         except IndexError:
             continue
         try:
-            for step in claimed:
-                step()
+            for job in claimed:
+                job()
             answer.put(None)
         except BaseException as error:
             answer.put(error)
@@ -41,7 +41,7 @@ class Partner:
 
     def __init__(self, wanted: bool) -> None:
         self._wanted = wanted
-        self._jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._offers: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
 
     @contextlib.contextmanager
@@ -60,20 +60,20 @@ class Partner:
                     stack.callback(os.sched_setaffinity, 0, cores)
             yield
 
-    def share(self, own: Steps, other: Steps) -> None:
-        """Takes both series of steps. If the partner has not begun `other` when `own` is done, the caller does."""
+    def share(self, own: Sequence[Job], other: Sequence[Job]) -> None:
+        """Does both series of jobs. If the partner has not begun `other` when `own` is done, the caller does."""
         if not (other and self._wanted):
-            for step in (*own, *other):
-                step()
+            for job in (*own, *other):
+                job()
             return
         if self._thread is None:
             self._start()
         offered = [other]  # Whoever pops it does it.
         answer: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
-        self._jobs.put((offered, answer))
+        self._offers.put((offered, answer))
         try:
-            for step in own:
-                step()
+            for job in own:
+                job()
         finally:
             try:
                 left, error = offered.pop(), None
@@ -81,10 +81,12 @@ class Partner:
                 left, error = (), answer.get()
         if error is not None:
             raise error
-        for step in left:
-            step()
+        for job in left:
+            job()
 
     def _start(self) -> None:
-        self._thread = threading.Thread(target=_work, args=(self._jobs,), name="relayrl-learner", daemon=True)
+        self._thread = threading.Thread(
+            target=_work, args=(self._offers,), name="relayrl-learner", daemon=True
+        )
         self._thread.start()
-        weakref.finalize(self, self._jobs.put, None)
+        weakref.finalize(self, self._offers.put, None)

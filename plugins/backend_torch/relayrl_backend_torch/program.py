@@ -14,10 +14,18 @@ from onnx import helper, numpy_helper
 
 from relayrl_backend_torch.arrays import Floats
 from relayrl_backend_torch.graph import make_model
-from relayrl_backend_torch.symbol import ROWS, Symbol
+from relayrl_backend_torch.symbols import ROWS, Symbol
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Read once, on import.
 import onnxruntime as ort
+
+
+def open_session(data: bytes, threads: int = 1) -> Any:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4  # Failures are exceptions.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    return ort.InferenceSession(data, options, providers=["CPUExecutionProvider"])
 
 
 def placeholder(shape: tuple[int, ...]) -> Symbol:
@@ -61,13 +69,7 @@ class Program:
         ]
         inputs, outputs = (list(map(self._describe, each)) for each in (self._inputs, self._results))
         model = make_model(helper.make_graph(nodes, "kernel", inputs, outputs, constants))
-        options = ort.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
-        self._session = ort.InferenceSession(
-            model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-        )
+        self._session = open_session(model.SerializeToString(), threads)
 
     def _describe(self, symbol: Symbol) -> onnx.ValueInfoProto:
         shape = ["rows" if length == ROWS else length for length in symbol.shape]

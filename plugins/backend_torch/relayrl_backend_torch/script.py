@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from relayrl_core import ConfigError, Metadata, ModelError, Port
+from relayrl_backend_torch.devices import find_device
+from relayrl_core import Metadata, ModelError, Port
 
 Shape = tuple[int, ...]
 _LARGEST_INPUT = 1 << 25
@@ -127,13 +128,7 @@ class ScriptSession:
 
 class ScriptBackend:
     def __init__(self, device: str) -> None:
-        if device == "auto":
-            device = "cuda" if torch.cuda.is_available() else "cpu"
-        kind, _, index = device.partition(":")
-        counts = {"cpu": lambda: 1, "cuda": torch.cuda.device_count, "mps": torch.mps.device_count}
-        if kind not in counts or not (index or "0").isdecimal() or int(index or 0) >= counts[kind]():
-            raise ConfigError(f'The device is "{device}", which torch does not find here. Use "cpu".')
-        self._device = torch.device(device)
+        self._device = torch.device(find_device(device, "The device"))
 
     def open(
         self, data: bytes, metadata: Metadata | None, weights: Mapping[str, NDArray[Any]]

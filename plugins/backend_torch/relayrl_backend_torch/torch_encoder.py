@@ -10,25 +10,20 @@ from relayrl_backend_torch.cnn import Cnn
 from relayrl_backend_torch.encoder import PREFIX, VECTOR, Encoder
 from relayrl_backend_torch.features import port_name
 from relayrl_backend_torch.parameters import Parameters
-from relayrl_core import Columns
 
 
 class TorchEncoder:
     """Runs on the weights that `encoder.initial(name, rng)` gave, as `parameters` now has them."""
 
     def __init__(self, encoder: Encoder, name: str, parameters: Parameters) -> None:
-        self._encoder, self._compute = encoder, parameters.compute
+        self._encoder = encoder
         prefix = f"{name}.{PREFIX}"
         self._weights = {
             k.removeprefix(prefix): parameters[k] for k in parameters.spans if k.startswith(prefix)
         }
 
-    def to_device(self, inputs: Columns) -> dict[str, Tensor]:
-        """Takes what `Encoder.inputs` gave."""
-        return {key: self._compute.to_device(array) for key, array in inputs.items()}
-
     def __call__(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        """[rows, encoder.size]."""
+        """From what `Encoder.inputs` gave, as tensors, to [rows, encoder.size]."""
         encoder = self._encoder
         if encoder.module:
             leaves = {

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import logging
-import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -13,6 +12,7 @@ import torch
 from torch import Tensor
 
 from relayrl_backend_torch.graph import OPSET, Graph
+from relayrl_backend_torch.program import open_session
 
 Function = Callable[[Sequence[Tensor], Mapping[str, Tensor]], Tensor]
 
@@ -57,9 +57,6 @@ def check_trace(
     model: onnx.ModelProto, function: Function, leaves: Sequence[Tensor], weights: Mapping[str, Tensor]
 ) -> None:
     """Raises `ValueError` unless the graph gives the function's outputs, for all rows and for one alone."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Read once, on import.
-    import onnxruntime
-
     with torch.no_grad():
         expected = function(leaves, weights).numpy()
     if not np.isfinite(expected).all():
@@ -69,9 +66,7 @@ def check_trace(
     for key, weight in weights.items():
         graph.weight(f"traced.{key}", weight.numpy())
     graph.output("output", graph.embed(model, "traced.", inputs), np.float32, expected.shape[1:])
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, 1
-    session = onnxruntime.InferenceSession(graph.serialize(), options, providers=["CPUExecutionProvider"])
+    session = open_session(graph.serialize())
     for rows in (len(expected), 1):
         (found,) = session.run(None, {name: array[:rows] for name, array in arrays.items()})
         margin = 1e-3 * np.abs(expected).max() + 1e-6

@@ -6,7 +6,7 @@ from relayrl_backend_torch.arrays import Floats
 from relayrl_backend_torch.kernel import Kernel
 from relayrl_backend_torch.mlp import NORM_EPSILON, Mlp
 from relayrl_backend_torch.parameters import Parameters
-from relayrl_backend_torch.symbol import Symbol, product, relu, relu_slope
+from relayrl_backend_torch.symbols import Symbol, product, relu, relu_slope
 
 
 @attrs.frozen(eq=False)

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import logging
-import queue
 import threading
 import time
 from typing import Any
@@ -12,10 +11,10 @@ import attrs
 import ray
 from ray.exceptions import RayError
 
-from relayrl_core import Bytes, ConfigError, Endpoint, RelayError
+from relayrl_core import Bytes, ConfigError, Endpoint, Inbox, RelayError
 from relayrl_launcher_ray.cluster import joined
 from relayrl_launcher_ray.config import RayConfig
-from relayrl_launcher_ray.worker import Collector
+from relayrl_launcher_ray.member import CollectorActor
 
 _MOST_DEATHS, _WITHIN_SECONDS = 5, 120.0
 _SECONDS_TO_END = 5.0
@@ -41,7 +40,8 @@ class Crew:
 
     def __init__(self, config: RayConfig, job: bytes, count: int) -> None:
         self._config, self._job = config, job
-        self._arrivals: queue.SimpleQueue[tuple[bytes, Bytes] | RelayError | None] = queue.SimpleQueue()
+        self._inbox = Inbox()
+        self.receive, self.wake = self._inbox.receive, self._inbox.wake
         self._members: dict[bytes, _Member] = {}
         self._pending: dict[Any, _Member] = {}
         self._serials, self._closed = itertools.count(), threading.Event()
@@ -55,7 +55,7 @@ class Crew:
                     count * config.cpus,
                     cpus,
                 )
-            self._kind: Any = ray.remote(Collector)
+            self._kind: Any = ray.remote(CollectorActor)
             for _ in range(count):
                 self._hire([])
             self._thread = threading.Thread(target=self._run, name="relayrl-ray", daemon=True)
@@ -75,7 +75,7 @@ class Crew:
         try:
             self._listen()
         except Exception as cause:
-            self._arrivals.put(cause if isinstance(cause, RelayError) else RelayError(f"Ray failed: {cause}"))
+            self._inbox.fail(cause if isinstance(cause, RelayError) else RelayError(f"Ray failed: {cause}"))
         # The others get a moment to close their environments.
         self._closed.wait()
         deadline = time.monotonic() + _SECONDS_TO_END
@@ -119,7 +119,7 @@ class Crew:
             member.heard = True
             ending = items.pop() if isinstance(items[-1], tuple) else None
             for frame in items:
-                self._arrivals.put((member.peer, frame))
+                self._inbox.put(frame, member.peer)
             if ending is None:
                 self._pending[member.actor.take.remote()] = member
                 continue
@@ -160,19 +160,6 @@ class Crew:
             argument = self._shared[1]
         member.actor.deliver.remote(member.sent, argument)
         member.sent += 1
-
-    def receive(self, seconds: float) -> tuple[bytes, Bytes] | None:
-        try:
-            arrival = self._arrivals.get(timeout=seconds)
-        except queue.Empty:
-            return None
-        if isinstance(arrival, RelayError):
-            self._arrivals.put(arrival)
-            raise arrival
-        return arrival
-
-    def wake(self) -> None:
-        self._arrivals.put(None)
 
     def close(self) -> None:
         self._closed.set()

@@ -11,12 +11,12 @@ from nats.aio.msg import Msg
 
 from relayrl_core import Bytes, RelayError
 from relayrl_transport_nats.broker import PASSING, Broker, hang_up, shared_loop
-from relayrl_transport_nats.pieces import Joiner, split
-from relayrl_transport_nats.queues import Inbox, Outbox
+from relayrl_transport_nats.fragments import Assembler, split
+from relayrl_transport_nats.queues import BoundedInbox, BoundedOutbox
 from relayrl_transport_nats.sides import NoJetStream, Side
 
 log = logging.getLogger("relayrl.transport.nats")
-_WHOLE, _PIECE = "w", "p"
+_WHOLE, _FRAGMENT = "w", "p"
 _LONGEST_MESSAGE = 512 << 10
 _LOOK_SECONDS = 0.5
 _LINGER_SECONDS = 2.0
@@ -27,8 +27,8 @@ class NatsEndpoint:
         """Waits up to `seconds` for the broker."""
         self._broker, self._side, self._largest = broker, side, largest
         self._loop = shared_loop()
-        self._inbox, self._outbox = Inbox(budget), Outbox(budget, self._loop)
-        self._joiner = Joiner(largest, budget)
+        self._inbox, self._outbox = BoundedInbox(budget), BoundedOutbox(budget, self._loop)
+        self._assembler = Assembler(largest, budget)
         self._online = self._ever_online = False
         self._failure: RelayError | None = None
         self._last_error = "no answer"
@@ -124,7 +124,7 @@ class NatsEndpoint:
                     await client.flush(2)
                     await self._side.close(client)
                     return
-                self._joiner.expire(time.monotonic())
+                self._assembler.expire(time.monotonic())
                 if not await self._side.is_intact(client):
                     return
             if writer.done():
@@ -143,8 +143,8 @@ class NatsEndpoint:
                     await client.publish(f"{subject}.{_WHOLE}", frame)
                     continue
                 number += 1
-                for piece in split(frame, number, size):
-                    await client.publish(f"{subject}.{_PIECE}", piece)
+                for fragment in split(frame, number, size):
+                    await client.publish(f"{subject}.{_FRAGMENT}", fragment)
 
     async def _handle(self, client: Client, message: Msg) -> None:
         if message.headers:
@@ -157,7 +157,9 @@ class NatsEndpoint:
         if not (name.isascii() and name.isalnum()):
             return
         sender = name.encode() if way == "up" else b""
-        frame = self._joiner.add(sender, message.data, time.monotonic()) if kind == _PIECE else message.data
+        frame = (
+            self._assembler.add(sender, message.data, time.monotonic()) if kind == _FRAGMENT else message.data
+        )
         if frame is None or len(frame) > self._largest:
             return
         while not self._inbox.put(sender, frame) and self._side.streamed:

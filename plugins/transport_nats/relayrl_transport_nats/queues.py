@@ -11,7 +11,7 @@ _UPKEEP = 256
 _SMALL = 64 << 10
 
 
-class Inbox:
+class BoundedInbox:
     def __init__(self, budget: int) -> None:
         self._budget, self._held = budget, 0
         self._frames: deque[tuple[bytes, bytes]] = deque()
@@ -54,7 +54,7 @@ class Inbox:
             self._changed.notify()
 
 
-class Outbox:
+class BoundedOutbox:
     def __init__(self, budget: int, loop: asyncio.AbstractEventLoop) -> None:
         self._budget, self._held, self._loop = budget, 0, loop
         self._frames: deque[tuple[bytes, bytes]] = deque()

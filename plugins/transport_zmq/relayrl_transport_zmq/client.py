@@ -10,9 +10,9 @@ import zmq
 from zmq.utils.monitor import parse_monitor_message
 
 from relayrl_core import Bytes, RelayError
+from relayrl_transport_zmq.channel import LARGE, LINGER_MS, Channel
 from relayrl_transport_zmq.config import Address
 from relayrl_transport_zmq.curve import ClientKeys
-from relayrl_transport_zmq.wire import LARGE, LINGER_MS, Wire
 
 _EARLY_FRAMES = 8
 """Small frames that may wait for a connection, so that a greeting need not be sent twice."""
@@ -61,7 +61,7 @@ class ClientEndpoint:
         """A server that only ever hangs up is taken, after `patience` seconds, to have refused us."""
         self._address, self._has_keys, self._patience = str(address), keys is not None, patience
         self._socket = socket = _shared.join().socket(zmq.DEALER)
-        self._wire = Wire(socket, largest, routed=False)
+        self._channel = Channel(socket, largest, routed=False)
         socket.routing_id = secrets.token_hex(8).encode()
         socket.reconnect_ivl, socket.reconnect_ivl_max = 50, 500
         socket.ipv6 = ":" in address.host
@@ -73,7 +73,7 @@ class ClientEndpoint:
         self._monitor = socket.context.socket(zmq.PAIR)
         self._monitor.rcvhwm = 0  # A full monitor would block every socket of the context.
         self._monitor.connect(reports)
-        self._wire.watch(self._monitor)
+        self._channel.watch(self._monitor)
         self._connected = self._ever_connected = False
         self._early = 0
         self._looked = self._dialled = time.monotonic()
@@ -91,18 +91,18 @@ class ClientEndpoint:
             if self._early >= _EARLY_FRAMES or (self._early and len(frame) >= LARGE):
                 return
             self._early += 1
-        self._wire.send(frame, b"")
+        self._channel.send(frame, b"")
 
     def receive(self, seconds: float) -> tuple[bytes, Bytes] | None:
         deadline = time.monotonic() + seconds
         woken = False
-        while (arrival := self._wire.take()) is None:
+        while (arrival := self._channel.take()) is None:
             self._look(surely=woken)
             if self._refusal:
                 raise RelayError(f"The server at {self._address} {self._refusal}")
             if not self._connected and time.monotonic() > self._dialled + _REDIAL_SECONDS:
                 self._redial()
-            if not self._wire.wait(deadline, _REDIAL_SECONDS):
+            if not self._channel.wait(deadline, _REDIAL_SECONDS):
                 break
             woken = True
         return arrival
@@ -156,7 +156,7 @@ class ClientEndpoint:
         self._dialled, self._early = time.monotonic(), 0
 
     def wake(self) -> None:
-        self._wire.wake()
+        self._channel.wake()
 
     def close(self) -> None:
         if self._socket.closed:
@@ -166,5 +166,5 @@ class ClientEndpoint:
             self._socket.linger = 100 if self._early and not self._refusal else 0
         self._socket.monitor(None, 0)
         self._monitor.close(0)
-        self._wire.close()
+        self._channel.close()
         _shared.leave()

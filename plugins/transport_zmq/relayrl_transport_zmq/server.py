@@ -6,9 +6,9 @@ import time
 import zmq
 
 from relayrl_core import Bytes
+from relayrl_transport_zmq.channel import Channel
 from relayrl_transport_zmq.config import Address
 from relayrl_transport_zmq.curve import ServerKeys
-from relayrl_transport_zmq.wire import Wire
 
 
 class ServerEndpoint:
@@ -19,7 +19,7 @@ class ServerEndpoint:
             address = Address(sockets.gethostbyname(address.host), address.port)
         self._context = zmq.Context()
         socket = self._context.socket(zmq.ROUTER)
-        self._wire = Wire(socket, largest, routed=True)
+        self._channel = Channel(socket, largest, routed=True)
         socket.router_handover = 1  # A client that reconnects keeps its name.
         socket.backlog = 4096
         socket.ipv6 = ":" in address.host
@@ -32,17 +32,17 @@ class ServerEndpoint:
             raise
 
     def send(self, frame: Bytes, peer: bytes = b"") -> None:
-        self._wire.send(frame, peer)
+        self._channel.send(frame, peer)
 
     def receive(self, seconds: float) -> tuple[bytes, Bytes] | None:
         deadline = time.monotonic() + seconds
-        while (arrival := self._wire.take()) is None and self._wire.wait(deadline):
+        while (arrival := self._channel.take()) is None and self._channel.wait(deadline):
             pass
         return arrival
 
     def wake(self) -> None:
-        self._wire.wake()
+        self._channel.wake()
 
     def close(self) -> None:
-        self._wire.close()
+        self._channel.close()
         self._context.term()

@@ -79,7 +79,9 @@ class Network:
         self.columns = self.spaces.observations.many(self.samples)
 
     def __call__(self):
-        return self.mlp(self.front(self.front.to_device(self.encoder.inputs(self.columns))))
+        return self.mlp(
+            self.front({k: torch.tensor(a) for k, a in self.encoder.inputs(self.columns).items()})
+        )
 
     def step(self):
         self.encoder.features.update(self.columns)

@@ -48,7 +48,7 @@ def test_passes_match_autograd_as_the_number_of_rows_changes(activation, layer_n
 def test_predict_takes_more_rows_than_a_chunk():
     mlp, ours, theirs = both_paths(NetworkConfig())
     inputs = np.random.default_rng(1).standard_normal((1501, 5), np.float32)
-    expected = TorchMlp(mlp, theirs).predict(inputs)
+    expected = TorchMlp(mlp, theirs)(torch.tensor(inputs)).detach()
     np.testing.assert_allclose(TunedMlp(mlp, ours).predict(inputs), expected, atol=1e-5)
 
 

@@ -6,7 +6,7 @@ import sys
 import threading
 import traceback
 
-from relayrl_core import Bytes, InputError, RelayError, run_worker
+from relayrl_core import Bytes, Inbox, InputError, RelayError, run_collector
 
 Ending = tuple[bool, str]
 """Whether bad input was at fault, and what went wrong: nothing, if the collector finished."""
@@ -16,34 +16,21 @@ class _Dismissed(RelayError):
     """The run is over."""
 
 
-class Mailbox:
-    """The collector's `Endpoint`. The link's window bounds what can gather here."""
+class Mailbox(Inbox):
+    """The collector's `Endpoint`."""
 
     def __init__(self) -> None:
-        self.inbox: queue.SimpleQueue[bytes | _Dismissed | None] = queue.SimpleQueue()
+        super().__init__()
         self.outbox: queue.SimpleQueue[bytes | Ending] = queue.SimpleQueue()
 
     def send(self, frame: Bytes, peer: bytes = b"") -> None:
         self.outbox.put(bytes(frame))
 
-    def receive(self, seconds: float) -> tuple[bytes, Bytes] | None:
-        try:
-            arrival = self.inbox.get(timeout=seconds)
-        except queue.Empty:
-            return None
-        if isinstance(arrival, _Dismissed):
-            self.inbox.put(arrival)
-            raise arrival
-        return None if arrival is None else (b"", arrival)
-
-    def wake(self) -> None:
-        self.inbox.put(None)
-
     def close(self) -> None:
         """What was sent stays in the outbox, ahead of the ending."""
 
 
-class Collector:
+class CollectorActor:
     def __init__(self) -> None:
         self._mailbox, self._lock = Mailbox(), threading.Lock()
         self._early: dict[int, bytes] = {}
@@ -54,7 +41,7 @@ class Collector:
         sys.stdout = sys.stderr
         ending = (False, "")
         try:
-            run_worker(job, self._mailbox)
+            run_collector(job, self._mailbox)
         except _Dismissed:
             pass
         except BaseException as cause:
@@ -66,7 +53,7 @@ class Collector:
         with self._lock:
             self._early[number] = frame
             while self._next in self._early:
-                self._mailbox.inbox.put(self._early.pop(self._next))
+                self._mailbox.put(self._early.pop(self._next))
                 self._next += 1
 
     def take(self) -> list[bytes | Ending]:
@@ -75,4 +62,4 @@ class Collector:
         return [outbox.get(), *(outbox.get() for _ in range(outbox.qsize()))]
 
     def dismiss(self) -> None:
-        self._mailbox.inbox.put(_Dismissed("The run is over."))
+        self._mailbox.fail(_Dismissed("The run is over."))

@@ -21,7 +21,7 @@ _NOW, _MORE, _READABLE = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE), int
 _EVENTS = zmq.EVENTS
 
 
-class Wire:
+class Channel:
     def __init__(self, socket: zmq.Socket[bytes], largest: int, *, routed: bool) -> None:
         self._socket, self._largest, self._routed = socket, largest, routed
         socket.maxmsgsize = largest + _CURVE_OVERHEAD

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 import attrs
 
-_HEADER = struct.Struct("<III")  # The frame's number, the piece's offset, the frame's size.
+_HEADER = struct.Struct("<III")  # The frame's number, the fragment's offset, the frame's size.
 _UPKEEP = 256
-"""Charged for each piece, so that many tiny ones cannot outgrow the budget."""
+"""Charged for each fragment, so that many tiny ones cannot outgrow the budget."""
 _STALE_SECONDS = 10.0
 
 
 def split(frame: bytes, number: int, size: int) -> Iterator[bytes]:
-    """Pieces of at most `size` bytes, header included."""
+    """Fragments of at most `size` bytes, header included."""
     view, step = memoryview(frame), size - _HEADER.size
     for offset in range(0, len(frame), step):
         yield _HEADER.pack(number % 2**32, offset, len(frame)) + view[offset : offset + step]
@@ -25,10 +25,10 @@ class _Partial:
     heard: float
     size: int = 0
     cost: int = 0
-    pieces: list[memoryview] = attrs.field(factory=list)
+    fragments: list[memoryview] = attrs.field(factory=list)
 
 
-class Joiner:
+class Assembler:
     """A sender has one frame under way. A gap in it loses that frame and no other."""
 
     def __init__(self, largest: int, budget: int) -> None:
@@ -36,25 +36,25 @@ class Joiner:
         self._partials: dict[bytes, _Partial] = {}  # Longest silent first.
         self.held = 0
 
-    def add(self, sender: bytes, piece: bytes, now: float) -> bytes | None:
-        """The frame that this piece completes, if any."""
+    def add(self, sender: bytes, fragment: bytes, now: float) -> bytes | None:
+        """The frame that this fragment completes, if any."""
         partial = self._release(sender)
         self.expire(now)
-        if len(piece) <= _HEADER.size:
+        if len(fragment) <= _HEADER.size:
             return None
-        number, offset, total = _HEADER.unpack_from(piece)
+        number, offset, total = _HEADER.unpack_from(fragment)
         if offset == 0:
             partial = _Partial(number, total, now)
         if partial is None or (partial.number, partial.size, partial.total) != (number, offset, total):
             return None
-        partial.pieces.append(memoryview(piece)[_HEADER.size :])
-        partial.size += len(piece) - _HEADER.size
-        partial.cost += len(piece) + _UPKEEP
+        partial.fragments.append(memoryview(fragment)[_HEADER.size :])
+        partial.size += len(fragment) - _HEADER.size
+        partial.cost += len(fragment) + _UPKEEP
         partial.heard = now
         if total > self._largest or partial.size > total:
             return None
         if partial.size == total:
-            return b"".join(partial.pieces)
+            return b"".join(partial.fragments)
         # Giving this frame up makes room for the others, so some always get through.
         if self.held + partial.cost <= self._budget:
             self._partials[sender] = partial
