@@ -78,11 +78,19 @@ def test_a_killed_server_leaves_neither_a_lock_nor_a_backlog(broker, ends):
 
 def test_the_stream_holds_what_a_busy_server_has_no_room_for(broker, ends):
     server, client = ends.listen(limit=1 << 20, buffer_megabytes=8), ends.connect()
-    frames = [bytes([number]) * 100_000 for number in range(250)]
-    for frame in frames:
-        client.send(frame)
+    frames = []
+
+    def filled():
+        # How much the broker sends ahead depends on timing, so no fixed amount is sure to fill the stream.
+        for _ in range(20):
+            frames.append(len(frames).to_bytes(4) * 25_000)
+            client.send(frames[-1])
+        return (
+            (held := ask_jetstream(broker, "stream_info").state.bytes) > 7 << 20 and len(frames) > 80 and held
+        )
+
+    assert wait_for(filled) <= 8 << 20
     client.close()
-    assert wait_for(lambda: ask_jetstream(broker, "stream_info").state.bytes) <= 8 << 20
     arrived = drain(server, 1.5)
     assert arrived[:80] == frames[:80] and arrived == sorted(arrived)
     assert ask_jetstream(broker, "stream_info").state.messages == 0
