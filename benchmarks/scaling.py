@@ -5,6 +5,7 @@ Each size runs in a process of its own. Seconds are processor time, without star
 
 import dataclasses
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -58,21 +59,23 @@ def actors(size: int) -> float:
     return time.process_time() - began
 
 
-def side_by_side() -> None:
-    """Each run has its default threads, and so may want both cores."""
+def side_by_side(name: str, steps: int) -> None:
+    """Each run has its default threads, and so wants both cores."""
 
     def seconds(runs: int) -> float:
-        command, began = [sys.executable, "-m", "benchmarks.scaling", "sac", "1500"], time.perf_counter()
-        for process in [subprocess.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL) for _ in range(runs)]:
-            assert process.wait() == 0
-        return time.perf_counter() - began
+        command = [sys.executable, "-m", "benchmarks.scaling", name, str(steps)]
+        processes = [subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) for _ in range(runs)]
+        return max(json.loads(process.communicate()[0])[0] for process in processes)
 
-    print(f"\nOne SAC run takes {seconds(1):.1f} s, and two side by side {seconds(2):.1f} s.")
+    one, two = (
+        statistics.median(each) for each in zip(*[(seconds(1), seconds(2)) for _ in range(3)], strict=True)
+    )
+    print(f"One run of `{name}` takes {one:.1f} s, and two side by side {two:.1f} s.")
 
 
-def sac(size: int) -> float:
+def whole_run(name: str, size: int) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        return train(our_config(dataclasses.replace(RATES["sac"], steps=size)), folder).seconds
+        return train(our_config(dataclasses.replace(RATES[name], steps=size)), folder).seconds
 
 
 JOBS = {steps: 163_840, copies: 64, replay: 100_000, actors: 200}
@@ -88,10 +91,16 @@ def main() -> None:
         small, large = (json.loads(subprocess.check_output(command, cwd=ROOT)) for command in commands)
         seconds, megabytes = f"{small[0]:.2f} and {large[0]:.2f}", f"{small[1]:.0f} and {large[1]:.0f}"
         print_row(job.__name__, f"{size:,} and {10 * size:,}", seconds, megabytes)
-    side_by_side()
+    print()
+    side_by_side("ppo-small", 60_000)
+    side_by_side("sac", 1000)
+
+
+def measure(name: str, size: str) -> None:
+    jobs = {job.__name__: job for job in JOBS}
+    seconds = jobs[name](int(size)) if name in jobs else whole_run(name, int(size))
+    print(json.dumps([seconds, peak_megabytes()]))
 
 
 if __name__ == "__main__":
-    print(json.dumps([globals()[sys.argv[1]](int(sys.argv[2])), peak_megabytes()])) if sys.argv[
-        1:
-    ] else main()
+    measure(*sys.argv[1:]) if sys.argv[1:] else main()

@@ -82,7 +82,7 @@ def main() -> None:
     if "act" in arguments.names:
         act(arguments.rounds)
     if "whole" in arguments.names:
-        whole(max(arguments.rounds // 5, 1))
+        whole(max(arguments.rounds // 3, 1))
 
 
 if __name__ == "__main__":

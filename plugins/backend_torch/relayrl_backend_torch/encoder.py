@@ -59,6 +59,10 @@ class Encoder:
         self.learned = bool(self.module or self.cnns)
         widths = [self.features.size, *(cnn.size for cnn in self.cnns.values())]
         self.size = self.module.size if self.module else sum(widths)
+        if not self.size:
+            raise ConfigError(
+                f"The observation space {layout.space} has no elements. Give it one, even a constant."
+            )
 
     def inputs(self, observations: Columns) -> Columns:
         """What `TorchEncoder` takes, with a row per observation. Images stay uint8, and are not copied."""

@@ -90,7 +90,7 @@ class ParallelCopies:
 
     def render(self) -> tuple[object, float]:
         env = self._episodes[0].env
-        return env.render(), env.metadata.get("render_fps", 30)
+        return env.render(), getattr(env, "metadata", {}).get("render_fps", 30)
 
     def close(self) -> None:
         for episode in self._episodes:

@@ -28,6 +28,10 @@ def _own_size(env: Any) -> int | None:
         return None if env.state() is None else _flat_state(env).size or None
     except NotImplementedError:
         return None
+    except AttributeError as error:
+        if error.name == "metadata":  # PettingZoo's own state() reads it, to word its NotImplementedError.
+            return None
+        raise
 
 
 class GlobalState:

@@ -28,6 +28,7 @@ def differentiate(learner, batch, rows, ent_coef):
         (gym.Discrete(3), False, 0.0, {}),
         (gym.Discrete(5), True, 0.3, {}),
         (BOX, False, 0.3, {"activation": "relu"}),
+        (gym.Tuple([gym.Discrete(1), gym.Box(-1, 1, ())]), False, 0.3, {"hidden": (1,)}),
         (HYBRID, False, 0.0, {}),
         (HYBRID, True, 0.3, {"layer_norm": True}),
     ],

@@ -14,7 +14,7 @@ from relayrl_backend_torch import (
     TorchEncoder,
     TorchMlp,
 )
-from relayrl_core import ConfigError, Context, Head, Import, Spaces, Task, load_model
+from relayrl_core import ConfigError, Context, Head, Import, Layout, Spaces, Task, load_model
 
 
 def image(*shape, low=0, high=255):
@@ -167,3 +167,8 @@ def test_a_faulty_module_is_refused_at_once(name, kwargs, message, capfd):
     with pytest.raises(ConfigError, match=message):
         Network(VECTOR, encoder=name and Import(__file__, name), encoder_kwargs=kwargs)
     assert capfd.readouterr() == ("", "")
+
+
+def test_an_observation_without_elements_is_refused():
+    with pytest.raises(ConfigError, match="has no elements"):
+        Encoder(Layout(gym.Box(0, 1, (0,))), NetworkConfig(), np.random.default_rng(0))

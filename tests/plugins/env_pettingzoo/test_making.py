@@ -3,9 +3,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium
+import pettingzoo
 import pytest
 
-from relayrl_core import ConfigError, evaluate, train
+from relayrl_core import ConfigError, Context, evaluate, train
+from relayrl_env_pettingzoo.config import PettingZooConfig
+from relayrl_env_pettingzoo.making import open_copies
 from tests.teams import Guess
 
 ROOT = Path(__file__).parents[3]
@@ -70,3 +74,16 @@ def test_the_examples_train_and_evaluate_from_the_command_line(tmp_path, example
     )
     assert (result["steps"], result["episodes"]) == (200, 8)
     assert relayrl("eval", result["model"], "--episodes", 2)["mean_return"] < 0
+
+
+def test_an_environment_needs_neither_a_state_nor_metadata():
+    class Bare(pettingzoo.ParallelEnv):
+        possible_agents = ("only",)
+        observation_space = action_space = staticmethod(lambda _: gymnasium.spaces.Discrete(2))
+
+        def reset(self, seed=None):
+            self.agents = ["only"]
+            return {"only": 0}, {}
+
+    env = open_copies(PettingZooConfig(id="bare"), Context(make_env=Bare))
+    assert env.reset([0])["only"].states.tolist() == [[1, 0, 1]]
