@@ -56,7 +56,8 @@ def make_peer(library: str, work: Workload, threads: int | None) -> Any:
         for key, value in work.settings.items()
     }
     network = {"net_arch": list(work.hidden), "activation_fn": activation}
-    env = make_vec_env(work.env, work.copies, seed=0)
+    # By default it asks for pictures, and LunarLander then also simulates its exhaust.
+    env = make_vec_env(work.env, work.copies, seed=0, env_kwargs={"render_mode": None})
     return getattr(module, work.algorithm.upper())(
         "MlpPolicy", env, policy_kwargs=network, seed=0, device="cpu", **settings
     )

@@ -1,4 +1,4 @@
-"""A second thread that takes half of the work. It sleeps when idle, so it never slows another program."""
+"""A second thread that takes half of the work. It sleeps when idle, and never spins."""
 
 import contextlib
 import ctypes
