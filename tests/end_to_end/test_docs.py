@@ -8,9 +8,11 @@ import subprocess
 import sys
 import tomllib
 
+import numpy as np
 import pytest
 
-from relayrl_core import ConfigError, train
+import relayrl_backend_torch as nets
+from relayrl_core import ConfigError, Context, train
 from relayrl_core.config.config import check_config
 from relayrl_core.config.document import Document
 from scripts import document_keys
@@ -58,6 +60,17 @@ def test_a_python_example_runs(files, tmp_path, code):
             stack.enter_context(started("serve", "inference", config, log=tmp_path / "log"))
         done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_the_example_of_a_kernel_takes_a_step_downhill():
+    code = blocks("python", [ROOT / "docs" / "plugins.md"])[-1].values[0]
+    config, rng = nets.NetworkConfig(), np.random.default_rng(0)
+    mlp, compute = nets.Mlp("net", 3, 1, config), nets.Compute(Context(), config)
+    weights, inputs = nets.Parameters(mlp.initial(rng), compute), rng.standard_normal((40, 3))
+    network, targets = nets.TunedMlp(mlp, weights), inputs.sum(axis=1)
+    names = {"nets": nets, "network": network, "weights": weights, "compute": compute, "rate": 1e-3}
+    exec(code, names := names | {"adam": nets.Adam(weights), "inputs": inputs, "targets": targets})
+    assert np.square(network.predict(inputs)[:, 0] - targets).sum() < 0.99 * np.square(names["errors"]).sum()
 
 
 @pytest.mark.parametrize("text", blocks("toml"))
