@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from relayrl_core.data.files import write_atomically
 from relayrl_core.runs.report import COLUMNS, Report
@@ -32,16 +33,16 @@ class ProgressFile:
         if new := [name for name in row if name not in self._columns]:
             self._columns += new
             self._rewrite(read_progress(self._file))
-        # Every cell is a number, so none needs quotes, and a row is written hundreds of times a second.
-        values = map(row.get, self._columns)
-        cells = ["" if v is None else f"{v:.7g}" if isinstance(v, float) else str(v) for v in values]
-        with self._file.open("ab", buffering=0) as file:
-            file.write(f"{','.join(cells)}\n".encode())
+        with self._file.open("a", encoding="utf-8", newline="") as file:
+            self._writer(file).writerow(
+                {k: f"{v:.7g}" if isinstance(v, float) else v for k, v in row.items()}
+            )
+
+    def _writer(self, file: Any) -> "csv.DictWriter[str]":
+        return csv.DictWriter(file, self._columns, extrasaction="ignore", lineterminator="\n")
 
     def _rewrite(self, rows: Iterable[Mapping[str, str]]) -> None:
-        writer = csv.DictWriter(
-            text := io.StringIO(), self._columns, extrasaction="ignore", lineterminator="\n"
-        )
+        writer = self._writer(text := io.StringIO())
         writer.writeheader()
         writer.writerows(rows)
         write_atomically(self._file, text.getvalue().encode())

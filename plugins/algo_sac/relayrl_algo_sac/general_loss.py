@@ -7,11 +7,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from relayrl_algo_sac.arrays import Floats
-from relayrl_algo_sac.loss import HALF_LOG_TAU, LOG_STD_RANGE, MASKED, Pair
+from relayrl_algo_sac.loss import HALF_LOG_TAU, LOG_STD_RANGE, Pair
 from relayrl_algo_sac.networks import CRITICS, Networks
 from relayrl_algo_sac.replay import Minibatch
 from relayrl_backend_torch import Encoder, Parameters, TorchEncoder, TorchMlp
 from relayrl_core import Head
+
+_MASKED = -1e9  # Minus infinity would make an entropy term 0 * inf.
 
 
 def squashed_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -86,7 +88,7 @@ class GeneralLoss:
         logits, mean, log_std = outputs.tensor_split([head.logits, head.logits + head.parameters], dim=1)
         if not head.logits:
             logits = logits.new_zeros(len(logits), 1)
-        log_probs = (logits if masks is None else logits.masked_fill(~masks, MASKED)).log_softmax(dim=1)
+        log_probs = (logits if masks is None else logits.masked_fill(~masks, _MASKED)).log_softmax(dim=1)
         parameters, log_density = squashed_gaussian(mean, log_std, self._compute.to_device(noise))
         smaller = critics(inputs, parameters).amin(dim=0)
         entropy = -(log_probs.exp() * log_probs).sum(dim=1)

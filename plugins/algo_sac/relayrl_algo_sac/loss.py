@@ -10,7 +10,6 @@ from relayrl_algo_sac.replay import Minibatch
 
 LOG_STD_RANGE = (-20.0, 2.0)
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
-MASKED = -1e9  # Minus infinity would make an entropy term 0 * inf.
 
 
 @attrs.frozen

@@ -109,7 +109,7 @@ class Symbol:
 
     def sum(self) -> "Symbol":
         """Over the features: [1, rows]."""
-        # As a product it is several times quicker than as a reduction.
+        # A product with ones runs along the rows, as the memory does.
         return self if self.shape[0] == 1 else _constant(np.ones((1, self.shape[0]))) @ self
 
     def sum_rows(self) -> "Symbol":
@@ -143,7 +143,7 @@ def relu(values: Symbol) -> Symbol:
 
 
 def relu_slope(outputs: Symbol) -> Symbol:
-    """1 where ReLU gave more than 0, and else 0. A steep ramp is far quicker than a comparison."""
+    """1 where ReLU gave more than 0, and else 0. A steep ramp is one pass, and a comparison with its cast two."""
     return _each("HardSigmoid", outputs, alpha=1e30, beta=0.0)
 
 
