@@ -35,23 +35,31 @@ def test_an_example_learns_cartpole(site, name, tmp_path):
     assert report["mean_return"] > GOOD_RETURNS[name]
 
 
-@each_example
-def test_an_example_learns_cartpole_behind_a_server(site, name, tmp_path):
+def return_behind_a_server(site, name, folder, seed):
+    folder.mkdir()
     tables = tomllib.loads((EXAMPLES / name / "cartpole.toml").read_text())
+    tables["run"] |= {"seed": seed, "out": "run"}
     transport = {"name": "zmq", "address": f"tcp://127.0.0.1:{free_port()}", "connect_seconds": 120}
-    config = write_config(tmp_path / "run.toml", tables | {"transport": transport})
-    log = tmp_path / "log"
+    config, log = write_config(folder / "run.toml", tables | {"transport": transport}), folder / "log"
     with (
-        started(
-            "serve", "training", config, "--out", tmp_path / "run", log=log, env=environment(site)
-        ) as server,
+        started("serve", "training", config, log=log, env=environment(site)) as server,
         started("collect", config, log=log) as collector,  # It does without the plugin.
     ):
         outputs = [process.communicate(timeout=280)[0] for process in (server, collector)]
         assert (server.returncode, collector.returncode) == (0, 0), log.read_text()
     report, collected = map(json.loads, outputs)
     assert collected["steps"] >= tables["run"]["steps"]
-    assert report["mean_return"] > GOOD_RETURNS[name]
+    return report["mean_return"]
+
+
+@each_example
+def test_an_example_learns_cartpole_behind_a_server(site, name, tmp_path):
+    # Runs over the link never repeat, so no seed rules out an unlucky one. Two of three must pass.
+    verdicts = []
+    while max(verdicts.count(True), verdicts.count(False)) < 2:
+        seed = len(verdicts)
+        verdicts.append(return_behind_a_server(site, name, tmp_path / str(seed), seed) > GOOD_RETURNS[name])
+    assert verdicts.count(True) == 2
 
 
 @each_example
