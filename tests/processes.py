@@ -1,5 +1,6 @@
 """Runs the command line as a user would, and waits with deadlines."""
 
+import contextlib
 import json
 import os
 import socket
@@ -12,6 +13,10 @@ import tomli_w
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "relayrl_core"]
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_WORKERS = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+# The start depends on the process, so that two test runs on one machine seldom meet.
+_PORTS = (port for port in range(10_000 + os.getpid() * 997 % 15_000, 32_768) if port % _WORKERS == _WORKER)
 
 
 def environment(*folders):
@@ -51,9 +56,16 @@ def wait_for(condition, seconds=60):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A port that stays free while a server starts, or restarts.
+
+    The system gives the ports from 32768 up to any new connection, so these lie below, and each worker of
+    pytest has its own.
+    """
+    for port in _PORTS:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise AssertionError("no port is free")
 
 
 def install_plugin(folder, name, source):
