@@ -25,7 +25,7 @@ class Session(Protocol):
     """An opened model. Several threads may call `run` at once.
 
     It may also have `bind(inputs, outputs)`, which takes two dicts of arrays and returns a function
-    that runs the model from and into those very arrays. Actors then use it for single observations.
+    that runs the model from and into those very arrays. Actors and collectors then use it, for speed.
     """
 
     @property

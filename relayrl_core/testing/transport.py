@@ -13,8 +13,6 @@ from relayrl_core.errors import RelayError
 from relayrl_core.interfaces.offer import Context
 from relayrl_core.interfaces.transport import Endpoint, Service, Transport
 
-__all__ = ["TransportSuite"]
-
 _PATIENCE = 30.0
 _PROBE = b"probe"
 
