@@ -36,7 +36,7 @@ class Compute:
         self.partner = Partner(wanted=(context.threads or count_cores()) > 1)
         self.threads_per_half = max(self._threads // 2, 1)
         """On the tuned path, the threads for each half of a minibatch."""
-        self._blas = ThreadpoolController().select(user_api="blas")  # Finding the libraries is slow.
+        self._blas = ThreadpoolController().select(user_api="blas").lib_controllers  # Finding them is slow.
 
     def zeros(self, size: int) -> Any:
         if self.tuned:
@@ -61,7 +61,9 @@ class Compute:
         Overflow is silent within, since `Adam.step` reports it as an error.
         """
         with contextlib.ExitStack() as stack:
-            stack.enter_context(self._blas.limit(limits=1))  # Its other threads would spin.
+            for library in self._blas:
+                stack.callback(library.set_num_threads, library.get_num_threads())
+                library.set_num_threads(1)  # Its other threads would spin.
             stack.enter_context(np.errstate(all="ignore"))
             if not self.tuned:
                 stack.callback(self.xp.set_num_threads, self.xp.get_num_threads())

@@ -1,6 +1,7 @@
 """The tuned path: an MLP's forward and backward passes, written out on symbols [features, rows]."""
 
 import attrs
+import numpy as np
 
 from relayrl_backend_torch.arrays import Floats
 from relayrl_backend_torch.kernel import Kernel
@@ -83,4 +84,7 @@ class TunedMlp:
 
     def predict(self, inputs: Floats) -> Floats:
         """From NumPy to NumPy: [rows, inputs] to [rows, outputs]."""
-        return self._predict(inputs.T).T
+        # Whole vector registers cost no more, and ragged batches then share a few of the kernel's plans.
+        padded = np.zeros((inputs.shape[1], -(-len(inputs) // 16) * 16), np.float32)
+        padded[:, : len(inputs)] = inputs.T
+        return self._predict(padded).T[: len(inputs)]

@@ -54,10 +54,11 @@ def test_predict_takes_more_rows_than_a_chunk():
 
 def test_memory_is_level_over_many_batch_sizes():
     mlp, parameters, _ = both_paths(NetworkConfig())
-    tuned, inputs, used = TunedMlp(mlp, parameters), np.zeros((400, 5), np.float32), {}
+    tuned, inputs, used = TunedMlp(mlp, parameters), np.zeros((5, 400), np.float32), {}
+    kernel = Kernel(parameters, lambda seen: ([tuned.forward(seen).outputs], {}))
     tracemalloc.start()
     for rows in range(190, 0, -1):
-        tuned.predict(inputs[:rows])
+        kernel(inputs[:, :rows])
         if rows in (110, 1):
             used[rows] = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
