@@ -37,7 +37,7 @@ def all_finite(array: Array) -> bool:
     if array.dtype.kind != "f":
         return True
     # Python adds a few numbers quicker than NumPy starts up. A sum can overflow, so it proves only a yes.
-    if array.size <= 64 and math.isfinite(sum(array.ravel().tolist())):
+    if array.size < 8 and math.isfinite(sum(array.ravel().tolist())):
         return True
     return bool(np.count_nonzero(np.isfinite(array)) == array.size)
 

@@ -43,6 +43,8 @@ class GymnasiumVector:
     def _view(self, observations: Any, infos: Mapping[str, Any]) -> View:
         layout, rows = self._spaces.observations, self._env.num_envs
         columns = observation_columns(layout, layout.split(observations), rows)
+        if layout.flat and not (infos or self._method):
+            return View(columns)  # There is nowhere for a mask to be.
         given = self._read_masks({"action_mask": self._method()} if self._method else infos)
         return View(columns, self._head.find_masks(columns, given))
 

@@ -68,7 +68,7 @@ class Head:
         )
 
     @functools.cached_property
-    def _is_one_choice(self) -> bool:
+    def is_one_choice(self) -> bool:
         leaf = self.actions.leaves.get("")
         return leaf is not None and isinstance(leaf.space, gym.Discrete) and not leaf.space.start
 
@@ -103,16 +103,6 @@ class Head:
         self, distribution: Floats, masks: Flags | None, rng: np.random.Generator | None, epsilon: float = 0.0
     ) -> Floats:
         """Draws a sample per row, or without `rng` takes the best. A share `epsilon` is drawn uniformly."""
-        if (
-            self._is_one_choice
-            and rng is not None
-            and masks is None
-            and not epsilon
-            and self.kind != "greedy"
-        ):
-            noisy = rng.gumbel(size=distribution.shape) + distribution  # The usual case of what follows.
-            chosen: Floats = noisy.argmax(1, keepdims=True).astype(np.float32)
-            return chosen
         rows, count = len(distribution), len(self.choices)
         samples = np.empty((rows, count + self.parameters), np.float32)
         uniform = rng.random((rows, 1)) < epsilon if rng is not None and epsilon else None
@@ -153,7 +143,10 @@ class Head:
             total += chosen - np.log(np.exp(logits).sum(axis=0))
         if self.parameters:
             drawn = samples[:, len(self.choices) :]
-            mean, log_std = np.split(distribution[:, self.logits :], 2, axis=1)
+            mean, log_std = (
+                distribution[:, self.logits : -self.parameters],
+                distribution[:, -self.parameters :],
+            )
             density = -0.5 * np.square((drawn - mean) / np.exp(log_std)) - log_std - _HALF_LOG_TAU
             if self.kind == "squashed":
                 # log(1 - tanh(u)^2), in a form that stays finite for large u.
@@ -163,7 +156,7 @@ class Head:
 
     def decode(self, samples: Floats) -> Columns:
         """The actions that the environment gets for these samples."""
-        if self._is_one_choice:
+        if self.is_one_choice:
             return {"": samples[:, 0].astype(self.actions.leaves[""].dtype)}
         drawn = samples[:, len(self.choices) :]
         return self.assemble(

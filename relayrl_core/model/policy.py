@@ -25,7 +25,8 @@ class Decision:
     output: Array
     """The model's first output."""
     version: int
-    samples: Floats | None = None
+    samples: Array | None = None
+    """As `Head.sample` gives them, but a lone choice may be an integer."""
     distribution: Floats | None = None
     """What the samples were drawn from. None if there is no log-probability to record."""
 

@@ -119,11 +119,10 @@ class Runner:
                 )
         self.feeds = [(path, port.name, host_dtype(port.dtype)) for path, port in ports.items()]
 
-    @property
-    def takes_one_row(self) -> bool:
-        """Whether the session itself runs a batch of one, with no mask."""
+    def takes(self, rows: int) -> bool:
+        """Whether the session itself runs a batch of that size, with no mask."""
         needs_mask = self.mask_port is not None and not self.mask_port.optional
-        return self._batched and self._fixed_rows in (None, 1) and not needs_mask
+        return self._batched and self._fixed_rows in (None, rows) and not needs_mask
 
     def _find_leaves(self, metadata: Metadata) -> dict[str, Port]:
         assert metadata.meaning

@@ -21,7 +21,7 @@ def bind_single(policy: Policy) -> Callable[[Any], Answer | None]:
     """
     runner, spaces, version = policy.runner, policy.spaces, policy.version
     bind = None if policy.remote else getattr(runner.session, "bind", None)
-    plain = isinstance(spaces.observation, gym.Box) and spaces.actions.flat and runner.takes_one_row
+    plain = isinstance(spaces.observation, gym.Box) and spaces.actions.flat and runner.takes(1)
     if bind is None or not plain or (policy.best_outputs is None and policy.head is not None):
         return lambda _: None
     ((_, name, input_dtype),) = runner.feeds

@@ -10,7 +10,7 @@ from relayrl_core.data.batch import Batch, Experience
 from relayrl_core.errors import InputError, ModelError, RelayError
 from relayrl_core.interfaces.environment import Environment, Task, View
 from relayrl_core.model.backend import Backend
-from relayrl_core.model.bound import BoundSession
+from relayrl_core.model.bound import Decide, bind_rows
 from relayrl_core.model.model import Model
 from relayrl_core.model.policy import Policy
 from relayrl_core.runtime.recorder import Recorder
@@ -38,8 +38,6 @@ def _open_for(model: Model, backend: Backend, task: Task, agents: list[str]) -> 
     for own, agent in {task.agents[agent]: agent for agent in agents}.items():
         whose = "the environment" if len(task.agents) == 1 else f"the environment's agent {agent}"
         policy.check_fits(own.observation, own.action, f"{whose} has")
-    if policy.best_outputs is not None and hasattr(policy.runner.session, "bind"):
-        policy.runner.session = BoundSession(policy.runner.session)  # Nobody else has this runner.
     return attrs.evolve(policy, spaces=spaces)
 
 
@@ -54,6 +52,7 @@ class Collector:
         self._assigned: dict[str, str] = {}
         self._models: Mapping[str, Model] = {}
         self._policies: dict[str, Policy] = {}
+        self._deciders: dict[str, Decide] = {}
         self._taken = self._pending = 0
         self._returns: list[float] = []
 
@@ -68,6 +67,7 @@ class Collector:
             else:
                 agents = [agent for agent in assigned if assigned[agent] == name]
                 policies[name] = _open_for(model, self._backend, self._env.task, agents)
+                self._deciders.pop(name, None)
         self._assigned, self._models, self._policies = assigned, models, policies
 
     @property
@@ -76,7 +76,7 @@ class Collector:
 
     def reset(self, seeds: list[int]) -> None:
         """Starts the environment, with one seed per copy."""
-        self._copies = len(seeds)
+        self._copies, self._deciders = len(seeds), {}
         self._recorders = {agent: Recorder(self._copies, self._actor_id) for agent in self._agents}
         self._running = np.zeros(self._copies)
         self._took_part = np.zeros((len(self._agents), self._copies), bool)
@@ -98,17 +98,19 @@ class Collector:
         """Steps every copy once, and returns the indices of those whose episode ended."""
         views, decisions, actions = self._views, {}, {}
         for agent, view in views.items():
-            policy = self._policies[self._assigned[agent]]
+            policy = self._policies[name := self._assigned[agent]]
             for path, leaf in policy.spaces.observations.discrete.items():
                 column = view.observations[path]
                 if leaf.strays(column if view.active is None else column[view.active]):
-                    name = policy.spaces.observations.name(path)
+                    what = policy.spaces.observations.name(path)
                     raise RelayError(
-                        f"The environment's {name} is outside {leaf.space}. Mend it, or its space."
+                        f"The environment's {what} is outside {leaf.space}. Mend it, or its space."
                     )
             if view.masks is not None and policy.head is not None:
                 policy.head.check_masks(view.masks if view.active is None else view.masks[view.active])
-            decisions[agent] = decision = policy.decide(view.observations, view.masks, self._rng)
+            if (decide := self._deciders.get(name)) is None:
+                decide = self._deciders[name] = bind_rows(policy, self._copies, self._rng)
+            decisions[agent] = decision = decide(policy, view.observations, view.masks)
             actions[agent] = decision.actions
         outcomes = self._env.step(actions)
         for agent, outcome in outcomes.items():

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from relayrl_core.data.arrays import Array, Flags, Floats, Integers, join_masks, join_rows, take_rows
+from relayrl_core.data.arrays import Array, Columns, Flags, Floats, Integers, join_masks, join_rows
 from relayrl_core.data.batch import Batch
 from relayrl_core.interfaces.environment import Outcome, View
 from relayrl_core.model.policy import Decision, Policy
@@ -16,12 +16,24 @@ from relayrl_core.model.policy import Decision, Policy
 _log = logging.getLogger("relayrl")
 
 
+def _join_columns(parts: Sequence[Columns], rows: Integers) -> Columns:
+    # `take` is several times quicker than indexing.
+    return {path: column.take(rows, 0) for path, column in join_rows(parts).items()}
+
+
+def _ends_of_runs(values: Integers) -> Flags:
+    """True at the last of each run of equal values."""
+    ends = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=ends[:-1])
+    return ends
+
+
 def _join_views(views: Sequence[View], rows: Integers) -> View:
     masks = join_masks(
         [view.masks for view in views], [len(next(iter(v.observations.values()))) for v in views]
     )
     states = None if views[0].states is None else np.concatenate([view.states for view in views])[rows]
-    observations = take_rows(join_rows([view.observations for view in views]), rows)
+    observations = _join_columns([view.observations for view in views], rows)
     return View(observations, None if masks is None else masks[rows], states)
 
 
@@ -56,23 +68,24 @@ class Recorder:
         rows = time * copies + copy
 
         def column(parts: Sequence[Any]) -> Any:
-            return None if any(part is None for part in parts) else np.concatenate(parts)[rows]
+            return None if any(part is None for part in parts) else np.concatenate(parts).take(rows, 0)
 
         terminated, truncated = (
             column([o.terminated for o in outcomes]),
             column([o.truncated for o in outcomes]),
         )
         ended = terminated | truncated
-        last = np.flatnonzero(ended | np.append(copy[1:] != copy[:-1], True))
-        lengths = last - np.append(-1, last[:-1])
-        times, place = np.unique(time[last], return_inverse=True)
+        (last,) = (ended | _ends_of_runs(copy)).nonzero()
+        lengths = last - np.concatenate(([-1], last[:-1]))
+        (times,) = np.bincount(time[last]).nonzero()
+        place = times.searchsorted(time[last])
         final = _join_views([outcomes[t].reached for t in times], place * copies + copy[last])
         observed = np.array([everyone if (o := outcomes[t].observed) is None else o for t in times])
         seen = _join_views(views, rows)
         distribution = column([decision.distribution for decision in decisions])
         samples = log_probs = None
         if distribution is not None and policy.head is not None:
-            samples = column([decision.samples for decision in decisions])
+            samples = column([decision.samples for decision in decisions]).astype(np.float32, copy=False)
             log_probs = policy.head.log_prob(distribution, samples, seen.masks)
         episodes, first_steps = self._advance(copy[last], lengths, ended[last])
         return Batch(
@@ -80,7 +93,7 @@ class Recorder:
             observations=seen.observations,
             masks=seen.masks,
             states=seen.states,
-            actions=take_rows(join_rows([decision.actions for decision in decisions]), rows),
+            actions=_join_columns([decision.actions for decision in decisions], rows),
             samples=samples,
             log_probs=log_probs,
             rewards=rewards,
@@ -117,9 +130,9 @@ class Recorder:
 
     def _advance(self, copy: Integers, lengths: Integers, ended: Flags) -> tuple[Integers, Integers]:
         """Each trajectory's episode and first step, given its copy, length and whether it ended."""
-        rank = np.arange(len(copy)) - np.searchsorted(copy, copy)
+        rank = np.arange(len(copy)) - copy.searchsorted(copy)
         episodes, first_steps = self._episodes[copy] + rank, np.where(rank, 0, self._positions[copy])
-        newest = np.append(copy[1:] != copy[:-1], True)
+        newest = _ends_of_runs(copy)
         self._episodes[copy[newest]] = (episodes + ended)[newest]
         self._positions[copy[newest]] = np.where(ended, 0, first_steps + lengths)[newest]
         return episodes, first_steps

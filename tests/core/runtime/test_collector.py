@@ -5,12 +5,13 @@ import torch
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
-from relayrl_core import Head, Layout, load_model
+from relayrl_core import Head, Layout, load_model, train
 from relayrl_core.data.pieces import Joiner
 from relayrl_core.environments.copies import GymnasiumCopies
 from relayrl_core.environments.vector import GymnasiumVector
 from relayrl_core.runtime.collector import Collector, spawn_seeds
-from tests.tasks import Counter, linear_onnx
+from relayrl_core.runtime.loading import make_backend
+from tests.tasks import Counter, linear_onnx, small_run
 
 
 def makers():
@@ -60,6 +61,24 @@ def test_no_stored_step_goes_from_a_final_observation_to_a_first(make):
     }
     assert len({episode.id for episode in episodes}) == len(episodes) == len(returns)
     assert set(returns) == {6, 10}
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1", "Blackjack-v1", "Taxi-v4"])
+def test_a_backend_that_binds_its_arrays_collects_the_same_steps_as_one_that_cannot(tmp_path, env):
+    model = load_model(train(small_run(env={"id": env}), tmp_path).model)
+
+    def collect(backend):
+        copies = GymnasiumCopies(lambda: gymnasium.make(env), 100)
+        collector = Collector(copies, make_backend(backend), np.random.default_rng(0))
+        collector.use({"default": model})
+        collector.reset(list(range(100)))
+        collector.run(5000)  # More than one block of noise.
+        return collector.take().batches["default"]
+
+    bound, plain = collect("onnx"), collect("numpy")
+    assert (bound.samples.dtype, bound.actions[""].dtype) == (np.float32, plain.actions[""].dtype)
+    for name in ("samples", "log_probs", "rewards", "lengths"):
+        np.testing.assert_allclose(getattr(bound, name), getattr(plain, name), atol=1e-2)
 
 
 def test_adjacent_seeds_share_no_copy():
