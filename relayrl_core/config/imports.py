@@ -12,6 +12,9 @@ import attrs
 
 from relayrl_core.errors import ConfigError
 
+_added: set[str] = set()
+"""The folders that were put on the path for a config's sake."""
+
 
 @attrs.frozen
 class Import:
@@ -56,15 +59,35 @@ class Import:
         return found
 
 
+def _put_on_path(folders: list[Path]) -> None:
+    """Their modules come after those that are installed, but before namesakes beside an earlier config."""
+    for folder in map(str, folders):
+        if folder not in sys.path:
+            sys.path.append(folder)
+            _added.add(folder)
+    others = _added.difference(map(str, folders))
+    sys.path.sort(key=others.__contains__)
+    files = (file for folder in folders if str(folder) in _added for file in folder.iterdir())
+    for name in {file.stem for file in files if _is_module(file)} & sys.modules.keys():
+        module = sys.modules[name]
+        place = next(iter(getattr(module, "__path__", ())), None) or getattr(module, "__file__", None)
+        if place and str(Path(place).parent) in others:
+            for known in [each for each in sys.modules if each.partition(".")[0] == name]:
+                del sys.modules[known]
+
+
+def _is_module(file: Path) -> bool:
+    return file.suffix == ".py" or (file.name in sys.modules and any(file.glob("*.py")))
+
+
 def _own_name(file: Path) -> str | None:
     """The name under which a plain `import` gives this very file, once its folder is on the path."""
     top = file
     while (top.parent / "__init__.py").is_file() and top.parent != top:
         top = top.parent
     parts = [part for part in file.with_suffix("").relative_to(top.parent).parts if part != "__init__"]
-    for folder in (top.parent, file.parent):  # The file may import its package, or its neighbours.
-        if str(folder) not in sys.path and (folder == top.parent or file.stem != "__init__"):
-            sys.path.append(str(folder))
+    # The file may import its package, or its neighbours.
+    _put_on_path([top.parent] if file.stem == "__init__" else [top.parent, file.parent])
     if not all(part.isidentifier() for part in parts):
         return None
     if (known := sys.modules.get(parts[0])) is not None:

@@ -5,11 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from relayrl_core.data.arrays import Columns, Flags
+from relayrl_core.data.arrays import Array, Columns, Flags
 from relayrl_core.data.layout import Layout
 from relayrl_core.errors import InputError, RelayError
 from relayrl_core.model.head import Head
 from relayrl_core.model.masks import flatten_mask
+
+
+def _whole_numbers(values: Any, dtype: np.dtype[Any]) -> Array:
+    """A plain cast would turn a NaN, a fraction or too large a number into some other number."""
+    if (given := np.array(values)).dtype == dtype:
+        return given
+    with np.errstate(invalid="ignore"):
+        column = given.astype(dtype)
+    if np.count_nonzero(changed := column != given):
+        raise ValueError(f"it holds {given[changed][0]}, which is no {dtype}")
+    return column
 
 
 def observation_columns(layout: Layout, parts: dict[str, Any], rows: int) -> Columns:
@@ -17,10 +28,11 @@ def observation_columns(layout: Layout, parts: dict[str, Any], rows: int) -> Col
     columns = {}
     for path, leaf in layout.leaves.items():
         try:
-            columns[path] = column = np.array(parts[path], leaf.dtype)
+            convert = np.array if leaf.dtype.kind == "f" else _whole_numbers
+            columns[path] = column = convert(parts[path], leaf.dtype)
             if column.shape != (rows, *leaf.shape):
                 raise ValueError(f"its shape is {column.shape[1:]}")
-        except (ValueError, TypeError) as cause:
+        except (ValueError, TypeError, OverflowError) as cause:
             raise RelayError(
                 f"The environment's {layout.name(path)} does not fit its space, {leaf.space}: {cause}. "
                 "Mend the environment or its observation_space."

@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from relayrl_core.data.arrays import Columns
+from relayrl_core.data.arrays import Columns, Floats
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.environments.checks import observation_columns, stack_masks
 from relayrl_core.errors import ConfigError, RelayError
@@ -32,6 +32,18 @@ def stack_view(head: Head, spaces: Spaces, observations: Sequence[Any], masks: S
     return View(columns, head.find_masks(columns, given))
 
 
+def _stack_rewards(rewards: Sequence[Any]) -> Floats:
+    try:
+        return np.array(rewards, np.float32).reshape(len(rewards))
+    except (TypeError, ValueError):
+        try:
+            return np.array([np.asarray(reward).item() for reward in rewards], np.float32)
+        except (TypeError, ValueError) as cause:
+            raise RelayError(
+                f"The environment's rewards are {rewards!r:.200}. Return one number for each step."
+            ) from cause
+
+
 class GymnasiumCopies:
     """An `Environment` of `count` copies from `make`.
 
@@ -51,9 +63,16 @@ class GymnasiumCopies:
         self._head = Head(self._spaces.actions)
         self.task = Task({SOLE_AGENT: self._spaces})
         self._has_method = first.has_wrapper_attr("action_masks")
+        if self._has_method and not callable(first.get_wrapper_attr("action_masks")):
+            raise ConfigError("The environment's action_masks is no method. Make it one, or rename it.")
 
     def _mask(self, env: Env, info: Mapping[str, Any]) -> Any:
-        mask = env.get_wrapper_attr("action_masks")() if self._has_method else info.get("action_mask")
+        if self._has_method:
+            mask = env.get_wrapper_attr("action_masks")()
+        elif hasattr(info, "get"):
+            mask = info.get("action_mask")
+        else:
+            raise RelayError(f"The environment's info is {info!r:.60}. Return a dict, if only an empty one.")
         # A copy, since the reset that may follow could overwrite it.
         return None if mask is None or not self._head.logits else flatten_mask(self._spaces.action, mask)
 
@@ -84,8 +103,7 @@ class GymnasiumCopies:
                 observations[index], info = self._envs[index].reset()
                 masks[index] = self._mask(self._envs[index], info)
             following = stack_view(self._head, self._spaces, observations, masks)
-        earned = np.array(rewards, np.float32).reshape(count)
-        return {SOLE_AGENT: Outcome(earned, ended, timed_out, over, reached, following)}
+        return {SOLE_AGENT: Outcome(_stack_rewards(rewards), ended, timed_out, over, reached, following)}
 
     def render(self) -> tuple[Any, float]:
         return self._envs[0].render(), self._envs[0].metadata.get("render_fps", 30)

@@ -82,8 +82,11 @@ class Schema:
                 )
             if not all_finite(array):
                 raise FrameError(f"the batch holds a NaN or an infinity in {key.rstrip('/')}")
-            if categories is not None and rows and any_outside(array.reshape(rows, -1), *categories):
-                raise FrameError(f"the batch has {key.rstrip('/')} outside their space")
+            if categories is not None:
+                # Nothing is learned from a terminal observation, and some lie outside their space.
+                used = array[~fields["terminated"]] if name == "final_observations" else array
+                if len(used) and any_outside(used.reshape(len(used), -1), *categories):
+                    raise FrameError(f"the batch has {key.rstrip('/')} outside their space")
             if path is None:
                 fields[name] = array
             else:

@@ -16,10 +16,25 @@ KEY = "action_mask"
 def mask_paths(observed: Iterable[str], actions: Layout) -> list[str]:
     """Those of an observation's paths that hold its mask, in the order of the action's choices."""
     paths = [path for path in observed if path == KEY or path.startswith(f"{KEY}.")]
-    if len(paths) > 1 and isinstance(actions.space, gym.Dict):
-        order = {f"{KEY}.{leaf}": index for index, leaf in enumerate(actions.leaves)}
-        paths.sort(key=lambda path: order.get(path, order.get(path.rpartition(".")[0], len(order))))
+    if len(paths) < 2:
+        return paths
+    places = {path: _place(path.removeprefix(KEY), actions) for path in paths}
+    if not (unknown := [path for path, place in places.items() if place is None]):
+        return sorted(paths, key=lambda path: places[path] or 0)
+    is_named = any(isinstance(key, str) for leaf in actions.leaves.values() for key in leaf.keys)
+    if is_named and not unknown[0].removeprefix(KEY).replace(".", "").isdecimal():
+        raise InputError(
+            f"observation.{unknown[0]} names no part of the actions, {actions.space}. Match their keys."
+        )
     return paths
+
+
+def _place(part: str, actions: Layout) -> int | None:
+    """That of the first leaf that is this part of a mask, such as ".move", or holds it, or lies within it."""
+    for index, path in enumerate(actions.leaves):
+        if f"{part}.".startswith(f".{path}.") or f".{path}.".startswith(f"{part}."):
+            return index
+    return None
 
 
 def flatten_mask(space: Space, mask: Any, name: str = "mask") -> Array:

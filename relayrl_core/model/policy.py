@@ -12,6 +12,7 @@ from relayrl_core.data.arrays import Array, Columns, Flags, Floats, all_finite
 from relayrl_core.data.layout import Layout, Space
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.errors import InputError, ModelError
+from relayrl_core.model.fitting import can_read, same_actions, uneven_observation
 from relayrl_core.model.head import Head, read_masks
 from relayrl_core.model.metadata import Metadata
 from relayrl_core.model.runner import Runner, port_name
@@ -104,23 +105,33 @@ class Policy:
                     f"the model returns {results[-1].size} numbers, but actions in {self.spaces.action} "
                     f"need {width}. Use a model made for this action space."
                 )
-        # A model from elsewhere may rightly divide by its input, so only ours must take zeros well.
-        if self.best_outputs is not None:
+        # A model may rightly divide by its input, so zeros alone prove nothing.
+        if not self._is_sound(results[-1]):
+            uneven = uneven_observation(self.spaces.observations)
+            if not self._is_sound(self.runner.run(self.drawing_outputs, uneven, masks)[-1]):
+                raise ModelError(
+                    "the model returns a NaN or an infinity for each observation that was tried. "
+                    "Check its weights, or use an earlier model."
+                )
+        elif self.best_outputs is not None:
             self.decide(observations, None, None)
 
+    def _is_sound(self, output: Array) -> bool:
+        """A model from elsewhere may itself mask with minus infinity."""
+        return all_finite(output) or (self.best_outputs is None and not np.isnan(output).any())
+
     def check_fits(self, observation: Space | None, action: Space | None, whose: str) -> None:
-        """Raises unless it can act in these spaces. Observations' bounds do not matter."""
-
-        def shapes(layout: Layout) -> dict[str, tuple[int, ...]]:
-            return {path: leaf.shape for path, leaf in layout.leaves.items()}
-
-        if observation is not None and shapes(Layout(observation)) != shapes(self.spaces.observations):
+        """Raises unless it can act in these spaces."""
+        ours = self.best_outputs is not None
+        if observation is not None and not can_read(self.spaces.observations, Layout(observation), ours):
             found, wanted = f"observations {self.spaces.observation}", observation
-        elif action is not None and action != self.spaces.action:
+        elif action is not None and not same_actions(self.spaces.actions, Layout(action)):
             found, wanted = f"actions {self.spaces.action}", action
         else:
             return
-        raise ModelError(f"The model is for {found}, but {whose} {wanted}. Use a model of that shape.")
+        raise ModelError(
+            f"The model is for {found}, but {whose} {wanted}. Use a model of that shape and kind."
+        )
 
     @property
     def mask_width(self) -> int:
@@ -168,7 +179,8 @@ class Policy:
         if rng is None and masks is None and self.best_outputs is not None:
             output, *actions = results
             self._check(output)
-            leaves = self.spaces.actions.leaves.items()
+            assert self.head is not None
+            leaves = self.head.actions.leaves.items()  # In the model's order, which `spaces` may not have.
             columns = {
                 p: a.astype(leaf.dtype, copy=False) for (p, leaf), a in zip(leaves, actions, strict=True)
             }
@@ -186,8 +198,7 @@ class Policy:
 
     def _interpret(self, output: Array, masks: Flags | None, rng: np.random.Generator | None) -> Columns:
         """Actions from a model that does not say what its output means."""
-        # Such a model may itself mask with minus infinity.
-        if output.dtype.kind == "f" and np.isnan(output).any():
+        if not self._is_sound(output):
             self._check(output)
         head = self.head
         if rng is not None and (head is None or head.parameters):

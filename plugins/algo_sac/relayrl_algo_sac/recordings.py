@@ -50,7 +50,8 @@ def _to_batch(trajectory: Trajectory, spaces: Spaces, head: Head) -> Batch:
     observations = layout.many(
         _unflatten(trajectory.observations, layout) if raw else trajectory.observations
     )
-    observed = trajectory.final_observation is not None
+    # Nothing is learned from a terminal observation, and some environments give one outside their space.
+    observed = trajectory.final_observation is not None and not trajectory.terminated
     final = layout.one(trajectory.final_observation) if observed else layout.zeros(1)
 
     masks = final_masks = None

@@ -118,6 +118,11 @@ class Exporter:
                     f"observation.action_mask has {sum(sizes.values())} elements, but the action space has "
                     f"{width} options. Make them equal in the environment, or rename that key."
                 )
+            if len(sizes) == len(self._head.choices) and list(sizes.values()) != self._head.choices:
+                raise ConfigError(
+                    f"The parts of observation.action_mask have {list(sizes.values())} elements, but the "
+                    f"choices have {self._head.choices} options. Make them equal in the environment."
+                )
             parts = [graph.cast(graph.reshape(port_name(path), [n]), bool) for path, n in sizes.items()]
             masks.append(graph.join(parts))
         return graph.node("And", *masks) if len(masks) == 2 else next(iter(masks), None)
