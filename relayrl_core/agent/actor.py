@@ -71,7 +71,7 @@ class Actor:
         learns = self._host.config.agent.learn
         self._longest = length or self._host.config.agent.max_traj_length
         self._limit = 0 if learns else self._longest  # `_prepare` asks the learner.
-        self._lane = Lane(joiner=Joiner(self._longest) if learns else None)
+        self._lane = Lane(joiner=Joiner(self._longest) if self._outlets.rejoins else None)
         self._rng = self._noise if (learns if deterministic is None else not deterministic) else None
         self._closed: str | None = None
 
@@ -133,6 +133,9 @@ class Actor:
     ) -> None:
         """Ends the episode. A truncated one needs its `final_observation` for its last step to be learned from."""
         reward = check_reward(reward)
+        if np.size(truncated) != 1:
+            raise InputError(f"truncated is {truncated!r:.60}, but it must be true or false.")
+        truncated = bool(truncated)
         with self._lock:
             self._check_open()
             policy = self._slot.policy
@@ -140,8 +143,14 @@ class Actor:
                 raise InputError(f"{self} has no action to flag as its last. Call request_action first.")
             final = None if final_observation is None else policy.spaces.observations.one(final_observation)
             self._outlets.make_room(self._lane)
-            piece = self._tape.end(policy, self._id, reward, final, not truncated, bool(truncated))
-            self._outlets.put(self._lane, piece)
+            self._tape.end(policy, self._id, reward, final, not truncated, truncated)
+            self._hand_over()
+
+    def _hand_over(self, last: bool = False) -> None:
+        tape = self._tape
+        while tape.unsent:
+            self._outlets.put(self._lane, tape.unsent[0], last)
+            del tape.unsent[:1]
 
     def _check_open(self) -> None:
         if self._closed:
@@ -177,7 +186,7 @@ class Actor:
             self._check_open()
         tape = self._tape
         if tape.steps:
-            tape.rewards.append(reward)
+            tape.rewards[len(tape.steps) - 1 :] = (reward,)  # An interrupted request may have left one.
         elif reward and not self._warned:
             self._warned = True
             _log.warning(
@@ -185,7 +194,8 @@ class Actor:
             )
         tape.steps.append(step)
         if len(tape.steps) > self._limit:
-            self._outlets.put(self._lane, tape.cut(policy, self._id))
+            tape.cut(policy, self._id)
+            self._hand_over()
 
     def _send_piece(self) -> None:
         """Sends what it can of the present episode, unless the actor is in use or there is no room."""
@@ -196,7 +206,8 @@ class Actor:
                     and (policy := self._slot.policy)
                     and self._outlets.has_room(self._lane)
                 ):
-                    self._outlets.put(self._lane, self._tape.cut(policy, self._id))
+                    self._tape.cut(policy, self._id)
+                    self._hand_over()
             finally:
                 self._lock.release()
 
@@ -208,11 +219,14 @@ class Actor:
             self._abandon()
         self._practice.stop()
 
+    def _after_fork(self, refusal: str | None) -> None:
+        """The steps so far are the parent's to send."""
+        self._lock, self._tape, self._closed = threading.RLock(), Tape(), refusal
+
     def _abandon(self) -> None:
         if self._tape.steps and (policy := self._slot.policy):
-            self._outlets.put(
-                self._lane, self._tape.end(policy, self._id, 0.0, None, False, False), last=True
-            )
+            self._tape.end(policy, self._id, 0.0, None, False, False)
+        self._hand_over(last=True)
 
     def set_env(self, env: EnvSource, count: int | None = None) -> None:
         """Gives the actor `count` copies of an environment: an id, an `[env]` table, or a function that makes one."""

@@ -4,19 +4,20 @@ import atexit
 import itertools
 import logging
 import os
+import secrets
+import threading
 import uuid
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-import attrs
-
 from relayrl_core.agent.actor import Action, Actor
 from relayrl_core.agent.batching import request_actions
 from relayrl_core.agent.host import Host, check_agent_config, first_model, make_slots
 from relayrl_core.agent.outlets import Outlets
+from relayrl_core.agent.reloader import Reloader
 from relayrl_core.agent.roster import ActorRef, Roster
-from relayrl_core.agent.watcher import Ticker, Watch
+from relayrl_core.agent.watcher import Ticker
 from relayrl_core.config.document import ConfigSource, read_document
 from relayrl_core.data.layout import Space
 from relayrl_core.data.trajectory import Trajectory
@@ -24,10 +25,11 @@ from relayrl_core.errors import ConfigError, InputError, RelayError
 from relayrl_core.model.model import Model
 from relayrl_core.runtime.collector import spawn_seeds
 from relayrl_core.runtime.evaluation import check_count
+from relayrl_core.runtime.forks import after_fork
 from relayrl_core.runtime.loading import ModelPath
 
-_LIVE_KEYS = ("model", "routers", "watch_seconds")
 _SHUT_DOWN = "the agent is shut down. Call restart, or make a new Agent."
+_FORKED = "the agent was made before this process was forked. Make one after the fork."
 _log = logging.getLogger("relayrl")
 
 
@@ -46,19 +48,19 @@ class Agent:
         observation_space: Space | None = None,
         action_space: Space | None = None,
     ) -> None:
-        self._source: ConfigSource = {} if config is None else config
-        checked = check_agent_config(read_document(self._source))
-        if checked.file is not None:
-            self._source = checked.file.absolute()
-        self._roster, self._made, self._pid = Roster(), itertools.count(), os.getpid()
-        self._model_path = checked.agent.model if model is None else _path_of(model)
-        self._config_watch = Watch("config", self._config_path, self._apply_config)
-        self._model_watch = Watch("model", lambda: self._model_path, self._apply_model)
+        source: ConfigSource = {} if config is None else config
+        checked = check_agent_config(read_document(source))
+        self._roster, self._made = Roster(), itertools.count()
+        self._reloader = Reloader(
+            checked.file.absolute() if checked.file else source,
+            checked.agent.model if model is None else _path_of(model),
+        )
         slots = make_slots(checked, observation_space, action_space)
         if first := first_model(slots, model, checked):
             slots.set_default(first, [])
         self._host = Host(checked, slots, Outlets(checked))
         self._start()
+        after_fork(self._after_fork)
 
     def _start(self) -> None:
         host = self._host
@@ -67,10 +69,11 @@ class Agent:
         except BaseException:
             host.outlets.close()
             raise
-        self._running, self._finished = True, False
+        self._stopped: str | None = None
+        self._finished = False
         needed = host.outlets.learning or host.outlets.monitors
         self._timer = Ticker("timer", lambda: host.config.agent.send_seconds if needed else 0, self._tick)
-        self._watcher = Ticker("watcher", lambda: self._host.config.agent.watch_seconds, self._poll)
+        self._reloader.start(host, self._roster)
         atexit.register(self._at_exit)
 
     def __enter__(self) -> Self:
@@ -80,15 +83,23 @@ class Agent:
         self.shutdown()
 
     def _at_exit(self) -> None:
-        if os.getpid() == self._pid:  # A forked child has none of the threads.
-            try:
-                self.shutdown()
-            except RelayError as cause:
-                _log.error("The program is ending with steps unsaved: %s", cause)
+        try:
+            self.shutdown()
+        except RelayError as cause:
+            _log.error("The program is ending with steps unsaved: %s", cause)
+
+    def _after_fork(self) -> None:
+        """The copy has none of the threads, so it can act but must not pretend to record."""
+        host = self._host
+        host.lock, self._finished = threading.RLock(), True
+        if not self._stopped and (host.outlets.routers.sinks or host.outlets.learning or host.slots.remote):
+            self._stopped = _FORKED
+        for actor in self._roster:
+            actor._after_fork(self._stopped)
 
     def _check_running(self) -> None:
-        if not self._running:
-            raise RelayError(f"That is not possible: {_SHUT_DOWN}")
+        if self._stopped:
+            raise RelayError(f"That is not possible: {self._stopped}")
 
     def new_actor(
         self,
@@ -133,7 +144,9 @@ class Agent:
             slots += [
                 slots[0] if shared else host.slots.place(device, own, local + n) for n in range(1, count)
             ]
-            seeds = spawn_seeds(count, host.config.run.seed, next(self._made))
+            # Programs that learn may share a config, and must not share their exploration.
+            salt = secrets.randbits(64) if host.config.agent.learn else next(self._made)
+            seeds = spawn_seeds(count, host.config.run.seed, salt)
             actors = [
                 Actor(host, slot, max_traj_length, deterministic, seed)
                 for slot, seed in zip(slots, seeds, strict=True)
@@ -180,6 +193,8 @@ class Agent:
     ) -> list[Action]:
         """`Actor.request_action` for many actors, with one call per model. Each argument has an entry per actor."""
         self._check_running()
+        if isinstance(actors, ActorRef) or not isinstance(actors, Iterable):
+            raise InputError(f"actors is {actors!r}, but it must be a list. For one, use its request_action.")
         return request_actions([self._roster.find(actor) for actor in actors], observations, masks, rewards)
 
     def update_model(
@@ -219,7 +234,7 @@ class Agent:
                     f"scale_throughput({change!r}) is refused: there are {count} routers. Give a whole number "
                     "other than 0 that leaves from 1 to 256."
                 )
-            self._change(routers=count + change)
+            self._reloader.change(routers=count + change)
 
     def flush(self) -> None:
         """Returns once the sinks, and any learner, have stored every trajectory that has been sent."""
@@ -256,18 +271,21 @@ class Agent:
         """Watches this file from now on, and applies what can change without `restart`."""
         with self._host.lock:
             self._check_running()
-            self._apply_config(Path(path))
-            self._source = Path(path).absolute()
-            self._config_watch.catch_up()
+            if not isinstance(path, str | os.PathLike):
+                raise InputError(f"The config's path is {path!r}. Give the path of a file.")
+            self._reloader.apply_config(Path(path))
+            self._reloader.source = Path(path).absolute()
+            self._reloader.config_watch.catch_up()
 
     def restart(self, config: ConfigSource | None = None) -> None:
         """Flushes, then starts again with `config`, or the present one read anew. Actors stay valid."""
-        host = self._host
+        host, reloader = self._host, self._reloader
         with host.lock:
-            checked = check_agent_config(read_document(self._source if config is None else config))
+            checked = check_agent_config(read_document(reloader.source if config is None else config))
+            reloader.poll_model()
             slots = make_slots(checked, host.slots.observation_space, host.slots.action_space)
             moved = checked.agent.model != host.config.agent.model
-            moved |= not host.slots.uses_default and checked.agent.model == self._model_path
+            moved |= not host.slots.uses_default and checked.agent.model == reloader.model_path
             # A learner's model comes from the learner again, with its own number.
             kept = None if host.config.agent.learn and checked.agent.learn else host.slots.default
             slots.default = (first_model(slots, None, checked) if moved else None) or kept
@@ -286,11 +304,11 @@ class Agent:
                     new.write(trajectory)
             host.config, host.slots, host.outlets = checked, slots, outlets
             if config is not None:
-                self._source = checked.file.absolute() if checked.file else config
-            self._model_path = checked.agent.model if moved else self._model_path
-            self._config_watch.catch_up()
+                reloader.source = checked.file.absolute() if checked.file else config
+            reloader.model_path = checked.agent.model if moved else reloader.model_path
+            reloader.config_watch.catch_up()
             if moved:
-                self._model_watch.catch_up()
+                reloader.model_watch.catch_up()
             self._start()
             for actor, slot in fresh.items():
                 with actor._lock:
@@ -302,8 +320,8 @@ class Agent:
         with self._host.lock:
             if self._finished:
                 return
-            self._running = False
-            self._watcher.stop()
+            self._stopped = _SHUT_DOWN
+            self._reloader.stop()
             self._timer.stop()
             if self._host.slots.remote is not None:
                 self._host.slots.remote.close()
@@ -330,48 +348,6 @@ class Agent:
         if monitors := self._host.outlets.monitors:
             stats = self.get_stats()
             monitors.record(int(stats["steps"]), stats)
-
-    def _config_path(self) -> Path | None:
-        return self._source if isinstance(self._source, Path) else None
-
-    def _poll(self) -> None:
-        with self._host.lock:
-            if self._running:
-                self._config_watch.poll()
-                if not self._host.config.agent.learn:
-                    self._model_watch.poll()
-
-    def _apply_model(self, path: Path) -> None:
-        slots = self._host.slots
-        if not slots.uses_default:
-            return
-        slots.check_free()
-        if model := slots.load_changed(path, slots.default):
-            slots.set_default(model, [actor._slot for actor in self._roster if actor._slot.follows])
-            _log.info("Loaded a new model from %s.", path)
-
-    def _apply_config(self, path: Path) -> None:
-        document = read_document(path)
-        if not document.tables:
-            raise ConfigError(f"{path}: the file is empty, as it is while being written. Give it a table.")
-        new, old = check_agent_config(document), self._host.config
-        if new.agent.model is not None and new.agent.model != old.agent.model:
-            if new.agent.model.exists():
-                self._apply_model(new.agent.model)
-            else:
-                _log.warning("%s: there is no model at %s yet. It is watched for.", path, new.agent.model)
-        if new.agent.model != old.agent.model:
-            self._model_path = new.agent.model
-            self._model_watch.catch_up()
-        self._change(**{key: getattr(new.agent, key) for key in _LIVE_KEYS})
-        if waiting := new.differences(self._host.config):
-            _log.warning("%s: changes to %s need restart() to take effect.", path, ", ".join(waiting))
-
-    def _change(self, **settings: Any) -> None:
-        host = self._host
-        host.config = attrs.evolve(host.config, agent=attrs.evolve(host.config.agent, **settings))
-        host.outlets.routers.resize(host.config.agent.routers)
-        self._watcher.reschedule()
 
 
 def _path_of(model: Model | ModelPath) -> Path | None:

@@ -16,7 +16,12 @@ from relayrl_core.model.policy import Decision, Policy
 def _one_each(name: str, values: Any, count: int, default: Any) -> Sequence[Any]:
     if values is None:
         return [default] * count
-    if not isinstance(values, Sequence | np.ndarray) or np.isscalar(values) or len(values) != count:
+    if (
+        not isinstance(values, Sequence | np.ndarray)
+        or np.isscalar(values)
+        or getattr(values, "ndim", 1) == 0
+        or len(values) != count
+    ):
         raise InputError(f"{name} must have one entry for each of the {count} actors.")
     return list(values)
 

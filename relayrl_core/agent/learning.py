@@ -69,7 +69,7 @@ class Learning:
             wire, patience = Wire((), config.context(frame_limit=LOCAL_FRAME_LIMIT)), _CHILD_SECONDS
             self._child = child = _start_child(config, task, first)
             connect = lambda: child  # noqa: E731
-        self._most_steps = steps_per_frame(min(wire.limit, 64 << 20), [Schema(spaces, 0).step_bytes])
+        self._step_bytes = [Schema(spaces, 0).step_bytes]
         self.client = Client(
             connect, wire, {"task": task.to_json(), "paced": False}, self._pack, self._take, patience
         )
@@ -78,26 +78,35 @@ class Learning:
     def piece_steps(self) -> int:
         """Longer pieces would reach the learner too late, or not fit in a frame."""
         terms = self.client.sender.terms
-        return min(self._most_steps, terms.steps if terms else sys.maxsize)
+        fitting = steps_per_frame(min(self.client.limit, 64 << 20), self._step_bytes)
+        return min(fitting, terms.steps if terms else sys.maxsize)
 
     @property
     def draining(self) -> bool:
         return not self._finished and (terms := self.client.sender.terms) is not None and terms.draining
+
+    @property
+    def figures(self) -> dict[str, float]:
+        """A child's. A server has monitors of its own."""
+        return {} if self._child is None else self.client.figures
 
     def _take(self, models: dict[str, Model]) -> None:
         self._policy, model = next(iter(models.items()))
         self._use_model(model)
 
     def _pack(self, queue: collections.deque[Piece]) -> tuple[Experience, int]:
-        pieces = [queue.popleft()]
-        steps, drawn = len(pieces[0]), pieces[0].drawn
+        pieces: list[Piece] = []
+        steps, taken, drawn, most = 0, 0, queue[0].drawn, self.piece_steps
         # Joining drawn and undrawn steps would lose the log-probabilities of all.
-        while queue and queue[0].drawn == drawn and steps + len(queue[0]) <= self.piece_steps:
-            pieces.append(queue.popleft())
-            steps += len(pieces[-1])
+        while not taken or (queue and queue[0].drawn == drawn and steps + len(queue[0]) <= most):
+            taken += 1
+            if not (piece := queue.popleft()).packed:
+                piece.packed = True
+                pieces.append(piece)
+                steps += len(piece)
         returns = [piece.episode_return for piece in pieces if piece.episode_return is not None]
-        batch = Batch.concatenate([piece.batch() for piece in pieces])
-        return Experience({self._policy: batch}, steps, returns), len(pieces)
+        batches = {self._policy: Batch.concatenate([piece.batch() for piece in pieces])} if pieces else {}
+        return Experience(batches, steps, returns), taken
 
     def has_room(self) -> bool:
         return self._finished or self.client.backlog < self._table.buffer_size * max(self._actors(), 1)

@@ -21,6 +21,10 @@ class Outlets:
         table, sinks = config.agent, Sinks(config.sinks, config.context())
         self.routers = Routers(sinks, table.routers, table.buffer_size, table.when_full)
         self.memory = next((sink for sink in sinks.members if isinstance(sink, MemorySink)), None)
+        # A server may store the pieces in the same place, and only the same pieces are known as repeats.
+        apart = config.transport is None or sinks.members == [self.memory]
+        self.rejoins = table.learn and apart
+        """Whether the sinks get whole episodes, although those are cut for a learner."""
         self.learning: Learning | None = None
         self.monitors = Monitors((), config.context(), "agent")
         self.latencies: collections.deque[float] | None = None
@@ -66,7 +70,7 @@ class Outlets:
         if returns := self._returns.copy():
             stats["mean_return"] = statistics.fmean(returns)
         if learning is not None:
-            stats["refused_frames"] = learning.client.refused
+            stats = learning.figures | stats | {"refused_frames": learning.client.refused}
         if self.latencies:
             median, slow = np.percentile(self.latencies.copy(), [50, 99])
             stats |= {"latency_median_seconds": float(median), "latency_p99_seconds": float(slow)}

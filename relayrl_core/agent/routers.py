@@ -40,7 +40,7 @@ class Routers:
         """A sink's failure that no caller has been told of yet."""
         self.dropped_steps = 0
         self._capacity, self._when_full = capacity, when_full
-        lock = threading.RLock()
+        self._lock = lock = threading.RLock()
         self._work, self._moved = threading.Condition(lock), threading.Condition(lock)
         # A lane with items is in `_busy`, and is ready, stalled by a failure, or with a router.
         self._busy: set[Lane] = set()
@@ -88,7 +88,8 @@ class Routers:
     def put(self, lane: Lane, item: Piece | Trajectory, last: bool = False) -> None:
         """An actor's `last` item is taken even if there is no room, and so is the end of a held episode."""
         ends = item.terminated or item.truncated
-        with self._work:
+        entry = item if isinstance(item, Piece) else [Parcel(item)]
+        with self._lock:  # Entering a Condition runs Python code, in which a signal's handler may raise.
             if (
                 not self.has_room(lane)
                 and self._when_full == "drop"
@@ -99,12 +100,13 @@ class Routers:
                 if self._drops.bit_count() == 1:
                     _log.warning("The sinks cannot keep up: %d steps are dropped so far.", self.dropped_steps)
                 return
-            lane.items.append(item if isinstance(item, Piece) else [Parcel(item)])
+            # It may also raise after any call, so there is none until the lane is in order.
+            lane.items += (entry,)
             lane.added += 1
             lane.holding = lane.joiner is not None and not ends
             if lane not in self._busy:
-                self._busy.add(lane)
-                self._ready.append(lane)
+                self._busy |= {lane}
+                self._ready += (lane,)
                 self._work.notify()
 
     def drain(self) -> None:
@@ -113,7 +115,7 @@ class Routers:
             self.failure = None
             self._retry()
             for lane, added in [(lane, lane.added) for lane in self._busy]:
-                while lane.carried < added:
+                while lane.carried < added and self.count:
                     if lane in self._stalled and self.failure is None:
                         self._retry()  # Another caller was told of the failure.
                     self.raise_failure()
@@ -181,8 +183,10 @@ class Routers:
     def _carry(self, lane: Lane) -> None:
         item = lane.items[0]
         if isinstance(item, Piece):
-            pieces = item.batch().trajectories()
-            item = lane.items[0] = list(map(Parcel, lane.joiner.add(pieces) if lane.joiner else pieces))
+            pieces = () if item.routed else item.batch().trajectories()
+            parcels = list(map(Parcel, lane.joiner.add(pieces) if lane.joiner else pieces))
+            item.routed = True
+            item = lane.items[0] = parcels
         for parcel in item:
             self.sinks.deliver(parcel)
         lane.items.popleft()

@@ -15,9 +15,12 @@ Step = tuple[Columns, Flags | None, Decision]
 """An observation, its mask, and what was decided: one row of each."""
 
 
-@attrs.frozen(eq=False)
+@attrs.define(eq=False)
 class Piece:
-    """Steps taken off a tape. Turning them into arrays is left to whoever carries them."""
+    """Steps taken off a tape. Turning them into arrays is left to whoever carries them.
+
+    After an interruption a piece may be put twice, so its carriers mark it.
+    """
 
     policy: Policy
     steps: list[Step]
@@ -32,6 +35,8 @@ class Piece:
     first_step: int
     episode_return: float | None
     """Set if the episode ended with this piece."""
+    routed: bool = False
+    packed: bool = False
 
     def __len__(self) -> int:
         return len(self.steps)
@@ -72,21 +77,23 @@ class Piece:
 
 
 class Tape:
-    """`rewards` is one shorter than `steps`: the newest action's reward comes with the next call."""
+    """`rewards` is one shorter than `steps`: the newest action's reward comes with the next call.
+
+    A signal's handler may raise after any call. So steps move to `unsent` by one assignment, and stay there
+    until whoever took them has passed them on.
+    """
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.rewards: list[float] = []
+        self.unsent: list[Piece] = []
         self._stream_id = os.urandom(16)
-        self._episode = self._position = 0
-        self._earned = 0.0
+        self._place = (0, 0, 0.0)
+        """The episode, the step within it at which `steps` begins, and the reward before that."""
 
-    def cut(self, policy: Policy, actor_id: str) -> Piece:
+    def cut(self, policy: Policy, actor_id: str) -> None:
         """Takes off all steps but the newest, whose observation is what they led to."""
-        newest = self.steps.pop()
-        piece = self._take(policy, actor_id, newest[0], newest[1], False, False)
-        self.steps.append(newest)
-        return piece
+        self._take(policy, actor_id, len(self.steps) - 1, *self.steps[-1][:2], False, False)
 
     def end(
         self,
@@ -96,27 +103,26 @@ class Tape:
         final: Columns | None,
         terminated: bool,
         truncated: bool,
-    ) -> Piece:
+    ) -> None:
         """Takes off everything. With neither flag set, the episode is abandoned."""
         if len(self.rewards) < len(self.steps):  # An interrupted request may have brought it already.
             self.rewards.append(reward)
-        piece = self._take(policy, actor_id, final, None, terminated, truncated)
-        self._episode, self._position, self._earned = self._episode + 1, 0, 0.0
-        return piece
+        self._take(policy, actor_id, len(self.steps), final, None, terminated, truncated)
 
     def _take(
         self,
         policy: Policy,
         actor_id: str,
+        count: int,
         final: Columns | None,
         mask: Flags | None,
         terminated: bool,
         truncated: bool,
-    ) -> Piece:
-        steps, rewards, first_step = self.steps, self.rewards, self._position
-        self.steps, self.rewards = [], []
-        self._position += len(steps)
-        self._earned += sum(rewards)
-        earned = self._earned if terminated or truncated else None
-        place = (actor_id, self._stream_id, self._episode, first_step)
-        return Piece(policy, steps, rewards, final, mask, terminated, truncated, *place, earned)
+    ) -> None:
+        (episode, first_step, earned), steps, rewards = self._place, self.steps, self.rewards
+        earned += sum(rewards[:count])
+        origin = (actor_id, self._stream_id, episode, first_step, earned if terminated or truncated else None)
+        piece = Piece(policy, steps[:count], rewards[:count], final, mask, terminated, truncated, *origin)
+        place = (episode, first_step + count, earned) if count < len(steps) else (episode + 1, 0, 0.0)
+        after = steps[count:], rewards[count:], place, [*self.unsent, piece]
+        self.steps, self.rewards, self._place, self.unsent = after

@@ -32,6 +32,8 @@ class Terms:
     ahead: int
     """How many of a paced sender's batches may be unacknowledged. 0 means: one per model."""
     draining: bool
+    limit: int
+    """The bytes in the largest frame that it takes."""
 
     @classmethod
     def read(cls, message: Message) -> "Terms":

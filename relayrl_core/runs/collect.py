@@ -1,6 +1,7 @@
 """Steps environments for a learner that is elsewhere."""
 
 import contextlib
+import functools
 import secrets
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +11,6 @@ import numpy as np
 
 from relayrl_core.config.config import Config
 from relayrl_core.config.tables import LinkConfig
-from relayrl_core.interfaces.environment import Environment
 from relayrl_core.interfaces.transport import Endpoint
 from relayrl_core.link.payloads import Schema
 from relayrl_core.link.sender import HEARTBEAT_SECONDS
@@ -48,7 +48,8 @@ def collect(
         client = Client(connect, wire, greeting, one_at_a_time, collector.use, config.link.connect_seconds)
         with contextlib.closing(client):
             try:
-                most = max(_most_steps(env, wire.limit) - config.copies.count, 1)
+                sizes = [Schema(each, env.task.state_size).step_bytes for each in env.task.agents.values()]
+                most = functools.partial(_most_steps, sizes, config.copies.count)
                 result = _take_steps(collector, client, monitors, steps or 2**63, most, stopped)
             finally:
                 if client.failure is None:
@@ -58,10 +59,9 @@ def collect(
             return result
 
 
-def _most_steps(env: Environment, limit: int) -> int:
-    return steps_per_frame(
-        limit, [Schema(spaces, env.task.state_size).step_bytes for spaces in env.task.agents.values()]
-    )
+def _most_steps(sizes: list[int], copies: int, limit: int) -> int:
+    """A collection may overshoot by a step of each copy."""
+    return max(steps_per_frame(limit, sizes) - copies, 1)
 
 
 def _take_steps(
@@ -69,13 +69,13 @@ def _take_steps(
     client: Client[Any],
     monitors: Monitors,
     steps: int,
-    most: int,
+    most_steps: Callable[[int], int],
     stopped: Callable[[], bool],
 ) -> dict[str, Any]:
     sender, taken, episodes = client.sender, 0, 0
     client.wait(lambda: client.has_model or stopped(), patient=False)
     while (terms := sender.terms) and not (terms.draining or stopped() or taken >= steps):
-        version = collector.version
+        version, most = collector.version, most_steps(client.limit)
         try:
             collector.run(min(terms.steps, most, steps - taken), stopped)
         finally:

@@ -64,6 +64,7 @@ class Hub:
                 answered = now
             if now > swept + HEARTBEAT_SECONDS / 2:
                 receiver.sweep(swept := now)
+                self._run.show_monitors()  # Clients come and go, also while no step arrives.
             if self._draining and received is None and not receiver.present and now >= earliest_end:
                 break
         self._answer()
@@ -106,6 +107,7 @@ class Hub:
             # Several collectors keep the learner busy by turns. A lone one must work a batch ahead to do so.
             ahead=0 if lag == 0 else 2 if paced == 1 else 1,
             draining=self._draining,
+            limit=self._wire.limit,
         )
 
     def _model_frame(self) -> bytes:

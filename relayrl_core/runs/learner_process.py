@@ -4,8 +4,9 @@ import contextlib
 
 from relayrl_core.interfaces.environment import Task
 from relayrl_core.interfaces.transport import Endpoint
-from relayrl_core.link.wire import LOCAL_FRAME_LIMIT, Wire
+from relayrl_core.link.wire import LOCAL_FRAME_LIMIT, Message, Wire
 from relayrl_core.runs.hub import Hub
+from relayrl_core.runs.report import Report
 from relayrl_core.runs.run import open_run
 from relayrl_core.runs.signals import deferred_interrupt
 from relayrl_core.runtime.children import ParentGone, be_child
@@ -14,13 +15,19 @@ from relayrl_core.runtime.jobs import read_job
 
 def _learn(job: bytes, endpoint: Endpoint) -> None:
     config, details = read_job(job)
+    wire = Wire((), config.context(frame_limit=LOCAL_FRAME_LIMIT))
+
+    def tell_parent(report: Report) -> None:
+        figures = {"updates": report.updates, "stale_steps": report.stale_steps, **report.metrics}
+        endpoint.send(wire.encode(Message("figures", figures)))
+
     with (
         deferred_interrupt("") as interrupted,
-        open_run(config, Task.from_json(details["task"]), True, None) as run,
+        open_run(config, Task.from_json(details["task"]), True, tell_parent) as run,
         contextlib.suppress(ParentGone),
     ):
         run.trainer.endless = True
-        Hub(run, endpoint, Wire((), config.context(frame_limit=LOCAL_FRAME_LIMIT))).serve(bool, interrupted)
+        Hub(run, endpoint, wire).serve(bool, interrupted)
 
 
 if __name__ == "__main__":

@@ -68,6 +68,7 @@ class Run:
         self._learner_is_whole = True
         self.sinks = Sinks((), config.context())
         self.monitors = Monitors((), config.context(), "")
+        self._shown: object = None
         self.gauges: Callable[[], dict[str, float]] = dict
         """The driver's own figures, for monitors."""
         self.judge: Judge | None = None
@@ -167,11 +168,17 @@ class Run:
             self._reported_step, report = self.trainer.steps, self.report()
             self._reported_at = time.perf_counter()
             self._progress.add(report)
-            if self.monitors:
-                figures = report.figures() | {"model_version": self.trainer.version} | self.gauges()
-                self.monitors.record(report.steps, figures)
+            self.show_monitors(report)
             if self._on_progress is not None and (answer := self._on_progress(report)) is not None:
                 self.stopping |= not answer
+
+    def show_monitors(self, report: Report | None = None) -> None:
+        """Shows them the report. Without one, it shows the present figures if those have changed."""
+        if self.monitors:
+            own = {"model_version": self.trainer.version} | self.gauges()
+            shown, self._shown = self._shown, (self.trainer.steps, own)
+            if report is not None or shown != self._shown:
+                self.monitors.record(self.trainer.steps, (report or self.report()).figures() | own)
 
     def save(self) -> None:
         if self.trainer.steps == self._saved_step:

@@ -20,6 +20,7 @@ from typing import IO
 from relayrl_core.errors import ConfigError, InputError, RelayError
 from relayrl_core.interfaces.transport import Bytes, Endpoint
 from relayrl_core.link.inbox import Inbox
+from relayrl_core.runtime.forks import after_fork
 
 _PREFIX = struct.Struct("<Q?")  # The length, and whether what follows is the child's last words.
 _MOST_DEATHS, _WITHIN_SECONDS = 5, 120.0
@@ -55,9 +56,16 @@ class _Child:
             env=os.environ | {"PYTHONPATH": os.pathsep.join(entry or "." for entry in sys.path)},
             start_new_session=True,  # Ctrl-C is for the parent, which then ends its children in good order.
         )
+        after_fork(self._let_go)
         self.outbox: queue.SimpleQueue[Bytes | None] = queue.SimpleQueue()
         self.outbox.put(job)
         threading.Thread(target=self._feed, name="relayrl-pipe", daemon=True).start()
+
+    def _let_go(self) -> None:
+        """A fork that held the child's input open would keep it from learning that it is to end."""
+        if (pipe := self.process.stdin) is not None and not pipe.closed:
+            os.dup2(nowhere := os.open(os.devnull, os.O_WRONLY), pipe.fileno(), inheritable=False)
+            os.close(nowhere)
 
     def _feed(self) -> None:
         assert self.process.stdin is not None

@@ -13,7 +13,7 @@ from relayrl_core.errors import ConfigError, InputError, RelayError
 from relayrl_core.interfaces.transport import Bytes, Endpoint
 from relayrl_core.link.payloads import experience_message, read_models
 from relayrl_core.link.receiver import SILENCE_SECONDS
-from relayrl_core.link.sender import Sender
+from relayrl_core.link.sender import HEARTBEAT_SECONDS, Sender
 from relayrl_core.link.wire import Wire
 from relayrl_core.model.model import Model
 
@@ -41,12 +41,17 @@ class Client(Generic[Item]):
         """What ended the thread."""
         self.has_model = False
         self.refused = 0
+        self.figures: dict[str, Any] = {}
+        """The last that a child learner sent."""
         self._wire, self._pack, self._use_models, self._patience = wire, pack, use_models, patience
         self._queue: collections.deque[Item] = collections.deque()
         self._in_flight: collections.deque[int] = collections.deque()
         """How many items each unacknowledged message holds."""
         self._added = self._settled = 0
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
+        self._unreachable: RelayError | None = None
+        """Why the last try to connect failed."""
         self._endpoint: Endpoint | None = None
         self._closing = self._absent = False
         self._heard = time.monotonic()
@@ -58,10 +63,15 @@ class Client(Generic[Item]):
         """The items that are not yet acknowledged."""
         return self._added - self._settled
 
+    @property
+    def limit(self) -> int:
+        """The bytes in the largest frame that both sides take."""
+        return min(self._wire.limit, terms.limit) if (terms := self.sender.terms) else self._wire.limit
+
     def put(self, item: Item) -> None:
-        with self._changed:
-            self._queue.append(item)
+        with self._lock:  # As in `Routers.put`, an interruption must leave it in order.
             self._added += 1
+            self._queue.append(item)
             first = len(self._queue) == 1
         # Otherwise the thread is awake, or waits for an answer that makes room.
         if first and self._endpoint is not None:
@@ -69,11 +79,13 @@ class Client(Generic[Item]):
 
     def wait(self, done: Callable[[], object], patient: bool = True, seconds: float = float("inf")) -> None:
         """Waits for `done()`, at most `seconds`. Unless `patient`, a server that stays silent is an error."""
-        began = time.monotonic()
+        began, earlier = time.monotonic(), self._unreachable
         with self._changed:
             while not done() and (now := time.monotonic()) < began + seconds:
                 if self.failure is not None:
                     raise self.failure
+                if not patient and (cause := self._unreachable) is not None and cause is not earlier:
+                    raise cause
                 # A transport that cannot connect says why, a moment after the same deadline.
                 grace = 0 if self._endpoint else 5
                 if not patient and now - max(began, self._heard) > self._patience + grace:
@@ -98,7 +110,8 @@ class Client(Generic[Item]):
 
     def _run(self, connect: Callable[[], Endpoint]) -> None:
         try:
-            self._endpoint = endpoint = connect()
+            if (endpoint := self._connect(connect)) is None:
+                return
             try:
                 while not self._closing:
                     self._turn(endpoint)
@@ -111,6 +124,20 @@ class Client(Generic[Item]):
                 cause if isinstance(cause, RelayError) else RelayError(f"The link failed: {cause!r}")
             )
 
+    def _connect(self, connect: Callable[[], Endpoint]) -> Endpoint | None:
+        """Keeps trying, since an agent that has a model goes on acting meanwhile."""
+        while self._endpoint is None and not self._closing:
+            try:
+                self._endpoint, self._unreachable = connect(), None
+            except InputError:
+                raise
+            except RelayError as cause:
+                earlier, self._unreachable = self._unreachable, cause
+                if earlier is None:
+                    _log.warning("The learner cannot be reached yet: %s", cause)
+                time.sleep(HEARTBEAT_SECONDS)
+        return self._endpoint
+
     def _turn(self, endpoint: Endpoint) -> None:
         sender = self.sender
         while self._queue and sender.has_room:
@@ -118,7 +145,12 @@ class Client(Generic[Item]):
             sender.add(experience_message(experience))
             self._in_flight.append(items)
         for message in sender.outgoing(now := time.monotonic()):
-            endpoint.send(self._wire.encode(message))
+            endpoint.send(frame := self._wire.encode(message))
+            if len(frame) > self.limit:  # It would be sent again for ever, and hold up all behind it.
+                raise ConfigError(
+                    f"A frame of {len(frame) / 2**20:.1f} MiB is over the limit of the learner, which is "
+                    f"{self.limit >> 20} MiB. Raise its transport.max_megabytes."
+                )
         if sender.terms and not self._absent and now - self._heard > SILENCE_SECONDS:
             self._absent = True
             _log.warning(
@@ -135,6 +167,9 @@ class Client(Generic[Item]):
     def _take(self, frame: Bytes) -> None:
         try:
             message = self._wire.decode(frame)
+            if message.kind == "figures":
+                self.figures = message.fields
+                return
             if message.kind not in ("unreadable", "refused"):
                 if self.sender.receive(message, time.monotonic()):
                     self._use_models(read_models(message))

@@ -7,10 +7,12 @@ import tomllib
 import numpy as np
 import psutil
 import pytest
+from gymnasium.spaces import Box
 
 from relayrl_core import Agent, ConfigError, RelayError, load_model, read_trajectories, train
 from relayrl_core.runs.checkpoint import Checkpoint
 from tests.links import started
+from tests.nats_server import NatsServer
 from tests.processes import ROOT, environment, free_port, wait_for, write_config
 from tests.tasks import Counter, small_run
 
@@ -197,3 +199,70 @@ def test_an_actor_that_waits_out_an_outage_can_be_removed(tmp_path):
     with started("serve", "training", write_config(tmp_path / "run.toml", config), log=tmp_path / "log"):
         agent.shutdown()
     assert removed
+
+
+def play_for(actor, steps, size=1):
+    for _ in range(steps):
+        actor.request_action(np.zeros(size, np.float32))
+    actor.flag_last_action(1.0)
+
+
+def test_a_folder_that_the_agent_and_the_server_share_holds_each_step_once(tmp_path):
+    model = train(small_run(128), tmp_path / "first", env=Counter).model
+    link = {"name": "zmq", "address": f"tcp://127.0.0.1:{free_port()}", "connect_seconds": 120}
+    folder = tmp_path / "episodes"
+    config = learning(tmp_path, transport=link, sinks=[{"name": "arrow", "directory": str(folder)}])
+    with Agent(config, model, **SPACES) as agent:
+        actor = agent.new_actor()
+        for _ in range(5):
+            actor.request_action(ZERO)
+        wait_for(lambda: agent.get_stats()["steps"])  # A piece has gone out.
+        play_for(actor, 5)
+        wait_for(lambda: sum(map(len, read_trajectories(folder))) == 10)
+        with started("serve", "training", write_config(tmp_path / "run.toml", config), log=tmp_path / "log"):
+            agent.shutdown()
+    assert sum(map(len, read_trajectories(folder))) == 10
+
+
+@pytest.mark.parametrize(("size", "steps"), [(10_000, 60), (300_000, 1)])
+def test_a_client_keeps_to_the_servers_lower_limit_or_says_that_it_cannot(tmp_path, size, steps):
+    link = {"name": "zmq", "address": f"tcp://127.0.0.1:{free_port()}", "connect_seconds": 120}
+    config = learning(
+        tmp_path, transport=link, agent={"send_seconds": 999}, algorithm={"network": {"hidden": []}}
+    )
+    config["algorithm"] |= {"n_steps": 1000}
+    served = config | {"transport": link | {"max_megabytes": 2}}
+    spaces = {"observation_space": Box(-1, 1, (size,)), "action_space": Box(-1, 1, (1,))}
+    command = ("serve", "training", write_config(tmp_path / "run.toml", served))
+    with started(*command, log=tmp_path / "log"), Agent(config, **spaces) as agent:
+        play_for(agent.new_actor(), steps, size)
+        with contextlib.nullcontext() if steps > 1 else pytest.raises(ConfigError, match="max_megabytes"):
+            agent.shutdown()
+    assert steps == 1 or "refused" not in (tmp_path / "log").read_text()
+
+
+def test_an_agent_finds_a_broker_that_starts_late(tmp_path, caplog):
+    model, broker = train(small_run(128), tmp_path / "first", env=Counter).model, NatsServer()
+    link = {"name": "nats", "address": broker.address, "connect_seconds": 0.5}
+    config = learning(tmp_path, transport=link)
+    served = config | {"transport": link | {"connect_seconds": 60}}
+    with Agent(config, model, **SPACES) as agent:
+        wait_for(lambda: "cannot be reached" in caplog.text)
+        play(agent.new_actor())
+        command = ("serve", "training", write_config(tmp_path / "run.toml", served))
+        with broker, started(*command, log=tmp_path / "log"):
+            wait_for(lambda: not agent.get_stats()["queue_depth"], 120)
+            agent.shutdown()
+
+
+def test_a_childs_figures_reach_the_agent_and_agents_explore_differently(tmp_path):
+    def explore():
+        with Agent(learning(tmp_path / str(len(seen))), **SPACES) as agent:
+            actor = agent.new_actor()
+            seen.append([actor.request_action(ZERO).value for _ in range(50)])
+            wait_for(lambda: play(actor) and "value_loss" in agent.get_stats())
+
+    seen = []
+    explore()
+    explore()
+    assert seen[0] != seen[1]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from relayrl_core import Agent, RelayError, load_model
+from relayrl_core import Agent, InputError, RelayError, load_model
 from tests.tasks import linear_onnx
 
 
@@ -144,3 +144,16 @@ def test_shared_actors_hold_one_session(mode, count, sessions):
         agent.update_model(load_model(linear_onnx(1)))
         assert set(agent.get_model_version().values()) == {1}
         assert len({id(actor._slot.policy.runner.session) for actor in actors}) == sessions
+
+
+def test_arguments_of_the_wrong_kind_are_input_errors(agent):
+    actor, seen = agent.new_actor(), np.zeros((1, 4), np.float32)
+    actor.request_action(seen)
+    for call in (
+        lambda: agent.request_actions(actor, seen),
+        lambda: agent.request_actions([actor], seen, rewards=np.array(1.0)),
+        lambda: agent.set_config_path(None),
+        lambda: actor.flag_last_action(truncated=np.array([True, False])),
+    ):
+        with pytest.raises(InputError):
+            call()

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from relayrl_core import Agent, ConfigError, load_model
+from relayrl_core import Agent, ConfigError, ModelError, load_model
 from tests.processes import wait_for, write_config
 from tests.tasks import linear_onnx
 
@@ -47,4 +47,25 @@ def test_a_restart_into_learning_without_an_algorithm_leaves_the_agent_running(a
     actor = agent.new_actor()
     with pytest.raises(ConfigError, match=r"needs algorithm\.name"):
         agent.restart({"agent": {"learn": True}, "env": {"id": "CartPole-v1"}})
+    assert actor.request_action(ZEROS).version == 0
+
+
+def test_a_restart_finds_a_new_model_and_only_a_new_number_overrules_scale_throughput(tmp_path):
+    load_model(linear_onnx(1)).save(tmp_path / "model")
+    with Agent(file := configure(tmp_path, watch_seconds=0)) as agent:
+        agent.scale_throughput(3)
+        agent.set_config_path(file)
+        assert agent.get_stats()["routers"] == 4
+        agent.set_config_path(configure(tmp_path, watch_seconds=0, routers=2))
+        assert agent.get_stats()["routers"] == 2
+        load_model(linear_onnx(2)).save(tmp_path / "model")
+        agent.restart()
+        assert agent.new_actor().request_action(ZEROS).value[0] == 2
+
+
+def test_a_model_that_gives_only_nan_leaves_the_old_one(agent, tmp_path):
+    actor = agent.new_actor()
+    (tmp_path / "bad.onnx").write_bytes(linear_onnx(np.nan))
+    with pytest.raises(ModelError, match="NaN"):
+        agent.update_model(tmp_path / "bad.onnx")
     assert actor.request_action(ZEROS).version == 0

@@ -1,3 +1,4 @@
+import contextlib
 import heapq
 import itertools
 import random
@@ -21,7 +22,7 @@ def new_receiver():
 
 
 def terms(run="run", version=0):
-    return Terms(run=run, version=version, on_policy=True, steps=8, ahead=1, draining=False)
+    return Terms(run=run, version=version, on_policy=True, steps=8, ahead=1, draining=False, limit=WIRE.limit)
 
 
 def greeted():
@@ -105,3 +106,12 @@ def test_the_handshake_refuses_other_spaces():
     (hello,) = new_sender(Spaces(spaces.Box(-1, 1, (3,)), spaces.Discrete(2))).outgoing(0)
     with pytest.raises(FrameError, match="spaces differ"):
         new_receiver().receive(b"", hello, 0)
+
+
+@pytest.mark.parametrize("terminated", [True, False])
+def test_only_a_terminal_observation_may_lie_outside_its_space(terminated):
+    discrete = Spaces(spaces.Discrete(4), spaces.Discrete(2))
+    arrays = experience_message(experience(discrete)).arrays
+    arrays["0/final_observations/"][:], arrays["0/terminated"][:] = 4, terminated
+    with contextlib.nullcontext() if terminated else pytest.raises(FrameError, match="outside"):
+        assert len(Schema(discrete, 0).read(arrays, "0/")) == 3

@@ -101,6 +101,16 @@ def test_a_training_server_and_its_collector_share_one_config(tmp_path):
     assert scalars(next(charts.glob("collector-*")), "episodes")[-1][1] == collected["episodes"]
 
 
+def test_a_training_server_shows_that_its_client_has_left(tmp_path):
+    transport = {"name": "zmq", "address": f"tcp://127.0.0.1:{free_port()}", "connect_seconds": 200}
+    config, port = write_config(tmp_path / "run.toml", small_run(10**6, transport=transport)), free_port()
+    watched = ("--out", tmp_path / "run", "--set", f'monitors=[{{name="prometheus",port={port}}}]')
+    with started("serve", "training", config, *watched, log=tmp_path / "log"):
+        steps = relayrl_json("collect", config, "--steps", 100)["steps"]
+        wanted = {"relayrl_steps": steps, "relayrl_clients": 0}
+        wait_for(lambda: wanted.items() <= scrape(port, "training_server").items())
+
+
 def test_failing_monitors_are_reported_and_stop_nothing(tmp_path, caplog):
     (tmp_path / "file").touch()
     with socket.create_server(("127.0.0.1", 0)) as taken:
