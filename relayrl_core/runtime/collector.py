@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping
 import attrs
 import numpy as np
 
-from relayrl_core.data.arrays import Array, all_finite
+from relayrl_core.data.arrays import Array, Flags, all_finite
 from relayrl_core.data.batch import Batch, Experience
+from relayrl_core.data.layout import Layout
 from relayrl_core.errors import InputError, ModelError, RelayError
 from relayrl_core.interfaces.environment import Environment, Task, View
 from relayrl_core.model.backend import Backend
@@ -39,6 +40,14 @@ def _open_for(model: Model, backend: Backend, task: Task, agents: list[str]) -> 
         whose = "the environment" if len(task.agents) == 1 else f"the environment's agent {agent}"
         policy.check_fits(own.observation, own.action, f"{whose} has")
     return attrs.evolve(policy, spaces=spaces)
+
+
+def _check_within(layout: Layout, view: View, rows: Flags | None) -> None:
+    for path, leaf in layout.discrete.items():
+        column = view.observations[path]
+        if leaf.strays(column if rows is None else column[rows]):
+            what = layout.name(path)
+            raise RelayError(f"The environment's {what} is outside {leaf.space}. Mend it, or its space.")
 
 
 class Collector:
@@ -99,13 +108,8 @@ class Collector:
         views, decisions, actions = self._views, {}, {}
         for agent, view in views.items():
             policy = self._policies[name := self._assigned[agent]]
-            for path, leaf in policy.spaces.observations.discrete.items():
-                column = view.observations[path]
-                if leaf.strays(column if view.active is None else column[view.active]):
-                    what = policy.spaces.observations.name(path)
-                    raise RelayError(
-                        f"The environment's {what} is outside {leaf.space}. Mend it, or its space."
-                    )
+            if policy.spaces.observations.discrete:
+                _check_within(policy.spaces.observations, view, view.active)
             if view.masks is not None and policy.head is not None:
                 policy.head.check_masks(view.masks if view.active is None else view.masks[view.active])
             if (decide := self._deciders.get(name)) is None:
@@ -119,6 +123,12 @@ class Collector:
             self._check_view(agent, outcome.reached)
             if outcome.following is not outcome.reached:
                 self._check_view(agent, outcome.following)
+                if (layout := self._env.task.agents[agent].observations).discrete:
+                    # Nothing is learned from a terminal observation, and some lie outside their space.
+                    used = outcome.truncated & ~outcome.terminated
+                    _check_within(
+                        layout, outcome.reached, used if outcome.observed is None else used & outcome.observed
+                    )
         self._pending += self._count_active()
         for agent, outcome in outcomes.items():
             self._recorders[agent].record((views[agent], decisions[agent], outcome))

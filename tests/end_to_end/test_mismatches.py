@@ -133,6 +133,15 @@ def test_each_config_gets_its_own_neighbours(tmp_path):
     assert [result.mean_return for result in results] == order
 
 
+def test_a_truncated_observation_outside_the_space_is_refused(tmp_path):
+    class Beyond(Still):
+        def step(self, action):
+            return 4, 1.0, False, True, {}
+
+    with pytest.raises(RelayError, match=r"outside Discrete\(4\)"):
+        train(small_run(128), tmp_path, env=lambda: Beyond(seeing=Discrete(4), seen=0))
+
+
 def test_a_terminal_observation_outside_the_space_can_be_replayed(tmp_path):
     class Beyond(Still):
         def step(self, action):
