@@ -49,10 +49,12 @@ class Outlets:
 
     def put(self, lane: Lane, piece: Piece, last: bool = False) -> None:
         if self.routers.sinks:
+            if self.learning is None:  # A learner must not share arrays that the sinks' users may change.
+                piece.compact()
             self.routers.put(lane, piece, last)
         if self.learning is not None:
             self.learning.put(piece, last)
-        self._steps += len(piece.steps)  # `len(piece)` would let another thread in between read and write.
+        self._steps += len(piece.rewards)  # `len(piece)` would let another thread in between read and write.
         if piece.episode_return is not None:
             self._episodes += 1
             self._returns.append(piece.episode_return)

@@ -13,11 +13,12 @@ from relayrl_core.model.policy import Decision, Policy
 
 Step = tuple[Columns, Flags | None, Decision]
 """An observation, its mask, and what was decided: one row of each."""
+_MANY_STEPS, _SMALL_BYTES = 16, 1024
 
 
 @attrs.define(eq=False)
 class Piece:
-    """Steps taken off a tape. Turning them into arrays is left to whoever carries them.
+    """Steps taken off a tape. Whoever carries them turns them into arrays, unless `compact` has.
 
     After an interruption a piece may be put twice, so its carriers mark it.
     """
@@ -37,9 +38,21 @@ class Piece:
     """Set if the episode ended with this piece."""
     routed: bool = False
     packed: bool = False
+    _batch: Batch | None = None
 
     def __len__(self) -> int:
-        return len(self.steps)
+        return len(self.rewards)
+
+    def compact(self) -> None:
+        """Joins many small steps on the thread that made them, and leaves only `batch` to be used.
+
+        Another core would take several times as long to fetch them, and hold the interpreter lock meanwhile.
+        """
+        if (
+            len(self.steps) >= _MANY_STEPS
+            and sum(c.nbytes for c in self.steps[0][0].values()) <= _SMALL_BYTES
+        ):
+            self._batch, self.steps = self.batch(), []
 
     @property
     def drawn(self) -> bool:
@@ -47,6 +60,8 @@ class Piece:
         return all(decision.distribution is not None for _, _, decision in self.steps)
 
     def batch(self) -> Batch:
+        if self._batch is not None:
+            return self._batch
         observations, masks, decisions = zip(*self.steps, strict=True)
         joined = join_masks([*masks, self.final_mask], [1] * (len(masks) + 1))
         drawn: dict[str, Any] = {}

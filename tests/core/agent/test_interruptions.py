@@ -1,6 +1,7 @@
 """Signals and forks in the middle of an agent's life."""
 
 import contextlib
+import inspect
 import itertools
 import subprocess
 import sys
@@ -23,6 +24,8 @@ def interrupted_at(place):
 
     def watch(frame, event, _):
         ours = frame.f_globals["__name__"].startswith(("relayrl_core.agent", "relayrl_core.runtime"))
+        # Python ignores what is raised while it closes a generator.
+        ours &= not frame.f_code.co_flags & inspect.CO_GENERATOR
         if ours and event in ("call", "c_return") and next(passed) == place:
             raise KeyboardInterrupt
 
@@ -34,18 +37,20 @@ def interrupted_at(place):
         sys.setprofile(None)
 
 
-@pytest.mark.parametrize("learn", [False, True])
-def test_wherever_ctrl_c_comes_each_action_that_was_given_is_stored_once(tmp_path, learn):
+@pytest.mark.parametrize(("learn", "earlier"), [(False, 0), (False, 20), (True, 0)])
+def test_wherever_ctrl_c_comes_each_action_that_was_given_is_stored_once(tmp_path, learn, earlier):
     model = train(small_run(128), tmp_path / "first", env=Counter).model
-    table = {"learn": learn, "max_traj_length": 2, "send_seconds": 999}
+    table = {"learn": learn, "max_traj_length": earlier + 2, "send_seconds": 999}
     config = small_run(run={"out": tmp_path / "run"}, agent=table, sinks=[{"name": "memory"}]) | {"env": {}}
     given = {}
     with Agent(config, model, **SPACES) as agent:
         for place in itertools.count():
             actor, finished = agent.new_actor(), False
-            given[actor.id] = 0
+            for step in range(earlier):  # Long pieces take another way.
+                actor.request_action(np.float32([step]))
+            given[actor.id] = earlier
             with interrupted_at(place):
-                for step in range(3):
+                for step in range(earlier, earlier + 3):
                     actor.request_action(np.float32([step]))
                     given[actor.id] += 1
                 actor.flag_last_action(1.0)
