@@ -22,17 +22,17 @@ import psutil
 
 from benchmarks.slices import ROOT, Turns, alternate, hardware, median_rate, print_row, ratio
 from relayrl_core import Context, Learner, Offer, Task
+from relayrl_core.acting.collector import Collector
+from relayrl_core.acting.loading import make_backend
 from relayrl_core.cli.main import main as relayrl
 from relayrl_core.config.config import Config, check_config
 from relayrl_core.config.document import Document
 from relayrl_core.data.batch import Experience
-from relayrl_core.interfaces.registry import Entry, registry
+from relayrl_core.environments.opening import open_environment
+from relayrl_core.link.client import Client, one_at_a_time
 from relayrl_core.link.payloads import experience_message
 from relayrl_core.link.wire import Wire
-from relayrl_core.runtime.client import Client, one_at_a_time
-from relayrl_core.runtime.collector import Collector
-from relayrl_core.runtime.loading import make_backend
-from relayrl_core.runtime.opening import open_environment
+from relayrl_core.plugins.registry import Entry, registry
 from tests.nats_server import NatsServer
 from tests.processes import free_port, write_config
 

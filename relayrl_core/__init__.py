@@ -1,8 +1,12 @@
 """RelayRL: train a policy from a TOML file, and run it inside your program."""
 
+from relayrl_core.acting.collect import run_collector
+from relayrl_core.acting.evaluate import evaluate
+from relayrl_core.acting.evaluation import Evaluation
+from relayrl_core.acting.loading import load_model
 from relayrl_core.agent.actor import Action, Actor
 from relayrl_core.agent.agent import Agent
-from relayrl_core.agent.practice import Learned
+from relayrl_core.agent.environments import Learned
 from relayrl_core.config.fields import Schedule, setting, within
 from relayrl_core.config.imports import Import
 from relayrl_core.config.secret import Secret
@@ -15,13 +19,21 @@ from relayrl_core.data.trajectory import Trajectory
 from relayrl_core.environments.copies import GymnasiumCopies, stack_view
 from relayrl_core.environments.vector import GymnasiumVector
 from relayrl_core.errors import ConfigError, InputError, ModelError, RelayError
-from relayrl_core.hookspecs import hookimpl
-from relayrl_core.interfaces.environment import Environment, Outcome, Task, View
-from relayrl_core.interfaces.learner import Learner, State
-from relayrl_core.interfaces.monitor import Monitor
-from relayrl_core.interfaces.offer import Context, Offer
-from relayrl_core.interfaces.sink import Format, Sink
-from relayrl_core.interfaces.transport import (
+from relayrl_core.link.inbox import Inbox
+from relayrl_core.link.served import Question, ServedModel
+from relayrl_core.link.wire import Message
+from relayrl_core.model.backend import Backend, Port, Session
+from relayrl_core.model.head import Head
+from relayrl_core.model.metadata import Meaning, Metadata
+from relayrl_core.model.model import SOLE_POLICY, LiveWeights, Model
+from relayrl_core.plugins.environment import Environment, Outcome, Task, View
+from relayrl_core.plugins.formats import read_trajectories
+from relayrl_core.plugins.hookspecs import hookimpl
+from relayrl_core.plugins.learner import Learner, State
+from relayrl_core.plugins.monitor import Monitor
+from relayrl_core.plugins.offer import Context, Offer
+from relayrl_core.plugins.sink import Format, Sink
+from relayrl_core.plugins.transport import (
     Bytes,
     Codec,
     Endpoint,
@@ -30,21 +42,9 @@ from relayrl_core.interfaces.transport import (
     Service,
     Transport,
 )
-from relayrl_core.link.inbox import Inbox
-from relayrl_core.link.served import Question, ServedModel
-from relayrl_core.link.wire import Message
-from relayrl_core.model.backend import Backend, Port, Session
-from relayrl_core.model.head import Head
-from relayrl_core.model.metadata import Meaning, Metadata
-from relayrl_core.model.model import SOLE_POLICY, LiveWeights, Model
-from relayrl_core.runs.collect import run_collector
-from relayrl_core.runs.evaluate import evaluate
-from relayrl_core.runs.report import Report
-from relayrl_core.runs.station import Server, Station
-from relayrl_core.runs.train import train
-from relayrl_core.runtime.evaluation import Evaluation
-from relayrl_core.runtime.formats import read_trajectories
-from relayrl_core.runtime.loading import load_model
+from relayrl_core.serving.station import Server, Station
+from relayrl_core.training.report import Report
+from relayrl_core.training.train import train
 
 __all__ = [
     "SOLE_POLICY",

@@ -10,7 +10,7 @@ from relayrl_core import Import, Schedule, Secret
 from relayrl_core.cli.template import assignment
 from relayrl_core.config import tables
 from relayrl_core.config.structure import plain
-from relayrl_core.interfaces.registry import registry
+from relayrl_core.plugins.registry import registry
 
 PAGE = Path(__file__).parent.parent / "docs" / "configuration.md"
 MARK = "<!-- Everything below is written by scripts/document_keys.py. -->"
@@ -21,7 +21,7 @@ TABLES = [
     ("[algorithm]", None, "algorithm"),
     ("[agent]", tables.AgentConfig, None),
     ("[[sinks]]", None, "sink"),
-    ("[collectors]", tables.CrewConfig, "launcher"),
+    ("[collectors]", tables.CollectorsConfig, "launcher"),
     ("[transport]", tables.LinkConfig, "transport"),
     ("[[codecs]]", None, "codec"),
     ("[server]", tables.ServerConfig, None),

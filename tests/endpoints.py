@@ -7,7 +7,7 @@ import pytest
 
 from relayrl_core import Context, RelayError
 from relayrl_core.config.structure import Reader
-from relayrl_core.interfaces.registry import registry
+from relayrl_core.plugins.registry import registry
 from tests.processes import wait_for
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from relayrl_core.agent.actor import Action, Actor, check_reward
-from relayrl_core.agent.tape import Step
+from relayrl_core.agent.episode import Step
 from relayrl_core.data.arrays import Columns, join_masks, take_rows
 from relayrl_core.errors import InputError
 from relayrl_core.model.policy import Decision, Policy

@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 
 from relayrl_core.errors import ConfigError, InputError, ModelError, RelayError
-from relayrl_core.interfaces.transport import Endpoint
 from relayrl_core.link.wire import Message, MismatchError, Wire
+from relayrl_core.plugins.transport import Endpoint
 
 _FIRST_WAIT = 0.25
 _LONGEST_WAIT = 1.0

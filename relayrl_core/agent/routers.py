@@ -7,11 +7,11 @@ import time
 
 import attrs
 
-from relayrl_core.agent.tape import Piece
+from relayrl_core.agent.episode import Piece
 from relayrl_core.data.pieces import Joiner
 from relayrl_core.data.trajectory import Trajectory
 from relayrl_core.errors import RelayError
-from relayrl_core.runtime.sinks import Parcel, Sinks
+from relayrl_core.outputs.sinks import Delivery, Sinks
 
 _SECONDS_TO_RETRY = 1.0
 _SECONDS_TO_FLUSH = 1.0
@@ -19,10 +19,10 @@ _log = logging.getLogger("relayrl")
 
 
 @attrs.define(eq=False)
-class Lane:
+class ActorQueue:
     """One actor's buffer. Only one router works on it at a time, whatever their number, which keeps the order."""
 
-    items: collections.deque[Piece | list[Parcel]] = attrs.field(factory=collections.deque)
+    items: collections.deque[Piece | list[Delivery]] = attrs.field(factory=collections.deque)
     joiner: Joiner | None = None
     """Undoes the cuts that are made for a learner's sake."""
     holding: bool = False
@@ -42,10 +42,10 @@ class Routers:
         self._capacity, self._when_full = capacity, when_full
         self._lock = lock = threading.RLock()
         self._work, self._moved = threading.Condition(lock), threading.Condition(lock)
-        # A lane with items is in `_busy`, and is ready, stalled by a failure, or with a router.
-        self._busy: set[Lane] = set()
-        self._ready: collections.deque[Lane] = collections.deque()
-        self._stalled: list[Lane] = []
+        # A queue with items is in `_busy`, and is ready, stalled by a failure, or with a router.
+        self._busy: set[ActorQueue] = set()
+        self._ready: collections.deque[ActorQueue] = collections.deque()
+        self._stalled: list[ActorQueue] = []
         self._retry_at = self._flush_at = float("inf")
         self._drops = self._running = self.count = 0
         self.resize(count)
@@ -53,7 +53,7 @@ class Routers:
     @property
     def depth(self) -> int:
         with self._work:
-            return sum(len(lane.items) for lane in self._busy)
+            return sum(len(queue.items) for queue in self._busy)
 
     def resize(self, count: int) -> None:
         with self._work:
@@ -68,12 +68,12 @@ class Routers:
         if failure is not None:
             raise failure
 
-    def has_room(self, lane: Lane) -> bool:
-        return len(lane.items) < self._capacity
+    def has_room(self, queue: ActorQueue) -> bool:
+        return len(queue.items) < self._capacity
 
-    def make_room(self, lane: Lane) -> None:
+    def make_room(self, queue: ActorQueue) -> None:
         """Waits or raises, as `when_full` says, before the caller has changed anything."""
-        if self.has_room(lane) or self._when_full == "drop":
+        if self.has_room(queue) or self._when_full == "drop":
             return
         if self._when_full == "error":
             raise RelayError(
@@ -81,32 +81,32 @@ class Routers:
                 'raise agent.buffer_size, or set agent.when_full = "wait".'
             )
         with self._moved:
-            while not self.has_room(lane):
+            while not self.has_room(queue):
                 self.raise_failure()
                 self._moved.wait()
 
-    def put(self, lane: Lane, item: Piece | Trajectory, last: bool = False) -> None:
+    def put(self, queue: ActorQueue, item: Piece | Trajectory, last: bool = False) -> None:
         """An actor's `last` item is taken even if there is no room, and so is the end of a held episode."""
         ends = item.terminated or item.truncated
-        entry = item if isinstance(item, Piece) else [Parcel(item)]
+        entry = item if isinstance(item, Piece) else [Delivery(item)]
         with self._lock:  # Entering a Condition runs Python code, in which a signal's handler may raise.
             if (
-                not self.has_room(lane)
+                not self.has_room(queue)
                 and self._when_full == "drop"
-                and not (last or (ends and lane.holding))
+                and not (last or (ends and queue.holding))
             ):
                 self.dropped_steps += len(item)
                 self._drops += 1
                 if self._drops.bit_count() == 1:
                     _log.warning("The sinks cannot keep up: %d steps are dropped so far.", self.dropped_steps)
                 return
-            # It may also raise after any call, so there is none until the lane is in order.
-            lane.items += (entry,)
-            lane.added += 1
-            lane.holding = lane.joiner is not None and not ends
-            if lane not in self._busy:
-                self._busy |= {lane}
-                self._ready += (lane,)
+            # It may also raise after any call, so there is none until the queue is in order.
+            queue.items += (entry,)
+            queue.added += 1
+            queue.holding = queue.joiner is not None and not ends
+            if queue not in self._busy:
+                self._busy |= {queue}
+                self._ready += (queue,)
                 self._work.notify()
 
     def drain(self) -> None:
@@ -114,9 +114,9 @@ class Routers:
         with self._moved:
             self.failure = None
             self._retry()
-            for lane, added in [(lane, lane.added) for lane in self._busy]:
-                while lane.carried < added and self.count:
-                    if lane in self._stalled and self.failure is None:
+            for queue, added in [(queue, queue.added) for queue in self._busy]:
+                while queue.carried < added and self.count:
+                    if queue in self._stalled and self.failure is None:
                         self._retry()  # Another caller was told of the failure.
                     self.raise_failure()
                     self._moved.wait()
@@ -142,7 +142,7 @@ class Routers:
         while (job := self._next_job()) is not None:
             failure = None
             try:
-                self._carry(job) if isinstance(job, Lane) else job.flush()
+                self._carry(job) if isinstance(job, ActorQueue) else job.flush()
             except Exception as cause:  # A router that died would leave its callers waiting for ever.
                 failure = (
                     cause
@@ -153,17 +153,17 @@ class Routers:
                 now = time.monotonic()
                 if failure is not None:
                     self.failure, self._retry_at = failure, now + _SECONDS_TO_RETRY
-                if isinstance(job, Lane):
+                if isinstance(job, ActorQueue):
                     if not job.items:
                         self._busy.remove(job)
                     else:
                         (self._ready if failure is None else self._stalled).append(job)
-                if isinstance(job, Lane) or failure is not None:
+                if isinstance(job, ActorQueue) or failure is not None:
                     self._flush_at = min(self._flush_at, now + _SECONDS_TO_FLUSH)
                 self._moved.notify_all()
 
-    def _next_job(self) -> Lane | Sinks | None:
-        """A lane to carry from, the sinks if they are due a flush, or None if this router is to end."""
+    def _next_job(self) -> ActorQueue | Sinks | None:
+        """A queue to carry from, the sinks if they are due a flush, or None if this router is to end."""
         with self._work:
             while self._running <= self.count:
                 now = time.monotonic()
@@ -180,14 +180,14 @@ class Routers:
             self._moved.notify_all()
             return None
 
-    def _carry(self, lane: Lane) -> None:
-        item = lane.items[0]
+    def _carry(self, queue: ActorQueue) -> None:
+        item = queue.items[0]
         if isinstance(item, Piece):
             pieces = () if item.routed else item.batch().trajectories()
-            parcels = list(map(Parcel, lane.joiner.add(pieces) if lane.joiner else pieces))
+            deliveries = list(map(Delivery, queue.joiner.add(pieces) if queue.joiner else pieces))
             item.routed = True
-            item = lane.items[0] = parcels
-        for parcel in item:
-            self.sinks.deliver(parcel)
-        lane.items.popleft()
-        lane.carried += 1
+            item = queue.items[0] = deliveries
+        for delivery in item:
+            self.sinks.deliver(delivery)
+        queue.items.popleft()
+        queue.carried += 1

@@ -2,9 +2,9 @@
 
 from relayrl_core.builtin import gymnasium_provider
 from relayrl_core.builtin.process_launcher import ProcessConfig, ProcessLauncher
-from relayrl_core.hookspecs import hookimpl
-from relayrl_core.interfaces.offer import Offer
-from relayrl_core.runtime.memory import MemoryConfig, MemorySink
+from relayrl_core.outputs.memory import MemoryConfig, MemorySink
+from relayrl_core.plugins.hookspecs import hookimpl
+from relayrl_core.plugins.offer import Offer
 
 
 @hookimpl

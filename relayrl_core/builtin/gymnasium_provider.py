@@ -14,9 +14,9 @@ from relayrl_core.config.imports import Import
 from relayrl_core.environments.copies import Env, GymnasiumCopies
 from relayrl_core.environments.vector import GymnasiumVector
 from relayrl_core.errors import ConfigError, RelayError
-from relayrl_core.interfaces.environment import Environment
-from relayrl_core.interfaces.offer import Context
-from relayrl_core.interfaces.registry import suggest
+from relayrl_core.plugins.environment import Environment
+from relayrl_core.plugins.offer import Context
+from relayrl_core.plugins.registry import suggest
 
 _log = logging.getLogger("relayrl")
 

@@ -2,8 +2,8 @@
 
 import attrs
 
-from relayrl_core.interfaces.transport import Endpoint
-from relayrl_core.runtime.children import Children
+from relayrl_core.plugins.transport import Endpoint
+from relayrl_core.processes.children import Children
 
 
 @attrs.frozen
@@ -13,4 +13,4 @@ class ProcessConfig:
 
 class ProcessLauncher:
     def launch(self, job: bytes, count: int) -> Endpoint:
-        return Children("relayrl_core.runs.collector_process", [job] * count, "collector")
+        return Children("relayrl_core.acting.collector_process", [job] * count, "collector")

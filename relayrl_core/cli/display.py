@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from relayrl_core.runs.report import Report
+from relayrl_core.training.report import Report
 
 _BLOCKS = "▁▂▃▄▅▆▇█"
 _CURVE_WIDTH = 16

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from relayrl_core.acting.loading import load_model, load_models
 from relayrl_core.cli.command import Answer, Commands, add_command
 from relayrl_core.config.config import check_config
 from relayrl_core.config.document import Document, read_document, read_rust_config
@@ -16,10 +17,9 @@ from relayrl_core.data.files import write_atomically
 from relayrl_core.errors import InputError
 from relayrl_core.model.bundle import find_bundles
 from relayrl_core.model.model import METADATA_FILE, Model
-from relayrl_core.runs.folder import RunFolder
-from relayrl_core.runs.progress_file import read_progress
-from relayrl_core.runtime.formats import find_format
-from relayrl_core.runtime.loading import load_model, load_models
+from relayrl_core.plugins.formats import find_format
+from relayrl_core.training.folder import RunFolder
+from relayrl_core.training.progress_file import read_progress
 
 _FILE_SINKS = "CSV and Arrow trajectories need: pip install relayrl-sink-files"
 

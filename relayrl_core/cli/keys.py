@@ -8,7 +8,7 @@ from pathlib import Path
 from relayrl_core.cli.command import Answer, Commands, add_command
 from relayrl_core.config.config import default_choice
 from relayrl_core.errors import InputError
-from relayrl_core.interfaces.offer import Context
+from relayrl_core.plugins.offer import Context
 
 
 def add_commands(commands: Commands) -> None:

@@ -4,7 +4,7 @@ import argparse
 
 from relayrl_core.cli.command import Answer, Commands, add_command
 from relayrl_core.cli.scaffold import KINDS, write_project
-from relayrl_core.interfaces.registry import registry
+from relayrl_core.plugins.registry import registry
 
 
 def add_commands(commands: Commands) -> None:

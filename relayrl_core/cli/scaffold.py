@@ -10,7 +10,7 @@ from pathlib import Path
 from string import Template
 
 from relayrl_core.errors import InputError
-from relayrl_core.interfaces.catalogue import is_own_package
+from relayrl_core.plugins.catalogue import is_own_package
 
 _DEPENDENCIES = {
     "backend": ["numpy>=2.0", "onnx>=1.17"],

@@ -2,17 +2,17 @@
 
 import argparse
 
+from relayrl_core.acting.collect import collect
+from relayrl_core.acting.evaluation import check_count
 from relayrl_core.cli.command import Answer, Commands, add_command
 from relayrl_core.cli.display import show_progress
 from relayrl_core.cli.training import add_config_arguments, summary
 from relayrl_core.config.config import check_config, default_choice
 from relayrl_core.config.document import read_document
 from relayrl_core.link.wire import Wire
-from relayrl_core.runs.collect import collect
-from relayrl_core.runs.report import Report
-from relayrl_core.runs.signals import deferred_interrupt
-from relayrl_core.runs.station import Server, Station
-from relayrl_core.runtime.evaluation import check_count
+from relayrl_core.processes.signals import deferred_interrupt
+from relayrl_core.serving.station import Server, Station
+from relayrl_core.training.report import Report
 
 
 def add_commands(commands: Commands) -> None:

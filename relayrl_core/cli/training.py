@@ -6,19 +6,19 @@ from pathlib import Path
 
 import attrs
 
+from relayrl_core.acting.evaluate import evaluate
 from relayrl_core.cli.command import Answer, Commands, add_command
 from relayrl_core.cli.display import show_progress
 from relayrl_core.cli.template import template
 from relayrl_core.config.config import TO_TRAIN, check_config, default_choice
 from relayrl_core.config.document import read_document
+from relayrl_core.environments.opening import open_environment
 from relayrl_core.errors import InputError
-from relayrl_core.interfaces.registry import registry
-from relayrl_core.runs.evaluate import evaluate
-from relayrl_core.runs.plot import plot
-from relayrl_core.runs.report import Report
-from relayrl_core.runs.run import build_learner
-from relayrl_core.runs.train import train_checked
-from relayrl_core.runtime.opening import open_environment
+from relayrl_core.plugins.registry import registry
+from relayrl_core.training.plot import plot
+from relayrl_core.training.report import Report
+from relayrl_core.training.run import build_learner
+from relayrl_core.training.train import train_checked
 
 
 def add_config_arguments(parser: argparse.ArgumentParser, folder: bool = False) -> None:

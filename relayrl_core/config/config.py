@@ -14,15 +14,15 @@ from relayrl_core.config.secret import Secret
 from relayrl_core.config.structure import Mistake, Mistakes, Reader, plain, unknown_key, wrong
 from relayrl_core.config.tables import (
     AgentConfig,
+    CollectorsConfig,
     CopiesConfig,
-    CrewConfig,
     LinkConfig,
     RunConfig,
     ServerConfig,
 )
 from relayrl_core.errors import ConfigError, InputError
-from relayrl_core.interfaces.offer import Context, Offer
-from relayrl_core.interfaces.registry import registry
+from relayrl_core.plugins.offer import Context, Offer
+from relayrl_core.plugins.registry import registry
 
 _OWN_TABLES: dict[str, type] = {"run": RunConfig, "agent": AgentConfig, "server": ServerConfig}
 _PLUGIN_TABLES = {
@@ -35,7 +35,7 @@ _PLUGIN_TABLES = {
 _SHARED_KEYS: dict[str, tuple[str, type]] = {
     "env": ("copies", CopiesConfig),
     "transport": ("link", LinkConfig),
-    "collectors": ("crew", CrewConfig),
+    "collectors": ("collection", CollectorsConfig),
 }
 _DEFAULT_NAMES = {"environment": "gymnasium", "launcher": "process"}
 _PLUGIN_ARRAYS = {"sinks": "sink", "codecs": "codec", "monitors": "monitor"}
@@ -81,7 +81,7 @@ class Config:
     transport: Choice | None = None
     link: LinkConfig = LinkConfig()
     collectors: Choice | None = None
-    crew: CrewConfig = CrewConfig()
+    collection: CollectorsConfig = CollectorsConfig()
     sinks: tuple[Choice, ...] = ()
     codecs: tuple[Choice, ...] = ()
     monitors: tuple[Choice, ...] = ()

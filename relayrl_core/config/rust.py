@@ -9,8 +9,8 @@ import attrs
 import tomli_w
 
 from relayrl_core.errors import ConfigError
-from relayrl_core.interfaces.catalogue import install_command
-from relayrl_core.interfaces.registry import registry
+from relayrl_core.plugins.catalogue import install_command
+from relayrl_core.plugins.registry import registry
 
 TOP_TABLES = ("client_config", "training_server_config", "inference_server_config")
 _PPO_FAMILY = ("ppo", "ippo", "mappo")

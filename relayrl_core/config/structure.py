@@ -21,7 +21,7 @@ from relayrl_core.config.fields import Schedule
 from relayrl_core.config.imports import Import
 from relayrl_core.config.secret import Secret
 from relayrl_core.errors import RelayError
-from relayrl_core.interfaces.registry import suggest
+from relayrl_core.plugins.registry import suggest
 
 
 @attrs.frozen

@@ -75,7 +75,7 @@ class LinkConfig:
 
 
 @attrs.frozen(kw_only=True)
-class CrewConfig:
+class CollectorsConfig:
     """The keys of `[collectors]` that are the same for every launcher."""
 
     count: int = setting(1, "Collectors, each with `env.count` copies of the environment.", within(1, 10_000))

@@ -10,9 +10,9 @@ from relayrl_core.data.arrays import Columns, Floats
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.environments.checks import observation_columns, stack_masks
 from relayrl_core.errors import ConfigError, RelayError
-from relayrl_core.interfaces.environment import SOLE_AGENT, Outcome, Task, View
 from relayrl_core.model.head import Head
 from relayrl_core.model.masks import flatten_mask
+from relayrl_core.plugins.environment import SOLE_AGENT, Outcome, Task, View
 
 Env = gymnasium.Env[Any, Any]
 

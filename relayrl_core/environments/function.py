@@ -8,9 +8,9 @@ import gymnasium
 
 from relayrl_core.environments.copies import GymnasiumCopies
 from relayrl_core.errors import ConfigError
-from relayrl_core.interfaces.environment import Environment
-from relayrl_core.interfaces.offer import Context
-from relayrl_core.interfaces.registry import registry
+from relayrl_core.plugins.environment import Environment
+from relayrl_core.plugins.offer import Context
+from relayrl_core.plugins.registry import registry
 
 
 def open_function(make: Callable[[], Any], context: Context) -> Environment:

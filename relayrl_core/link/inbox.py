@@ -3,7 +3,7 @@
 import queue
 
 from relayrl_core.errors import RelayError
-from relayrl_core.interfaces.transport import Bytes
+from relayrl_core.plugins.transport import Bytes
 
 
 class Inbox:

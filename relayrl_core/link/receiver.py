@@ -19,7 +19,7 @@ _MOST_SENDERS = 100_000
 
 
 @attrs.define(eq=False)
-class Guest:
+class SenderState:
     """What the receiver knows of one sender."""
 
     name: str
@@ -45,10 +45,10 @@ class Receiver:
         self, task: dict[str, Any], schemas: Mapping[str, Schema], warn: Callable[[str], None]
     ) -> None:
         self._task, self._schemas, self._warn = task, schemas, warn
-        self._guests: dict[str, Guest] = {}
-        self._owed: dict[Guest, None] = {}
+        self._senders: dict[str, SenderState] = {}
+        self._owed: dict[SenderState, None] = {}
         self._notices: list[tuple[bytes, Message]] = []
-        self.present: list[Guest] = []
+        self.present: list[SenderState] = []
         """The senders of experience that are thought to be alive."""
         self.refused = 0
 
@@ -64,44 +64,44 @@ class Receiver:
             message.field("round", int),
         )
         held = (message.field("run", str), message.field("version", int))
-        guest = self._guests.get(name)
+        sender = self._senders.get(name)
         if message.kind == "hello":
-            guest = guest or self._admit(name, message)
+            sender = sender or self._admit(name, message)
         elif message.kind not in ("batch", "ping", "bye"):
             raise FrameError(f"the message is of an unknown kind, {message.kind!r:.40}")
-        elif guest is None or message.field("ticket", str) != guest.ticket:
+        elif sender is None or message.field("ticket", str) != sender.ticket:
             self._notices.append(
                 (peer, Message("unknown", {"sender": name, "ticket": message.field("ticket", str)}))
             )
             return None
         # After a restart we know nothing, so the sender says how far it had been acknowledged.
-        guest.peer, guest.heard, guest.received = peer, now, max(guest.received, acked)
-        if round_ > guest.round:
-            guest.round, guest.expected = round_, 0
+        sender.peer, sender.heard, sender.received = peer, now, max(sender.received, acked)
+        if round_ > sender.round:
+            sender.round, sender.expected = round_, 0
         if message.kind == "bye":
-            guest.gone = True
+            sender.gone = True
             self.sweep(now)
             return None
-        self._owed[guest], guest.held = (
+        self._owed[sender], sender.held = (
             None,
-            max(held, guest.held) if held[0] == guest.held[0] else held,
+            max(held, sender.held) if held[0] == sender.held[0] else held,
         )
         if message.kind == "hello":
             self.sweep(now)
             return None
         number = message.field("number", int)
-        if round_ == guest.round:
-            guest.expected = max(
-                guest.expected, number if message.kind == "batch" else message.field("sent", int)
+        if round_ == sender.round:
+            sender.expected = max(
+                sender.expected, number if message.kind == "batch" else message.field("sent", int)
             )
         if message.kind == "ping":
-            guest.ping = max(guest.ping, number)
+            sender.ping = max(sender.ping, number)
             if message.field("want", bool):
-                guest.wants_model, guest.held = True, held
+                sender.wants_model, sender.held = True, held
             return None
-        if number != guest.received + 1:
+        if number != sender.received + 1:
             return None
-        guest.received, guest.wants_model = number, guest.wants_model or guest.paced
+        sender.received, sender.wants_model = number, sender.wants_model or sender.paced
         try:
             return read_experience(message, self._schemas)
         except InputError as cause:
@@ -113,22 +113,22 @@ class Receiver:
             )
             return None
 
-    def _admit(self, name: str, hello: Message) -> Guest:
+    def _admit(self, name: str, hello: Message) -> SenderState:
         task = hello.fields.get("task")
         if task is not None and task != self._task:
             raise MismatchError(
                 f"the spaces differ: the learner has {self._task!r:.600}, and the sender {task!r:.600}"
             )
-        if len(name) > 64 or len(self._guests) >= _MOST_SENDERS:
+        if len(name) > 64 or len(self._senders) >= _MOST_SENDERS:
             raise FrameError(
                 "the server cannot take this sender: its name is too long, or there are too many"
             )
-        self._guests[name] = Guest(name, hello.field("paced", bool), gone=task is None)
-        return self._guests[name]
+        self._senders[name] = SenderState(name, hello.field("paced", bool), gone=task is None)
+        return self._senders[name]
 
     def sweep(self, now: float) -> None:
-        self._guests = {name: s for name, s in self._guests.items() if now - s.heard < _FORGET_SECONDS}
-        self.present = [s for s in self._guests.values() if not s.gone and now - s.heard < SILENCE_SECONDS]
+        self._senders = {name: s for name, s in self._senders.items() if now - s.heard < _FORGET_SECONDS}
+        self.present = [s for s in self._senders.values() if not s.gone and now - s.heard < SILENCE_SECONDS]
 
     def tell_everyone(self) -> None:
         self._owed |= dict.fromkeys(self.present)
@@ -141,18 +141,18 @@ class Receiver:
         notices, owed, self._notices, self._owed = self._notices, self._owed, [], {}
         yield from notices
         shared = attrs.asdict(terms, recurse=False)
-        for guest in owed:
-            if guest.wants_model and guest.held != (terms.run, terms.version):
-                yield guest.peer, None
-                guest.held = (terms.run, terms.version)
-            guest.wants_model = False
+        for sender in owed:
+            if sender.wants_model and sender.held != (terms.run, terms.version):
+                yield sender.peer, None
+                sender.held = (terms.run, terms.version)
+            sender.wants_model = False
             place = {
-                "sender": guest.name,
-                "ticket": guest.ticket,
-                "round": guest.round,
-                "ping": guest.ping,
+                "sender": sender.name,
+                "ticket": sender.ticket,
+                "round": sender.round,
+                "ping": sender.ping,
             }
             yield (
-                guest.peer,
-                Message("status", {**place, "ack": guest.received, "expected": guest.expected, **shared}),
+                sender.peer,
+                Message("status", {**place, "ack": sender.received, "expected": sender.expected, **shared}),
             )

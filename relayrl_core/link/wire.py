@@ -20,8 +20,8 @@ import numpy as np
 from relayrl_core.config.config import Choice
 from relayrl_core.data.arrays import Array
 from relayrl_core.errors import ConfigError, InputError, RelayError
-from relayrl_core.interfaces.offer import Context
-from relayrl_core.interfaces.transport import Bytes, Codec, ObservationCodec
+from relayrl_core.plugins.offer import Context
+from relayrl_core.plugins.transport import Bytes, Codec, ObservationCodec
 
 FORMAT_VERSION = 1
 LOCAL_FRAME_LIMIT = 1 << 30

@@ -11,19 +11,19 @@ import gymnasium
 import numpy as np
 import pytest
 
+from relayrl_core.acting.collector import Collector
+from relayrl_core.acting.loading import load_model, make_backend
 from relayrl_core.data.arrays import Array, Floats
 from relayrl_core.data.batch import Experience
 from relayrl_core.environments.copies import GymnasiumCopies
 from relayrl_core.errors import ConfigError
-from relayrl_core.interfaces.environment import Environment
-from relayrl_core.interfaces.learner import Learner, State
-from relayrl_core.interfaces.offer import Context
 from relayrl_core.model.model import Model
-from relayrl_core.runs.checkpoint import Checkpoint
-from relayrl_core.runtime.collector import Collector
-from relayrl_core.runtime.loading import load_model, make_backend
-from relayrl_core.runtime.loop import take_turns
-from relayrl_core.runtime.trainer import Trainer
+from relayrl_core.plugins.environment import Environment
+from relayrl_core.plugins.learner import Learner, State
+from relayrl_core.plugins.offer import Context
+from relayrl_core.training.checkpoint import Checkpoint
+from relayrl_core.training.loop import take_turns
+from relayrl_core.training.trainer import Trainer
 
 _COPIES = 4
 _New = Callable[[int], Learner]

@@ -9,11 +9,11 @@ import pytest
 
 from relayrl_core.data.arrays import Floats
 from relayrl_core.errors import ModelError
-from relayrl_core.interfaces.offer import Context
 from relayrl_core.model.backend import Backend, Port, Session
 from relayrl_core.model.model import Model
 from relayrl_core.model.runner import describe_graph
 from relayrl_core.model.single import bind_single
+from relayrl_core.plugins.offer import Context
 from relayrl_core.testing.graph import WEIGHT, linear_graph
 
 

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from relayrl_core.data.trajectory import Trajectory
-from relayrl_core.interfaces.offer import Context
-from relayrl_core.interfaces.sink import Sink
+from relayrl_core.plugins.offer import Context
+from relayrl_core.plugins.sink import Sink
 
 _Build = Callable[[Context], Sink]
 _Read = Callable[[], Iterable[Trajectory]]

@@ -10,8 +10,8 @@ from typing import Protocol
 import pytest
 
 from relayrl_core.errors import RelayError
-from relayrl_core.interfaces.offer import Context
-from relayrl_core.interfaces.transport import Endpoint, Service, Transport
+from relayrl_core.plugins.offer import Context
+from relayrl_core.plugins.transport import Endpoint, Service, Transport
 
 _PATIENCE = 30.0
 _PROBE = b"probe"

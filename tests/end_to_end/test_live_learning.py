@@ -10,7 +10,7 @@ import pytest
 from gymnasium.spaces import Box
 
 from relayrl_core import Agent, ConfigError, RelayError, load_model, read_trajectories, train
-from relayrl_core.runs.checkpoint import Checkpoint
+from relayrl_core.training.checkpoint import Checkpoint
 from tests.links import started
 from tests.nats_server import NatsServer
 from tests.processes import ROOT, environment, free_port, wait_for, write_config

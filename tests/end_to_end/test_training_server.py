@@ -10,7 +10,7 @@ from relayrl_core.config.config import check_config
 from relayrl_core.config.document import Document
 from relayrl_core.link.payloads import experience_message
 from relayrl_core.link.wire import Message, Wire
-from relayrl_core.runs.progress_file import read_progress
+from relayrl_core.training.progress_file import read_progress
 from tests.links import cartpole, converse, experience, new_sender, solved, started
 from tests.processes import free_port, relayrl, wait_for, write_config
 from tests.tasks import small_run

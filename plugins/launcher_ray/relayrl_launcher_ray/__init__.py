@@ -13,7 +13,7 @@ def build(config: RayConfig, context: Context) -> Launcher:
         # Ray reads these as it is imported. The second keeps a cluster on loopback, on Linux too.
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-    from relayrl_launcher_ray.crew import RayLauncher
+    from relayrl_launcher_ray.pool import RayLauncher
 
     return RayLauncher(config)
 

@@ -24,17 +24,17 @@ class InferenceServer:
             station.monitor("inference_server") as record,
         ):
             figures = Figures(record)
-            desk = Desk(endpoint, station, figures)
+            batcher = RequestBatcher(endpoint, station, figures)
             while not station.interrupted():
                 received = endpoint.receive(_IDLE_SECONDS)
                 model = present()
                 if received is not None:
-                    desk.serve(received, model)
+                    batcher.serve(received, model)
                 figures.show_when_due(model)
             return figures.show(present())
 
 
-class Desk:
+class RequestBatcher:
     """It never waits for a batch to fill: requests pile up by themselves while the model runs."""
 
     def __init__(self, endpoint: Endpoint, station: Station, figures: Figures) -> None:

@@ -4,7 +4,7 @@ import attrs
 import pytest
 
 from relayrl_core import Agent, Offer, load_model
-from relayrl_core.interfaces.registry import Entry, registry
+from relayrl_core.plugins.registry import Entry, registry
 from tests.tasks import linear_onnx
 
 

@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 
 from relayrl_core import Agent, read_trajectories, train
-from relayrl_core.runs.checkpoint import Checkpoint
+from relayrl_core.training.checkpoint import Checkpoint
 from tests.processes import environment
 from tests.tasks import Counter, small_run
 
+RECORDING = tuple(f"relayrl_core.{part}" for part in ("agent", "outputs", "link", "data.steps"))
 SPACES = {"observation_space": Counter.observation_space, "action_space": Counter.action_space}
 
 
@@ -23,7 +24,7 @@ def interrupted_at(place):
     passed = itertools.count()
 
     def watch(frame, event, _):
-        ours = frame.f_globals["__name__"].startswith(("relayrl_core.agent", "relayrl_core.runtime"))
+        ours = frame.f_globals["__name__"].startswith(RECORDING)
         # Python ignores what is raised while it closes a generator.
         ours &= not frame.f_code.co_flags & inspect.CO_GENERATOR
         if ours and event in ("call", "c_return") and next(passed) == place:

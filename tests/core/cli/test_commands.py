@@ -8,7 +8,7 @@ import torch
 
 from relayrl_core import load_model
 from relayrl_core.cli.display import curve
-from relayrl_core.runs.checkpoint import Checkpoint
+from relayrl_core.training.checkpoint import Checkpoint
 from tests.processes import (
     COMMAND,
     environment,

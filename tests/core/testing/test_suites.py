@@ -10,9 +10,9 @@ import pytest
 import relayrl_algo_ppo
 import relayrl_core.testing as suites
 from relayrl_core import Context, Schedule, State
+from relayrl_core.acting.loading import make_backend
 from relayrl_core.builtin import gymnasium_provider
-from relayrl_core.runtime.loading import make_backend
-from relayrl_core.runtime.memory import MemoryConfig, MemorySink
+from relayrl_core.outputs.memory import MemoryConfig, MemorySink
 
 
 def cartpole(copies):

@@ -1,7 +1,7 @@
 import pytest
 
 from relayrl_core.builtin.gymnasium_provider import GymnasiumConfig, build
-from relayrl_core.runtime.memory import MemoryConfig, MemorySink
+from relayrl_core.outputs.memory import MemoryConfig, MemorySink
 from relayrl_core.testing import EnvironmentSuite, SinkSuite
 
 CONFIGS = {

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from relayrl_core.runs.progress_file import read_progress
+from relayrl_core.training.progress_file import read_progress
 from tests.links import cartpole, solved
 from tests.processes import COMMAND, relayrl, wait_for, write_config
 from tests.tasks import small_run

@@ -25,9 +25,9 @@ from relayrl_core import (
 )
 from relayrl_core.config.config import check_config
 from relayrl_core.config.document import read_document
-from relayrl_core.interfaces.registry import Entry, registry
 from relayrl_core.link.wire import Wire
-from relayrl_core.runs.station import Station
+from relayrl_core.plugins.registry import Entry, registry
+from relayrl_core.serving.station import Station
 from relayrl_servers.inference import InferenceServer
 from tests.core.model import graphs
 from tests.nats_server import NatsServer

@@ -1,0 +1,1 @@
+"""Stepping environments with a model: collecting experience, and evaluation."""

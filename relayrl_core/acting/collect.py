@@ -1,0 +1,94 @@
+"""Steps environments for a learner that is elsewhere."""
+
+import contextlib
+import functools
+import secrets
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+import numpy as np
+
+from relayrl_core.acting.collector import Collector, spawn_seeds
+from relayrl_core.acting.loading import make_backend
+from relayrl_core.config.config import Config
+from relayrl_core.config.tables import LinkConfig
+from relayrl_core.environments.opening import open_environment
+from relayrl_core.link.client import Client, one_at_a_time, steps_per_frame
+from relayrl_core.link.payloads import Schema
+from relayrl_core.link.sender import HEARTBEAT_SECONDS
+from relayrl_core.link.wire import LOCAL_FRAME_LIMIT, Wire
+from relayrl_core.outputs.monitors import Monitors
+from relayrl_core.plugins.transport import Endpoint
+from relayrl_core.processes.jobs import read_job
+
+
+def run_collector(job: bytes, endpoint: Endpoint) -> None:
+    """Collects for the `Launcher` that was given `job`, until the run ends. It closes `endpoint`."""
+    config = attrs.evolve(
+        read_job(job)[0], link=LinkConfig(max_megabytes=LOCAL_FRAME_LIMIT >> 20, connect_seconds=600)
+    )
+    collect(config, lambda: endpoint, None, lambda: False)
+
+
+def collect(
+    config: Config, connect: Callable[[], Endpoint], steps: int | None, stopped: Callable[[], bool]
+) -> dict[str, Any]:
+    """Runs until `steps` are taken, the learner has enough, or `stopped()`; then until all is acknowledged."""
+    wire = Wire(config.codecs, config.context())
+    with (
+        contextlib.closing(open_environment(config)) as env,
+        contextlib.closing(Monitors(config.monitors, config.context(), "collector")) as monitors,
+    ):
+        # Collectors share one config, and must not share their episodes.
+        *seeds, acting = spawn_seeds(config.copies.count + 1, config.run.seed, secrets.randbits(64))
+        collector = Collector(env, make_backend(config.agent.backend), np.random.default_rng(acting))
+        collector.reset(seeds)
+        greeting = {"task": env.task.to_json(), "paced": True}
+        client = Client(connect, wire, greeting, one_at_a_time, collector.use, config.link.connect_seconds)
+        with contextlib.closing(client):
+            try:
+                sizes = [Schema(each, env.task.state_size).step_bytes for each in env.task.agents.values()]
+                most = functools.partial(_most_steps, sizes, config.copies.count)
+                result = _take_steps(collector, client, monitors, steps or 2**63, most, stopped)
+            finally:
+                if client.failure is None:
+                    # An outage is sat out, unless the user has asked to stop.
+                    client.wait(lambda: not client.backlog or stopped())
+            client.flush()  # Raises if the link has failed with steps unsent.
+            return result
+
+
+def _most_steps(sizes: list[int], copies: int, limit: int) -> int:
+    """A collection may overshoot by a step of each copy."""
+    return max(steps_per_frame(limit, sizes) - copies, 1)
+
+
+def _take_steps(
+    collector: Collector,
+    client: Client[Any],
+    monitors: Monitors,
+    steps: int,
+    most_steps: Callable[[int], int],
+    stopped: Callable[[], bool],
+) -> dict[str, Any]:
+    sender, taken, episodes = client.sender, 0, 0
+    client.wait(lambda: client.has_model or stopped(), patient=False)
+    while (terms := sender.terms) and not (terms.draining or stopped() or taken >= steps):
+        version, most = collector.version, most_steps(client.limit)
+        try:
+            collector.run(min(terms.steps, most, steps - taken), stopped)
+        finally:
+            if (experience := collector.take()).steps:
+                client.put(experience)
+        taken, episodes = taken + experience.steps, episodes + len(experience.returns)
+        if monitors:
+            monitors.record(
+                taken, {"episodes": episodes, "model_version": version, "queue_depth": client.backlog}
+            )
+        ahead = max(terms.ahead, 1)
+        client.wait(lambda ahead=ahead: client.backlog < ahead or stopped())  # type: ignore[misc]
+        if not terms.ahead and terms.steps <= most:
+            # The next model needs the other collectors' shares too, and one of them may have died.
+            client.wait(lambda old=version: collector.version != old or stopped(), seconds=HEARTBEAT_SECONDS)  # type: ignore[misc]
+    return {"steps": taken, "episodes": episodes}

@@ -1,0 +1,181 @@
+"""Steps an environment with one policy per agent."""
+
+from collections.abc import Callable, Mapping
+
+import attrs
+import numpy as np
+
+from relayrl_core.acting.recorder import Recorder
+from relayrl_core.data.arrays import Array, Flags, all_finite
+from relayrl_core.data.batch import Batch, Experience
+from relayrl_core.data.layout import Layout
+from relayrl_core.errors import InputError, ModelError, RelayError
+from relayrl_core.model.backend import Backend
+from relayrl_core.model.bound import Decide, bind_rows
+from relayrl_core.model.model import Model
+from relayrl_core.model.policy import Policy
+from relayrl_core.plugins.environment import Environment, Task, View
+
+
+def spawn_seeds(count: int, *entropy: int) -> list[int]:
+    """Unrelated seeds, so that runs with adjacent seeds share no episode."""
+    seeds: list[int] = (np.random.SeedSequence(entropy).generate_state(count) >> 1).tolist()
+    return seeds
+
+
+def assign_policies(task: Task, models: Mapping[str, Model]) -> dict[str, str]:
+    """The name of the policy that plays each agent."""
+    if len(models) == 1:
+        return dict.fromkeys(task.agents, next(iter(models)))
+    played = {a: name for name, m in models.items() if m.metadata.meaning for a in m.metadata.meaning.agents}
+    if missing := [agent for agent in task.agents if agent not in played]:
+        raise ModelError(f"No policy plays {', '.join(missing)}. Use models trained on this environment.")
+    return {agent: played[agent] for agent in task.agents}
+
+
+def _open_for(model: Model, backend: Backend, task: Task, agents: list[str]) -> Policy:
+    spaces = task.agents[agents[0]]
+    policy = model.open(backend, spaces.action)
+    for own, agent in {task.agents[agent]: agent for agent in agents}.items():
+        whose = "the environment" if len(task.agents) == 1 else f"the environment's agent {agent}"
+        policy.check_fits(own.observation, own.action, f"{whose} has")
+    return attrs.evolve(policy, spaces=spaces)
+
+
+def _check_within(layout: Layout, view: View, rows: Flags | None) -> None:
+    for path, leaf in layout.discrete.items():
+        column = view.observations[path]
+        if leaf.strays(column if rows is None else column[rows]):
+            what = layout.name(path)
+            raise RelayError(f"The environment's {what} is outside {leaf.space}. Mend it, or its space.")
+
+
+class Collector:
+    """With `rng` its actors sample; without, they take the best action."""
+
+    def __init__(
+        self, env: Environment, backend: Backend, rng: np.random.Generator | None, actor_id: str | None = None
+    ) -> None:
+        self._env, self._backend, self._rng, self._actor_id = env, backend, rng, actor_id
+        self._agents = list(env.task.agents)
+        self._assigned: dict[str, str] = {}
+        self._models: Mapping[str, Model] = {}
+        self._policies: dict[str, Policy] = {}
+        self._deciders: dict[str, Decide] = {}
+        self._taken = self._pending = 0
+        self._returns: list[float] = []
+
+    def use(self, models: Mapping[str, Model]) -> None:
+        """Acts with these models from now on."""
+        assigned, policies = self._assigned or assign_policies(self._env.task, models), {}
+        for name in dict.fromkeys(assigned.values()):
+            model, old = models[name], self._models.get(name)
+            if old is not None and model.data is old.data and model.live is old.live:
+                epsilon = model.metadata.meaning.epsilon if model.metadata.meaning else 0.0
+                policies[name] = attrs.evolve(self._policies[name], version=model.version, epsilon=epsilon)
+            else:
+                agents = [agent for agent in assigned if assigned[agent] == name]
+                policies[name] = _open_for(model, self._backend, self._env.task, agents)
+                self._deciders.pop(name, None)
+        self._assigned, self._models, self._policies = assigned, models, policies
+
+    @property
+    def version(self) -> int:
+        return next(iter(self._policies.values())).version
+
+    def reset(self, seeds: list[int]) -> None:
+        """Starts the environment, with one seed per copy."""
+        self._copies, self._deciders = len(seeds), {}
+        self._recorders = {agent: Recorder(self._copies, self._actor_id) for agent in self._agents}
+        self._running = np.zeros(self._copies)
+        self._took_part = np.zeros((len(self._agents), self._copies), bool)
+        self._views = dict(self._env.reset(seeds))
+        for agent, view in self._views.items():
+            self._check_view(agent, view)
+
+    def run(self, steps: int, stopped: Callable[[], bool] = bool) -> None:
+        """Takes at least `steps` environment steps, unless `stopped()` comes true first."""
+        target = self._pending + steps
+        try:
+            while self._pending < target and not stopped():
+                self.step()
+        except InputError as cause:
+            # Whoever gave the config is not at fault for what the environment or a model did later.
+            raise RelayError(f"After {self._taken + self._pending:,} steps: {cause}") from cause
+
+    def step(self) -> Array:
+        """Steps every copy once, and returns the indices of those whose episode ended."""
+        views, decisions, actions = self._views, {}, {}
+        for agent, view in views.items():
+            policy = self._policies[name := self._assigned[agent]]
+            if policy.spaces.observations.discrete:
+                _check_within(policy.spaces.observations, view, view.active)
+            if view.masks is not None and policy.head is not None:
+                policy.head.check_masks(view.masks if view.active is None else view.masks[view.active])
+            if (decide := self._deciders.get(name)) is None:
+                decide = self._deciders[name] = bind_rows(policy, self._copies, self._rng)
+            decisions[agent] = decision = decide(policy, view.observations, view.masks)
+            actions[agent] = decision.actions
+        outcomes = self._env.step(actions)
+        for agent, outcome in outcomes.items():
+            if not all_finite(outcome.rewards):
+                raise self._not_finite(agent, "reward", outcome.rewards)
+            self._check_view(agent, outcome.reached)
+            if outcome.following is not outcome.reached:
+                self._check_view(agent, outcome.following)
+                if (layout := self._env.task.agents[agent].observations).discrete:
+                    # Nothing is learned from a terminal observation, and some lie outside their space.
+                    used = outcome.truncated & ~outcome.terminated
+                    _check_within(
+                        layout, outcome.reached, used if outcome.observed is None else used & outcome.observed
+                    )
+        self._pending += self._count_active()
+        for agent, outcome in outcomes.items():
+            self._recorders[agent].record((views[agent], decisions[agent], outcome))
+            views[agent] = outcome.following
+            self._running += outcome.rewards
+        (over,) = outcome.over.nonzero()
+        for copy in over.tolist():
+            agents = 1
+            if len(views) > 1:
+                agents, self._took_part[:, copy] = max(int(self._took_part[:, copy].sum()), 1), False
+            self._returns.append(self._running.item(copy) / agents)
+            self._running[copy] = 0
+        return over
+
+    def _count_active(self) -> int:
+        if len(self._views) == 1:
+            active = self._views[self._agents[0]].active
+        else:
+            everyone = np.ones(self._copies, bool)
+            each = np.array([everyone if v.active is None else v.active for v in self._views.values()])
+            self._took_part |= each
+            active = np.asarray(each.any(axis=0))
+        return self._copies if active is None else int(np.count_nonzero(active))
+
+    def take(self) -> Experience:
+        """All that happened since the last call."""
+        parts: dict[str, list[Batch]] = {}
+        for agent, name in self._assigned.items():
+            if (batch := self._recorders[agent].take(self._policies[name])) is not None:
+                parts.setdefault(name, []).append(batch)
+        experience = Experience(
+            {n: Batch.concatenate(p) for n, p in parts.items()}, self._pending, self._returns
+        )
+        self._taken, self._pending, self._returns = self._taken + self._pending, 0, []
+        return experience
+
+    def _check_view(self, agent: str, view: View) -> None:
+        for path, column in view.observations.items():
+            if not all_finite(column):
+                raise self._not_finite(agent, self._env.task.agents[agent].observations.name(path), column)
+        if view.states is not None and not all_finite(view.states):
+            raise self._not_finite(agent, "state", view.states)
+
+    def _not_finite(self, agent: str, what: str, values: Array) -> RelayError:
+        copy = np.argwhere(~np.isfinite(values))[0, 0]
+        whose = f" of {agent}" if len(self._agents) > 1 else ""
+        return RelayError(
+            f"The environment returned a NaN or an infinity as the {what}{whose} in copy {copy}, after "
+            f"{self._taken + self._pending:,} steps. Mend the environment, or wrap it to replace such values."
+        )

@@ -1,0 +1,89 @@
+"""Opens models on a backend."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from relayrl_core.config.config import default_choice
+from relayrl_core.data.layout import Space
+from relayrl_core.errors import ModelError
+from relayrl_core.model.backend import Backend
+from relayrl_core.model.bundle import find_bundles, parse_metadata, read_bundle
+from relayrl_core.model.metadata import Metadata
+from relayrl_core.model.model import Model
+from relayrl_core.model.runner import describe_graph
+from relayrl_core.plugins.formats import find_format
+from relayrl_core.plugins.offer import Context
+
+ModelPath = str | os.PathLike[str]
+_ZIP_MARK = b"PK\x03\x04"
+
+
+def make_backend(name: str | None, model_type: str = "onnx", device: str = "cpu") -> Backend:
+    """The named backend, or else the usual one for this type of model."""
+    name = name or ("torch" if model_type == "pt" else "onnx")
+    backend: Backend = default_choice("backend", name, "The backend").build(Context(device=device))
+    return backend
+
+
+def load_model(
+    source: ModelPath | bytes,
+    backend: str | None = None,
+    *,
+    metadata: Mapping[str, Any] | str | None = None,
+    device: str = "cpu",
+    action_space: Space | None = None,
+) -> Model:
+    """Opens a model and checks it by running it.
+
+    `source` is a bundle, either of its files, a run, a bare `.onnx` file, or a model file's bytes.
+    `metadata`, the content of a `metadata.json`, describes bytes or a bare file. `action_space`
+    decodes the output of a model that does not give its own spaces.
+    """
+    file = None
+    if isinstance(source, bytes | bytearray | memoryview):
+        where, name, data, described = "The model's bytes", "model.onnx", bytes(source), None
+    elif isinstance(source, str | os.PathLike):
+        bundles = find_bundles(Path(source))
+        if len(bundles) > 1:
+            raise ModelError(
+                f"{source} holds several policies. Load one: {', '.join(map(str, bundles.values()))}."
+            )
+        file, data, described = read_bundle(*bundles.values())
+        where, name = str(file), file.name
+    else:
+        raise ModelError(f"A model is loaded from a path or from bytes, not from {type(source).__name__}.")
+    try:
+        if metadata is not None:
+            described = (
+                parse_metadata(metadata) if isinstance(metadata, str) else Metadata.from_json(metadata)
+            )
+        if described is None and data.startswith(_ZIP_MARK):
+            raise ModelError("TorchScript does not give its shapes. Put a metadata.json beside it.")
+        opened = make_backend(backend, described.model_type if described else "onnx", device)
+        described = described or describe_graph(opened.open(data, None, {}), name)
+        model = Model(data, described, backend=opened, action_space=action_space)
+        model.policy  # noqa: B018 (Opening it is the check.)
+    except ModelError as cause:
+        if file is not None and find_format(file):
+            raise ModelError(
+                f"{file}: not a model that runs as it is, but a plugin recognises it. "
+                f"If it holds a model, convert it with relayrl convert {file} FOLDER, and load that folder."
+            ) from cause
+        raise ModelError(f"{where}: {cause}") from cause
+    return model
+
+
+def load_models(path: Path, backend: str | None = None) -> dict[str, Model]:
+    """Every policy at `path`, by name."""
+    return {name: load_model(bundle, backend) for name, bundle in find_bundles(path).items()}
+
+
+def with_origin(model: Model, origin: Mapping[str, Any]) -> Model:
+    if model.metadata.meaning is None:
+        return model
+    meaning = attrs.evolve(model.metadata.meaning, origin={**model.metadata.meaning.origin, **origin})
+    return attrs.evolve(model, metadata=attrs.evolve(model.metadata, meaning=meaning))

@@ -1,0 +1,250 @@
+"""An actor's own environments, in which it is scored or learns."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import numpy as np
+
+from relayrl_core.acting.collector import Collector, spawn_seeds
+from relayrl_core.acting.evaluation import Evaluation, check_count, play
+from relayrl_core.agent.handles import ModelHandle
+from relayrl_core.agent.state import AgentState
+from relayrl_core.config.config import Choice, check_config
+from relayrl_core.config.document import Document
+from relayrl_core.config.tables import CopiesConfig
+from relayrl_core.data.batch import Experience
+from relayrl_core.data.pieces import Joiner
+from relayrl_core.data.trajectory import Trajectory
+from relayrl_core.environments.copies import Env
+from relayrl_core.environments.opening import open_environment
+from relayrl_core.errors import ConfigError, InputError, ModelError, RelayError
+from relayrl_core.model.model import SOLE_POLICY, Model
+from relayrl_core.plugins.environment import Environment
+from relayrl_core.training.loop import take_turns
+from relayrl_core.training.trainer import Trainer
+
+if TYPE_CHECKING:
+    from relayrl_core.agent.actor import Actor
+
+EnvSource = str | Mapping[str, Any] | Callable[[], Env]
+_log = logging.getLogger("relayrl")
+
+
+@attrs.frozen
+class Learned:
+    """What one call of `run_env_with` did."""
+
+    steps: int
+    episodes: int
+    updates: int
+    seconds: float
+    mean_return: float | None
+    models: Mapping[str, Model]
+    """By policy name."""
+
+    @property
+    def model(self) -> Model:
+        if len(self.models) > 1:
+            raise ModelError(
+                f"There are several policies ({', '.join(self.models)}). Take one from `models`."
+            )
+        return next(iter(self.models.values()))
+
+
+class ActorEnvironments:
+    def __init__(self, actor: "Actor", state: AgentState, seed: int) -> None:
+        self._actor, self._state, self._seed = actor, state, seed
+        self._source: EnvSource | None = None
+        self._env: Environment | None = None
+        self.count = self._runs = 0
+        self._busy = threading.Lock()
+        self._runner: int | None = None
+        self._trained: tuple[tuple[Choice, int, object], Trainer] | None = None
+        self._team: Mapping[str, Model] = {}
+        """The policies last learned, where there are several."""
+
+    @contextlib.contextmanager
+    def _occupied(self) -> Iterator[None]:
+        if not self._busy.acquire(blocking=False):
+            raise RelayError(f"{self._actor} is busy with its environments. Wait for that run to end.")
+        try:
+            self._runner = threading.get_ident()
+            self._actor._check_open()
+            if self._actor._handle.remote is not None:
+                raise InputError(
+                    f"{self._actor} uses the inference server, and environments need a local model. "
+                    "Step them yourself with request_actions, or give new_actor a model."
+                )
+            yield
+        finally:
+            self._runner = None
+            self._busy.release()
+
+    def stop(self) -> None:
+        """Waits for a run to notice that the actor is closed."""
+        if self._runner == threading.get_ident():
+            raise RelayError(
+                f"{self._actor} was closed from inside its own run, which ends now. Repeat the call after it."
+            )
+        with self._busy:
+            if self._env is not None:
+                self._env.close()
+                self._env = None
+
+    def _make(self, source: EnvSource, count: int) -> Environment:
+        run = attrs.evolve(self._state.config.run, seed=self._seed)
+        if callable(source):
+            config = attrs.evolve(self._state.config, run=run, copies=CopiesConfig(count=count))
+            return open_environment(config, source)
+        if not isinstance(source, str | Mapping):
+            raise ConfigError(
+                "An environment is an id, an [env] table, or a function that makes one, such as lambda: MyEnv()."
+            )
+        table = {"id": source} if isinstance(source, str) else source
+        config = check_config(Document({"env": {**table, "count": count}}), ["env.id"])
+        return open_environment(attrs.evolve(config, run=run))
+
+    def _replace(self, source: EnvSource | None, count: int) -> None:
+        with self._occupied():
+            env = None if source is None else self._make(source, count)
+            if self._env is not None:
+                self._env.close()
+            self._source, self._env, self.count = source, env, count
+
+    def set_env(self, source: EnvSource, count: int | None) -> None:
+        if count is None:
+            count = source.get("count", 1) if isinstance(source, Mapping) else 1
+        check_count("count", count)
+        self._replace(source, count)
+
+    def set_count(self, count: int) -> None:
+        self.set_env(self._given(), count)
+
+    def remove_env(self) -> None:
+        self._given()
+        self._replace(None, 0)
+
+    def _given(self) -> EnvSource:
+        if self._source is None:
+            raise InputError(f"{self._actor} has no environment. Call set_env first.")
+        return self._source
+
+    def _environment(self) -> Environment:
+        self._env = self._env or self._make(self._given(), self.count)
+        return self._env
+
+    @contextlib.contextmanager
+    def _collecting(
+        self, model: Model | None, sampling: bool
+    ) -> Iterator[tuple[Collector, Callable[[Experience], None]]]:
+        actor = self._actor
+        self._runs += 1
+        *seeds, acting = spawn_seeds(self.count + 1, self._seed, self._runs)
+        backend = self._state.handles.backend(model, actor._handle.device)
+        collector = Collector(
+            self._environment(), backend, np.random.default_rng(acting) if sampling else None, actor.id
+        )
+        collector.reset(seeds)
+        joiner, routers, queue = Joiner(actor.max_traj_length), actor._routers, actor._queue
+
+        def send(trajectories: Iterable[Trajectory]) -> None:
+            for trajectory in trajectories:
+                routers.put(queue, trajectory)
+
+        def deliver(experience: Experience) -> None:
+            if routers.sinks:
+                # These steps are taken already, so they are put first, and the next ones wait for room.
+                send(
+                    joiner.add(
+                        piece for batch in experience.batches.values() for piece in batch.trajectories()
+                    )
+                )
+                routers.make_room(queue)
+            actor._check_open()
+
+        try:
+            yield collector, deliver
+        finally:
+            send(joiner.rest())
+
+    def evaluate(self, episodes: int) -> Evaluation:
+        check_count("episodes", episodes)
+        with self._occupied():
+            models = self._team if len(self._environment().task.agents) > 1 else {}
+            if not models:
+                policy, model = self._actor._prepare(), self._actor._handle.model
+                assert model is not None
+                models = {SOLE_POLICY: attrs.evolve(model, version=policy.version)}
+            with self._collecting(next(iter(models.values())), self._actor._rng is not None) as (
+                collector,
+                deliver,
+            ):
+                collector.use(models)
+                return play(collector, self.count, episodes, deliver)
+
+    def learn(self, algorithm: str | Mapping[str, Any], steps: int) -> Learned:
+        check_count("steps", steps)
+        table = {"name": algorithm} if isinstance(algorithm, str) else algorithm
+        choice = check_config(Document({"algorithm": table}), ["algorithm.name"]).algorithm
+        assert choice is not None
+        began, actor = time.perf_counter(), self._actor
+        with self._occupied():
+            if self._state.config.agent.learn:
+                raise RelayError(
+                    "The agent's learner owns the model. Use an Agent without agent.learn for this."
+                )
+            trainer = self._trainer(choice)
+            before = (trainer.steps, trainer.episodes, trainer.updates)
+            trainer.total = trainer.steps + steps
+            with self._collecting(None, sampling=True) as (collector, send):
+
+                def deliver(experience: Experience) -> bool:
+                    send(experience)
+                    return trainer.add(experience)
+
+                take_turns(collector, trainer, deliver, lambda: actor._closed is not None)
+            models = self._adopt(trainer.models())
+            self._trained = ((choice, self.count, (self._source, actor._handle.model)), trainer)
+        done = (trainer.steps - before[0], trainer.episodes - before[1], trainer.updates - before[2])
+        return Learned(*done, time.perf_counter() - began, trainer.mean_return, models)
+
+    def _trainer(self, choice: Choice) -> Trainer:
+        """The last one, if nothing has changed since; else a new one, which starts from the actor's model."""
+        handle, last = self._actor._handle, self._trained
+        self._trained = None
+        if last is not None and last[0] == (choice, self.count, (self._source, handle.model)):
+            return last[1]
+        context = self._state.config.context(
+            seed=self._seed, copies=self.count, task=self._environment().task
+        )
+        trainer = Trainer(choice.build(context), None, self.count - 1)
+        models = self._team if len(self._environment().task.agents) > 1 else {}
+        if not models and handle.policy is not None and handle.model is not None:
+            models = {SOLE_POLICY: attrs.evolve(handle.model, version=handle.policy.version)}
+        if models:
+            trainer.version = max(model.version for model in models.values()) + 1
+            try:
+                trainer.learner.start_from(models, None)
+            except InputError as cause:
+                _log.warning(
+                    "%s learns from scratch, since its model cannot be continued: %s", self._actor, cause
+                )
+                trainer.learner = choice.build(context)
+        return trainer
+
+    def _adopt(self, live: Mapping[str, Model]) -> Mapping[str, Model]:
+        actor = self._actor
+        backend = self._state.handles.backend(None, actor._handle.device)
+        models = {name: attrs.evolve(model.snapshot(), backend=backend) for name, model in live.items()}
+        self._team = models if len(models) > 1 else {}
+        if len(models) == 1:
+            (model,) = models.values()
+            with actor._lock:
+                actor._abandon()
+                actor._handle = ModelHandle(actor._handle.device, False, model, model.policy)
+        return models

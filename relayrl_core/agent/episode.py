@@ -1,0 +1,143 @@
+"""The record of one actor's present episode."""
+
+import os
+import uuid
+from typing import Any
+
+import attrs
+import numpy as np
+
+from relayrl_core.data.arrays import Columns, Flags, join_masks, join_rows
+from relayrl_core.data.batch import Batch
+from relayrl_core.model.policy import Decision, Policy
+
+Step = tuple[Columns, Flags | None, Decision]
+"""An observation, its mask, and what was decided: one row of each."""
+_MANY_STEPS, _SMALL_BYTES = 16, 1024
+
+
+@attrs.define(eq=False)
+class Piece:
+    """Steps taken off a episode. Whoever carries them turns them into arrays, unless `compact` has.
+
+    After an interruption a piece may be put twice, so its carriers mark it.
+    """
+
+    policy: Policy
+    steps: list[Step]
+    rewards: list[float]
+    final: Columns | None
+    final_mask: Flags | None
+    terminated: bool
+    truncated: bool
+    actor_id: str
+    stream_id: bytes
+    episode: int
+    first_step: int
+    episode_return: float | None
+    """Set if the episode ended with this piece."""
+    routed: bool = False
+    packed: bool = False
+    _batch: Batch | None = None
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    def compact(self) -> None:
+        """Joins many small steps on the thread that made them, and leaves only `batch` to be used.
+
+        Another core would take several times as long to fetch them, and hold the interpreter lock meanwhile.
+        """
+        if (
+            len(self.steps) >= _MANY_STEPS
+            and sum(c.nbytes for c in self.steps[0][0].values()) <= _SMALL_BYTES
+        ):
+            self._batch, self.steps = self.batch(), []
+
+    @property
+    def drawn(self) -> bool:
+        """Whether every action has a log-probability."""
+        return all(decision.distribution is not None for _, _, decision in self.steps)
+
+    def batch(self) -> Batch:
+        if self._batch is not None:
+            return self._batch
+        observations, masks, decisions = zip(*self.steps, strict=True)
+        joined = join_masks([*masks, self.final_mask], [1] * (len(masks) + 1))
+        drawn: dict[str, Any] = {}
+        if self.policy.head is not None and self.drawn:
+            drawn["samples"] = np.concatenate([decision.samples for decision in decisions])
+            distribution = np.concatenate([decision.distribution for decision in decisions])
+            allowed = None if joined is None else joined[:-1]
+            drawn["log_probs"] = self.policy.head.log_prob(distribution, drawn["samples"], allowed)
+        return Batch(
+            spaces=self.policy.spaces,
+            observations=join_rows(observations),
+            masks=None if joined is None else joined[:-1],
+            actions=join_rows([decision.actions for decision in decisions]),
+            **drawn,
+            rewards=np.array(self.rewards, np.float32),
+            versions=np.array([decision.version for decision in decisions], np.int64),
+            lengths=np.array([len(self.steps)], np.int64),
+            terminated=np.array([self.terminated]),
+            truncated=np.array([self.truncated]),
+            observed=np.array([self.final is not None]),
+            final_observations=self.final or self.policy.spaces.observations.zeros(1),
+            final_masks=None if joined is None else joined[-1:],
+            actor_ids=np.frombuffer(uuid.UUID(self.actor_id).bytes, np.uint8)[None],
+            stream_ids=np.frombuffer(self.stream_id, np.uint8)[None],
+            episodes=np.array([self.episode], np.int64),
+            first_steps=np.array([self.first_step], np.int64),
+        )
+
+
+class EpisodeBuffer:
+    """`rewards` is one shorter than `steps`: the newest action's reward comes with the next call.
+
+    A signal's handler may raise after any call. So steps move to `unsent` by one assignment, and stay there
+    until whoever took them has passed them on.
+    """
+
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.rewards: list[float] = []
+        self.unsent: list[Piece] = []
+        self._stream_id = os.urandom(16)
+        self._place = (0, 0, 0.0)
+        """The episode, the step within it at which `steps` begins, and the reward before that."""
+
+    def cut(self, policy: Policy, actor_id: str) -> None:
+        """Takes off all steps but the newest, whose observation is what they led to."""
+        self._take(policy, actor_id, len(self.steps) - 1, *self.steps[-1][:2], False, False)
+
+    def end(
+        self,
+        policy: Policy,
+        actor_id: str,
+        reward: float,
+        final: Columns | None,
+        terminated: bool,
+        truncated: bool,
+    ) -> None:
+        """Takes off everything. With neither flag set, the episode is abandoned."""
+        if len(self.rewards) < len(self.steps):  # An interrupted request may have brought it already.
+            self.rewards.append(reward)
+        self._take(policy, actor_id, len(self.steps), final, None, terminated, truncated)
+
+    def _take(
+        self,
+        policy: Policy,
+        actor_id: str,
+        count: int,
+        final: Columns | None,
+        mask: Flags | None,
+        terminated: bool,
+        truncated: bool,
+    ) -> None:
+        (episode, first_step, earned), steps, rewards = self._place, self.steps, self.rewards
+        earned += sum(rewards[:count])
+        origin = (actor_id, self._stream_id, episode, first_step, earned if terminated or truncated else None)
+        piece = Piece(policy, steps[:count], rewards[:count], final, mask, terminated, truncated, *origin)
+        place = (episode, first_step + count, earned) if count < len(steps) else (episode + 1, 0, 0.0)
+        after = steps[count:], rewards[count:], place, [*self.unsent, piece]
+        self.steps, self.rewards, self._place, self.unsent = after

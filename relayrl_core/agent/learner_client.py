@@ -1,0 +1,176 @@
+"""An agent's link to its learner: a training server, or a child process."""
+
+import collections
+import contextlib
+import functools
+import logging
+import sys
+import threading
+from collections.abc import Callable
+
+import attrs
+
+from relayrl_core.agent.episode import Piece
+from relayrl_core.config.config import Config
+from relayrl_core.data.batch import Batch, Experience
+from relayrl_core.data.layout import Space
+from relayrl_core.data.spaces import Spaces
+from relayrl_core.environments.opening import open_environment
+from relayrl_core.errors import ConfigError, RelayError
+from relayrl_core.link.client import Client, steps_per_frame
+from relayrl_core.link.payloads import Schema
+from relayrl_core.link.wire import LOCAL_FRAME_LIMIT, Wire
+from relayrl_core.model.model import SOLE_POLICY, Model
+from relayrl_core.plugins.environment import SOLE_AGENT, Task
+from relayrl_core.plugins.transport import Endpoint
+from relayrl_core.processes.children import Children
+from relayrl_core.processes.jobs import write_job
+
+_CHILD_SECONDS = 120.0
+_log = logging.getLogger("relayrl")
+
+
+def find_spaces(config: Config, observation: Space | None, action: Space | None) -> Spaces:
+    if observation is not None and action is not None:
+        return Spaces(observation, action)
+    if config.env is None:
+        raise ConfigError(
+            f"{config.label}: agent.learn needs the spaces. Pass observation_space and action_space to Agent, "
+            "or give env.id."
+        )
+    with contextlib.closing(open_environment(config)) as env:
+        return config.context(task=env.task).spaces
+
+
+class LearnerClient:
+    """Pieces wait in one queue, of `agent.buffer_size` for each actor, until they are acknowledged."""
+
+    def __init__(
+        self,
+        config: Config,
+        spaces: Spaces,
+        first: Model | None,
+        use_model: Callable[[Model], None],
+        actors: Callable[[], int],
+    ) -> None:
+        self._table, self._use_model, self._actors = config.agent, use_model, actors
+        self.dropped_steps = self._drops = 0
+        self._policy, self._child = SOLE_POLICY, None
+        self._lock = threading.Lock()
+        self._finished = self._given_up = False
+        self.closing = False
+        """Set at shutdown, so that no actor goes on waiting."""
+        task, patience = Task({SOLE_AGENT: spaces}), config.link.connect_seconds
+        connect: Callable[[], Endpoint]
+        if config.transport is not None:
+            wire = Wire(config.codecs, config.context())
+            connect = functools.partial(config.transport.build(config.context()).connect, "training")
+        else:
+            wire, patience = Wire((), config.context(frame_limit=LOCAL_FRAME_LIMIT)), _CHILD_SECONDS
+            self._child = child = _start_child(config, task, first)
+            connect = lambda: child  # noqa: E731
+        self._step_bytes = [Schema(spaces, 0).step_bytes]
+        self.client = Client(
+            connect, wire, {"task": task.to_json(), "paced": False}, self._pack, self._take, patience
+        )
+
+    @property
+    def piece_steps(self) -> int:
+        """Longer pieces would reach the learner too late, or not fit in a frame."""
+        terms = self.client.sender.terms
+        fitting = steps_per_frame(min(self.client.limit, 64 << 20), self._step_bytes)
+        return min(fitting, terms.steps if terms else sys.maxsize)
+
+    @property
+    def draining(self) -> bool:
+        return not self._finished and (terms := self.client.sender.terms) is not None and terms.draining
+
+    @property
+    def figures(self) -> dict[str, float]:
+        """A child's. A server has monitors of its own."""
+        return {} if self._child is None else self.client.figures
+
+    def _take(self, models: dict[str, Model]) -> None:
+        self._policy, model = next(iter(models.items()))
+        self._use_model(model)
+
+    def _pack(self, queue: collections.deque[Piece]) -> tuple[Experience, int]:
+        pieces: list[Piece] = []
+        steps, taken, drawn, most = 0, 0, queue[0].drawn, self.piece_steps
+        # Joining drawn and undrawn steps would lose the log-probabilities of all.
+        while not taken or (queue and queue[0].drawn == drawn and steps + len(queue[0]) <= most):
+            taken += 1
+            if not (piece := queue.popleft()).packed:
+                piece.packed = True
+                pieces.append(piece)
+                steps += len(piece)
+        returns = [piece.episode_return for piece in pieces if piece.episode_return is not None]
+        batches = {self._policy: Batch.concatenate([piece.batch() for piece in pieces])} if pieces else {}
+        return Experience(batches, steps, returns), taken
+
+    def has_room(self) -> bool:
+        return self._finished or self.client.backlog < self._table.buffer_size * max(self._actors(), 1)
+
+    def make_room(self, leaving: Callable[[], bool]) -> None:
+        if self.client.failure is not None:
+            raise self.client.failure
+        if self.has_room() or self._table.when_full == "drop":
+            return
+        if self._table.when_full == "error":
+            raise RelayError(
+                f"The queue to the learner is full ({self.client.backlog} trajectories), and nothing was recorded. "
+                'Try again, raise agent.buffer_size, or set agent.when_full = "wait".'
+            )
+        self.client.wait(lambda: self.has_room() or self.closing or leaving())
+
+    def put(self, piece: Piece, last: bool) -> None:
+        with self._lock:
+            if self._finished:
+                return
+            if last or self._table.when_full != "drop" or self.has_room():
+                self.client.put(piece)
+                return
+            self.dropped_steps += len(piece)
+            self._drops += 1
+        if self._drops.bit_count() == 1:
+            _log.warning("The learner cannot keep up: %d steps are dropped so far.", self.dropped_steps)
+
+    def finish(self) -> None:
+        """Answers a server that has all its steps."""
+        with self._lock:
+            self._finished = True
+        _log.warning(
+            "The training server has reached run.steps. Actors keep its last model, and send no more."
+        )
+        with contextlib.suppress(RelayError):  # Shutdown tries again, and has a caller to tell.
+            self.close()
+
+    def close(self) -> None:
+        """If the learner is absent, this raises and keeps the queue. It can be called again.
+
+        A link that has failed for good raises once, since no further try could empty the queue.
+        """
+        client = self.client
+        try:
+            if not self._given_up:
+                client.flush()
+        except RelayError as cause:
+            if client.failure is None or not self.closing:
+                raise
+            self._given_up = True
+            raise type(cause)(f"{cause} {client.backlog} trajectories did not reach the learner.") from cause
+        client.close()
+        if self._child is not None:
+            self._child.close()
+            self._child.raise_last_words()
+
+
+def _start_child(config: Config, task: Task, first: Model | None) -> Children:
+    config = config.with_folder(None)
+    assert config.run.out is not None
+    if first is not None and config.run.start_from is None:
+        config = attrs.evolve(
+            config, run=attrs.evolve(config.run, start_from=first.save(config.run.out / "start"))
+        )
+    job = write_job(config, ("run", "env", "algorithm"), task=task.to_json())
+    return Children("relayrl_core.serving.learner_process", [job], "learner", _CHILD_SECONDS)

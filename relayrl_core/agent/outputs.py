@@ -1,0 +1,87 @@
+"""Where an agent's experience goes: its sinks, its learner and its monitors."""
+
+import collections
+import contextlib
+import statistics
+import time
+
+import numpy as np
+
+from relayrl_core.agent.episode import Piece
+from relayrl_core.agent.learner_client import LearnerClient
+from relayrl_core.agent.routers import ActorQueue, Routers
+from relayrl_core.config.config import Config
+from relayrl_core.outputs.memory import MemorySink
+from relayrl_core.outputs.monitors import Monitors
+from relayrl_core.outputs.sinks import Sinks
+
+
+class Outputs:
+    def __init__(self, config: Config) -> None:
+        table, sinks = config.agent, Sinks(config.sinks, config.context())
+        self.routers = Routers(sinks, table.routers, table.buffer_size, table.when_full)
+        self.memory = next((sink for sink in sinks.members if isinstance(sink, MemorySink)), None)
+        # A server may store the pieces in the same place, and only the same pieces are known as repeats.
+        apart = config.transport is None or sinks.members == [self.memory]
+        self.rejoins = table.learn and apart
+        """Whether the sinks get whole episodes, although those are cut for a learner."""
+        self.learner: LearnerClient | None = None
+        self.monitors = Monitors((), config.context(), "agent")
+        self.latencies: collections.deque[float] | None = None
+        """The seconds that the last requests took. They are timed only for monitors."""
+        self._returns: collections.deque[float] = collections.deque(maxlen=100)
+        self._steps = self._episodes = 0
+        self._began = time.monotonic()
+
+    def attach(self, config: Config, learner: LearnerClient | None) -> None:
+        """Adds the parts that hold a folder or a port, which an earlier `Outputs` must let go of first."""
+        self.learner = learner
+        self.monitors = Monitors(config.monitors, config.context(), "agent")
+        self.latencies = collections.deque(maxlen=4096) if self.monitors else None
+
+    def has_room(self, queue: ActorQueue) -> bool:
+        return self.routers.has_room(queue) and (self.learner is None or self.learner.has_room())
+
+    def make_room(self, queue: ActorQueue) -> None:
+        self.routers.make_room(queue)
+        if self.learner is not None:
+            self.learner.make_room(lambda: queue.closing)
+
+    def put(self, queue: ActorQueue, piece: Piece, last: bool = False) -> None:
+        if self.routers.sinks:
+            if self.learner is None:  # A learner must not share arrays that the sinks' users may change.
+                piece.compact()
+            self.routers.put(queue, piece, last)
+        if self.learner is not None:
+            self.learner.put(piece, last)
+        self._steps += len(piece.rewards)  # `len(piece)` would let another thread in between read and write.
+        if piece.episode_return is not None:
+            self._episodes += 1
+            self._returns.append(piece.episode_return)
+
+    def stats(self) -> dict[str, float]:
+        learner, routers = self.learner, self.routers
+        stats = {
+            "steps": self._steps,
+            "episodes": self._episodes,
+            "steps_per_second": self._steps / max(time.monotonic() - self._began, 1e-9),
+            "routers": routers.count,
+            "queue_depth": routers.depth + (learner.client.backlog if learner else 0),
+            "dropped_steps": sum(part.dropped_steps for part in (routers, self.memory, learner) if part),
+        }
+        if returns := self._returns.copy():
+            stats["mean_return"] = statistics.fmean(returns)
+        if learner is not None:
+            stats = learner.figures | stats | {"refused_frames": learner.client.refused}
+        if self.latencies:
+            median, slow = np.percentile(self.latencies.copy(), [50, 99])
+            stats |= {"latency_median_seconds": float(median), "latency_p99_seconds": float(slow)}
+        return stats
+
+    def close(self) -> None:
+        """Closes all that it can. If it raises, it can be called again."""
+        with contextlib.ExitStack() as stack:
+            stack.callback(self.monitors.close)
+            if self.learner is not None:
+                stack.callback(self.learner.close)
+            stack.callback(self.routers.close)

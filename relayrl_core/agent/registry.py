@@ -1,0 +1,73 @@
+"""An agent's actors, by id and nametag."""
+
+import itertools
+import uuid
+from collections.abc import Iterable, Iterator
+
+from relayrl_core.agent.actor import Actor
+from relayrl_core.errors import InputError
+
+ActorRef = Actor | str | uuid.UUID
+
+
+class ActorRegistry:
+    def __init__(self) -> None:
+        self._by_id: dict[str, Actor] = {}
+        self._tags: set[str] = set()
+        self._counters: dict[str, Iterator[int]] = {}
+
+    def __iter__(self) -> Iterator[Actor]:
+        return iter(list(self._by_id.values()))
+
+    def __len__(self) -> int:
+        return len(self._by_id)
+
+    def find(self, reference: ActorRef) -> Actor:
+        actor = self._by_id.get(reference.id if isinstance(reference, Actor) else str(reference).lower())
+        if actor is None or (isinstance(reference, Actor) and actor is not reference):
+            raise InputError(
+                f"{reference} is an unknown actor: it was removed, or is not this agent's. See get_actor_ids."
+            )
+        return actor
+
+    def find_all(self, references: ActorRef | Iterable[ActorRef]) -> list[Actor]:
+        """Repeats count once."""
+        listed = (
+            references
+            if isinstance(references, Iterable) and not isinstance(references, str)
+            else [references]
+        )
+        if not (actors := list(dict.fromkeys(map(self.find, listed)))):
+            raise InputError("The list of actors is empty. Name at least one.")
+        return actors
+
+    def add(self, actor: Actor, nametag: str | None) -> None:
+        self._by_id[actor.id] = actor
+        self.tag(actor, nametag)
+
+    def remove(self, actor: Actor) -> None:
+        del self._by_id[actor.id]
+        self._tags.discard(actor._nametag or "")
+
+    def tag(self, actor: Actor, nametag: str | None) -> None:
+        """A nametag that is taken gets a number: player, player_1, player_2."""
+        self._tags.discard(actor._nametag or "")
+        actor._nametag = tag = None if nametag is None else str(nametag)
+        if tag is not None:
+            while actor._nametag in self._tags:
+                actor._nametag = f"{tag}_{next(self._counters.setdefault(tag, itertools.count(1)))}"
+            self._tags.add(str(actor._nametag))
+
+    def rename(self, actor: Actor, new_id: str | uuid.UUID) -> None:
+        try:
+            key = str(uuid.UUID(str(new_id)))
+        except ValueError:
+            raise InputError(
+                f"{new_id!r} is not a UUID. For a readable name, use set_actor_nametag."
+            ) from None
+        if self._by_id.get(key, actor) is not actor:
+            raise InputError(f"The id {key} is taken by another actor. Choose another.")
+        self._by_id[key] = actor
+        old, actor._id = actor._id, key
+        if old != key:
+            del self._by_id[old]

@@ -1,0 +1,74 @@
+"""What an agent's actors have in common."""
+
+import logging
+import threading
+from collections.abc import Callable
+
+import attrs
+
+from relayrl_core.acting.loading import ModelPath
+from relayrl_core.agent.handles import ModelHandles
+from relayrl_core.agent.inference_client import InferenceClient
+from relayrl_core.agent.learner_client import LearnerClient, find_spaces
+from relayrl_core.agent.outputs import Outputs
+from relayrl_core.config.config import Config, check_config
+from relayrl_core.config.document import Document
+from relayrl_core.data.layout import Space
+from relayrl_core.data.spaces import Spaces
+from relayrl_core.errors import ConfigError
+from relayrl_core.model.model import Model
+
+_log = logging.getLogger("relayrl")
+
+
+@attrs.define(eq=False)
+class AgentState:
+    config: Config
+    handles: ModelHandles
+    outputs: Outputs
+    lock: threading.RLock = attrs.field(factory=threading.RLock)
+    """Guards the set of actors. It is taken before any actor's own lock, and never to act."""
+
+    def connect(self, actors: Callable[[], int]) -> None:
+        """Starts the learner, or the link to it, and the monitors."""
+        config, handles, learner = self.config, self.handles, None
+        if handles.remote is not None:
+            handles.remote.start()
+        if config.agent.learn:
+            assert handles.observation_space is not None and handles.action_space is not None
+            spaces = Spaces(handles.observation_space, handles.action_space)
+            learner = LearnerClient(
+                config, spaces, handles.default, lambda model: handles.set_default(model, []), actors
+            )
+        elif config.transport is not None and config.agent.inference == "local":
+            _log.warning("%s: [transport] is unused without agent.learn or agent.inference.", config.label)
+        self.outputs.attach(config, learner)
+
+
+def check_agent_config(document: Document) -> Config:
+    # Behind a transport the algorithm is the server's affair, and need not be installed here.
+    unused = ("collectors", "algorithm") if "transport" in document.tables else ("collectors",)
+    return check_config(document.without(*unused))
+
+
+def make_handles(config: Config, observation_space: Space | None, action_space: Space | None) -> ModelHandles:
+    if config.agent.learn:
+        if config.algorithm is None and config.transport is None:
+            raise ConfigError(
+                f'{config.label}: agent.learn needs algorithm.name, such as "ppo", or a [transport].'
+            )
+        spaces = find_spaces(config, observation_space, action_space)
+        observation_space, action_space = spaces.observation, spaces.action
+    handles = ModelHandles(config.agent, observation_space, action_space)
+    if config.agent.inference != "local":
+        handles.remote = InferenceClient(config, handles)
+    return handles
+
+
+def first_model(handles: ModelHandles, given: Model | ModelPath | None, config: Config) -> Model | None:
+    path = config.agent.model if handles.uses_default else None
+    if given is None and path is not None and not path.exists():
+        _log.warning("%s: there is no model at %s yet. It is watched for.", config.label, path)
+        return None
+    source = path if given is None else given
+    return None if source is None else handles.load(source)

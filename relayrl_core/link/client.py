@@ -1,0 +1,199 @@
+"""A thread that drives a `Sender` over an endpoint, so that acting never waits for the network."""
+
+import collections
+import logging
+import threading
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
+
+from relayrl_core.data.batch import Experience
+from relayrl_core.errors import ConfigError, InputError, RelayError
+from relayrl_core.link.payloads import experience_message, read_models
+from relayrl_core.link.receiver import SILENCE_SECONDS
+from relayrl_core.link.sender import HEARTBEAT_SECONDS, Sender
+from relayrl_core.link.wire import Wire
+from relayrl_core.model.model import Model
+from relayrl_core.plugins.transport import Bytes, Endpoint
+
+Item = TypeVar("Item")
+_log = logging.getLogger("relayrl")
+
+
+class Client(Generic[Item]):
+    """`pack` takes some items off the queue, and returns one message's experience of them and their number.
+
+    `use_models` runs on this thread. If it raises an `InputError`, the old models stay.
+    """
+
+    def __init__(
+        self,
+        connect: Callable[[], Endpoint],
+        wire: Wire,
+        greeting: dict[str, Any],
+        pack: Callable[[collections.deque[Item]], tuple[Experience, int]],
+        use_models: Callable[[dict[str, Model]], None],
+        patience: float,
+    ) -> None:
+        self.sender = Sender(uuid.uuid4().hex, greeting)
+        self.failure: RelayError | None = None
+        """What ended the thread."""
+        self.has_model = False
+        self.refused = 0
+        self.figures: dict[str, Any] = {}
+        """The last that a child learner sent."""
+        self._wire, self._pack, self._use_models, self._patience = wire, pack, use_models, patience
+        self._queue: collections.deque[Item] = collections.deque()
+        self._in_flight: collections.deque[int] = collections.deque()
+        """How many items each unacknowledged message holds."""
+        self._added = self._settled = 0
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
+        self._unreachable: RelayError | None = None
+        """Why the last try to connect failed."""
+        self._endpoint: Endpoint | None = None
+        self._closing = self._absent = False
+        self._heard = time.monotonic()
+        self._thread = threading.Thread(target=self._run, args=(connect,), name="relayrl-link", daemon=True)
+        self._thread.start()
+
+    @property
+    def backlog(self) -> int:
+        """The items that are not yet acknowledged."""
+        return self._added - self._settled
+
+    @property
+    def limit(self) -> int:
+        """The bytes in the largest frame that both sides take."""
+        return min(self._wire.limit, terms.limit) if (terms := self.sender.terms) else self._wire.limit
+
+    def put(self, item: Item) -> None:
+        with self._lock:  # As in `Routers.put`, an interruption must leave it in order.
+            self._added += 1
+            self._queue.append(item)
+            first = len(self._queue) == 1
+        # Otherwise the thread is awake, or waits for an answer that makes room.
+        if first and self._endpoint is not None:
+            self._endpoint.wake()
+
+    def wait(self, done: Callable[[], object], patient: bool = True, seconds: float = float("inf")) -> None:
+        """Waits for `done()`, at most `seconds`. Unless `patient`, a server that stays silent is an error."""
+        began, earlier = time.monotonic(), self._unreachable
+        with self._changed:
+            while not done() and (now := time.monotonic()) < began + seconds:
+                if self.failure is not None:
+                    raise self.failure
+                if not patient and (cause := self._unreachable) is not None and cause is not earlier:
+                    raise cause
+                # A transport that cannot connect says why, a moment after the same deadline.
+                grace = 0 if self._endpoint else 5
+                if not patient and now - max(began, self._heard) > self._patience + grace:
+                    kept = f" {self.backlog} batches are unacknowledged." if self.backlog else ""
+                    raise RelayError(
+                        f"The learner has not answered for {self._patience:g} s.{kept} Start `relayrl serve "
+                        "training` at transport.address, or raise transport.connect_seconds."
+                    )
+                self._changed.wait(0.05)
+
+    def flush(self) -> None:
+        """Waits until all that has been put so far is acknowledged."""
+        added = self._added
+        self.wait(lambda: self._settled >= added, patient=False)
+
+    def close(self) -> None:
+        """Leaves at once. To lose nothing, first wait for the backlog to empty."""
+        self._closing = True
+        if self._endpoint is not None:
+            self._endpoint.wake()
+            self._thread.join()
+
+    def _run(self, connect: Callable[[], Endpoint]) -> None:
+        try:
+            if (endpoint := self._connect(connect)) is None:
+                return
+            try:
+                while not self._closing:
+                    self._turn(endpoint)
+                if self.sender.terms is not None:
+                    endpoint.send(self._wire.encode(self.sender.goodbye()))
+            finally:
+                endpoint.close()
+        except Exception as cause:
+            self.failure = (
+                cause if isinstance(cause, RelayError) else RelayError(f"The link failed: {cause!r}")
+            )
+
+    def _connect(self, connect: Callable[[], Endpoint]) -> Endpoint | None:
+        """Keeps trying, since an agent that has a model goes on acting meanwhile."""
+        while self._endpoint is None and not self._closing:
+            try:
+                self._endpoint, self._unreachable = connect(), None
+            except InputError:
+                raise
+            except RelayError as cause:
+                earlier, self._unreachable = self._unreachable, cause
+                if earlier is None:
+                    _log.warning("The learner cannot be reached yet: %s", cause)
+                time.sleep(HEARTBEAT_SECONDS)
+        return self._endpoint
+
+    def _turn(self, endpoint: Endpoint) -> None:
+        sender = self.sender
+        while self._queue and sender.has_room:
+            experience, items = self._pack(self._queue)
+            sender.add(experience_message(experience))
+            self._in_flight.append(items)
+        for message in sender.outgoing(now := time.monotonic()):
+            endpoint.send(frame := self._wire.encode(message))
+            if len(frame) > self.limit:  # It would be sent again for ever, and hold up all behind it.
+                raise ConfigError(
+                    f"A frame of {len(frame) / 2**20:.1f} MiB is over the limit of the learner, which is "
+                    f"{self.limit >> 20} MiB. Raise its transport.max_megabytes."
+                )
+        if sender.terms and not self._absent and now - self._heard > SILENCE_SECONDS:
+            self._absent = True
+            _log.warning(
+                "The learner is not answering. Its last model stays in use, and experience is kept for it."
+            )
+        received = endpoint.receive(0 if self._queue and sender.has_room else max(sender.due - now, 0))
+        if received is not None:
+            self._take(received[1])
+            with self._changed:
+                while len(self._in_flight) > sender.unacked:
+                    self._settled += self._in_flight.popleft()
+                self._changed.notify_all()
+
+    def _take(self, frame: Bytes) -> None:
+        try:
+            message = self._wire.decode(frame)
+            if message.kind == "figures":
+                self.figures = message.fields
+                return
+            if message.kind not in ("unreadable", "refused"):
+                if self.sender.receive(message, time.monotonic()):
+                    self._use_models(read_models(message))
+                    self.has_model = True
+                self._heard, self._absent = time.monotonic(), False
+                return
+        except InputError as cause:
+            if not self.has_model:
+                raise RelayError(f"The learner's answer cannot be used: {cause}") from cause
+            _log.warning("A message from the learner is refused, and the old model stays: %s", cause)
+            return
+        reason = f"The learner refused what was sent: {message.fields.get('reason')!s:.2000}."
+        # Anyone could have sent an "unreadable", so it ends only a link that has never worked.
+        if message.fields.get("final") and self.sender.terms is None:
+            raise ConfigError(reason)
+        self.refused += 1
+        if self.refused.bit_count() == 1:
+            _log.error("%s", reason)
+
+
+def one_at_a_time(queue: collections.deque[Experience]) -> tuple[Experience, int]:
+    return queue.popleft(), 1
+
+
+def steps_per_frame(limit: int, step_bytes: Sequence[int]) -> int:
+    """How many steps surely fit in a frame, given the most that each agent's step can take."""
+    return max((limit - (limit >> 3)) // sum(step_bytes), 1)

@@ -1,0 +1,1 @@
+"""Where trajectories and figures go: sinks, the routers that feed them, and monitors."""

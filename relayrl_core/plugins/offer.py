@@ -1,0 +1,54 @@
+"""How a plugin describes a part that it can build."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from relayrl_core.data.spaces import Spaces
+from relayrl_core.errors import ConfigError
+from relayrl_core.plugins.environment import Task
+
+
+@attrs.frozen(kw_only=True)
+class Context:
+    """What a part may need to know of the run."""
+
+    seed: int = 0
+    device: str = "cpu"
+    """"cpu", "cuda", "cuda:N", "mps" or "auto"."""
+    threads: int | None = None
+    """None leaves the choice to the part."""
+    folder: Path | None = None
+    """The run's folder, if there is one. It may not exist yet."""
+    copies: int = 1
+    """How many copies of the environment are stepped together."""
+    task: Task | None = None
+    """Given to algorithms."""
+    make_env: Callable[[], Any] | None = None
+    """Makes one copy in place of `env.id`, when the user gave a function."""
+    frame_limit: int = 64 << 20
+    """The most bytes in a frame of the link."""
+    connect_seconds: float = 30.0
+    """How long to wait for a broker or server that has never answered."""
+
+    @property
+    def spaces(self) -> Spaces:
+        """The spaces of a task with one agent."""
+        if self.task is None or len(self.task.agents) != 1:
+            raise ConfigError(
+                "algorithm.name is an algorithm for one agent, but the environment has several. "
+                'Choose one for several, such as "ippo" or "mappo".'
+            )
+        return next(iter(self.task.agents.values()))
+
+
+@attrs.frozen
+class Offer:
+    name: str
+    """What TOML calls it."""
+    config: type
+    """An attrs class for the rest of its table."""
+    build: Callable[[Any, Context], Any]
+    """Makes the part. Heavy imports belong here, since every plugin is loaded at start-up."""

@@ -1,0 +1,1 @@
+"""Child processes, the jobs that they are given, forks and signals."""

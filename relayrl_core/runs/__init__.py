@@ -1,1 +1,0 @@
-"""Whole jobs: training into a run folder, and evaluation."""

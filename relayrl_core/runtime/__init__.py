@@ -1,1 +1,0 @@
-"""Acting, recording and learning, apart from any run folder."""

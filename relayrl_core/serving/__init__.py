@@ -1,0 +1,1 @@
+"""What `relayrl serve` and an agent's child learner are made of."""

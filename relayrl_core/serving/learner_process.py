@@ -1,0 +1,34 @@
+"""The main module of the learner that an `Agent` without a transport starts."""
+
+import contextlib
+
+from relayrl_core.link.wire import LOCAL_FRAME_LIMIT, Message, Wire
+from relayrl_core.plugins.environment import Task
+from relayrl_core.plugins.transport import Endpoint
+from relayrl_core.processes.children import ParentGone, be_child
+from relayrl_core.processes.jobs import read_job
+from relayrl_core.processes.signals import deferred_interrupt
+from relayrl_core.training.report import Report
+from relayrl_core.training.run import open_run
+from relayrl_core.training.service import TrainingService
+
+
+def _learn(job: bytes, endpoint: Endpoint) -> None:
+    config, details = read_job(job)
+    wire = Wire((), config.context(frame_limit=LOCAL_FRAME_LIMIT))
+
+    def tell_parent(report: Report) -> None:
+        figures = {"updates": report.updates, "stale_steps": report.stale_steps, **report.metrics}
+        endpoint.send(wire.encode(Message("figures", figures)))
+
+    with (
+        deferred_interrupt("") as interrupted,
+        open_run(config, Task.from_json(details["task"]), True, tell_parent) as run,
+        contextlib.suppress(ParentGone),
+    ):
+        run.trainer.endless = True
+        TrainingService(run, endpoint, wire).serve(bool, interrupted)
+
+
+if __name__ == "__main__":
+    be_child(_learn, seconds_to_end=120)

@@ -1,0 +1,106 @@
+"""What `relayrl serve` hands to a server plugin."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Protocol
+
+import attrs
+
+from relayrl_core.config.config import Config
+from relayrl_core.environments.opening import open_environment
+from relayrl_core.errors import ConfigError, InputError
+from relayrl_core.link.served import ServedModel
+from relayrl_core.link.wire import Wire
+from relayrl_core.outputs.monitors import Monitors
+from relayrl_core.plugins.environment import Task
+from relayrl_core.plugins.transport import Endpoint, Service
+from relayrl_core.serving.following import follow_model
+from relayrl_core.training.checkpoint import Checkpoint
+from relayrl_core.training.folder import RunFolder
+from relayrl_core.training.report import Report
+from relayrl_core.training.run import OnProgress, open_run
+from relayrl_core.training.service import TrainingService
+
+_log = logging.getLogger("relayrl")
+
+
+class Server(Protocol):
+    def serve(self, station: "Station") -> Report | Mapping[str, Any]:
+        """Works until it is done or `station.interrupted()`, and returns what `--json` prints."""
+
+
+@attrs.frozen(eq=False)
+class Station:
+    """A config's transport, codecs, learner and model, ready for a server to put together."""
+
+    _config: Config
+    _resume: bool
+    _on_progress: OnProgress | None
+    interrupted: Callable[[], bool]
+    wire: Wire
+
+    @contextlib.contextmanager
+    def listen(self, service: Service) -> Iterator[Endpoint]:
+        config = self._config
+        assert config.transport is not None
+        with contextlib.closing(config.transport.build(config.context()).listen(service)) as endpoint:
+            _log.info("Serving %s over %s.", service, config.transport.name)
+            yield endpoint
+
+    @property
+    def max_batch(self) -> int:
+        return self._config.server.max_batch
+
+    def follow_model(self) -> contextlib.AbstractContextManager[Callable[[], ServedModel | None]]:
+        """Yields a function that gives the present model, which is swapped on another thread.
+
+        That is `agent.model`, or with `agent.learn` the training server's: None until the first arrives.
+        """
+        return follow_model(self._config, self.wire)
+
+    @contextlib.contextmanager
+    def monitor(self, source: str) -> Iterator[Callable[[int, Mapping[str, float | None]], None]]:
+        """Yields a function that shows a step and its figures to the config's monitors."""
+        with contextlib.closing(Monitors(self._config.monitors, self._config.context(), source)) as monitors:
+            yield monitors.record
+
+    def train(self, endpoint: Endpoint) -> Report:
+        """Learns from the endpoint's clients up to `run.steps`, or without it for ever, then lets them finish."""
+        config = self._config
+        if config.algorithm is None:
+            raise ConfigError(
+                f'{config.label}: algorithm.name is missing. Add it under [algorithm], such as name = "ppo".'
+            )
+        assert config.run.out is not None
+        folder = RunFolder(config.run.out)
+        with contextlib.ExitStack() as stack:
+            stack.callback(folder.unlock)
+            folder.check_free(self._resume)
+            resumed, task = folder.checkpoint.exists(), self._find_task(endpoint, folder)
+        with open_run(config, task, self._resume, self._on_progress, "training_server") as run:
+            run.joiner = None  # A piece is acknowledged once it is stored, so none can be held back.
+            TrainingService(run, endpoint, self.wire).serve(
+                lambda: run.trainer.finished, self.interrupted, linger=resumed
+            )
+        return run.report()
+
+    def _find_task(self, endpoint: Endpoint, folder: RunFolder) -> Task:
+        """The environment's, else the checkpoint's, else the first client's."""
+        if self._config.env is not None:
+            with contextlib.closing(open_environment(self._config)) as env:
+                return env.task
+        if folder.checkpoint.exists():
+            return Task.from_json(Checkpoint.read(folder.checkpoint, arrays=False).task)
+        _log.info("The config has no env.id, so the first client's spaces are taken.")
+        while not self.interrupted():
+            if (received := endpoint.receive(0.1)) is not None:
+                try:
+                    # An "unreadable" passes no codec, so it does not show that its sender has the key.
+                    message = self.wire.decode(received[1])
+                    if message.kind == "hello" and (task := message.fields.get("task")) is not None:
+                        return Task.from_json(task)
+                except InputError as cause:
+                    _log.warning("A frame is refused: %s.", cause)
+                    endpoint.send(self.wire.refusal(cause), received[0])
+        raise KeyboardInterrupt

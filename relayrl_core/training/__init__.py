@@ -1,0 +1,1 @@
+"""Feeding a learner, and the run folder that it is saved in."""

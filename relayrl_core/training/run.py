@@ -1,0 +1,278 @@
+"""A learner at work in a run folder: starting, resuming, reporting and saving. Its driver brings the steps."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from relayrl_core.acting.loading import load_models, make_backend, with_origin
+from relayrl_core.config.config import Config
+from relayrl_core.data.batch import Experience
+from relayrl_core.data.pieces import Joiner
+from relayrl_core.environments.copies import Env
+from relayrl_core.errors import ConfigError, InputError, ModelError, RelayError
+from relayrl_core.model.model import Model
+from relayrl_core.outputs.monitors import Monitors
+from relayrl_core.outputs.sinks import Sinks
+from relayrl_core.plugins.environment import Task
+from relayrl_core.plugins.learner import Learner
+from relayrl_core.processes.jobs import check_plain
+from relayrl_core.training.checkpoint import Checkpoint
+from relayrl_core.training.evaluator import PeriodicEvaluator
+from relayrl_core.training.folder import RunFolder, save_models
+from relayrl_core.training.progress_file import ProgressFile
+from relayrl_core.training.report import Report
+from relayrl_core.training.trainer import Trainer
+
+OnProgress = Callable[[Report], bool | None]
+_STEPS_BETWEEN_REPORTS = 200
+_LONGEST_EPISODE = 100_000  # An episode that never ends must not fill the memory.
+_log = logging.getLogger("relayrl")
+
+
+def build_learner(config: Config, task: Task, fresh: bool) -> Learner:
+    """If `fresh`, it takes the weights of `run.start_from`."""
+    assert config.algorithm is not None
+    learner: Learner = config.algorithm.build(config.context(task=task))
+    if fresh and (source := config.run.start_from) is not None:
+        try:
+            file = RunFolder(source).checkpoint
+            saved = Checkpoint.read(file) if file.is_file() else None
+            same = saved is not None and saved.algorithm == config.algorithm.offer.name
+            learner.start_from(load_models(source), saved.state if saved and same else None)
+        except InputError as cause:
+            raise ConfigError(f"{config.label}: run.start_from: {cause}") from cause
+    return learner
+
+
+class Run:
+    """Made by `open_run`."""
+
+    def __init__(self, config: Config, task: Task, folder: RunFolder, on_progress: OnProgress | None) -> None:
+        assert config.algorithm is not None
+        self.config, self.task, self.folder = config, task, folder
+        self.stopping = False
+        """Whether `on_progress` has asked to stop."""
+        self._algorithm, self._on_progress = config.algorithm.offer.name, on_progress
+        self.saved_version = 0
+        """The version that the checkpoint holds."""
+        resumed = folder.checkpoint.exists()
+        self.trainer = Trainer(
+            build_learner(config, task, not resumed), config.run.steps, config.copies.count - 1
+        )
+        self._seconds_before = self._resume() if resumed else 0.0
+        self.trainer.learner.models()  # Whatever a learner put off until first use fails before a folder is made.
+        self._first_step = self._saved_step = self._reported_step = self.trainer.steps
+        self._began = self._reported_at = time.perf_counter()
+        self._learner_is_whole = True
+        self.sinks = Sinks((), config.context())
+        self.monitors = Monitors((), config.context(), "")
+        self._shown: object = None
+        self.gauges: Callable[[], dict[str, float]] = dict
+        """The driver's own figures, for monitors."""
+        self.evaluator: PeriodicEvaluator | None = None
+        self._evaluated_step = self.trainer.steps
+        self._eval_figures: dict[str, float] = {}
+        self.joiner: Joiner | None = Joiner(_LONGEST_EPISODE)
+        """Gives the sinks whole episodes. Without it they get each piece as it comes."""
+
+    def _resume(self) -> float:
+        saved = Checkpoint.read(self.folder.checkpoint)
+        try:
+            if saved.algorithm != self._algorithm:
+                raise ConfigError(f'algorithm.name was "{saved.algorithm}" and is now "{self._algorithm}".')
+            if saved.task != self.task.to_json():
+                raise ConfigError("the environment's spaces are not those that it was trained on.")
+            self.trainer.learner.restore(saved.state)
+        except InputError as cause:
+            raise ConfigError(
+                f"{self.config.label}: the run in {self.folder.path} cannot be resumed: {cause} "
+                "Undo the change, or choose another folder with --out."
+            ) from cause
+        self.saved_version = saved.counters["version"]
+        self.trainer.restore(saved.counters, self.folder.first_version(self.saved_version))
+        return saved.seconds
+
+    def begin(self) -> None:
+        if self.config.env is not None:
+            try:
+                check_plain(self.config.env.config, self.config.env.where)
+            except ConfigError as cause:
+                _log.warning(
+                    "%s Training goes on, but a rerun or `relayrl eval` would make another environment.",
+                    cause,
+                )
+        self.folder.begin(self.config.to_tables())
+        self.trainer.reserve_version = self.folder.reserve_version
+        self.folder.reserve_version(self.trainer.version)
+        if not self.folder.checkpoint.exists():
+            self._write_checkpoint()
+        self._write_models()
+        self._progress = ProgressFile(self.folder.progress, self.trainer.steps)
+        self._began = time.perf_counter()
+
+    def add(self, experience: Experience) -> bool:
+        """Returns whether the models changed."""
+        trainer, version = self.trainer, self.trainer.version
+        if self.sinks:
+            pieces = (piece for batch in experience.batches.values() for piece in batch.trajectories())
+            self.sinks.write(self.joiner.add(pieces) if self.joiner else pieces)
+        self._learner_is_whole = False
+        try:
+            trainer.add(experience)
+        except RelayError as cause:
+            raise RelayError(
+                f"Update {trainer.updates + 1}, after {trainer.steps:,} steps: {cause}"
+            ) from cause
+        self._learner_is_whole = True
+        if self._is_due(self._saved_step, self.config.run.checkpoint_steps) and not trainer.finished:
+            self.sinks.flush()
+            self.save()
+        if self._is_due(self._evaluated_step, self.config.run.eval_steps):
+            self.evaluate()
+        has_news = trainer.version != version or time.perf_counter() > self._reported_at + 1
+        if has_news and trainer.steps - self._reported_step >= _STEPS_BETWEEN_REPORTS:
+            self.announce()
+        return trainer.version != version
+
+    def _is_due(self, last: int, every: int | None) -> bool:
+        return every is not None and self.trainer.steps // every > last // every
+
+    def evaluate(self) -> None:
+        """Scores the model, if the config asks for that and there have been steps since the last time."""
+        if self.evaluator is not None and self.trainer.steps > self._evaluated_step:
+            self._evaluated_step = self.trainer.steps
+            self._eval_figures = {"eval_return": self.evaluator.evaluate(self._described_models())}
+            self.announce()
+            self._eval_figures = {}
+
+    def report(self) -> Report:
+        trainer, seconds = self.trainer, time.perf_counter() - self._began
+        return Report(
+            steps=trainer.steps,
+            episodes=trainer.episodes,
+            updates=trainer.updates,
+            seconds=self._seconds_before + seconds,
+            mean_return=trainer.mean_return,
+            model=self.folder.model,
+            total_steps=trainer.total,
+            steps_per_second=(trainer.steps - self._first_step) / seconds,
+            stale_steps=trainer.stale_steps,
+            metrics={name: float(value) for name, value in trainer.metrics.items()} | self._eval_figures,
+        )
+
+    def announce(self) -> None:
+        """Reports any steps since the last report."""
+        if self.trainer.steps > self._reported_step or self._eval_figures:
+            self._reported_step, report = self.trainer.steps, self.report()
+            self._reported_at = time.perf_counter()
+            self._progress.add(report)
+            self.show_monitors(report)
+            if self._on_progress is not None and (answer := self._on_progress(report)) is not None:
+                self.stopping |= not answer
+
+    def show_monitors(self, report: Report | None = None) -> None:
+        """Shows them the report. Without one, it shows the present figures if those have changed."""
+        if self.monitors:
+            own = {"model_version": self.trainer.version} | self.gauges()
+            shown, self._shown = self._shown, (self.trainer.steps, own)
+            if report is not None or shown != self._shown:
+                self.monitors.record(self.trainer.steps, (report or self.report()).figures() | own)
+
+    def save(self) -> None:
+        if self.trainer.steps == self._saved_step:
+            return
+        if self._learner_is_whole:
+            self._learner_is_whole = False
+            self.trainer.drain()
+            self._learner_is_whole = True
+        # A model that no longer gives finite outputs must not replace one that does.
+        backend = make_backend(self.config.agent.backend)
+        for model in self.trainer.models().values():
+            model.open(backend)
+        if self._learner_is_whole:
+            self._write_checkpoint()
+        if self._saved_step:
+            self.folder.keep_earlier(self._saved_step, self.config.run.keep)
+        self._write_models()
+        self._saved_step = self.trainer.steps
+
+    def close_sinks(self) -> None:
+        try:
+            self.sinks.write(self.joiner.rest() if self.joiner else ())
+        finally:
+            self.sinks.close()
+
+    def _write_checkpoint(self) -> None:
+        task, trainer = self.task.to_json(), self.trainer
+        saved = Checkpoint(
+            self._algorithm, task, trainer.counters(), self.report().seconds, trainer.learner.state()
+        )
+        saved.write(self.folder.checkpoint)
+        self.saved_version = trainer.version
+
+    def _write_models(self) -> None:
+        save_models(self._described_models(), self.folder.model)
+
+    def _described_models(self) -> dict[str, Model]:
+        origin: dict[str, Any] = {"algorithm": self._algorithm, "steps": self.trainer.steps}
+        origin |= {"episodes": self.trainer.episodes, "version": self.trainer.version}
+        if self.config.env is not None:
+            origin["env"] = self.config.env.to_table()
+        return {name: with_origin(model, origin) for name, model in self.trainer.models().items()}
+
+
+@contextlib.contextmanager
+def open_run(
+    config: Config,
+    task: Task,
+    resume: bool,
+    on_progress: OnProgress | None,
+    source: str = "train",
+    make: Callable[[], Env] | None = None,
+) -> Iterator[Run]:
+    """Checks all that it can before it makes the folder, and saves when the block ends, however it ends."""
+    assert config.run.out is not None
+    folder = RunFolder(config.run.out)
+    with contextlib.ExitStack() as stack:
+        stack.callback(folder.unlock)
+        folder.check_free(resume)
+        run = Run(config, task, folder, on_progress)
+        run.evaluator = PeriodicEvaluator(config, folder, make) if config.run.eval_steps else None
+        run.sinks = Sinks(config.sinks, config.context())
+        stack.callback(run.close_sinks)
+        folder.lock()
+        folder.check_free(resume)  # Another process may have begun here meanwhile.
+        with _writing(folder):
+            run.begin()
+        run.monitors = stack.enter_context(
+            contextlib.closing(Monitors(config.monitors, config.context(), source))
+        )
+        try:
+            yield run
+        except BaseException:
+            try:
+                run.save()
+            except (RelayError, OSError) as cause:
+                _log.error(
+                    "The last good model stays in %s, since the newest was not saved: %s", folder.model, cause
+                )
+            raise
+        with _writing(folder):
+            run.save()
+            if run.saved_version == run.trainer.version:
+                folder.release_versions()
+        if run.trainer.finished:
+            run.evaluate()
+        run.announce()
+
+
+@contextlib.contextmanager
+def _writing(folder: RunFolder) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ModelError) as cause:
+        raise RelayError(
+            f"{folder.path}: the run cannot be saved ({cause}). The last checkpoint stays."
+        ) from cause

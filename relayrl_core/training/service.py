@@ -1,0 +1,120 @@
+"""Training on experience that arrives over the link."""
+
+import logging
+import time
+import uuid
+from collections.abc import Callable
+
+from relayrl_core.errors import InputError
+from relayrl_core.link.payloads import Schema, model_message
+from relayrl_core.link.receiver import Receiver
+from relayrl_core.link.sender import HEARTBEAT_SECONDS, Terms
+from relayrl_core.link.wire import Wire
+from relayrl_core.plugins.transport import Bytes, Endpoint
+from relayrl_core.training.run import Run
+
+_SECONDS_TO_ANSWER = 0.02
+_FEWEST_OFF_POLICY_STEPS = 32
+_log = logging.getLogger("relayrl")
+
+
+class TrainingService:
+    """One thread receives, stores, learns and answers in turn, so that senders are paced by the learner."""
+
+    def __init__(self, run: Run, endpoint: Endpoint, wire: Wire) -> None:
+        self._run, self._endpoint, self._wire = run, endpoint, wire
+        played = {
+            name: m.metadata.meaning.spaces for name, m in run.trainer.models().items() if m.metadata.meaning
+        }
+        schemas = {name: Schema(spaces, run.task.state_size) for name, spaces in played.items()}
+        self._receiver = Receiver(run.task.to_json(), schemas, self._warn)
+        self._name = uuid.uuid4().hex[:12]
+        self._model: tuple[int, bytes] | None = None
+        self._draining = self._unflushed = False
+        self._warnings = 0
+        # Time spent learning is not the senders' silence, so the receiver's clock stops meanwhile.
+        self._busy_seconds = 0.0
+        self._model_frame()  # A model that is too large to send is an error now, not at the first request.
+        run.gauges = lambda: {
+            "clients": len(self._receiver.present),
+            "refused_frames": self._receiver.refused,
+        }
+
+    def _now(self) -> float:
+        return time.monotonic() - self._busy_seconds
+
+    def serve(self, drain: Callable[[], bool], abandon: Callable[[], bool], linger: bool = False) -> None:
+        """Once `drain()` is true, ends when every sender has left. Once `abandon()` is, ends at once.
+
+        With `linger`, it first gives the senders of an earlier process time to find this one.
+        """
+        receiver = self._receiver
+        answered = swept = self._now()
+        earliest_end = swept + 4 * HEARTBEAT_SECONDS * linger
+        while not abandon():
+            received = self._endpoint.receive(0 if receiver.owing else 0.05)
+            changed = received is not None and self._take(*received)
+            now = self._now()
+            if not self._draining and drain():
+                self._draining = changed = True
+            if changed and (self._draining or self._run.trainer.learner.max_version_lag is not None):
+                receiver.tell_everyone()
+            if receiver.owing and (received is None or changed or now > answered + _SECONDS_TO_ANSWER):
+                self._answer()
+                answered = now
+            if now > swept + HEARTBEAT_SECONDS / 2:
+                receiver.sweep(swept := now)
+                self._run.show_monitors()  # Clients come and go, also while no step arrives.
+            if self._draining and received is None and not receiver.present and now >= earliest_end:
+                break
+        self._answer()
+
+    def _take(self, peer: bytes, frame: Bytes) -> bool:
+        try:
+            experience = self._receiver.receive(peer, self._wire.decode(frame), self._now())
+        except InputError as cause:
+            self._receiver.refused += 1
+            self._warn(f"A frame is refused: {cause}.")
+            self._endpoint.send(self._wire.refusal(cause), peer)
+            return False
+        if experience is None:
+            return False
+        self._unflushed, began = True, time.monotonic()
+        changed = self._run.add(experience)
+        self._busy_seconds += max(time.monotonic() - began - HEARTBEAT_SECONDS, 0)
+        return changed
+
+    def _warn(self, text: str) -> None:
+        self._warnings += 1
+        if self._warnings <= 100 or self._warnings.bit_count() == 1:
+            _log.warning("%s (%d so far)", text, self._warnings)
+
+    def _answer(self) -> None:
+        if self._unflushed:
+            self._run.sinks.flush()
+            self._unflushed = False
+        for peer, message in self._receiver.answers(self._terms()):
+            self._endpoint.send(self._model_frame() if message is None else self._wire.encode(message), peer)
+
+    def _terms(self) -> Terms:
+        trainer, paced = self._run.trainer, sum(sender.paced for sender in self._receiver.present)
+        lag, steps = trainer.learner.max_version_lag, -(-trainer.learner.interval // max(paced, 1))
+        return Terms(
+            run=self._name,
+            version=trainer.version,
+            on_policy=lag is not None,
+            steps=max(steps, _FEWEST_OFF_POLICY_STEPS) if lag is None else steps,
+            # Several collectors keep the learner busy by turns. A lone one must work a batch ahead to do so.
+            ahead=0 if lag == 0 else 2 if paced == 1 else 1,
+            draining=self._draining,
+            limit=self._wire.limit,
+        )
+
+    def _model_frame(self) -> bytes:
+        trainer = self._run.trainer
+        if self._model is None or self._model[0] != trainer.version:
+            self._model = (
+                trainer.version,
+                self._wire.encode(model_message(trainer.models(), self._name, trainer.version)),
+            )
+        return self._model[1]

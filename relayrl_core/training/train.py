@@ -1,0 +1,91 @@
+"""Training on an environment that we step, in this process or in collectors."""
+
+import contextlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import attrs
+import numpy as np
+
+from relayrl_core.acting.collector import Collector, spawn_seeds
+from relayrl_core.acting.loading import make_backend
+from relayrl_core.config.config import TO_TRAIN, Config, check_config
+from relayrl_core.config.document import ConfigSource, read_document
+from relayrl_core.environments.copies import Env
+from relayrl_core.environments.opening import open_environment
+from relayrl_core.errors import ConfigError
+from relayrl_core.link.wire import LOCAL_FRAME_LIMIT, Wire
+from relayrl_core.processes.jobs import write_job
+from relayrl_core.processes.signals import deferred_interrupt
+from relayrl_core.training.loop import take_turns
+from relayrl_core.training.report import Report
+from relayrl_core.training.run import OnProgress, Run, open_run
+from relayrl_core.training.service import TrainingService
+
+
+def train(
+    config: ConfigSource,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    resume: bool = False,
+    on_progress: OnProgress | None = None,
+    env: Callable[[], Env] | None = None,
+) -> Report:
+    """Trains as `config` says, a TOML file or a mapping, and returns the last report.
+
+    `on_progress` gets each report, and may return False to save and stop. `env` makes one
+    environment, in place of `[env] id`. Ctrl-C and SIGTERM save, then raise `KeyboardInterrupt`.
+    """
+    document = read_document(config)
+    if env is not None and isinstance(table := document.tables.get("env"), dict):
+        table.pop("id", None)
+        table.pop("name", None)
+    checked = check_config(document, [key for key in TO_TRAIN if env is None or key != "env.id"])
+    return train_checked(checked.with_folder(None if out is None else Path(out)), resume, on_progress, env)
+
+
+def train_checked(
+    config: Config, resume: bool, on_progress: OnProgress | None, make: Callable[[], Env] | None = None
+) -> Report:
+    if make is not None and config.collectors is not None:
+        raise ConfigError(
+            'A function cannot be sent to [collectors]. Name the environment as env.id = "file.py:Class".'
+        )
+    if make is not None:
+        config = attrs.evolve(config, env=None)
+    job = None if config.collectors is None else write_job(config, ("run", "env", "agent"))
+    backend = make_backend(config.agent.backend)
+    with (
+        contextlib.closing(open_environment(config, make)) as env,
+        deferred_interrupt(
+            f"The run is saved in {config.run.out}. Continue it with --resume."
+        ) as interrupted,
+        open_run(config, env.task, resume, on_progress, make=make) as run,
+    ):
+
+        def stopped() -> bool:
+            return run.stopping or interrupted()
+
+        if job is not None:
+            _train_with_collectors(run, job, stopped)
+        else:
+            # A resumed run must not replay the episodes and the noise that it began with.
+            *seeds, acting = spawn_seeds(config.copies.count + 1, config.run.seed, run.trainer.steps)
+            collector = Collector(env, backend, np.random.default_rng(acting))
+            collector.reset(seeds)
+            take_turns(collector, run.trainer, run.add, stopped)
+    return run.report()
+
+
+def _train_with_collectors(run: Run, job: bytes, stopped: Callable[[], bool]) -> None:
+    config = run.config
+    assert config.collectors is not None
+    if run.trainer.finished:
+        return
+    # The launcher carries the frames itself, so neither [transport] nor [[codecs]] applies.
+    wire = Wire((), config.context(frame_limit=LOCAL_FRAME_LIMIT))
+    with contextlib.closing(
+        config.collectors.build(config.context()).launch(job, config.collection.count)
+    ) as endpoint:
+        TrainingService(run, endpoint, wire).serve(lambda: run.trainer.finished or stopped(), bool)

@@ -1,0 +1,108 @@
+"""Feeds a learner: gathers experience, leaves out stale steps, numbers the models and keeps the score."""
+
+import collections
+import statistics
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+
+from relayrl_core.data.batch import Batch, Experience
+from relayrl_core.model.model import Model
+from relayrl_core.plugins.learner import Learner
+
+
+class Trainer:
+    """`total` is the run's length in steps, for schedules. A collection may overshoot by `slack`."""
+
+    def __init__(self, learner: Learner, total: int | None, slack: int = 0) -> None:
+        self.learner = learner
+        self.total = total
+        self.steps = self.episodes = self.updates = self.stale_steps = self.version = 0
+        self.endless = False
+        """Whether `total` is only for schedules."""
+        self.metrics: Mapping[str, float] = {}
+        self.reserve_version: Callable[[int], None] = lambda _: None
+        """Called with each version before its models are handed out."""
+        self._returns: collections.deque[float] = collections.deque(maxlen=100)
+        self._slack = slack
+        self._waiting: dict[str, list[Batch]] = {}
+        self._gathered = self._credit = 0
+        self._models: Mapping[str, Model] | None = None
+
+    @property
+    def mean_return(self) -> float | None:
+        return statistics.fmean(self._returns) if self._returns else None
+
+    @property
+    def finished(self) -> bool:
+        return self.total is not None and not self.endless and self.steps >= self.total
+
+    @property
+    def wanted(self) -> int:
+        """Steps until the next update, or the end of the run."""
+        wanted = self.learner.interval - self._credit - self._gathered
+        return wanted if self.total is None else min(wanted, self.total - self.steps)
+
+    def models(self) -> Mapping[str, Model]:
+        """The newest models. After an update fails, they are still those from before it."""
+        if self._models is None:
+            self.reserve_version(self.version)
+            self._models = {
+                n: attrs.evolve(m, version=self.version) for n, m in self.learner.models().items()
+            }
+        return self._models
+
+    def add(self, experience: Experience) -> bool:
+        """Learns if that is due, and returns whether the models changed."""
+        self.steps += experience.steps
+        self.episodes += len(experience.returns)
+        self._returns.extend(experience.returns)
+        lag, given, kept = self.learner.max_version_lag, 0, 0
+        for name, batch in experience.batches.items():
+            given += len(batch)
+            # A version from the future is that of another run, which had this address before.
+            if lag is None or (batch.log_probs is not None and batch.versions.max() <= self.version):
+                usable = batch.learnable(None if lag is None else self.version - lag)
+                kept += len(usable)
+                if len(usable):
+                    self._waiting.setdefault(name, []).append(usable)
+        # An environment step may be several agents' steps, so it counts by the share of those kept.
+        fresh = experience.steps * kept // given if given else 0
+        self._gathered += fresh
+        self.stale_steps += 0 if lag is None else experience.steps - fresh
+        missing = self.learner.interval - self._credit - self._gathered
+        # A few last steps would make a noisy update, but are better than a model that never learned.
+        closing = self.finished and (lag is None or not self.updates or missing <= self._gathered)
+        if missing > 0 and not closing:
+            return False
+        # Carrying an overshoot forward keeps the number of updates at steps / interval.
+        self._credit = min(max(-missing, 0), self._slack)
+        return self._learn()
+
+    def drain(self) -> None:
+        """Before a checkpoint, hands the waiting steps to a learner that would keep them."""
+        if self.learner.max_version_lag is None:
+            self._learn()
+
+    def _learn(self) -> bool:
+        batches = {name: Batch.concatenate(parts) for name, parts in self._waiting.items()}
+        steps, self._waiting, self._gathered = self._gathered, {}, 0
+        progress = min(self.steps / self.total, 1.0) if self.total else 0.0
+        metrics = self.learner.learn(batches, steps, progress) if batches else None
+        if metrics is None:
+            return False
+        self.metrics, self._models = metrics, None
+        self.updates += 1
+        self.version += 1
+        self.models()
+        return True
+
+    def counters(self) -> dict[str, Any]:
+        names = ("steps", "episodes", "updates", "stale_steps", "version")
+        return {name: getattr(self, name) for name in names} | {"returns": list(self._returns)}
+
+    def restore(self, counters: Mapping[str, Any], version: int) -> None:
+        self.steps, self.episodes, self.updates = counters["steps"], counters["episodes"], counters["updates"]
+        self.stale_steps, self.version, self._models = counters["stale_steps"], version, None
+        self._returns.extend(counters["returns"])

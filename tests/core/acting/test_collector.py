@@ -1,0 +1,116 @@
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+
+from relayrl_core import Head, Layout, load_model, train
+from relayrl_core.acting.collector import Collector, spawn_seeds
+from relayrl_core.acting.loading import make_backend
+from relayrl_core.data.pieces import Joiner
+from relayrl_core.environments.copies import GymnasiumCopies
+from relayrl_core.environments.vector import GymnasiumVector
+from tests.tasks import Counter, linear_onnx, small_run
+
+
+def makers():
+    return [lambda: Counter(3), lambda: Counter(4, truncate=True)]
+
+
+def looped():
+    each = iter(makers())
+    return GymnasiumCopies(lambda: next(each)(), 2)
+
+
+def same_step():
+    # In this mode Gymnasium itself loses the final observation of an environment that reuses its buffer.
+    copying = [
+        lambda make=make: gymnasium.wrappers.TransformObservation(make(), np.copy, None) for make in makers()
+    ]
+    return GymnasiumVector(SyncVectorEnv(copying, autoreset_mode=AutoresetMode.SAME_STEP, copy=False))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        looped,
+        lambda: GymnasiumVector(SyncVectorEnv(makers(), autoreset_mode=AutoresetMode.NEXT_STEP, copy=False)),
+        same_step,
+    ],
+    ids=["loop", "next-step", "same-step"],
+)
+def test_no_stored_step_goes_from_a_final_observation_to_a_first(make):
+    model = load_model(linear_onnx(inputs=1))
+    collector = Collector(make(), model.backend, None)
+    collector.use({"default": model})
+    collector.reset([0, 1])
+    joiner, episodes, returns = Joiner(), [], []
+    for wanted in (1, 7, 2, 5, 3, 11):
+        collector.run(wanted)
+        experience = collector.take()
+        (batch,) = experience.batches.values()
+        seen = batch.observations[""]
+        assert len(batch) == experience.steps >= wanted
+        np.testing.assert_array_equal(batch.following(seen, batch.final_observations[""]), seen + 1)
+        episodes += joiner.add(batch.trajectories())
+        returns += experience.returns
+    assert {(e.terminated, e.truncated, *e.rewards) for e in episodes} == {
+        (1, 0, 1, 2, 3),
+        (0, 1, 1, 2, 3, 4),
+    }
+    assert len({episode.id for episode in episodes}) == len(episodes) == len(returns)
+    assert set(returns) == {6, 10}
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1", "Blackjack-v1", "Taxi-v4"])
+def test_a_backend_that_binds_its_arrays_collects_the_same_steps_as_one_that_cannot(tmp_path, env):
+    model = load_model(train(small_run(env={"id": env}), tmp_path).model)
+
+    def collect(backend):
+        copies = GymnasiumCopies(lambda: gymnasium.make(env), 100)
+        collector = Collector(copies, make_backend(backend), np.random.default_rng(0))
+        collector.use({"default": model})
+        collector.reset(list(range(100)))
+        collector.run(5000)  # More than one block of noise.
+        return collector.take().batches["default"]
+
+    bound, plain = collect("onnx"), collect("numpy")
+    assert (bound.samples.dtype, bound.actions[""].dtype) == (np.float32, plain.actions[""].dtype)
+    for name in ("samples", "log_probs", "rewards", "lengths"):
+        np.testing.assert_allclose(getattr(bound, name), getattr(plain, name), atol=1e-2)
+
+
+def test_adjacent_seeds_share_no_copy():
+    assert not set(spawn_seeds(64, 0)) & set(spawn_seeds(64, 1))
+
+
+def test_samples_follow_the_masked_softmax():
+    head = Head(Layout(spaces.Discrete(3, start=5)))
+    logits = np.tile(np.log(np.float32([1, 100, 3])), (20_000, 1))
+    masks = np.tile([True, False, True], (20_000, 1))
+    samples = head.sample(logits, masks, np.random.default_rng(0))
+    actions = head.decode(samples)[""]
+    assert set(actions) == {5, 7}
+    assert np.mean(actions == 7) == pytest.approx(0.75, abs=0.01)
+    np.testing.assert_allclose(
+        np.exp(head.log_prob(logits, samples, masks)), np.where(actions == 7, 0.75, 0.25), 1e-5
+    )
+
+
+@pytest.mark.parametrize("kind", ["gaussian", "squashed"])
+def test_log_probabilities_match_torch(kind):
+    space = gymnasium.spaces.Tuple([spaces.Discrete(3), spaces.Box(2, 10, (2,))])
+    head, rng = Head(Layout(space), kind), np.random.default_rng(0)
+    distribution = rng.normal(0, 0.5, (50, 7)).astype(np.float32)
+    samples = head.sample(distribution, None, rng)
+    given, drawn = torch.tensor(distribution).double(), torch.tensor(samples).double()
+    normal, values = torch.distributions.Normal(given[:, 3:5], given[:, 5:].exp()), drawn[:, 1:]
+    if kind == "squashed":
+        normal = torch.distributions.TransformedDistribution(normal, torch.distributions.TanhTransform())
+        values = values.tanh()
+    expected = torch.distributions.Categorical(logits=given[:, :3]).log_prob(drawn[:, 0]) + normal.log_prob(
+        values
+    ).sum(1)
+    np.testing.assert_allclose(head.log_prob(distribution, samples, None), expected, atol=1e-4)
+    np.testing.assert_allclose(head.decode(samples)["1"], 6 + 4 * values.clip(-1, 1), atol=1e-5)
