@@ -1,0 +1,198 @@
+"""Where the releases' files are, and how to read them and put them to work through public names."""
+
+import contextlib
+import io
+import json
+import sys
+import tomllib
+from importlib import import_module, metadata
+from pathlib import Path
+
+import attrs
+import numpy as np
+import pytest
+import safetensors
+
+from relayrl_core import Batch, Context, Import, Schedule, State, Task
+
+RELEASES = sorted(file.parent for file in Path(__file__).parent.glob("*/surface.json"))
+EXAMPLES = {"dqn": "relayrl_dqn", "reinforce": "relayrl_reinforce"}
+KEY_VARIABLE, KEY = "RELAYRL_RELEASE_KEY", bytes(range(32)).hex()
+# A minibatch this large is the whole replay, and all of the noise, to within a fraction of a percent.
+_WHOLE_REPLAY = 1 << 16
+
+
+def each(pattern):
+    """A pytest parameter for every release's files that match."""
+    paths = [(release, path) for release in RELEASES for path in sorted(release.glob(pattern))]
+    assert paths, f"no release has {pattern}"
+    return [pytest.param(path, id=f"{release.name}-{path.stem}") for release, path in paths]
+
+
+def save(file, value):
+    """Stores nested dicts, lists and tuples of arrays and JSON's values, in a form that owes RelayRL nothing."""
+    arrays = {}
+
+    def outline(part):
+        if isinstance(part, np.ndarray | np.generic):
+            arrays[key := str(len(arrays))] = np.asarray(part)
+            return {"array": key}
+        if isinstance(part, dict):
+            return {"dict": {key: outline(item) for key, item in part.items()}}
+        if isinstance(part, list | tuple):
+            return {type(part).__name__: list(map(outline, part))}
+        return {"value": part}
+
+    text = json.dumps(outline(value))
+    file.parent.mkdir(parents=True, exist_ok=True)
+    np.savez_compressed(file, outline=np.frombuffer(text.encode(), np.uint8), **arrays)
+
+
+def load(file):
+    with np.load(file) as arrays:
+
+        def fill(part):
+            ((kind, inner),) = part.items()
+            if kind == "dict":
+                return {key: fill(item) for key, item in inner.items()}
+            if kind in ("list", "tuple"):
+                return (list if kind == "list" else tuple)(map(fill, inner))
+            return arrays[inner] if kind == "array" else inner
+
+        return fill(json.loads(arrays["outline"].tobytes()))
+
+
+def assert_holds(present, released, tolerance=0.0, where="the value"):
+    """`present` is `released`, but that its dicts may have more keys."""
+    if isinstance(released, dict):
+        assert released.keys() <= present.keys(), where
+        for key, item in released.items():
+            assert_holds(present[key], item, tolerance, f"{where}/{key}")
+    elif isinstance(released, list | tuple):
+        assert (type(present), len(present)) == (type(released), len(released)), where
+        for index, item in enumerate(released):
+            assert_holds(present[index], item, tolerance, f"{where}/{index}")
+    elif isinstance(released, np.ndarray) and tolerance and released.dtype.kind == "f":
+        np.testing.assert_allclose(present, released, tolerance, tolerance, err_msg=where, strict=True)
+    elif isinstance(released, np.ndarray):
+        np.testing.assert_array_equal(present, released, err_msg=where, strict=True)
+    else:
+        assert present == released, where
+
+
+def command_line():
+    return metadata.entry_points(group="console_scripts")["relayrl"].load()
+
+
+def answer(*arguments):
+    """What a command prints with `--json`."""
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        assert command_line()([*map(str, arguments), "--json"]) == 0
+    return json.loads(printed.getvalue())
+
+
+def bundles(run):
+    """By policy name."""
+    files = sorted((run / "model").glob("**/metadata.json"))
+    return {"default" if len(files) == 1 else file.parent.name: file.parent for file in files}
+
+
+def behaviour(model, observations, masks):
+    return {
+        "forward": model.forward(observations),
+        "actions": [_arrays(model.act(seen, mask)) for seen, mask in zip(observations, masks, strict=True)],
+    }
+
+
+def _arrays(action):
+    return tuple(map(_arrays, action)) if isinstance(action, tuple) else np.asarray(action)
+
+
+def read_config(run):
+    return tomllib.loads((run / "config.toml").read_text())
+
+
+def read_checkpoint(run):
+    """The header and the arrays, as docs/formats.md describes them."""
+    with safetensors.safe_open(run / "checkpoint.safetensors", "numpy") as file:
+        names = file.keys()
+        return json.loads(file.metadata()["relayrl"]), {name: file.get_tensor(name) for name in names}
+
+
+def without_moments(arrays):
+    """How an optimiser stores its moments is its own business: they show in the next update."""
+    return {name: np.array(array) for name, array in arrays.items() if "adam" not in name}
+
+
+@contextlib.contextmanager
+def released_examples(release):
+    """Makes the examples' modules those of `release`, whichever others this process has imported."""
+
+    def take_out():
+        names = [name for name in sys.modules if name.partition(".")[0] in EXAMPLES.values()]
+        return {name: sys.modules.pop(name) for name in names}
+
+    path, others = list(sys.path), take_out()
+    sys.path[:0] = [str(release / "examples" / name) for name in EXAMPLES]
+    try:
+        yield
+    finally:
+        take_out()
+        sys.modules.update(others)
+        sys.path[:] = path
+
+
+def examples_on_path(release, site):
+    """The folders that a process needs on its path to find the examples of `release` installed."""
+    folders = [release / "examples" / name for name in EXAMPLES]
+    for folder in folders:
+        project = tomllib.loads((folder / "pyproject.toml").read_text())["project"]
+        info = site / f"{project['name'].replace('-', '_')}-{project['version']}.dist-info"
+        info.mkdir(parents=True)
+        (info / "METADATA").write_text(f"Name: {project['name']}\nVersion: {project['version']}\n")
+        points = "".join(
+            f"{name} = {module}\n" for name, module in project["entry-points"]["relayrl"].items()
+        )
+        (info / "entry_points.txt").write_text(f"[relayrl]\n{points}")
+    return [site, *folders]
+
+
+def offer(kind, name):
+    points = metadata.entry_points(group="relayrl")
+    modules = [import_module(EXAMPLES[name])] if name in EXAMPLES else [point.load() for point in points]
+    offers = (found for module in modules for found in getattr(module, f"relayrl_{kind}s", list)())
+    return next(found for found in offers if found.name == name)
+
+
+def _configure(defaults, table):
+    changes = {}
+    for key, value in table.items():
+        default = getattr(defaults, key)
+        if isinstance(default, Schedule) or key == "value_learning_rate":
+            value = Schedule(**value) if isinstance(value, dict) else Schedule.constant(value)
+        elif attrs.has(type(default)):
+            value = _configure(default, value)
+        elif key == "encoder":
+            value = Import(*value.split(":"))
+        changes[key] = tuple(value) if isinstance(value, list) else value
+    return attrs.evolve(defaults, **changes)
+
+
+def restored_learner(run):
+    """A learner with another seed, restored from the checkpoint, whose next update no random draw decides."""
+    tables, (header, arrays) = read_config(run), read_checkpoint(run)
+    table = tables["algorithm"] | (
+        {"batch_size": _WHOLE_REPLAY} if "buffer_size" in tables["algorithm"] else {}
+    )
+    found = offer("algorithm", table.pop("name"))
+    context = Context(seed=99, copies=tables["env"]["count"], task=Task.from_json(header["task"]))
+    learner = found.build(_configure(found.config(), table), context)
+    learner.restore(State(arrays, header["state"]))
+    return learner
+
+
+def update(learner, stored):
+    """Learns from batches that are given as their fields, and returns the figures."""
+    spaces = {name: model.metadata.meaning.spaces for name, model in learner.models().items()}
+    batches = {name: Batch(spaces=spaces[name], **fields) for name, fields in stored.items()}
+    return dict(learner.learn(batches, learner.interval, 0.5))

@@ -1,0 +1,137 @@
+"""A release's runs and bundles open whole, act the same and resume."""
+
+import csv
+import json
+import shutil
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from relayrl_core import Layout, load_model, train
+from tests.release import stored
+from tests.release.stored import assert_holds, each
+
+each_run = pytest.mark.parametrize("run", each("runs/*"))
+each_own_run = pytest.mark.parametrize("run", each("runs/*ppo*") + each("runs/sac*"))
+
+
+@pytest.fixture
+def expected(run):
+    with stored.released_examples(run.parents[1]):
+        yield stored.load(run.parents[1] / "expected" / f"{run.name}.npz")
+
+
+def assert_acts_the_same(models, expected):
+    assert models.keys() == expected["acting"].keys()
+    for policy, acting in expected["acting"].items():
+        assert_holds(stored.behaviour(models[policy], **acting["given"]), acting["behaviour"], 1e-5, policy)
+
+
+def loaded(learner):
+    models = {name: model.snapshot() for name, model in learner.models().items()}
+    return {name: load_model(model.data, metadata=model.metadata.to_json()) for name, model in models.items()}
+
+
+@each_run
+@pytest.mark.parametrize("backend", ["onnx", "numpy"])
+def test_a_bundle_acts_the_same(run, expected, backend):
+    assert_acts_the_same(
+        {name: load_model(path, backend) for name, path in stored.bundles(run).items()}, expected
+    )
+
+
+@each_run
+def test_a_bundle_is_saved_again_whole(run, tmp_path):
+    for name, bundle in stored.bundles(run).items():
+        copy = load_model(bundle).save(tmp_path / name)
+        before, after = (json.loads((each / "metadata.json").read_text()) for each in (bundle, copy))
+        assert_holds(after, before)
+        assert (copy / after["model_file"]).read_bytes() == (bundle / before["model_file"]).read_bytes()
+
+
+@each_run
+def test_a_restored_learner_holds_all_that_was_stored(run, expected):
+    learner = stored.restored_learner(run)
+    assert_holds(dict(learner.state().arrays), stored.without_moments(stored.read_checkpoint(run)[1]))
+    assert_acts_the_same(loaded(learner), expected)
+
+
+@each_run
+def test_a_restored_learner_exports_a_graph_with_the_same_ports(run, expected):
+    for policy, model in stored.restored_learner(run).models().items():
+        given, meaning = expected["acting"][policy]["given"], model.metadata.meaning
+        graphs = load_model(stored.bundles(run)[policy]).data, model.snapshot().data
+        released, present = (
+            onnxruntime.InferenceSession(g, providers=["CPUExecutionProvider"]) for g in graphs
+        )
+        columns = Layout(meaning.spaces.observation).many(given["observations"])
+        inputs = {f"input.{path}".rstrip("."): column for path, column in columns.items()}
+        if given["masks"][0] is not None:
+            inputs["mask"] = np.array(given["masks"], bool)
+        names = [port.name for port in released.get_outputs()]
+        assert present.get_outputs()[0].name == names[0]
+        assert_holds(present.run(names, inputs), released.run(names, inputs), 1e-5, policy)
+
+
+@each_run
+def test_the_next_update_is_the_one_that_the_release_made(run, expected):
+    """Adam's moments and its count of steps decide where each weight goes, so this shows them restored."""
+    learner, released = stored.restored_learner(run), expected["update"]
+    before = stored.without_moments(stored.read_checkpoint(run)[1])
+    figures, after = stored.update(learner, released["batches"]), learner.state().arrays
+    # A learner with a replay sees it through a very large sample, which other draws would change a little.
+    tolerance = 0.03 if learner.max_version_lag is None else 0.002
+    assert {key: figures[key] for key in released["figures"]} == pytest.approx(
+        released["figures"], rel=tolerance, abs=tolerance / 10
+    )
+    moved = 0
+    for name, array in released["arrays"].items():
+        if array.dtype.kind != "f" or array.shape != before[name].shape or "replay" in name:
+            assert_holds(after[name], array, 1e-4, name)
+            continue
+        step = np.linalg.norm(array - before[name])
+        assert np.linalg.norm(after[name] - array) <= tolerance * step + 1e-6 * np.linalg.norm(array), name
+        moved += step > 0
+    assert moved >= 4
+
+
+@each_own_run
+def test_a_run_resumes_where_it_stopped(run, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "run")
+    before = stored.read_checkpoint(run)[0]["counters"]
+    report = stored.answer(
+        "train", copy / "config.toml", "--resume", "--set", f"run.steps={before['steps'] + 64}"
+    )
+    after = stored.read_checkpoint(copy)[0]["counters"]
+    assert report["steps"] == after["steps"] == before["steps"] + 64
+    assert all(after[name] > before[name] for name in ("episodes", "updates", "version"))
+    assert after["returns"][: len(before["returns"])] == before["returns"]
+    old, new = (
+        list(csv.DictReader((each / "progress.csv").read_text().splitlines())) for each in (run, copy)
+    )
+    assert len(new) > len(old)
+    assert_holds(new[: len(old)], old)
+    assert np.isfinite(stored.answer("eval", copy / "model", "--episodes", 1)["mean_return"])
+
+
+@each_own_run
+@pytest.mark.parametrize("source", ["", "model"], ids=["run", "bundle"])
+def test_a_new_run_starts_from_it(run, expected, source, tmp_path):
+    tables = stored.read_config(run)
+    tables["run"] = {"steps": 2, "seed": 5, "start_from": shutil.copytree(run, tmp_path / "old") / source}
+    tables["algorithm"] |= {"learning_rate": 0.0}
+    # Two steps move a normaliser a little. Other weights would give other outputs altogether.
+    tolerance = 0.1 if tables["algorithm"]["normalize_observations"] else 1e-5
+    train(tables, tmp_path / "new")
+    for policy, bundle in stored.bundles(tmp_path / "new").items():
+        acting = expected["acting"][policy]
+        outputs, released = load_model(bundle).forward(acting["given"]["observations"]), acting["behaviour"]
+        assert np.linalg.norm(outputs - released["forward"]) <= tolerance * np.linalg.norm(
+            released["forward"]
+        )
+
+
+@pytest.mark.parametrize("bundle", each("runs/*/best") + each("runs/*/earlier/*"))
+def test_the_best_and_earlier_models_play(bundle):
+    assert np.isfinite(stored.answer("eval", bundle, "--episodes", 1)["mean_return"])
