@@ -4,7 +4,7 @@ from relayrl_core.acting.collect import run_collector
 from relayrl_core.acting.evaluate import evaluate
 from relayrl_core.acting.evaluation import Evaluation
 from relayrl_core.acting.loading import load_model
-from relayrl_core.agent.actor import Action, Actor
+from relayrl_core.agent.actor import Actor
 from relayrl_core.agent.agent import Agent
 from relayrl_core.agent.environments import Learned
 from relayrl_core.config.fields import Schedule, setting, within
@@ -15,6 +15,7 @@ from relayrl_core.data.batch import Batch
 from relayrl_core.data.files import atomic_path
 from relayrl_core.data.layout import Layout
 from relayrl_core.data.spaces import Spaces
+from relayrl_core.data.steps import View
 from relayrl_core.data.trajectory import Trajectory
 from relayrl_core.environments.copies import GymnasiumCopies, stack_view
 from relayrl_core.environments.vector import GymnasiumVector
@@ -26,7 +27,8 @@ from relayrl_core.model.backend import Backend, Port, Session
 from relayrl_core.model.head import Head
 from relayrl_core.model.metadata import Meaning, Metadata
 from relayrl_core.model.model import SOLE_POLICY, LiveWeights, Model
-from relayrl_core.plugins.environment import Environment, Outcome, Task, View
+from relayrl_core.model.policy import Action
+from relayrl_core.plugins.environment import Environment, Outcome, Task
 from relayrl_core.plugins.formats import read_trajectories
 from relayrl_core.plugins.hookspecs import hookimpl
 from relayrl_core.plugins.learner import Learner, State

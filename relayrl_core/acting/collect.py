@@ -7,9 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 import attrs
-import numpy as np
 
-from relayrl_core.acting.collector import Collector, spawn_seeds
+from relayrl_core.acting.collector import Collector, start_sampling
 from relayrl_core.acting.loading import make_backend
 from relayrl_core.config.config import Config
 from relayrl_core.config.tables import LinkConfig
@@ -41,9 +40,8 @@ def collect(
         contextlib.closing(Monitors(config.monitors, config.context(), "collector")) as monitors,
     ):
         # Collectors share one config, and must not share their episodes.
-        *seeds, acting = spawn_seeds(config.copies.count + 1, config.run.seed, secrets.randbits(64))
-        collector = Collector(env, make_backend(config.agent.backend), np.random.default_rng(acting))
-        collector.reset(seeds)
+        backend, entropy = make_backend(config.agent.backend), secrets.randbits(64)
+        collector = start_sampling(env, backend, config.copies.count, config.run.seed, entropy)
         greeting = {"task": env.task.to_json(), "paced": True}
         client = Client(connect, wire, greeting, one_at_a_time, collector.use, config.link.connect_seconds)
         with contextlib.closing(client):

@@ -5,16 +5,17 @@ from collections.abc import Callable, Mapping
 import attrs
 import numpy as np
 
+from relayrl_core.acting.noise import BlockNoise
 from relayrl_core.acting.recorder import Recorder
 from relayrl_core.data.arrays import Array, Flags, all_finite
 from relayrl_core.data.batch import Batch, Experience
 from relayrl_core.data.layout import Layout
+from relayrl_core.data.steps import View
 from relayrl_core.errors import InputError, ModelError, RelayError
 from relayrl_core.model.backend import Backend
-from relayrl_core.model.bound import Decide, bind_rows
 from relayrl_core.model.model import Model
 from relayrl_core.model.policy import Policy
-from relayrl_core.plugins.environment import Environment, Task, View
+from relayrl_core.plugins.environment import Environment, Task
 
 
 def spawn_seeds(count: int, *entropy: int) -> list[int]:
@@ -56,17 +57,17 @@ class Collector:
     def __init__(
         self, env: Environment, backend: Backend, rng: np.random.Generator | None, actor_id: str | None = None
     ) -> None:
-        self._env, self._backend, self._rng, self._actor_id = env, backend, rng, actor_id
+        self._env, self._backend, self._actor_id = env, backend, actor_id
+        self._rng = None if rng is None else BlockNoise(rng)
         self._agents = list(env.task.agents)
         self._assigned: dict[str, str] = {}
         self._models: Mapping[str, Model] = {}
         self._policies: dict[str, Policy] = {}
-        self._deciders: dict[str, Decide] = {}
         self._taken = self._pending = 0
         self._returns: list[float] = []
 
     def use(self, models: Mapping[str, Model]) -> None:
-        """Acts with these models from now on."""
+        """Acts with these models from the next step on. Another thread may be stepping meanwhile."""
         assigned, policies = self._assigned or assign_policies(self._env.task, models), {}
         for name in dict.fromkeys(assigned.values()):
             model, old = models[name], self._models.get(name)
@@ -76,7 +77,6 @@ class Collector:
             else:
                 agents = [agent for agent in assigned if assigned[agent] == name]
                 policies[name] = _open_for(model, self._backend, self._env.task, agents)
-                self._deciders.pop(name, None)
         self._assigned, self._models, self._policies = assigned, models, policies
 
     @property
@@ -85,7 +85,7 @@ class Collector:
 
     def reset(self, seeds: list[int]) -> None:
         """Starts the environment, with one seed per copy."""
-        self._copies, self._deciders = len(seeds), {}
+        self._copies = len(seeds)
         self._recorders = {agent: Recorder(self._copies, self._actor_id) for agent in self._agents}
         self._running = np.zeros(self._copies)
         self._took_part = np.zeros((len(self._agents), self._copies), bool)
@@ -105,17 +105,15 @@ class Collector:
 
     def step(self) -> Array:
         """Steps every copy once, and returns the indices of those whose episode ended."""
-        views, decisions, actions = self._views, {}, {}
+        views, policies, steps, actions = self._views, self._policies, {}, {}
         for agent, view in views.items():
-            policy = self._policies[name := self._assigned[agent]]
+            policy = policies[self._assigned[agent]]
             if policy.spaces.observations.discrete:
                 _check_within(policy.spaces.observations, view, view.active)
             if view.masks is not None and policy.head is not None:
                 policy.head.check_masks(view.masks if view.active is None else view.masks[view.active])
-            if (decide := self._deciders.get(name)) is None:
-                decide = self._deciders[name] = bind_rows(policy, self._copies, self._rng)
-            decisions[agent] = decision = decide(policy, view.observations, view.masks)
-            actions[agent] = decision.actions
+            steps[agent] = step = policy.decide(view.observations, view.masks, self._rng)
+            actions[agent], step.states = step.actions, view.states
         outcomes = self._env.step(actions)
         for agent, outcome in outcomes.items():
             if not all_finite(outcome.rewards):
@@ -131,7 +129,7 @@ class Collector:
                     )
         self._pending += self._count_active()
         for agent, outcome in outcomes.items():
-            self._recorders[agent].record((views[agent], decisions[agent], outcome))
+            self._recorders[agent].record((views[agent].active, steps[agent], outcome))
             views[agent] = outcome.following
             self._running += outcome.rewards
         (over,) = outcome.over.nonzero()
@@ -179,3 +177,11 @@ class Collector:
             f"The environment returned a NaN or an infinity as the {what}{whose} in copy {copy}, after "
             f"{self._taken + self._pending:,} steps. Mend the environment, or wrap it to replace such values."
         )
+
+
+def start_sampling(env: Environment, backend: Backend, copies: int, *entropy: int) -> Collector:
+    """A collector whose episodes and noise both come from `entropy`."""
+    *seeds, acting = spawn_seeds(copies + 1, *entropy)
+    collector = Collector(env, backend, np.random.default_rng(acting))
+    collector.reset(seeds)
+    return collector

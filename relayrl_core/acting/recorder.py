@@ -3,22 +3,16 @@
 import logging
 import os
 import uuid
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from relayrl_core.data.arrays import Array, Columns, Flags, Floats, Integers, join_masks, join_rows
+from relayrl_core.data.arrays import Array, Flags, Floats, Integers
 from relayrl_core.data.batch import Batch
-from relayrl_core.model.policy import Decision, Policy
-from relayrl_core.plugins.environment import Outcome, View
+from relayrl_core.data.steps import Step, make_batch
+from relayrl_core.model.policy import Policy
+from relayrl_core.plugins.environment import Outcome
 
 _log = logging.getLogger("relayrl")
-
-
-def _join_columns(parts: Sequence[Columns], rows: Integers) -> Columns:
-    # `take` is several times quicker than indexing.
-    return {path: column.take(rows, 0) for path, column in join_rows(parts).items()}
 
 
 def _ends_of_runs(values: Integers) -> Flags:
@@ -26,15 +20,6 @@ def _ends_of_runs(values: Integers) -> Flags:
     ends = np.ones(len(values), bool)
     np.not_equal(values[1:], values[:-1], out=ends[:-1])
     return ends
-
-
-def _join_views(views: Sequence[View], rows: Integers) -> View:
-    masks = join_masks(
-        [view.masks for view in views], [len(next(iter(v.observations.values()))) for v in views]
-    )
-    states = None if views[0].states is None else np.concatenate([view.states for view in views])[rows]
-    observations = _join_columns([view.observations for view in views], rows)
-    return View(observations, None if masks is None else masks[rows], states)
 
 
 class Recorder:
@@ -48,63 +33,44 @@ class Recorder:
         self._episodes = np.zeros(copies, np.int64)
         self._positions = np.zeros(copies, np.int64)
         self._warned = False
-        self._steps: list[tuple[View, Decision, Outcome]] = []
+        self._steps: list[tuple[Flags | None, Step, Outcome]] = []
         self.record = self._steps.append
-        """Takes what was seen, what was decided and what came of it."""
+        """Takes the active copies, what was seen and chosen, and what came of it."""
 
     def take(self, policy: Policy) -> Batch | None:
         """Everything recorded since the last call. Unfinished episodes are cut."""
         if not self._steps:
             return None
-        views, decisions, outcomes = zip(*self._steps, strict=True)
+        actives, steps, outcomes = zip(*self._steps, strict=True)
         self._steps.clear()
         copies, everyone = self._copies, np.ones(self._copies, bool)
-        active = np.array([everyone if view.active is None else view.active for view in views])
+        active = np.array([everyone if flags is None else flags for flags in actives])
         # Steps came in order of time, and a batch has them in order of copy.
         copy, time = np.nonzero(active.T)
         rewards = self._credit(np.array([outcome.rewards for outcome in outcomes]), active, copy, time)
         if not len(copy):
             return None
         rows = time * copies + copy
-
-        def column(parts: Sequence[Any]) -> Any:
-            return None if any(part is None for part in parts) else np.concatenate(parts).take(rows, 0)
-
-        terminated, truncated = (
-            column([o.terminated for o in outcomes]),
-            column([o.truncated for o in outcomes]),
-        )
+        terminated = np.concatenate([outcome.terminated for outcome in outcomes]).take(rows)
+        truncated = np.concatenate([outcome.truncated for outcome in outcomes]).take(rows)
         ended = terminated | truncated
         (last,) = (ended | _ends_of_runs(copy)).nonzero()
         lengths = last - np.concatenate(([-1], last[:-1]))
         (times,) = np.bincount(time[last]).nonzero()
         place = times.searchsorted(time[last])
-        final = _join_views([outcomes[t].reached for t in times], place * copies + copy[last])
         observed = np.array([everyone if (o := outcomes[t].observed) is None else o for t in times])
-        seen = _join_views(views, rows)
-        distribution = column([decision.distribution for decision in decisions])
-        samples = log_probs = None
-        if distribution is not None and policy.head is not None:
-            samples = column([decision.samples for decision in decisions]).astype(np.float32, copy=False)
-            log_probs = policy.head.log_prob(distribution, samples, seen.masks)
         episodes, first_steps = self._advance(copy[last], lengths, ended[last])
-        return Batch(
-            spaces=policy.spaces,
-            observations=seen.observations,
-            masks=seen.masks,
-            states=seen.states,
-            actions=_join_columns([decision.actions for decision in decisions], rows),
-            samples=samples,
-            log_probs=log_probs,
+        return make_batch(
+            policy.spaces,
+            policy.head,
+            steps,
+            [outcomes[t].reached for t in times],
+            (rows, place * copies + copy[last]),
             rewards=rewards,
-            versions=np.array([decision.version for decision in decisions], np.int64)[time],
             lengths=lengths,
             terminated=terminated[last],
             truncated=(truncated & ~terminated)[last],
             observed=observed[place, copy[last]],
-            final_observations=final.observations,
-            final_masks=final.masks,
-            final_states=final.states,
             actor_ids=self._actors[copy[last]],
             stream_ids=self._streams[copy[last]],
             episodes=episodes,

@@ -5,36 +5,24 @@ import math
 import threading
 import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-import attrs
 import numpy as np
 
 from relayrl_core.acting.evaluation import Evaluation
 from relayrl_core.agent.environments import ActorEnvironments, EnvSource, Learned
-from relayrl_core.agent.episode import EpisodeBuffer, Step
+from relayrl_core.agent.episode import EpisodeBuffer
 from relayrl_core.agent.handles import ModelHandle
 from relayrl_core.agent.routers import ActorQueue
 from relayrl_core.agent.state import AgentState
-from relayrl_core.data.arrays import Array
 from relayrl_core.data.pieces import Joiner
+from relayrl_core.data.steps import Step, View
 from relayrl_core.errors import InputError, ModelError, RelayError
-from relayrl_core.model.policy import Policy
-from relayrl_core.model.single import Answer, bind_single
+from relayrl_core.model.policy import Action, Policy
 
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
 _log = logging.getLogger("relayrl")
-
-
-@attrs.define(eq=False)
-class Action:
-    value: Any
-    """Ready for `env.step`."""
-    output: Array
-    """The model's first output for this observation."""
-    version: int
-    """Of the model that chose it."""
 
 
 def check_reward(reward: Any) -> float:
@@ -64,8 +52,6 @@ class Actor:
         self._chosen = (max_traj_length, deterministic)
         self._noise = np.random.default_rng(seed)
         self._lock = threading.RLock()  # A signal handler may call `shutdown` in the middle of a request.
-        self._bound: Policy | None = None
-        self._single: Callable[[Any], Answer | None] = lambda _: None
         self._warned = False
         self._environments = ActorEnvironments(self, state, seed)
         self._open()
@@ -115,23 +101,11 @@ class Actor:
                 or len(self._episode.steps) >= self._limit
             ):
                 policy = self._prepare()
-            answer = None
-            if mask is None and self._rng is None:
-                if policy is not self._bound:
-                    self._single, self._bound = bind_single(policy), policy
-                answer = self._single(observation)
-            if answer is None:
-                columns = policy.spaces.observations.one(observation)
-                mask = policy.find_masks(columns, mask)
-                decision = policy.decide(columns, mask, self._rng)
-                value, output = policy.spaces.actions.row(decision.actions, 0), decision.output[0, ...].copy()
-            else:
-                columns, decision, value = answer
-                output = decision.output[0, ...]
-            self._record(policy, (columns, mask, decision), reward)
+            step, action = policy.act(observation, mask, self._rng)
+            self._record(policy, step, reward)
         if latencies is not None:
             latencies.append(time.perf_counter() - began)
-        return Action(value, output, decision.version)
+        return action
 
     def flag_last_action(
         self, reward: float = 0.0, truncated: bool = False, final_observation: Any = None
@@ -146,7 +120,10 @@ class Actor:
             policy = self._handle.policy
             if policy is None or not self._episode.steps:
                 raise InputError(f"{self} has no action to flag as its last. Call request_action first.")
-            final = None if final_observation is None else policy.spaces.observations.one(final_observation)
+            final = None
+            if final_observation is not None:
+                columns = policy.spaces.observations.one(final_observation)
+                final = View(columns, policy.head.find_masks(columns, None) if policy.head else None)
             self._outputs.make_room(self._queue)
             self._episode.end(policy, self._id, reward, final, not truncated, truncated)
             self._hand_over()

@@ -14,7 +14,7 @@ from typing import Any, Self
 from relayrl_core.acting.collector import spawn_seeds
 from relayrl_core.acting.evaluation import check_count
 from relayrl_core.acting.loading import ModelPath
-from relayrl_core.agent.actor import Action, Actor
+from relayrl_core.agent.actor import Actor
 from relayrl_core.agent.batching import request_actions
 from relayrl_core.agent.outputs import Outputs
 from relayrl_core.agent.registry import ActorRef, ActorRegistry
@@ -26,6 +26,7 @@ from relayrl_core.data.layout import Space
 from relayrl_core.data.trajectory import Trajectory
 from relayrl_core.errors import ConfigError, InputError, RelayError
 from relayrl_core.model.model import Model
+from relayrl_core.model.policy import Action
 from relayrl_core.processes.forks import after_fork
 
 _SHUT_DOWN = "the agent is shut down. Call restart, or make a new Agent."

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from relayrl_core.agent.actor import Action, Actor, check_reward
-from relayrl_core.agent.episode import Step
+from relayrl_core.agent.actor import Actor, check_reward
 from relayrl_core.data.arrays import Columns, join_masks, take_rows
+from relayrl_core.data.steps import Step
 from relayrl_core.errors import InputError
-from relayrl_core.model.policy import Decision, Policy
+from relayrl_core.model.policy import Action, Policy
 
 
 def _one_each(name: str, values: Any, count: int, default: Any) -> Sequence[Any]:
@@ -50,7 +50,7 @@ def request_actions(actors: Sequence[Actor], observations: Any, masks: Any, rewa
         for row, (actor, policy) in enumerate(zip(actors, policies, strict=True)):
             # Independent actors have a session each, but any of them can serve all who have that model.
             groups.setdefault((policy.source, actor.device, actor._rng is None), []).append(row)
-        answers: dict[int, tuple[Step, Action]] = {}
+        steps: dict[int, Step] = {}
         for rows in groups.values():
             policy = policies[rows[0]]
             columns = _observations(policy, observations, rows, count)
@@ -60,15 +60,13 @@ def request_actions(actors: Sequence[Actor], observations: Any, masks: Any, rewa
             ]
             whole = policy.decide(columns, join_masks(allowed, [1] * len(rows)), actors[rows[0]]._rng)
             for index, row in enumerate(rows):
-                one = slice(index, index + 1)
-                version = whole.version if policy.remote else policies[row].version
-                drawn = [None if part is None else part[one] for part in (whole.samples, whole.distribution)]
-                decision = Decision(take_rows(whole.actions, one), whole.output[one], version, *drawn)
-                action = Action(
-                    policy.spaces.actions.row(whole.actions, index), whole.output[index, ...].copy(), version
+                steps[row] = step = whole.row(index)
+                step.masks, step.version = (
+                    allowed[index],
+                    whole.version if policy.remote else policies[row].version,
                 )
-                answers[row] = ((singles[index], allowed[index], decision), action)
+        actions = [policy.action(steps[row]) for row, policy in enumerate(policies)]
         # Nothing is recorded until nothing more can fail.
         for row, actor in enumerate(actors):
-            actor._record(policies[row], answers[row][0], rewards[row])
-    return [answers[row][1] for row in range(count)]
+            actor._record(policies[row], steps[row], rewards[row])
+    return actions

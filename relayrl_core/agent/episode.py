@@ -2,23 +2,20 @@
 
 import os
 import uuid
-from typing import Any
 
 import attrs
 import numpy as np
 
-from relayrl_core.data.arrays import Columns, Flags, join_masks, join_rows
 from relayrl_core.data.batch import Batch
-from relayrl_core.model.policy import Decision, Policy
+from relayrl_core.data.steps import Step, View, make_batch
+from relayrl_core.model.policy import Policy
 
-Step = tuple[Columns, Flags | None, Decision]
-"""An observation, its mask, and what was decided: one row of each."""
 _MANY_STEPS, _SMALL_BYTES = 16, 1024
 
 
 @attrs.define(eq=False)
 class Piece:
-    """Steps taken off a episode. Whoever carries them turns them into arrays, unless `compact` has.
+    """Steps taken out of an `EpisodeBuffer`. Whoever carries them turns them into arrays, unless `compact` has.
 
     After an interruption a piece may be put twice, so its carriers mark it.
     """
@@ -26,8 +23,7 @@ class Piece:
     policy: Policy
     steps: list[Step]
     rewards: list[float]
-    final: Columns | None
-    final_mask: Flags | None
+    final: View | Step | None
     terminated: bool
     truncated: bool
     actor_id: str
@@ -50,40 +46,28 @@ class Piece:
         """
         if (
             len(self.steps) >= _MANY_STEPS
-            and sum(c.nbytes for c in self.steps[0][0].values()) <= _SMALL_BYTES
+            and sum(c.nbytes for c in self.steps[0].observations.values()) <= _SMALL_BYTES
         ):
             self._batch, self.steps = self.batch(), []
 
     @property
     def drawn(self) -> bool:
         """Whether every action has a log-probability."""
-        return all(decision.distribution is not None for _, _, decision in self.steps)
+        return all(step.distribution is not None for step in self.steps)
 
     def batch(self) -> Batch:
         if self._batch is not None:
             return self._batch
-        observations, masks, decisions = zip(*self.steps, strict=True)
-        joined = join_masks([*masks, self.final_mask], [1] * (len(masks) + 1))
-        drawn: dict[str, Any] = {}
-        if self.policy.head is not None and self.drawn:
-            drawn["samples"] = np.concatenate([decision.samples for decision in decisions])
-            distribution = np.concatenate([decision.distribution for decision in decisions])
-            allowed = None if joined is None else joined[:-1]
-            drawn["log_probs"] = self.policy.head.log_prob(distribution, drawn["samples"], allowed)
-        return Batch(
-            spaces=self.policy.spaces,
-            observations=join_rows(observations),
-            masks=None if joined is None else joined[:-1],
-            actions=join_rows([decision.actions for decision in decisions]),
-            **drawn,
+        return make_batch(
+            self.policy.spaces,
+            self.policy.head,
+            self.steps,
+            [self.final or View(self.policy.spaces.observations.zeros(1))],
             rewards=np.array(self.rewards, np.float32),
-            versions=np.array([decision.version for decision in decisions], np.int64),
             lengths=np.array([len(self.steps)], np.int64),
             terminated=np.array([self.terminated]),
             truncated=np.array([self.truncated]),
             observed=np.array([self.final is not None]),
-            final_observations=self.final or self.policy.spaces.observations.zeros(1),
-            final_masks=None if joined is None else joined[-1:],
             actor_ids=np.frombuffer(uuid.UUID(self.actor_id).bytes, np.uint8)[None],
             stream_ids=np.frombuffer(self.stream_id, np.uint8)[None],
             episodes=np.array([self.episode], np.int64),
@@ -108,36 +92,22 @@ class EpisodeBuffer:
 
     def cut(self, policy: Policy, actor_id: str) -> None:
         """Takes off all steps but the newest, whose observation is what they led to."""
-        self._take(policy, actor_id, len(self.steps) - 1, *self.steps[-1][:2], False, False)
+        self._take(policy, actor_id, len(self.steps) - 1, self.steps[-1], False, False)
 
-    def end(
-        self,
-        policy: Policy,
-        actor_id: str,
-        reward: float,
-        final: Columns | None,
-        terminated: bool,
-        truncated: bool,
-    ) -> None:
-        """Takes off everything. With neither flag set, the episode is abandoned."""
+    def end(self, policy: Policy, actor_id: str, reward: float, final: View | None, *flags: bool) -> None:
+        """Takes off everything. `flags` are terminated and truncated; with neither, the episode is abandoned."""
         if len(self.rewards) < len(self.steps):  # An interrupted request may have brought it already.
             self.rewards.append(reward)
-        self._take(policy, actor_id, len(self.steps), final, None, terminated, truncated)
+        self._take(policy, actor_id, len(self.steps), final, *flags)
 
     def _take(
-        self,
-        policy: Policy,
-        actor_id: str,
-        count: int,
-        final: Columns | None,
-        mask: Flags | None,
-        terminated: bool,
-        truncated: bool,
+        self, policy: Policy, actor_id: str, count: int, final: View | Step | None, *flags: bool
     ) -> None:
+        terminated, truncated = flags
         (episode, first_step, earned), steps, rewards = self._place, self.steps, self.rewards
         earned += sum(rewards[:count])
         origin = (actor_id, self._stream_id, episode, first_step, earned if terminated or truncated else None)
-        piece = Piece(policy, steps[:count], rewards[:count], final, mask, terminated, truncated, *origin)
+        piece = Piece(policy, steps[:count], rewards[:count], final, terminated, truncated, *origin)
         place = (episode, first_step + count, earned) if count < len(steps) else (episode + 1, 0, 0.0)
         after = steps[count:], rewards[count:], place, [*self.unsent, piece]
         self.steps, self.rewards, self._place, self.unsent = after

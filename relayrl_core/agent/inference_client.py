@@ -13,10 +13,11 @@ from relayrl_core.agent.handles import ModelHandle, ModelHandles
 from relayrl_core.agent.requests import LateError, Requests
 from relayrl_core.config.config import Config
 from relayrl_core.data.arrays import Columns, Flags
+from relayrl_core.data.steps import Step
 from relayrl_core.errors import ConfigError, ModelError, RelayError
 from relayrl_core.link.served import Description
 from relayrl_core.link.wire import Message, Wire
-from relayrl_core.model.policy import Decision, Policy
+from relayrl_core.model.policy import Policy
 
 _PROBE_SECONDS = 1.0
 _log = logging.getLogger("relayrl")
@@ -77,18 +78,18 @@ class InferenceClient:
             except LateError:
                 _log.warning("The inference server is not answering, so its model's version may be stale.")
 
-    def decide(self, observations: Columns, masks: Flags | None, rng: np.random.Generator | None) -> Decision:
+    def decide(self, observations: Columns, masks: Flags | None, rng: np.random.Generator | None) -> Step:
         if not self._down:
             try:
                 return self._ask(observations, masks, rng)
             except LateError as late:
                 self._miss(late)
-        decision = self._local().decide(observations, masks, rng)
+        step = self._local().decide(observations, masks, rng)
         with self._lock:
             self._counts["local_fallbacks"] += 1
-        return decision
+        return step
 
-    def _ask(self, observations: Columns, masks: Flags | None, rng: np.random.Generator | None) -> Decision:
+    def _ask(self, observations: Columns, masks: Flags | None, rng: np.random.Generator | None) -> Step:
         seconds, began = self._table.deadline_seconds, time.monotonic()
         description, policy = self._known or self._describe(seconds, began)
         while True:
@@ -101,7 +102,7 @@ class InferenceClient:
         with self._lock:
             self._counts["server_requests"] += 1
             policy = self._stamp(description, policy, reply)
-        return policy.conclude(results, masks, rng)
+        return policy.conclude(observations, masks, results, rng)
 
     def _describe(self, seconds: float, began: float) -> tuple[Description, Policy]:
         return self._adopt(self._requests.send(Message("describe"), seconds, began))

@@ -15,12 +15,20 @@ Columns = dict[str, Array]
 """One array per leaf of a space, by path, with a leading axis of rows. A plain space has the path ""."""
 
 
-def take_rows(columns: Columns, rows: Array | slice) -> Columns:
-    return {path: column[rows] for path, column in columns.items()}
+def take_rows(value: Any, rows: Array | slice) -> Any:
+    """Those rows of an array, or of each of some `Columns`. None stays None."""
+    if isinstance(value, dict):
+        return {path: take_rows(column, rows) for path, column in value.items()}
+    if value is None or isinstance(rows, slice) or rows.dtype == bool:
+        return None if value is None else value[rows]
+    return value.take(rows, 0)  # Several times quicker than indexing.
 
 
-def join_rows(parts: Sequence[Columns]) -> Columns:
-    return {path: np.concatenate([part[path] for part in parts]) for path in parts[0]}
+def join_rows(parts: Sequence[Any]) -> Any:
+    """Arrays, or `Columns`, end to end. None if any part is None."""
+    if isinstance(parts[0], dict):
+        return {path: np.concatenate([part[path] for part in parts]) for path in parts[0]}
+    return None if any(part is None for part in parts) else np.concatenate(parts)
 
 
 def join_masks(parts: Sequence[Flags | None], rows: Sequence[int]) -> Flags | None:

@@ -114,15 +114,9 @@ class Batch:
 
     def select(self, steps: Array | slice, ends: Array | slice) -> "Batch":
         """The given step rows and trajectory rows, which must belong together."""
-
-        def pick(name: str, rows: Array | slice) -> Any:
-            value = getattr(self, name)
-            if isinstance(value, dict):
-                return take_rows(value, rows)
-            return None if value is None else value[rows]
-
-        fields = {name: pick(name, steps) for name in STEP_FIELDS}
-        return Batch(spaces=self.spaces, **fields, **{name: pick(name, ends) for name in END_FIELDS})
+        fields = {name: take_rows(getattr(self, name), steps) for name in STEP_FIELDS}
+        fields |= {name: take_rows(getattr(self, name), ends) for name in END_FIELDS}
+        return Batch(spaces=self.spaces, **fields)
 
     @staticmethod
     def concatenate(batches: Sequence["Batch"]) -> "Batch":
@@ -134,10 +128,8 @@ class Batch:
             if name in ("masks", "final_masks"):
                 rows = [len(batch) if name == "masks" else len(batch.lengths) for batch in batches]
                 fields[name] = join_masks(parts, rows)
-            elif isinstance(parts[0], dict):
+            else:
                 fields[name] = join_rows(parts)
-            elif all(part is not None for part in parts):
-                fields[name] = np.concatenate(parts)
         return Batch(spaces=batches[0].spaces, **fields)
 
     def trajectories(self) -> Iterator[Trajectory]:
@@ -158,7 +150,7 @@ class Batch:
                 actions=actions.nest(take_rows(self.actions, rows)),
                 rewards=self.rewards[rows],
                 versions=self.versions[rows],
-                masks=None if self.masks is None else self.masks[rows],
+                masks=take_rows(self.masks, rows),
                 terminated=bool(self.terminated[index]),
                 truncated=bool(self.truncated[index]),
                 final_observation=observations.nest(final) if observed else None,
@@ -176,3 +168,6 @@ class Experience:
     """Environment steps: summed over copies but not over agents."""
     returns: Sequence[float] = ()
     """Of the episodes that ended, each a mean over its agents."""
+
+    def trajectories(self) -> Iterator[Trajectory]:
+        return (piece for batch in self.batches.values() for piece in batch.trajectories())

@@ -8,11 +8,12 @@ import numpy as np
 
 from relayrl_core.data.arrays import Columns, Floats
 from relayrl_core.data.spaces import Spaces
+from relayrl_core.data.steps import View
 from relayrl_core.environments.checks import observation_columns, stack_masks
 from relayrl_core.errors import ConfigError, RelayError
 from relayrl_core.model.head import Head
 from relayrl_core.model.masks import flatten_mask
-from relayrl_core.plugins.environment import SOLE_AGENT, Outcome, Task, View
+from relayrl_core.plugins.environment import SOLE_AGENT, Outcome, Task
 
 Env = gymnasium.Env[Any, Any]
 

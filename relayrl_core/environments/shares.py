@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from relayrl_core.data.arrays import Array, Columns
-from relayrl_core.plugins.environment import Outcome, Task, View
+from relayrl_core.data.steps import View
+from relayrl_core.plugins.environment import Outcome, Task
 
 Arrays = dict[str, Array]
 _RESULTS = ("rewards", "terminated", "truncated", "over")

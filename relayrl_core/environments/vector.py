@@ -9,10 +9,11 @@ from gymnasium.vector import AutoresetMode
 
 from relayrl_core.data.arrays import Columns, Flags
 from relayrl_core.data.spaces import Spaces
+from relayrl_core.data.steps import View
 from relayrl_core.environments.checks import observation_columns, stack_masks
 from relayrl_core.errors import ConfigError
 from relayrl_core.model.head import Head
-from relayrl_core.plugins.environment import SOLE_AGENT, Outcome, Task, View
+from relayrl_core.plugins.environment import SOLE_AGENT, Outcome, Task
 
 
 def _row(values: Any, index: int) -> Any:

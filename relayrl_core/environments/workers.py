@@ -10,6 +10,7 @@ import attrs
 from relayrl_core.config.config import Config
 from relayrl_core.config.tables import CopiesConfig
 from relayrl_core.data.arrays import Columns
+from relayrl_core.data.steps import View
 from relayrl_core.environments.shares import (
     WorkerResults,
     pack_actions,
@@ -19,7 +20,7 @@ from relayrl_core.environments.shares import (
 )
 from relayrl_core.errors import ConfigError
 from relayrl_core.link.wire import LOCAL_FRAME_LIMIT, Message, Wire
-from relayrl_core.plugins.environment import Outcome, Task, View
+from relayrl_core.plugins.environment import Outcome, Task
 from relayrl_core.plugins.offer import Context
 from relayrl_core.plugins.transport import Endpoint
 from relayrl_core.processes.children import Children

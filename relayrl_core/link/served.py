@@ -91,13 +91,13 @@ class ServedModel:
         observations, masks, rows = first.observations, first.masks, first.rows
         if len(questions) > 1:
             observations = join_rows([question.observations for question in questions])
-            masks = None if masks is None else np.concatenate([question.masks for question in questions])
+            masks = join_rows([question.masks for question in questions])
             rows = sum(question.rows for question in questions)
         if rows <= max_batch:
             results = policy.run(names, observations, masks)
         else:
             parts = [
-                policy.run(names, take_rows(observations, part), None if masks is None else masks[part])
+                policy.run(names, take_rows(observations, part), take_rows(masks, part))
                 for part in (slice(start, start + max_batch) for start in range(0, rows, max_batch))
             ]
             results = [np.concatenate(column) for column in zip(*parts, strict=True)]

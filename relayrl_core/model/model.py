@@ -82,10 +82,7 @@ class Model:
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         """The best action for one observation, ready for `env.step`."""
-        policy = self.policy
-        columns = policy.spaces.observations.one(observation)
-        decision = policy.decide(columns, policy.find_masks(columns, mask), None)
-        return policy.spaces.actions.row(decision.actions, 0)
+        return self.policy.act(observation, mask, None)[1].value
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Writes the bundle. A kill leaves the folder with either its old bundle or this one."""

@@ -1,5 +1,6 @@
-"""A model opened by a backend, with sampling and masks."""
+"""The bound policy, through which every action is chosen: a session, its buffers and its version."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,28 +9,31 @@ import attrs
 import numpy as np
 from gymnasium import spaces as gym
 
-from relayrl_core.data.arrays import Array, Columns, Flags, Floats, all_finite
+from relayrl_core.data.arrays import Array, Columns, Flags, all_finite
 from relayrl_core.data.layout import Layout, Space
 from relayrl_core.data.spaces import Spaces
+from relayrl_core.data.steps import Step
 from relayrl_core.errors import InputError, ModelError
+from relayrl_core.model.buffers import BufferPool, Buffers
 from relayrl_core.model.fitting import can_read, same_actions, uneven_observation
 from relayrl_core.model.head import Head, read_masks
 from relayrl_core.model.metadata import Metadata
-from relayrl_core.model.runner import Runner, port_name
+from relayrl_core.model.runner import Runner, run_failure
 
 
 @attrs.define(eq=False)
-class Decision:
-    """A policy's answer for some rows of observations."""
-
-    actions: Columns
+class Action:
+    value: Any
+    """Ready for `env.step`."""
     output: Array
-    """The model's first output."""
+    """The model's first output for this observation."""
     version: int
-    samples: Array | None = None
-    """As `Head.sample` gives them, but a lone choice may be an integer."""
-    distribution: Floats | None = None
-    """What the samples were drawn from. None if there is no log-probability to record."""
+    """Of the model that chose it."""
+
+
+@functools.lru_cache(256)
+def _choice_column(choice: int) -> Columns:
+    return {"": np.array([choice], np.int64)}
 
 
 def _box_of(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Space:
@@ -44,6 +48,7 @@ class Policy:
     """Immutable, so that swapping one is a single assignment and no action mixes two versions."""
 
     runner: Runner
+    pool: BufferPool
     spaces: Spaces
     head: Head | None
     """None if nothing says what the output means: then the output is the action."""
@@ -55,37 +60,50 @@ class Policy:
     """The first output, and last the distribution, which may be the same one."""
     source: object = attrs.field(factory=object)
     """Policies with the same source act alike, though each may have a session of its own."""
-    remote: Callable[[Columns, Flags | None, np.random.Generator | None], Decision] | None = None
+    remote: Callable[[Columns, Flags | None, np.random.Generator | None], Step] | None = None
     """Decides in this one's place, if the model is on a server."""
+    _usual: tuple[Any, ...] | None = attrs.field(init=False)
+    _draws_one_choice: bool = attrs.field(init=False)
+
+    @_usual.default
+    def _find_usual(self) -> tuple[Any, ...] | None:
+        """What `act` needs for its short way, if the graph takes one Box as it is and returns the action itself."""
+        seen, chosen = self.spaces.observations.leaves.get(""), self.spaces.actions.leaves.get("")
+        if self.remote or not (seen and chosen) or (self.head and not self.best_outputs):
+            return None
+        outputs, is_choice = self.outputs_for(None, None), isinstance(chosen.space, gym.Discrete)
+        returned = next(port.dtype for port in self.runner.session.outputs if port.name == outputs[-1])
+        fits = isinstance(seen.space, gym.Box) and seen.dtype == self.runner.feeds[0][2]
+        fits &= returned == chosen.dtype.name and (returned == "int64" or not is_choice)
+        idle = self.pool.idle(outputs, 1) if fits else None
+        return None if idle is None else (idle, seen.shape, seen.dtype, is_choice)
+
+    @_draws_one_choice.default
+    def _find_one_choice(self) -> bool:
+        plain = self.head is not None and self.head.is_one_choice and self.head.kind != "greedy"
+        return plain and not self.epsilon and self.spaces.action.dtype == np.intp
 
     @classmethod
     def open(cls, runner: Runner, metadata: Metadata, version: int, action_space: Space | None) -> "Policy":
         """Checks the model by running it. `action_space` decodes the output of a bundle from elsewhere."""
-        first, meaning = runner.first_output, metadata.meaning
+        first, meaning, pool = runner.first_output, metadata.meaning, BufferPool(runner)
         if meaning is not None:
             spaces, head = meaning.spaces, Head(meaning.spaces.actions, meaning.head)
-            best = [first, *(port_name("action", path) for path in spaces.actions.leaves)]
+            best = [first, *map(spaces.actions.name, spaces.actions.leaves)]
             drawing = [first, "distribution"] if head.parameters else [first]
             if missing := {*best, *drawing} - {port.name for port in runner.session.outputs}:
                 raise ModelError(
                     f"the metadata needs the outputs {', '.join(sorted(missing))}, which the graph lacks. "
                     "Restore the metadata that came with this model."
                 )
-            policy = cls(runner, spaces, head, version, meaning.epsilon, best, drawing)
+            policy = cls(runner, pool, spaces, head, version, meaning.epsilon, best, drawing)
             policy.check_fits(None, action_space, "it is to act in")
         else:
             observations = Layout(_box_of(runner.observation_shape, runner.feeds[0][2]))
             (output,) = runner.run([first], observations.zeros(1), _open_masks(runner, metadata, 1))
             spaces = Spaces(observations.space, action_space or _box_of(output.shape[1:], output.dtype))
-            policy = cls(
-                runner,
-                spaces,
-                None if action_space is None else Head(spaces.actions),
-                version,
-                0.0,
-                None,
-                [first],
-            )
+            decoder = None if action_space is None else Head(spaces.actions)
+            policy = cls(runner, pool, spaces, decoder, version, 0.0, None, [first])
         policy._try_out(metadata)
         return policy
 
@@ -114,7 +132,7 @@ class Policy:
                     "Check its weights, or use an earlier model."
                 )
         elif self.best_outputs is not None:
-            self.decide(observations, None, None)
+            self.runner.run(self.best_outputs, observations, masks)
 
     def _is_sound(self, output: Array) -> bool:
         """A model from elsewhere may itself mask with minus infinity."""
@@ -154,47 +172,104 @@ class Policy:
             raise InputError("The mask allows nothing. Allow at least one action.")
         return flags
 
-    def forward(self, observations: Columns) -> Array:
-        return self.run([self.runner.first_output], observations, None)[0]
+    def act(self, observation: Any, mask: Any, rng: np.random.Generator | None) -> tuple[Step, Action]:
+        """`decide` for one observation and mask as a user gives them.
 
-    def run(self, outputs: list[str], observations: Columns, masks: Flags | None) -> Sequence[Array]:
-        port = self.runner.mask_port
-        if masks is None and port is not None and not port.optional:
-            masks = np.ones((len(next(iter(observations.values()))), self.mask_width), bool)
-        return self.runner.run(outputs, observations, masks)
+        The call that applications make most has a short way, which leaves whatever is unusual to the long one.
+        """
+        if mask is None and rng is None and self._usual and type(observation) is np.ndarray:
+            idle, shape, dtype, is_choice = self._usual
+            if observation.shape == shape and observation.dtype == dtype:
+                try:
+                    buffers = idle.pop()
+                except IndexError:
+                    buffers = Buffers(
+                        self.runner, self.outputs_for(None, None), self.spaces.observations.zeros(1)
+                    )
+                try:
+                    fed, results = buffers.inputs[""], buffers.results
+                    fed[0] = observation
+                    if buffers.input_is_finite():
+                        buffers.run()
+                        if buffers.output_is_finite():
+                            output, action, version = results[0].copy(), results[-1], self.version
+                            value = action.item() if is_choice else action[0, ...].copy()
+                            actions = _choice_column(value) if is_choice else {"": action.copy()}
+                            step = Step({"": fed.copy()}, None, actions, output, version)
+                            return step, Action(value, output[0, ...], version)
+                except Exception as cause:
+                    raise run_failure(cause) from cause
+                finally:
+                    idle.append(buffers)
+        columns = self.spaces.observations.one(observation)
+        step = self.decide(columns, self.find_masks(columns, mask), rng)
+        return step, self.action(step)
 
-    def decide(self, observations: Columns, masks: Flags | None, rng: np.random.Generator | None) -> Decision:
+    def action(self, step: Step) -> Action:
+        """A copy of a step's one row."""
+        return Action(self.spaces.actions.row(step.actions, 0), step.output[0, ...].copy(), step.version)
+
+    def decide(self, observations: Columns, masks: Flags | None, rng: np.random.Generator | None) -> Step:
         """Samples with `rng`, or takes the best action without it. The arguments are already checked."""
         if self.remote is not None:
             return self.remote(observations, masks, rng)
-        return self.conclude(self.run(self.outputs_for(masks, rng), observations, masks), masks, rng)
+        outputs = self.outputs_for(masks, rng) if rng is None else self.drawing_outputs
+        return self.conclude(observations, masks, self.run(outputs, observations, masks), rng)
+
+    def run(self, outputs: list[str], observations: Columns, masks: Flags | None) -> Sequence[Array]:
+        """The graph's named outputs. Any number of threads may call it."""
+        port, rows = self.runner.mask_port, len(next(iter(observations.values())))
+        if masks is None and port is not None and not port.optional:
+            masks = np.ones((rows, self.mask_width), bool)
+        # The outputs of a model from elsewhere may change their shape from call to call.
+        bound = self.best_outputs is not None and (masks is None or port is None)
+        if not bound or (idle := self.pool.idle(outputs, rows)) is None:
+            return self.runner.run(outputs, observations, masks)
+        try:
+            buffers = idle.pop()
+        except IndexError:
+            buffers = Buffers(self.runner, outputs, observations)
+        try:
+            for path, array in buffers.inputs.items():
+                array[...] = observations[path]
+            buffers.run()
+            return list(map(np.ndarray.copy, buffers.results))
+        except Exception as cause:
+            raise run_failure(cause) from cause
+        finally:
+            idle.append(buffers)
+
+    def forward(self, observations: Columns) -> Array:
+        return self.run([self.runner.first_output], observations, None)[0]
 
     def outputs_for(self, masks: Flags | None, rng: np.random.Generator | None) -> list[str]:
         return (rng is None and masks is None and self.best_outputs) or self.drawing_outputs
 
     def conclude(
-        self, results: Sequence[Array], masks: Flags | None, rng: np.random.Generator | None
-    ) -> Decision:
-        """The decision, given the model's `outputs_for` these masks and `rng`."""
-        if rng is None and masks is None and self.best_outputs is not None:
-            output, *actions = results
+        self,
+        observations: Columns,
+        masks: Flags | None,
+        results: Sequence[Array],
+        rng: np.random.Generator | None,
+    ) -> Step:
+        """The step, given the model's `outputs_for` these masks and `rng`."""
+        head, output, version = self.head, results[0], self.version
+        if head is None or self.best_outputs is None:
+            return Step(observations, masks, self._interpret(output, masks, rng), output, version)
+        if rng is None and masks is None:
             self._check(output)
-            assert self.head is not None
-            leaves = self.head.actions.leaves.items()  # In the model's order, which `spaces` may not have.
-            columns = {
-                p: a.astype(leaf.dtype, copy=False) for (p, leaf), a in zip(leaves, actions, strict=True)
-            }
-            return Decision(columns, output, self.version)
-        output, distribution = results[0], results[-1]
-        if self.best_outputs is None:
-            return Decision(self._interpret(output, masks, rng), output, self.version)
-        assert self.head is not None
-        self._check(distribution)
-        samples = self.head.sample(distribution, masks, rng, self.epsilon)
-        drawn = rng is not None and not self.epsilon and self.head.kind != "greedy"
-        return Decision(
-            self.head.decode(samples), output, self.version, samples, distribution if drawn else None
-        )
+            # In the model's order, which `spaces` may not have.
+            pairs = zip(head.actions.leaves.items(), results[1:], strict=True)
+            actions = {path: column.astype(leaf.dtype, copy=False) for (path, leaf), column in pairs}
+            return Step(observations, masks, actions, output, version)
+        if not all_finite(distribution := results[-1]):
+            self._check(distribution)
+        if self._draws_one_choice and masks is None and rng is not None:
+            chosen = (output + rng.gumbel(size=output.shape)).argmax(1)  # The usual case of `Head.sample`.
+            return Step(observations, masks, {"": chosen}, output, version, chosen[:, None], output)
+        samples = head.sample(distribution, masks, rng, self.epsilon)
+        drawn = distribution if rng is not None and not self.epsilon and head.kind != "greedy" else None
+        return Step(observations, masks, head.decode(samples), output, version, samples, drawn)
 
     def _interpret(self, output: Array, masks: Flags | None, rng: np.random.Generator | None) -> Columns:
         """Actions from a model that does not say what its output means."""

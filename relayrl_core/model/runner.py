@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from relayrl_core.data.arrays import Array, Columns, Flags
+from relayrl_core.data.layout import Layout
 from relayrl_core.errors import ModelError, RelayError
 from relayrl_core.model.backend import Port, Session
 from relayrl_core.model.metadata import DTYPES, Metadata, host_dtype, is_model_file_name
@@ -13,9 +14,8 @@ from relayrl_core.model.metadata import DTYPES, Metadata, host_dtype, is_model_f
 _LARGEST_OBSERVATION = 1 << 25
 
 
-def port_name(role: str, path: str) -> str:
-    """The graph's name for a leaf: `input`, `action`, or either with the leaf's path."""
-    return f"{role}.{path}" if path else role
+def run_failure(cause: Exception) -> RelayError:
+    return ModelError(f"The model failed to run: {cause}")
 
 
 def describe_graph(session: Session, model_file: str) -> Metadata:
@@ -58,7 +58,7 @@ def _try_shape(session: Session) -> tuple[int, ...]:
     try:
         return tuple(session.run([session.outputs[0].name], inputs)[0].shape)
     except Exception as cause:
-        raise ModelError(f"The model failed to run: {cause}") from cause
+        raise run_failure(cause) from cause
 
 
 def _observation_port(session: Session) -> Port:
@@ -127,8 +127,9 @@ class Runner:
     def _find_leaves(self, metadata: Metadata) -> dict[str, Port]:
         assert metadata.meaning
         inputs, ports = {port.name: port for port in self.session.inputs}, {}
-        for path, leaf in metadata.meaning.spaces.observations.leaves.items():
-            port = inputs.get(name := port_name("input", path))
+        layout = Layout(metadata.meaning.spaces.observation, "input")
+        for path, leaf in layout.leaves.items():
+            port = inputs.get(name := layout.name(path))
             if port is None or not _fits(port.shape, (1, *leaf.shape)):
                 raise ModelError(
                     f'the metadata\'s spaces need an input "{name}" of shape {leaf.shape}, and the graph has '
@@ -172,7 +173,7 @@ class Runner:
         except RelayError:
             raise
         except Exception as cause:
-            raise ModelError(f"The model failed to run: {cause}") from cause
+            raise run_failure(cause) from cause
 
     def _run_in_parts(self, outputs: list[str], inputs: dict[str, Array], size: int) -> list[Array]:
         rows = len(next(iter(inputs.values())))

@@ -7,6 +7,7 @@ import attrs
 
 from relayrl_core.data.arrays import Columns, Flags, Floats
 from relayrl_core.data.spaces import Spaces
+from relayrl_core.data.steps import View
 from relayrl_core.errors import InputError
 
 SOLE_AGENT = "agent"
@@ -33,18 +34,6 @@ class Task:
             case {"agents": dict(agents), "state_size": int(size)} if agents and size >= 0:
                 return cls({name: Spaces.from_json(spaces) for name, spaces in agents.items()}, size)
         raise InputError("The description of the agents' spaces is damaged")
-
-
-@attrs.define(eq=False)
-class View:
-    """What one agent sees, a row per copy. The arrays are the caller's to keep."""
-
-    observations: Columns
-    masks: Flags | None = None
-    states: Floats | None = None
-    """The global state, with whatever a critic needs to tell which agent it values."""
-    active: Flags | None = None
-    """The copies in which the agent's next action counts. None means all. Other rows are fillers."""
 
 
 @attrs.define(eq=False)

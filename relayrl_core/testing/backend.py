@@ -12,7 +12,6 @@ from relayrl_core.errors import ModelError
 from relayrl_core.model.backend import Backend, Port, Session
 from relayrl_core.model.model import Model
 from relayrl_core.model.runner import describe_graph
-from relayrl_core.model.single import bind_single
 from relayrl_core.plugins.offer import Context
 from relayrl_core.testing.graph import WEIGHT, linear_graph
 
@@ -51,11 +50,8 @@ class BackendSuite:
     def test_an_actor_gets_an_answer_for_each_observation(self, backend: Backend, opened: Session) -> None:
         """By way of `bind`, if the session has that."""
         policy = Model(linear_graph(), describe_graph(opened, "model.onnx")).open(backend)
-        act = bind_single(policy)
-        for row in _rows(3):
-            answer = act(row)
-            decision = policy.decide({"": row[None]}, None, None) if answer is None else answer[1]
-            np.testing.assert_array_equal(decision.output, [row @ WEIGHT])
+        actions = [policy.act(row, None, None)[1] for row in _rows(3)]
+        np.testing.assert_array_equal([action.output for action in actions], _rows(3) @ WEIGHT)
 
     def test_outputs_come_in_the_order_asked(self, opened: Session) -> None:
         inputs = {"input": _rows(2), "shift": np.ones(2, np.float32)}

@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 from relayrl_core.data.arrays import Array, Flags
+from relayrl_core.data.steps import View
 from relayrl_core.model.head import Head
-from relayrl_core.plugins.environment import Environment, Outcome, Task, View
+from relayrl_core.plugins.environment import Environment, Outcome, Task
 from relayrl_core.plugins.offer import Context
 
 _Step = tuple[Mapping[str, View], Mapping[str, Outcome]]

@@ -6,9 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import attrs
-import numpy as np
 
-from relayrl_core.acting.collector import Collector, spawn_seeds
+from relayrl_core.acting.collector import start_sampling
 from relayrl_core.acting.loading import make_backend
 from relayrl_core.config.config import TO_TRAIN, Config, check_config
 from relayrl_core.config.document import ConfigSource, read_document
@@ -71,9 +70,7 @@ def train_checked(
             _train_with_collectors(run, job, stopped)
         else:
             # A resumed run must not replay the episodes and the noise that it began with.
-            *seeds, acting = spawn_seeds(config.copies.count + 1, config.run.seed, run.trainer.steps)
-            collector = Collector(env, backend, np.random.default_rng(acting))
-            collector.reset(seeds)
+            collector = start_sampling(env, backend, config.copies.count, config.run.seed, run.trainer.steps)
             take_turns(collector, run.trainer, run.add, stopped)
     return run.report()
 

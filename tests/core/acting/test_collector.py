@@ -1,3 +1,7 @@
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import attrs
 import gymnasium
 import numpy as np
 import pytest
@@ -79,6 +83,46 @@ def test_a_backend_that_binds_its_arrays_collects_the_same_steps_as_one_that_can
     assert (bound.samples.dtype, bound.actions[""].dtype) == (np.float32, plain.actions[""].dtype)
     for name in ("samples", "log_probs", "rewards", "lengths"):
         np.testing.assert_allclose(getattr(bound, name), getattr(plain, name), atol=1e-2)
+
+
+def test_wherever_a_swap_is_overtaken_each_step_comes_from_the_weights_of_its_version(tmp_path):
+    models = [
+        attrs.evolve(load_model(train(small_run(run={"seed": n}), tmp_path / str(n)).model), version=n)
+        for n in range(2)
+    ]
+    copies = GymnasiumCopies(lambda: gymnasium.make("CartPole-v1"), 2)
+    collector = Collector(copies, make_backend("onnx"), np.random.default_rng(0))
+    collector.use({"default": models[0]})
+    collector.reset([0, 1])
+
+    def step_meanwhile(frame, *_):
+        """Steps at each place where `use` could lose the interpreter to the stepping thread."""
+        if frame.f_globals["__name__"] == Collector.__module__:
+            collector.step()
+
+    sys.setprofile(step_meanwhile)
+    try:
+        collector.use({"default": models[1]})
+    finally:
+        sys.setprofile(None)
+    collector.run(20)
+    batch = collector.take().batches["default"]
+    assert set(batch.versions) == {0, 1}
+    expected = [
+        m.policy.head.log_prob(m.forward(batch.observations[""]), batch.samples, None) for m in models
+    ]
+    assert np.median(np.abs(expected[0] - expected[1])) > 1e-4
+    np.testing.assert_allclose(batch.log_probs, np.choose(batch.versions, expected), atol=1e-6)
+
+
+def test_threads_that_share_a_policy_each_get_the_answer_to_their_own_observation(tmp_path):
+    model = load_model(train(small_run(env={"id": "Pendulum-v1"}), tmp_path).model)
+    observations = np.random.default_rng(0).normal(size=(4000, 3)).astype(np.float32)
+    with ThreadPoolExecutor(8) as pool:
+        # An array takes the short way, and a list the long one.
+        for given in (observations, observations.tolist()):
+            outputs = list(pool.map(lambda row: model.policy.act(row, None, None)[1].output, given))
+            np.testing.assert_allclose(outputs, model.forward(observations), atol=1e-5)
 
 
 def test_adjacent_seeds_share_no_copy():

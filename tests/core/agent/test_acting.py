@@ -1,11 +1,12 @@
 import uuid
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
 
-from relayrl_core import Agent, InputError, RelayError, load_model
-from tests.tasks import linear_onnx
+from relayrl_core import Agent, InputError, RelayError, load_model, read_trajectories, train
+from tests.tasks import linear_onnx, small_run
 
 
 def seen(value):
@@ -24,6 +25,30 @@ def test_a_reward_belongs_to_the_action_before_it(agent):
     assert episode.observations[:, 0].tolist() == episode.actions[:, 0].tolist() == [1, 2]
     assert episode.rewards.tolist() == [10, 20]
     assert (episode.terminated, episode.truncated, episode.final_observation[0]) == (False, True, 3)
+
+
+class NarrowsAtTheEnd(gymnasium.Env):
+    """Truncated after one step, at an observation that allows only the first action."""
+
+    observation_space = spaces.Dict(observation=spaces.Box(0, 1, (1,)), action_mask=spaces.MultiBinary(3))
+    action_space = spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        return {"observation": np.float32([0]), "action_mask": np.int8([0, 1, 1])}, {}
+
+    def step(self, action):
+        return {"observation": np.float32([1]), "action_mask": np.int8([1, 0, 0])}, 0.0, False, True, {}
+
+
+def test_a_final_observation_gives_its_mask_as_it_does_in_training(tmp_path):
+    config = small_run(128, sinks=[{"name": "arrow", "directory": tmp_path / "episodes"}])
+    model, env = train(config, tmp_path / "run", env=NarrowsAtTheEnd).model, NarrowsAtTheEnd()
+    with Agent({"sinks": [{"name": "memory"}]}, model) as agent:
+        actor = agent.new_actor()
+        final = env.step(actor.request_action(env.reset()[0]).value)[0]
+        actor.flag_last_action(truncated=True, final_observation=final)
+    for episode in (*agent.get_trajectory_memory()[actor.id], next(read_trajectories(tmp_path / "episodes"))):
+        assert (episode.masks.tolist(), episode.final_mask.tolist()) == ([[0, 1, 1]], [1, 0, 0])
 
 
 def test_a_long_episode_goes_out_in_pieces_that_join_up(agent):
