@@ -15,3 +15,8 @@ class ConfigError(InputError):
 
 class ModelError(InputError):
     """A model cannot be read, or does not fit its use."""
+
+
+def as_relay_error(cause: Exception, what: str) -> RelayError:
+    """For a thread that must hand its failure to a caller."""
+    return cause if isinstance(cause, RelayError) else RelayError(f"{what}: {cause!r}")

@@ -1,13 +1,14 @@
 """The `Agent`: actors, their models and their sinks, inside an application."""
 
 import atexit
+import contextlib
 import itertools
 import logging
 import os
 import secrets
 import threading
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ from relayrl_core.acting.collector import spawn_seeds
 from relayrl_core.acting.evaluation import check_count
 from relayrl_core.acting.loading import ModelPath
 from relayrl_core.agent.actor import Actor
+from relayrl_core.agent.actor_state import ActorState
 from relayrl_core.agent.batching import request_actions
 from relayrl_core.agent.outputs import Outputs
 from relayrl_core.agent.registry import ActorRef, ActorRegistry
@@ -56,10 +58,10 @@ class Agent:
             checked.file.absolute() if checked.file else source,
             checked.agent.model if model is None else _path_of(model),
         )
-        handles = make_handles(checked, observation_space, action_space)
+        handles, inference = make_handles(checked, observation_space, action_space)
         if first := first_model(handles, model, checked):
             handles.set_default(first, [])
-        self._state = AgentState(checked, handles, Outputs(checked))
+        self._state = AgentState(checked, handles, inference, Outputs(checked))
         self._start()
         after_fork(self._after_fork)
 
@@ -93,16 +95,20 @@ class Agent:
         """The copy has none of the threads, so it can act but must not pretend to record."""
         state = self._state
         state.lock, self._finished = threading.RLock(), True
-        if not self._stopped and (
-            state.outputs.routers.sinks or state.outputs.learner or state.handles.remote
-        ):
+        if not self._stopped and (state.outputs.routers.sinks or state.outputs.learner or state.inference):
             self._stopped = _FORKED
         for actor in self._actors:
-            actor._after_fork(self._stopped)
+            actor.after_fork(self._stopped)
 
     def _check_running(self) -> None:
         if self._stopped:
             raise RelayError(f"That is not possible: {self._stopped}")
+
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[AgentState]:
+        with self._state.lock:
+            self._check_running()
+            yield self._state
 
     def new_actor(
         self,
@@ -137,9 +143,7 @@ class Agent:
         check_count("count", count)
         if max_traj_length is not None:
             check_count("max_traj_length", max_traj_length)
-        state = self._state
-        with state.lock:
-            self._check_running()
+        with self._changing() as state:
             own = None if model is None else state.handles.load(model)
             local = self._count_local()
             handles = [state.handles.place(device, own, local)]
@@ -151,7 +155,7 @@ class Agent:
             salt = secrets.randbits(64) if state.config.agent.learn else next(self._made)
             seeds = spawn_seeds(count, state.config.run.seed, salt)
             actors = [
-                Actor(state, handle, max_traj_length, deterministic, seed)
+                Actor(ActorState(state, handle, max_traj_length, deterministic, seed))
                 for handle, seed in zip(handles, seeds, strict=True)
             ]
             for actor in actors:
@@ -163,7 +167,7 @@ class Agent:
         table = self._state.config.agent
         if table.inference != "overflow":
             return 0
-        local = (1 for actor in self._actors if actor._handle.remote is None)
+        local = (1 for actor in self._actors if not actor.handle.remote)
         return sum(itertools.islice(local, table.local_actors))
 
     def remove_actor(self, actor: ActorRef) -> None:
@@ -171,10 +175,8 @@ class Agent:
         self.remove_actors([actor])
 
     def remove_actors(self, actors: Iterable[ActorRef]) -> None:
-        with self._state.lock:
-            self._check_running()
+        with self._changing():
             for actor in self._actors.find_all(actors):
-                actor._close("it was removed, and is an unknown actor now.")
                 self._actors.remove(actor)
 
     def get_actor_ids(self) -> list[str]:
@@ -182,13 +184,11 @@ class Agent:
         return [actor.id for actor in self._actors]
 
     def set_actor_id(self, actor: ActorRef, new_id: str | uuid.UUID) -> None:
-        with self._state.lock:
-            self._check_running()
+        with self._changing():
             self._actors.rename(self._actors.find(actor), new_id)
 
     def set_actor_nametag(self, actor: ActorRef, nametag: str | None) -> None:
-        with self._state.lock:
-            self._check_running()
+        with self._changing():
             self._actors.tag(self._actors.find(actor), nametag)
 
     def request_actions(
@@ -204,15 +204,14 @@ class Agent:
         self, model: Model | ModelPath, actors: ActorRef | Iterable[ActorRef] | None = None
     ) -> None:
         """Checks the model, then swaps it in for these actors, or for all present and future ones."""
-        handles = self._state.handles
-        with self._state.lock:
-            self._check_running()
+        with self._changing() as state:
+            handles = state.handles
             handles.check_free()
             if actors is None:
-                handles.check_local((actor._handle for actor in self._actors), default=True)
-                handles.set_default(handles.load(model), [actor._handle for actor in self._actors])
+                handles.check_local((actor.handle for actor in self._actors), default=True)
+                handles.set_default(handles.load(model), [actor.handle for actor in self._actors])
                 return
-            chosen = [actor._handle for actor in self._actors.find_all(actors)]
+            chosen = [actor.handle for actor in self._actors.find_all(actors)]
             handles.check_local(chosen, default=False)
             handles.swap(chosen, handles.load(model))
             for handle in chosen:
@@ -222,15 +221,14 @@ class Agent:
         """One actor's version, or for several or all a dict by id. It is -1 without a model."""
         self._check_running()
         chosen = self._actors if actors is None else self._actors.find_all(actors)
-        if (remote := self._state.handles.remote) and any(actor._handle.remote for actor in chosen):
-            remote.refresh()
-        versions = {actor.id: policy.version if (policy := actor._handle.policy) else -1 for actor in chosen}
+        if (inference := self._state.inference) and any(actor.handle.remote for actor in chosen):
+            inference.refresh()
+        versions = {actor.id: policy.version if (policy := actor.handle.policy) else -1 for actor in chosen}
         return next(iter(versions.values())) if isinstance(actors, ActorRef) else versions
 
     def scale_throughput(self, change: int) -> None:
         """Adds routers, or with a negative number removes some."""
-        with self._state.lock:
-            self._check_running()
+        with self._changing():
             count = self._state.outputs.routers.count
             if not isinstance(change, int) or not change or not 1 <= count + change <= 256:
                 raise InputError(
@@ -262,8 +260,8 @@ class Agent:
     def get_stats(self) -> dict[str, float]:
         """Counts since the agent was started or restarted."""
         actors = list(self._actors)
-        version = max((policy.version for actor in actors if (policy := actor._handle.policy)), default=-1)
-        served = remote.stats() if (remote := self._state.handles.remote) else {}
+        version = max((policy.version for actor in actors if (policy := actor.handle.policy)), default=-1)
+        served = inference.stats() if (inference := self._state.inference) else {}
         return self._state.outputs.stats() | served | {"actors": len(actors), "model_version": version}
 
     def get_config(self) -> dict[str, Any]:
@@ -272,8 +270,7 @@ class Agent:
 
     def set_config_path(self, path: str | os.PathLike[str]) -> None:
         """Watches this file from now on, and applies what can change without `restart`."""
-        with self._state.lock:
-            self._check_running()
+        with self._changing():
             if not isinstance(path, str | os.PathLike):
                 raise InputError(f"The config's path is {path!r}. Give the path of a file.")
             self._reloader.apply_config(Path(path))
@@ -286,7 +283,9 @@ class Agent:
         with state.lock:
             checked = check_agent_config(read_document(reloader.source if config is None else config))
             reloader.poll_model()
-            handles = make_handles(checked, state.handles.observation_space, state.handles.action_space)
+            handles, inference = make_handles(
+                checked, state.handles.observation_space, state.handles.action_space
+            )
             moved = checked.agent.model != state.config.agent.model
             moved |= not state.handles.uses_default and checked.agent.model == reloader.model_path
             # A learner's model comes from the learner again, with its own number.
@@ -294,7 +293,7 @@ class Agent:
             handles.default = (first_model(handles, None, checked) if moved else None) or kept
             fresh = {
                 actor: handles.place(
-                    actor._handle.device, None if actor._handle.follows else actor._handle.model, n
+                    actor.handle.device, None if actor.handle.follows else actor.handle.model, n
                 )
                 for n, actor in enumerate(self._actors)
             }
@@ -307,7 +306,7 @@ class Agent:
             if (old := state.outputs.memory) and (new := outputs.memory):
                 for trajectory in itertools.chain.from_iterable(old.read(clear=True).values()):
                     new.write(trajectory)
-            state.config, state.handles, state.outputs = checked, handles, outputs
+            state.config, state.handles, state.inference, state.outputs = checked, handles, inference, outputs
             if config is not None:
                 reloader.source = checked.file.absolute() if checked.file else config
             reloader.model_path = checked.agent.model if moved else reloader.model_path
@@ -316,9 +315,9 @@ class Agent:
                 reloader.model_watch.catch_up()
             self._start()
             for actor, handle in fresh.items():
-                with actor._lock:
-                    actor._handle = handle
-                    actor._open()
+                with actor.lock:
+                    actor.handle = handle
+                    actor.open()
 
     def shutdown(self) -> None:
         """Sends unfinished episodes on and closes the sinks. If a sink fails, call it again for another try."""
@@ -328,13 +327,13 @@ class Agent:
             self._stopped = _SHUT_DOWN
             self._reloader.stop()
             self._timer.stop()
-            if self._state.handles.remote is not None:
-                self._state.handles.remote.close()
+            if self._state.inference is not None:
+                self._state.inference.close()
             outputs = self._state.outputs
             if outputs.learner is not None:
                 outputs.learner.closing = True
             for actor in self._actors:
-                actor._close(_SHUT_DOWN)
+                self._actors.close(actor, _SHUT_DOWN)
             self._show_monitors()
             outputs.close()
             self._finished = True
@@ -344,7 +343,7 @@ class Agent:
         if (learner := self._state.outputs.learner) is not None:
             actors, draining = list(self._actors), learner.draining
             for actor in actors:
-                actor._send_piece()
+                actor.send_piece()
             if draining:
                 learner.finish()
         self._show_monitors()

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from relayrl_core.agent.actor import Actor, check_reward
+from relayrl_core.agent.actor import check_reward
+from relayrl_core.agent.actor_state import ActorState
 from relayrl_core.data.arrays import Columns, join_masks, take_rows
 from relayrl_core.data.steps import Step
 from relayrl_core.errors import InputError
@@ -36,7 +37,9 @@ def _observations(policy: Policy, observations: Any, rows: list[int], count: int
     return columns if len(rows) == count else take_rows(columns, np.array(rows))
 
 
-def request_actions(actors: Sequence[Actor], observations: Any, masks: Any, rewards: Any) -> list[Action]:
+def request_actions(
+    actors: Sequence[ActorState], observations: Any, masks: Any, rewards: Any
+) -> list[Action]:
     count = len(actors)
     if len(set(actors)) < count:
         raise InputError("An actor is listed twice. Each takes one action per call.")
@@ -44,12 +47,14 @@ def request_actions(actors: Sequence[Actor], observations: Any, masks: Any, rewa
     rewards = [check_reward(reward) for reward in _one_each("rewards", rewards, count, 0.0)]
     with contextlib.ExitStack() as stack:
         for actor in sorted(actors, key=id):  # One order for every caller, or two could deadlock.
-            stack.enter_context(actor._lock)
-        policies = [actor._prepare() for actor in actors]
+            stack.enter_context(actor.lock)
+        policies = [actor.prepare() for actor in actors]
         groups: dict[tuple[Any, ...], list[int]] = {}
         for row, (actor, policy) in enumerate(zip(actors, policies, strict=True)):
             # Independent actors have a session each, but any of them can serve all who have that model.
-            groups.setdefault((policy.source, actor.device, actor._rng is None), []).append(row)
+            groups.setdefault((policy.source, actor.handle.device or "cpu", actor.rng is None), []).append(
+                row
+            )
         steps: dict[int, Step] = {}
         for rows in groups.values():
             policy = policies[rows[0]]
@@ -58,7 +63,7 @@ def request_actions(actors: Sequence[Actor], observations: Any, masks: Any, rewa
             allowed = [
                 policy.find_masks(single, masks[row]) for single, row in zip(singles, rows, strict=True)
             ]
-            whole = policy.decide(columns, join_masks(allowed, [1] * len(rows)), actors[rows[0]]._rng)
+            whole = policy.decide(columns, join_masks(allowed, [1] * len(rows)), actors[rows[0]].rng)
             for index, row in enumerate(rows):
                 steps[row] = step = whole.row(index)
                 step.masks, step.version = (
@@ -68,5 +73,5 @@ def request_actions(actors: Sequence[Actor], observations: Any, masks: Any, rewa
         actions = [policy.action(steps[row]) for row, policy in enumerate(policies)]
         # Nothing is recorded until nothing more can fail.
         for row, actor in enumerate(actors):
-            actor._record(policies[row], steps[row], rewards[row])
+            actor.record(policies[row], steps[row], rewards[row])
     return actions

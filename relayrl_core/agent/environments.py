@@ -5,15 +5,15 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 import numpy as np
 
 from relayrl_core.acting.collector import Collector, spawn_seeds
 from relayrl_core.acting.evaluation import Evaluation, check_count, play
+from relayrl_core.agent.actor_state import ActorState
 from relayrl_core.agent.handles import ModelHandle
-from relayrl_core.agent.state import AgentState
 from relayrl_core.config.config import Choice, check_config
 from relayrl_core.config.document import Document
 from relayrl_core.config.tables import CopiesConfig
@@ -24,12 +24,10 @@ from relayrl_core.environments.copies import Env
 from relayrl_core.environments.opening import open_environment
 from relayrl_core.errors import ConfigError, InputError, ModelError, RelayError
 from relayrl_core.model.model import SOLE_POLICY, Model
+from relayrl_core.outputs.sinks import Delivery
 from relayrl_core.plugins.environment import Environment
 from relayrl_core.training.loop import take_turns
 from relayrl_core.training.trainer import Trainer
-
-if TYPE_CHECKING:
-    from relayrl_core.agent.actor import Actor
 
 EnvSource = str | Mapping[str, Any] | Callable[[], Env]
 _log = logging.getLogger("relayrl")
@@ -57,8 +55,8 @@ class Learned:
 
 
 class ActorEnvironments:
-    def __init__(self, actor: "Actor", state: AgentState, seed: int) -> None:
-        self._actor, self._state, self._seed = actor, state, seed
+    def __init__(self, actor: ActorState) -> None:
+        self._actor, self._agent, self._seed = actor, actor.agent, actor.seed
         self._source: EnvSource | None = None
         self._env: Environment | None = None
         self.count = self._runs = 0
@@ -74,8 +72,8 @@ class ActorEnvironments:
             raise RelayError(f"{self._actor} is busy with its environments. Wait for that run to end.")
         try:
             self._runner = threading.get_ident()
-            self._actor._check_open()
-            if self._actor._handle.remote is not None:
+            self._actor.check_open()
+            if self._actor.handle.remote:
                 raise InputError(
                     f"{self._actor} uses the inference server, and environments need a local model. "
                     "Step them yourself with request_actions, or give new_actor a model."
@@ -97,9 +95,9 @@ class ActorEnvironments:
                 self._env = None
 
     def _make(self, source: EnvSource, count: int) -> Environment:
-        run = attrs.evolve(self._state.config.run, seed=self._seed)
+        run = attrs.evolve(self._agent.config.run, seed=self._seed)
         if callable(source):
-            config = attrs.evolve(self._state.config, run=run, copies=CopiesConfig(count=count))
+            config = attrs.evolve(self._agent.config, run=run, copies=CopiesConfig(count=count))
             return open_environment(config, source)
         if not isinstance(source, str | Mapping):
             raise ConfigError(
@@ -145,45 +143,43 @@ class ActorEnvironments:
         actor = self._actor
         self._runs += 1
         *seeds, acting = spawn_seeds(self.count + 1, self._seed, self._runs)
-        backend = self._state.handles.backend(model, actor._handle.device)
+        backend = self._agent.handles.backend(model, actor.handle.device)
         collector = Collector(
             self._environment(), backend, np.random.default_rng(acting) if sampling else None, actor.id
         )
         collector.reset(seeds)
-        joiner, routers, queue = Joiner(actor.max_traj_length), actor._routers, actor._queue
+        joiner, routers, queue = Joiner(actor.longest), actor.routers, actor.queue.outbox
 
         def send(trajectories: Iterable[Trajectory]) -> None:
             for trajectory in trajectories:
-                routers.put(queue, trajectory)
+                routers.put(queue, Delivery([trajectory]), len(trajectory))
 
         def deliver(experience: Experience) -> None:
             if routers.sinks:
                 # These steps are taken already, so they are put first, and the next ones wait for room.
-                send(
-                    joiner.add(
-                        piece for batch in experience.batches.values() for piece in batch.trajectories()
-                    )
-                )
+                send(joiner.add(experience.trajectories()))
                 routers.make_room(queue)
-            actor._check_open()
+            actor.check_open()
 
         try:
             yield collector, deliver
         finally:
             send(joiner.rest())
 
+    def _models(self) -> Mapping[str, Model]:
+        """Those last learned for several agents, else the actor's own, if it has one."""
+        if len(self._environment().task.agents) > 1 and self._team:
+            return self._team
+        policy, model = self._actor.handle.policy, self._actor.handle.model
+        return {SOLE_POLICY: attrs.evolve(model, version=policy.version)} if policy and model else {}
+
     def evaluate(self, episodes: int) -> Evaluation:
         check_count("episodes", episodes)
         with self._occupied():
-            models = self._team if len(self._environment().task.agents) > 1 else {}
-            if not models:
-                policy, model = self._actor._prepare(), self._actor._handle.model
-                assert model is not None
-                models = {SOLE_POLICY: attrs.evolve(model, version=policy.version)}
-            with self._collecting(next(iter(models.values())), self._actor._rng is not None) as (
-                collector,
-                deliver,
-            ):
+            if self._models() is not self._team:
+                self._actor.prepare()
+            models, sampling = self._models(), self._actor.rng is not None
+            with self._collecting(next(iter(models.values())), sampling) as (collector, deliver):
                 collector.use(models)
                 return play(collector, self.count, episodes, deliver)
 
@@ -194,7 +190,7 @@ class ActorEnvironments:
         assert choice is not None
         began, actor = time.perf_counter(), self._actor
         with self._occupied():
-            if self._state.config.agent.learn:
+            if self._agent.config.agent.learn:
                 raise RelayError(
                     "The agent's learner owns the model. Use an Agent without agent.learn for this."
                 )
@@ -207,26 +203,23 @@ class ActorEnvironments:
                     send(experience)
                     return trainer.add(experience)
 
-                take_turns(collector, trainer, deliver, lambda: actor._closed is not None)
+                take_turns(collector, trainer, deliver, lambda: actor.closed is not None)
             models = self._adopt(trainer.models())
-            self._trained = ((choice, self.count, (self._source, actor._handle.model)), trainer)
+            self._trained = ((choice, self.count, (self._source, actor.handle.model)), trainer)
         done = (trainer.steps - before[0], trainer.episodes - before[1], trainer.updates - before[2])
         return Learned(*done, time.perf_counter() - began, trainer.mean_return, models)
 
     def _trainer(self, choice: Choice) -> Trainer:
         """The last one, if nothing has changed since; else a new one, which starts from the actor's model."""
-        handle, last = self._actor._handle, self._trained
+        handle, last = self._actor.handle, self._trained
         self._trained = None
         if last is not None and last[0] == (choice, self.count, (self._source, handle.model)):
             return last[1]
-        context = self._state.config.context(
+        context = self._agent.config.context(
             seed=self._seed, copies=self.count, task=self._environment().task
         )
         trainer = Trainer(choice.build(context), None, self.count - 1)
-        models = self._team if len(self._environment().task.agents) > 1 else {}
-        if not models and handle.policy is not None and handle.model is not None:
-            models = {SOLE_POLICY: attrs.evolve(handle.model, version=handle.policy.version)}
-        if models:
+        if models := self._models():
             trainer.version = max(model.version for model in models.values()) + 1
             try:
                 trainer.learner.start_from(models, None)
@@ -239,12 +232,12 @@ class ActorEnvironments:
 
     def _adopt(self, live: Mapping[str, Model]) -> Mapping[str, Model]:
         actor = self._actor
-        backend = self._state.handles.backend(None, actor._handle.device)
+        backend = self._agent.handles.backend(None, actor.handle.device)
         models = {name: attrs.evolve(model.snapshot(), backend=backend) for name, model in live.items()}
         self._team = models if len(models) > 1 else {}
         if len(models) == 1:
             (model,) = models.values()
-            with actor._lock:
-                actor._abandon()
-                actor._handle = ModelHandle(actor._handle.device, False, model, model.policy)
+            with actor.lock:
+                actor.abandon()
+                actor.handle = ModelHandle(actor.handle.device, False, model, model.policy)
         return models

@@ -4,7 +4,6 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
 
 import attrs
 
@@ -17,9 +16,6 @@ from relayrl_core.model.backend import Backend
 from relayrl_core.model.model import Model
 from relayrl_core.model.policy import Policy
 
-if TYPE_CHECKING:
-    from relayrl_core.agent.inference_client import InferenceClient
-
 
 @attrs.define(eq=False)
 class ModelHandle:
@@ -31,8 +27,8 @@ class ModelHandle:
     """Whether it has the agent's default model, and so follows the watched path."""
     model: Model | None = None
     policy: Policy | None = None
-    remote: "InferenceClient | None" = None
-    """Set if the model is on the inference server."""
+    remote: bool = False
+    """Whether the model is on the inference server."""
 
 
 class ModelHandles:
@@ -46,7 +42,8 @@ class ModelHandles:
         self.observation_space, self.action_space = observation_space, action_space
         self._lock = threading.Lock()
         self.shared: dict[str | None, ModelHandle] = {}
-        self.remote: InferenceClient | None = None
+        self.served = ModelHandle(None, follows=False, remote=True)
+        """Of all actors that use the inference server."""
 
     @property
     def uses_default(self) -> bool:
@@ -56,13 +53,13 @@ class ModelHandles:
     def place(self, device: str | None, own: Model | None, local: int) -> ModelHandle:
         """The handle for a new actor, when `local` others run their models here."""
         room = self.config.local_actors if self.config.inference == "overflow" else 0
-        if self.remote is None or own is not None or local < room:
+        if self.config.inference == "local" or own is not None or local < room:
             return self.new(device, own)
         if device not in (None, "cpu"):
             raise ConfigError(
                 f'The device is "{device}", but this actor uses the inference server. Set run.device there.'
             )
-        return self.remote.handle
+        return self.served
 
     def check_local(self, handles: Iterable[ModelHandle], default: bool) -> None:
         if any(handle.remote for handle in handles) or (default and not self.uses_default):

@@ -33,9 +33,8 @@ class InferenceClient:
                 'Add [transport], such as name = "zmq".'
             )
         self._table, self._handles, self._label = config.agent, handles, config.label
-        connect = functools.partial(config.transport.build(config.context()).connect, "inference")
-        self._requests = Requests(connect, Wire(config.codecs, config.context()))
-        self.handle = ModelHandle(None, follows=False, remote=self)
+        self._requests = Requests(config.connector("inference"), Wire(config.codecs, config.context()))
+        self.handle = handles.served
         self._spare: ModelHandle | None = None
         self._checked_spare: Policy | None = None
         self._known: tuple[Description, Policy] | None = None

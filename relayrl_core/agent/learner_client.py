@@ -1,12 +1,11 @@
 """An agent's link to its learner: a training server, or a child process."""
 
-import collections
 import contextlib
-import functools
+import itertools
 import logging
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import attrs
 
@@ -18,11 +17,11 @@ from relayrl_core.data.spaces import Spaces
 from relayrl_core.environments.opening import open_environment
 from relayrl_core.errors import ConfigError, RelayError
 from relayrl_core.link.client import Client, steps_per_frame
+from relayrl_core.link.outbox import Capacity
 from relayrl_core.link.payloads import Schema
-from relayrl_core.link.wire import LOCAL_FRAME_LIMIT, Wire
+from relayrl_core.link.wire import LOCAL_WIRE, Wire
 from relayrl_core.model.model import SOLE_POLICY, Model
 from relayrl_core.plugins.environment import SOLE_AGENT, Task
-from relayrl_core.plugins.transport import Endpoint
 from relayrl_core.processes.children import Children
 from relayrl_core.processes.jobs import write_job
 
@@ -53,26 +52,22 @@ class LearnerClient:
         use_model: Callable[[Model], None],
         actors: Callable[[], int],
     ) -> None:
-        self._table, self._use_model, self._actors = config.agent, use_model, actors
-        self.dropped_steps = self._drops = 0
+        self._use_model, table = use_model, config.agent
         self._policy, self._child = SOLE_POLICY, None
         self._lock = threading.Lock()
+        self.capacity = Capacity("learner", lambda: table.buffer_size * max(actors(), 1), table.when_full)
         self._finished = self._given_up = False
         self.closing = False
         """Set at shutdown, so that no actor goes on waiting."""
         task, patience = Task({SOLE_AGENT: spaces}), config.link.connect_seconds
-        connect: Callable[[], Endpoint]
         if config.transport is not None:
-            wire = Wire(config.codecs, config.context())
-            connect = functools.partial(config.transport.build(config.context()).connect, "training")
+            connect, wire = config.connector("training"), Wire(config.codecs, config.context())
         else:
-            wire, patience = Wire((), config.context(frame_limit=LOCAL_FRAME_LIMIT)), _CHILD_SECONDS
             self._child = child = _start_child(config, task, first)
-            connect = lambda: child  # noqa: E731
+            connect, wire, patience = lambda: child, LOCAL_WIRE, _CHILD_SECONDS
         self._step_bytes = [Schema(spaces, 0).step_bytes]
-        self.client = Client(
-            connect, wire, {"task": task.to_json(), "paced": False}, self._pack, self._take, patience
-        )
+        greeting = {"task": task.to_json(), "paced": False}
+        self.client = Client(connect, wire, greeting, self._pack, self._take, patience, self.capacity)
 
     @property
     def piece_steps(self) -> int:
@@ -94,13 +89,15 @@ class LearnerClient:
         self._policy, model = next(iter(models.items()))
         self._use_model(model)
 
-    def _pack(self, queue: collections.deque[Piece]) -> tuple[Experience, int]:
+    def _pack(self, unsent: Iterator[Piece]) -> tuple[Experience, int]:
         pieces: list[Piece] = []
-        steps, taken, drawn, most = 0, 0, queue[0].drawn, self.piece_steps
+        steps, taken, most = 0, 0, self.piece_steps
         # Joining drawn and undrawn steps would lose the log-probabilities of all.
-        while not taken or (queue and queue[0].drawn == drawn and steps + len(queue[0]) <= most):
+        for piece in next(itertools.groupby(unsent, lambda piece: piece.drawn))[1]:
+            if taken and steps + len(piece) > most:
+                break
             taken += 1
-            if not (piece := queue.popleft()).packed:
+            if not piece.packed:
                 piece.packed = True
                 pieces.append(piece)
                 steps += len(piece)
@@ -109,31 +106,19 @@ class LearnerClient:
         return Experience(batches, steps, returns), taken
 
     def has_room(self) -> bool:
-        return self._finished or self.client.backlog < self._table.buffer_size * max(self._actors(), 1)
+        return self._finished or self.client.outbox.has_room()
 
     def make_room(self, leaving: Callable[[], bool]) -> None:
-        if self.client.failure is not None:
-            raise self.client.failure
-        if self.has_room() or self._table.when_full == "drop":
-            return
-        if self._table.when_full == "error":
-            raise RelayError(
-                f"The queue to the learner is full ({self.client.backlog} trajectories), and nothing was recorded. "
-                'Try again, raise agent.buffer_size, or set agent.when_full = "wait".'
-            )
-        self.client.wait(lambda: self.has_room() or self.closing or leaving())
+        client = self.client
+        if client.failure is not None:
+            raise client.failure
+        if not self._finished:
+            client.outbox.make_room(lambda: client.wait(lambda: self.has_room() or self.closing or leaving()))
 
     def put(self, piece: Piece, last: bool) -> None:
         with self._lock:
-            if self._finished:
-                return
-            if last or self._table.when_full != "drop" or self.has_room():
-                self.client.put(piece)
-                return
-            self.dropped_steps += len(piece)
-            self._drops += 1
-        if self._drops.bit_count() == 1:
-            _log.warning("The learner cannot keep up: %d steps are dropped so far.", self.dropped_steps)
+            if not self._finished:
+                self.client.put(piece, len(piece), last)
 
     def finish(self) -> None:
         """Answers a server that has all its steps."""

@@ -5,25 +5,49 @@ import contextlib
 import statistics
 import time
 
+import attrs
 import numpy as np
 
 from relayrl_core.agent.episode import Piece
 from relayrl_core.agent.learner_client import LearnerClient
-from relayrl_core.agent.routers import ActorQueue, Routers
 from relayrl_core.config.config import Config
+from relayrl_core.data.pieces import Joiner
+from relayrl_core.data.trajectory import Trajectory
+from relayrl_core.link.outbox import Capacity, Outbox
 from relayrl_core.outputs.memory import MemorySink
 from relayrl_core.outputs.monitors import Monitors
-from relayrl_core.outputs.sinks import Sinks
+from relayrl_core.outputs.routers import Queue, Routers
+from relayrl_core.outputs.sinks import Delivery, Sinks
+
+
+@attrs.define(eq=False)
+class ActorQueue:
+    """One actor's way to the sinks."""
+
+    outbox: Queue
+    joiner: Joiner | None
+    """Undoes the cuts that are made for a learner's sake."""
+    holding: bool = False
+    """Whether the joiner will be left with part of an episode, which only that episode's end releases."""
+    closing: bool = False
+    """Set when its actor is being closed, which must then stop waiting for the learner."""
+
+    def unpack(self, piece: Piece) -> list[Trajectory]:
+        parts = () if piece.routed else piece.batch().trajectories()
+        trajectories = list(self.joiner.add(parts) if self.joiner else parts)
+        piece.routed = True
+        return trajectories
 
 
 class Outputs:
     def __init__(self, config: Config) -> None:
         table, sinks = config.agent, Sinks(config.sinks, config.context())
-        self.routers = Routers(sinks, table.routers, table.buffer_size, table.when_full)
+        self.routers = Routers(sinks, table.routers)
+        self._capacity = Capacity("sinks", lambda: table.buffer_size, table.when_full)
         self.memory = next((sink for sink in sinks.members if isinstance(sink, MemorySink)), None)
         # A server may store the pieces in the same place, and only the same pieces are known as repeats.
         apart = config.transport is None or sinks.members == [self.memory]
-        self.rejoins = table.learn and apart
+        self._rejoins = table.learn and apart
         """Whether the sinks get whole episodes, although those are cut for a learner."""
         self.learner: LearnerClient | None = None
         self.monitors = Monitors((), config.context(), "agent")
@@ -39,19 +63,25 @@ class Outputs:
         self.monitors = Monitors(config.monitors, config.context(), "agent")
         self.latencies = collections.deque(maxlen=4096) if self.monitors else None
 
+    def new_queue(self, longest: int) -> ActorQueue:
+        return ActorQueue(Outbox(self._capacity), Joiner(longest) if self._rejoins else None)
+
     def has_room(self, queue: ActorQueue) -> bool:
-        return self.routers.has_room(queue) and (self.learner is None or self.learner.has_room())
+        return queue.outbox.has_room() and (self.learner is None or self.learner.has_room())
 
     def make_room(self, queue: ActorQueue) -> None:
-        self.routers.make_room(queue)
+        self.routers.make_room(queue.outbox)
         if self.learner is not None:
             self.learner.make_room(lambda: queue.closing)
 
     def put(self, queue: ActorQueue, piece: Piece, last: bool = False) -> None:
+        """An actor's `last` piece is taken even if there is no room, and so is the end of a held episode."""
         if self.routers.sinks:
             if self.learner is None:  # A learner must not share arrays that the sinks' users may change.
                 piece.compact()
-            self.routers.put(queue, piece, last)
+            ends, delivery = piece.terminated or piece.truncated, Delivery(lambda: queue.unpack(piece))
+            if self.routers.put(queue.outbox, delivery, len(piece), last or (ends and queue.holding)):
+                queue.holding = queue.joiner is not None and not ends
         if self.learner is not None:
             self.learner.put(piece, last)
         self._steps += len(piece.rewards)  # `len(piece)` would let another thread in between read and write.
@@ -61,13 +91,14 @@ class Outputs:
 
     def stats(self) -> dict[str, float]:
         learner, routers = self.learner, self.routers
+        droppers = (self._capacity, self.memory, learner.capacity if learner else None)
         stats = {
             "steps": self._steps,
             "episodes": self._episodes,
             "steps_per_second": self._steps / max(time.monotonic() - self._began, 1e-9),
             "routers": routers.count,
             "queue_depth": routers.depth + (learner.client.backlog if learner else 0),
-            "dropped_steps": sum(part.dropped_steps for part in (routers, self.memory, learner) if part),
+            "dropped_steps": sum(part.dropped_steps for part in droppers if part),
         }
         if returns := self._returns.copy():
             stats["mean_return"] = statistics.fmean(returns)

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Iterable, Iterator
 
 from relayrl_core.agent.actor import Actor
+from relayrl_core.agent.actor_state import ActorState
 from relayrl_core.errors import InputError
 
 ActorRef = Actor | str | uuid.UUID
@@ -16,21 +17,21 @@ class ActorRegistry:
         self._tags: set[str] = set()
         self._counters: dict[str, Iterator[int]] = {}
 
-    def __iter__(self) -> Iterator[Actor]:
-        return iter(list(self._by_id.values()))
+    def __iter__(self) -> Iterator[ActorState]:
+        return iter([actor._state for actor in list(self._by_id.values())])
 
     def __len__(self) -> int:
         return len(self._by_id)
 
-    def find(self, reference: ActorRef) -> Actor:
+    def find(self, reference: ActorRef) -> ActorState:
         actor = self._by_id.get(reference.id if isinstance(reference, Actor) else str(reference).lower())
         if actor is None or (isinstance(reference, Actor) and actor is not reference):
             raise InputError(
                 f"{reference} is an unknown actor: it was removed, or is not this agent's. See get_actor_ids."
             )
-        return actor
+        return actor._state
 
-    def find_all(self, references: ActorRef | Iterable[ActorRef]) -> list[Actor]:
+    def find_all(self, references: ActorRef | Iterable[ActorRef]) -> list[ActorState]:
         """Repeats count once."""
         listed = (
             references
@@ -43,31 +44,36 @@ class ActorRegistry:
 
     def add(self, actor: Actor, nametag: str | None) -> None:
         self._by_id[actor.id] = actor
-        self.tag(actor, nametag)
+        self.tag(actor._state, nametag)
 
-    def remove(self, actor: Actor) -> None:
+    def close(self, actor: ActorState, reason: str) -> None:
+        actor.close(reason)
+        self._by_id[actor.id]._environments.stop()
+
+    def remove(self, actor: ActorState) -> None:
+        self.close(actor, "it was removed, and is an unknown actor now.")
         del self._by_id[actor.id]
-        self._tags.discard(actor._nametag or "")
+        self._tags.discard(actor.nametag or "")
 
-    def tag(self, actor: Actor, nametag: str | None) -> None:
+    def tag(self, actor: ActorState, nametag: str | None) -> None:
         """A nametag that is taken gets a number: player, player_1, player_2."""
-        self._tags.discard(actor._nametag or "")
-        actor._nametag = tag = None if nametag is None else str(nametag)
+        self._tags.discard(actor.nametag or "")
+        actor.nametag = tag = None if nametag is None else str(nametag)
         if tag is not None:
-            while actor._nametag in self._tags:
-                actor._nametag = f"{tag}_{next(self._counters.setdefault(tag, itertools.count(1)))}"
-            self._tags.add(str(actor._nametag))
+            while actor.nametag in self._tags:
+                actor.nametag = f"{tag}_{next(self._counters.setdefault(tag, itertools.count(1)))}"
+            self._tags.add(str(actor.nametag))
 
-    def rename(self, actor: Actor, new_id: str | uuid.UUID) -> None:
+    def rename(self, actor: ActorState, new_id: str | uuid.UUID) -> None:
         try:
             key = str(uuid.UUID(str(new_id)))
         except ValueError:
             raise InputError(
                 f"{new_id!r} is not a UUID. For a readable name, use set_actor_nametag."
             ) from None
-        if self._by_id.get(key, actor) is not actor:
-            raise InputError(f"The id {key} is taken by another actor. Choose another.")
-        self._by_id[key] = actor
-        old, actor._id = actor._id, key
-        if old != key:
+        if key != actor.id:
+            if key in self._by_id:
+                raise InputError(f"The id {key} is taken by another actor. Choose another.")
+            self._by_id[key] = self._by_id[actor.id]
+            old, actor.id = actor.id, key
             del self._by_id[old]

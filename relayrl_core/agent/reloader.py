@@ -52,7 +52,7 @@ class Reloader:
             return
         handles.check_free()
         if model := handles.load_changed(path, handles.default):
-            handles.set_default(model, [actor._handle for actor in self._actors if actor._handle.follows])
+            handles.set_default(model, [actor.handle for actor in self._actors if actor.handle.follows])
             _log.info("Loaded a new model from %s.", path)
 
     def apply_config(self, path: Path) -> None:

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from relayrl_core.errors import ConfigError, InputError, ModelError, RelayError
+from relayrl_core.errors import ConfigError, InputError, ModelError, RelayError, as_relay_error
 from relayrl_core.link.wire import Message, MismatchError, Wire
 from relayrl_core.plugins.transport import Endpoint
 
@@ -116,7 +116,7 @@ class Requests:
         try:
             endpoint = self._connect()
         except Exception as cause:
-            failure = cause if isinstance(cause, RelayError) else RelayError(f"The link failed: {cause!r}")
+            failure = as_relay_error(cause, "The link failed")
         with self._changed:
             self._dialling -= 1
             # A failure that nobody waits for would be stale by the time that somebody does.

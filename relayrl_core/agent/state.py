@@ -25,6 +25,7 @@ _log = logging.getLogger("relayrl")
 class AgentState:
     config: Config
     handles: ModelHandles
+    inference: InferenceClient | None
     outputs: Outputs
     lock: threading.RLock = attrs.field(factory=threading.RLock)
     """Guards the set of actors. It is taken before any actor's own lock, and never to act."""
@@ -32,8 +33,8 @@ class AgentState:
     def connect(self, actors: Callable[[], int]) -> None:
         """Starts the learner, or the link to it, and the monitors."""
         config, handles, learner = self.config, self.handles, None
-        if handles.remote is not None:
-            handles.remote.start()
+        if self.inference is not None:
+            self.inference.start()
         if config.agent.learn:
             assert handles.observation_space is not None and handles.action_space is not None
             spaces = Spaces(handles.observation_space, handles.action_space)
@@ -51,7 +52,9 @@ def check_agent_config(document: Document) -> Config:
     return check_config(document.without(*unused))
 
 
-def make_handles(config: Config, observation_space: Space | None, action_space: Space | None) -> ModelHandles:
+def make_handles(
+    config: Config, observation_space: Space | None, action_space: Space | None
+) -> tuple[ModelHandles, InferenceClient | None]:
     if config.agent.learn:
         if config.algorithm is None and config.transport is None:
             raise ConfigError(
@@ -60,9 +63,7 @@ def make_handles(config: Config, observation_space: Space | None, action_space: 
         spaces = find_spaces(config, observation_space, action_space)
         observation_space, action_space = spaces.observation, spaces.action
     handles = ModelHandles(config.agent, observation_space, action_space)
-    if config.agent.inference != "local":
-        handles.remote = InferenceClient(config, handles)
-    return handles
+    return handles, None if config.agent.inference == "local" else InferenceClient(config, handles)
 
 
 def first_model(handles: ModelHandles, given: Model | ModelPath | None, config: Config) -> Model | None:

@@ -43,8 +43,7 @@ def _collect(arguments: argparse.Namespace) -> Answer:
         check_count("--steps", arguments.steps)
     document = read_document(arguments.config, arguments.set)
     config = check_config(document.without("algorithm", "sinks", "collectors"), ["env.id", "transport.name"])
-    assert config.transport is not None
-    transport = config.transport.build(config.context())
+    connect = config.connector("training")
     with deferred_interrupt("The server has every step that was taken.") as interrupted:
-        result = collect(config, lambda: transport.connect("training"), arguments.steps, interrupted)
+        result = collect(config, connect, arguments.steps, interrupted)
     return Answer(result, f"Collected {result['steps']:,} steps.")

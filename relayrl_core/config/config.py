@@ -1,7 +1,8 @@
 """A whole configuration, checked against the core's tables and the chosen plugins'."""
 
+import functools
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from relayrl_core.config.tables import (
 from relayrl_core.errors import ConfigError, InputError
 from relayrl_core.plugins.offer import Context, Offer
 from relayrl_core.plugins.registry import registry
+from relayrl_core.plugins.transport import Endpoint, Service
 
 _OWN_TABLES: dict[str, type] = {"run": RunConfig, "agent": AgentConfig, "server": ServerConfig}
 _PLUGIN_TABLES = {
@@ -98,6 +100,11 @@ class Config:
             connect_seconds=self.link.connect_seconds,
         )
         return attrs.evolve(context, **changes)
+
+    def connector(self, service: Service) -> Callable[[], Endpoint]:
+        """A function that opens a connection over `[transport]`, which must be given."""
+        assert self.transport is not None
+        return functools.partial(self.transport.build(self.context()).connect, service)
 
     def with_folder(self, out: Path | None) -> "Config":
         """Settles `run.out`: the argument, else the config's, else runs/NAME."""

@@ -19,14 +19,11 @@ from relayrl_core.environments.shares import (
     unpack_actions,
 )
 from relayrl_core.errors import ConfigError
-from relayrl_core.link.wire import LOCAL_FRAME_LIMIT, Message, Wire
+from relayrl_core.link.wire import LOCAL_WIRE, Message
 from relayrl_core.plugins.environment import Outcome, Task
-from relayrl_core.plugins.offer import Context
 from relayrl_core.plugins.transport import Endpoint
 from relayrl_core.processes.children import Children
 from relayrl_core.processes.jobs import read_job, write_job
-
-_WIRE = Wire((), Context(frame_limit=LOCAL_FRAME_LIMIT))
 
 
 def _write_job(config: Config, copies: int) -> bytes:
@@ -67,7 +64,7 @@ class Workers:
             if (arrival := self._children.receive(1.0)) is None:
                 self._children.notice_deaths()
             # An interrupt may have left the answers to an earlier request unread.
-            elif (answer := _WIRE.decode(arrival[1])).fields["turn"] == self._turn:
+            elif (answer := LOCAL_WIRE.decode(arrival[1])).fields["turn"] == self._turn:
                 answers[int(arrival[0])] = answer
         return [answers[index] for index in range(len(answers))]
 
@@ -75,7 +72,7 @@ class Workers:
         self._turn += 1
         for index, request in enumerate(requests):
             request.fields["turn"] = self._turn
-            self._children.send(_WIRE.encode(request), b"%d" % index)
+            self._children.send(LOCAL_WIRE.encode(request), b"%d" % index)
         return WorkerResults(self.task, [answer.arrays for answer in self._gather()], self._sizes)
 
     def reset(self, seeds: Sequence[int]) -> Mapping[str, View]:
@@ -94,11 +91,11 @@ def step_share(job: bytes, parent: Endpoint) -> None:
     config, details = read_job(job)
     assert config.env is not None
     with contextlib.closing(attrs.evolve(config.env, where=details["where"]).build(config.context())) as env:
-        parent.send(_WIRE.encode(Message("ready", {"turn": 0, "task": env.task.to_json()})))
+        parent.send(LOCAL_WIRE.encode(Message("ready", {"turn": 0, "task": env.task.to_json()})))
         while (arrival := parent.receive(threading.TIMEOUT_MAX)) is not None:
-            request = _WIRE.decode(arrival[1])
+            request = LOCAL_WIRE.decode(arrival[1])
             if request.kind == "reset":
                 arrays = pack_views(env.task, env.reset(request.fields["seeds"]))
             else:
                 arrays = pack_outcomes(env.task, env.step(unpack_actions(env.task, request.arrays)))
-            parent.send(_WIRE.encode(Message("answer", {"turn": request.fields["turn"]}, arrays)))
+            parent.send(LOCAL_WIRE.encode(Message("answer", {"turn": request.fields["turn"]}, arrays)))

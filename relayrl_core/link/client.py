@@ -5,11 +5,12 @@ import logging
 import threading
 import time
 import uuid
-from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Generic
 
 from relayrl_core.data.batch import Experience
-from relayrl_core.errors import ConfigError, InputError, RelayError
+from relayrl_core.errors import ConfigError, InputError, RelayError, as_relay_error
+from relayrl_core.link.outbox import Capacity, Item, Outbox
 from relayrl_core.link.payloads import experience_message, read_models
 from relayrl_core.link.receiver import SILENCE_SECONDS
 from relayrl_core.link.sender import HEARTBEAT_SECONDS, Sender
@@ -17,12 +18,11 @@ from relayrl_core.link.wire import Wire
 from relayrl_core.model.model import Model
 from relayrl_core.plugins.transport import Bytes, Endpoint
 
-Item = TypeVar("Item")
 _log = logging.getLogger("relayrl")
 
 
 class Client(Generic[Item]):
-    """`pack` takes some items off the queue, and returns one message's experience of them and their number.
+    """`pack` is shown the unsent items, and returns one message's experience of the first few, and their number.
 
     `use_models` runs on this thread. If it raises an `InputError`, the old models stay.
     """
@@ -32,9 +32,10 @@ class Client(Generic[Item]):
         connect: Callable[[], Endpoint],
         wire: Wire,
         greeting: dict[str, Any],
-        pack: Callable[[collections.deque[Item]], tuple[Experience, int]],
+        pack: Callable[[Iterator[Item]], tuple[Experience, int]],
         use_models: Callable[[dict[str, Model]], None],
         patience: float,
+        capacity: Capacity | None = None,
     ) -> None:
         self.sender = Sender(uuid.uuid4().hex, greeting)
         self.failure: RelayError | None = None
@@ -44,10 +45,9 @@ class Client(Generic[Item]):
         self.figures: dict[str, Any] = {}
         """The last that a child learner sent."""
         self._wire, self._pack, self._use_models, self._patience = wire, pack, use_models, patience
-        self._queue: collections.deque[Item] = collections.deque()
+        self.outbox: Outbox[Item] = Outbox(capacity)
         self._in_flight: collections.deque[int] = collections.deque()
         """How many items each unacknowledged message holds."""
-        self._added = self._settled = 0
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
         self._unreachable: RelayError | None = None
@@ -61,18 +61,20 @@ class Client(Generic[Item]):
     @property
     def backlog(self) -> int:
         """The items that are not yet acknowledged."""
-        return self._added - self._settled
+        return len(self.outbox)
 
     @property
     def limit(self) -> int:
         """The bytes in the largest frame that both sides take."""
         return min(self._wire.limit, terms.limit) if (terms := self.sender.terms) else self._wire.limit
 
-    def put(self, item: Item) -> None:
-        with self._lock:  # As in `Routers.put`, an interruption must leave it in order.
-            self._added += 1
-            self._queue.append(item)
-            first = len(self._queue) == 1
+    @property
+    def _unsent(self) -> int:
+        return len(self.outbox) - sum(self._in_flight)
+
+    def put(self, item: Item, steps: int = 0, force: bool = False) -> None:
+        with self._lock:
+            first = self.outbox.put(item, steps, force) and self._unsent == 1
         # Otherwise the thread is awake, or waits for an answer that makes room.
         if first and self._endpoint is not None:
             self._endpoint.wake()
@@ -98,8 +100,8 @@ class Client(Generic[Item]):
 
     def flush(self) -> None:
         """Waits until all that has been put so far is acknowledged."""
-        added = self._added
-        self.wait(lambda: self._settled >= added, patient=False)
+        added = self.outbox.added
+        self.wait(lambda: self.outbox.acknowledged >= added, patient=False)
 
     def close(self) -> None:
         """Leaves at once. To lose nothing, first wait for the backlog to empty."""
@@ -120,9 +122,7 @@ class Client(Generic[Item]):
             finally:
                 endpoint.close()
         except Exception as cause:
-            self.failure = (
-                cause if isinstance(cause, RelayError) else RelayError(f"The link failed: {cause!r}")
-            )
+            self.failure = as_relay_error(cause, "The link failed")
 
     def _connect(self, connect: Callable[[], Endpoint]) -> Endpoint | None:
         """Keeps trying, since an agent that has a model goes on acting meanwhile."""
@@ -140,8 +140,8 @@ class Client(Generic[Item]):
 
     def _turn(self, endpoint: Endpoint) -> None:
         sender = self.sender
-        while self._queue and sender.has_room:
-            experience, items = self._pack(self._queue)
+        while sender.has_room and self._unsent:
+            experience, items = self._pack(self.outbox.peek(sum(self._in_flight)))
             sender.add(experience_message(experience))
             self._in_flight.append(items)
         for message in sender.outgoing(now := time.monotonic()):
@@ -156,12 +156,12 @@ class Client(Generic[Item]):
             _log.warning(
                 "The learner is not answering. Its last model stays in use, and experience is kept for it."
             )
-        received = endpoint.receive(0 if self._queue and sender.has_room else max(sender.due - now, 0))
+        received = endpoint.receive(0 if sender.has_room and self._unsent else max(sender.due - now, 0))
         if received is not None:
             self._take(received[1])
             with self._changed:
                 while len(self._in_flight) > sender.unacked:
-                    self._settled += self._in_flight.popleft()
+                    self.outbox.acknowledge(self._in_flight.popleft())
                 self._changed.notify_all()
 
     def _take(self, frame: Bytes) -> None:
@@ -190,8 +190,8 @@ class Client(Generic[Item]):
             _log.error("%s", reason)
 
 
-def one_at_a_time(queue: collections.deque[Experience]) -> tuple[Experience, int]:
-    return queue.popleft(), 1
+def one_at_a_time(unsent: Iterator[Experience]) -> tuple[Experience, int]:
+    return next(unsent), 1
 
 
 def steps_per_frame(limit: int, step_bytes: Sequence[int]) -> int:

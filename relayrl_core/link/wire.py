@@ -207,3 +207,4 @@ def _read_table(text: str) -> tuple[list[Any], int, int]:
 
 
 _recall_table = functools.lru_cache(256)(_read_table)
+LOCAL_WIRE = Wire((), Context(frame_limit=LOCAL_FRAME_LIMIT))

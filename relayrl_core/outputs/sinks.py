@@ -1,25 +1,27 @@
 """The sinks of one config, written to as one."""
 
-import collections
 import contextlib
+import itertools
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import attrs
 
 from relayrl_core.config.config import Choice
 from relayrl_core.data.trajectory import Trajectory
 from relayrl_core.errors import RelayError
+from relayrl_core.link.outbox import Outbox
 from relayrl_core.plugins.offer import Context
 from relayrl_core.plugins.sink import Sink
 
 
 @attrs.define
 class Delivery:
-    """A trajectory on its way, and how many of the sinks already have it."""
+    """Trajectories on their way to the sinks, or a function that makes them when their turn comes."""
 
-    trajectory: Trajectory
-    reached: int = 0
+    trajectories: list[Trajectory] | Callable[[], list[Trajectory]]
+    writes: int = 0
+    """Each trajectory takes one for each sink."""
 
 
 class Sinks:
@@ -34,7 +36,7 @@ class Sinks:
                 self.members.append(choice.build(context))
                 on_failure.callback(self.members[-1].close)
             on_failure.pop_all()
-        self._unwritten: collections.deque[Delivery] = collections.deque()
+        self._unwritten: Outbox[Delivery] = Outbox()
         self._closed = 0
 
     def __bool__(self) -> bool:
@@ -50,19 +52,23 @@ class Sinks:
                 f'The sink "{self._names[index]}" failed ({cause}). What it could not write is kept for another try.'
             ) from cause
 
-    def deliver(self, delivery: Delivery) -> None:
-        """After a failure, another call goes on from the sink that failed."""
-        while delivery.reached < len(self.members):
-            with self._using(delivery.reached) as sink:
-                sink.write(delivery.trajectory)
-            delivery.reached += 1
+    def deliver(self, outbox: Outbox[Delivery]) -> None:
+        """Writes the oldest item, if there is one. After a failure, another call goes on from the sink that failed."""
+        for delivery in itertools.islice(outbox.peek(), 1):
+            if callable(delivery.trajectories):
+                delivery.trajectories = delivery.trajectories()
+            while delivery.writes < len(delivery.trajectories) * len(self.members):
+                number, index = divmod(delivery.writes, len(self.members))
+                with self._using(index) as sink:
+                    sink.write(delivery.trajectories[number])
+                delivery.writes += 1
+            outbox.acknowledge()
 
     def write(self, trajectories: Iterable[Trajectory]) -> None:
-        """For one thread that has no buffer of its own: what fails is tried again by the next call."""
-        self._unwritten.extend(map(Delivery, trajectories))
+        """For one thread that has no outbox of its own: what fails is tried again by the next call."""
+        self._unwritten.put(Delivery(list(trajectories)))
         while self._unwritten:
-            self.deliver(self._unwritten[0])
-            self._unwritten.popleft()
+            self.deliver(self._unwritten)
 
     def flush(self) -> None:
         """Flushes every sink, even if one fails."""

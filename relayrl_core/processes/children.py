@@ -57,8 +57,8 @@ class _Child:
             start_new_session=True,  # Ctrl-C is for the parent, which then ends its children in good order.
         )
         after_fork(self._let_go)
-        self.outbox: queue.SimpleQueue[Bytes | None] = queue.SimpleQueue()
-        self.outbox.put(job)
+        self.unsent: queue.SimpleQueue[Bytes | None] = queue.SimpleQueue()
+        self.unsent.put(job)
         threading.Thread(target=self._feed, name="relayrl-pipe", daemon=True).start()
 
     def _let_go(self) -> None:
@@ -69,7 +69,7 @@ class _Child:
 
     def _feed(self) -> None:
         assert self.process.stdin is not None
-        while (frame := self.outbox.get()) is not None:
+        while (frame := self.unsent.get()) is not None:
             _write(self.process.stdin, frame)
         with contextlib.suppress(OSError):
             self.process.stdin.close()
@@ -111,7 +111,7 @@ class Children:
                         break
                     self._inbox.put(frame, b"%d" % index)
             status = child.process.wait()
-            child.outbox.put(None)
+            child.unsent.put(None)
             deaths = [
                 *(when for when in deaths if time.monotonic() - when < _WITHIN_SECONDS),
                 time.monotonic(),
@@ -141,13 +141,13 @@ class Children:
     def send(self, frame: Bytes, peer: bytes = b"") -> None:
         child = self._children[int(peer or 0)]
         if child.process.returncode is None:
-            child.outbox.put(frame)
+            child.unsent.put(frame)
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
         for child in self._children:
-            child.outbox.put(None)
+            child.unsent.put(None)
         deadline = time.monotonic() + self._seconds_to_end
         for child, watcher in zip(self._children, self._watchers, strict=True):
             watcher.join(max(deadline - time.monotonic(), 0))

@@ -1,7 +1,6 @@
 """Keeps an inference server's model current, from a watched path or a training server."""
 
 import contextlib
-import functools
 import logging
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -47,11 +46,9 @@ class _CurrentModel:
 def follow_model(config: Config, wire: Wire) -> Iterator[Callable[[], ServedModel | None]]:
     table, present = config.agent, _CurrentModel(config)
     if table.learn:
-        assert config.transport is not None
-        connect = functools.partial(config.transport.build(config.context()).connect, "training")
         greeting, patience = {"task": None, "paced": False}, config.link.connect_seconds
         _log.info("Following the training server's model.")
-        client = Client(connect, wire, greeting, one_at_a_time, present.take, patience)
+        client = Client(config.connector("training"), wire, greeting, one_at_a_time, present.take, patience)
 
         def latest() -> ServedModel | None:
             if client.failure is not None:

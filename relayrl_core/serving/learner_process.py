@@ -2,7 +2,7 @@
 
 import contextlib
 
-from relayrl_core.link.wire import LOCAL_FRAME_LIMIT, Message, Wire
+from relayrl_core.link.wire import LOCAL_WIRE, Message
 from relayrl_core.plugins.environment import Task
 from relayrl_core.plugins.transport import Endpoint
 from relayrl_core.processes.children import ParentGone, be_child
@@ -15,11 +15,10 @@ from relayrl_core.training.service import TrainingService
 
 def _learn(job: bytes, endpoint: Endpoint) -> None:
     config, details = read_job(job)
-    wire = Wire((), config.context(frame_limit=LOCAL_FRAME_LIMIT))
 
     def tell_parent(report: Report) -> None:
         figures = {"updates": report.updates, "stale_steps": report.stale_steps, **report.metrics}
-        endpoint.send(wire.encode(Message("figures", figures)))
+        endpoint.send(LOCAL_WIRE.encode(Message("figures", figures)))
 
     with (
         deferred_interrupt("") as interrupted,
@@ -27,7 +26,7 @@ def _learn(job: bytes, endpoint: Endpoint) -> None:
         contextlib.suppress(ParentGone),
     ):
         run.trainer.endless = True
-        TrainingService(run, endpoint, wire).serve(bool, interrupted)
+        TrainingService(run, endpoint, LOCAL_WIRE).serve(bool, interrupted)
 
 
 if __name__ == "__main__":

@@ -116,7 +116,7 @@ class Run:
         """Returns whether the models changed."""
         trainer, version = self.trainer, self.trainer.version
         if self.sinks:
-            pieces = (piece for batch in experience.batches.values() for piece in batch.trajectories())
+            pieces = experience.trajectories()
             self.sinks.write(self.joiner.add(pieces) if self.joiner else pieces)
         self._learner_is_whole = False
         try:

@@ -14,7 +14,7 @@ from relayrl_core.config.document import ConfigSource, read_document
 from relayrl_core.environments.copies import Env
 from relayrl_core.environments.opening import open_environment
 from relayrl_core.errors import ConfigError
-from relayrl_core.link.wire import LOCAL_FRAME_LIMIT, Wire
+from relayrl_core.link.wire import LOCAL_WIRE
 from relayrl_core.processes.jobs import write_job
 from relayrl_core.processes.signals import deferred_interrupt
 from relayrl_core.training.loop import take_turns
@@ -81,8 +81,6 @@ def _train_with_collectors(run: Run, job: bytes, stopped: Callable[[], bool]) ->
     if run.trainer.finished:
         return
     # The launcher carries the frames itself, so neither [transport] nor [[codecs]] applies.
-    wire = Wire((), config.context(frame_limit=LOCAL_FRAME_LIMIT))
-    with contextlib.closing(
-        config.collectors.build(config.context()).launch(job, config.collection.count)
-    ) as endpoint:
-        TrainingService(run, endpoint, wire).serve(lambda: run.trainer.finished or stopped(), bool)
+    launcher = config.collectors.build(config.context())
+    with contextlib.closing(launcher.launch(job, config.collection.count)) as endpoint:
+        TrainingService(run, endpoint, LOCAL_WIRE).serve(lambda: run.trainer.finished or stopped(), bool)

@@ -168,7 +168,7 @@ def test_shared_actors_hold_one_session(mode, count, sessions):
         actors = [agent.new_actor() for _ in range(count)]
         agent.update_model(load_model(linear_onnx(1)))
         assert set(agent.get_model_version().values()) == {1}
-        assert len({id(actor._handle.policy.runner.session) for actor in actors}) == sessions
+        assert len({id(actor._state.handle.policy.runner.session) for actor in actors}) == sessions
 
 
 def test_arguments_of_the_wrong_kind_are_input_errors(agent):

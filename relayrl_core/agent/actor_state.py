@@ -1,0 +1,135 @@
+"""One actor's model, its present episode, and how that episode's steps leave it."""
+
+import logging
+import threading
+import uuid
+
+import numpy as np
+
+from relayrl_core.agent.episode import EpisodeBuffer
+from relayrl_core.agent.handles import ModelHandle
+from relayrl_core.agent.state import AgentState
+from relayrl_core.data.steps import Step, View
+from relayrl_core.errors import ModelError, RelayError
+from relayrl_core.model.policy import Policy
+
+_log = logging.getLogger("relayrl")
+
+
+class ActorState:
+    """A caller holds `lock` to prepare, record or end."""
+
+    def __init__(
+        self,
+        agent: AgentState,
+        handle: ModelHandle,
+        longest: int | None,
+        deterministic: bool | None,
+        seed: int,
+    ) -> None:
+        self.agent, self.handle, self.seed = agent, handle, seed
+        self.id, self.episode = str(uuid.uuid4()), EpisodeBuffer()
+        self.nametag: str | None = None
+        self.lock = threading.RLock()  # A signal handler may call `shutdown` in the middle of a request.
+        self._chosen, self._noise = (longest, deterministic), np.random.default_rng(seed)
+        self._warned = False
+        self.open()
+
+    def __repr__(self) -> str:
+        return f"<Actor {self.nametag or self.id}>"
+
+    def open(self) -> None:
+        length, deterministic = self._chosen
+        self.outputs, self.routers = self.agent.outputs, self.agent.outputs.routers
+        learns = self.agent.config.agent.learn
+        self.longest = length or self.agent.config.agent.max_traj_length
+        self.limit = 0 if learns else self.longest  # `prepare` asks the learner.
+        self.queue = self.outputs.new_queue(self.longest)
+        self.rng = self._noise if (learns if deterministic is None else not deterministic) else None
+        self.closed: str | None = None
+
+    def _hand_over(self, last: bool = False) -> None:
+        episode = self.episode
+        while episode.unsent:
+            self.outputs.put(self.queue, episode.unsent[0], last)
+            del episode.unsent[:1]
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise RelayError(f"{self} cannot be used: {self.closed}")
+        self.routers.raise_failure()
+
+    def prepare(self) -> Policy:
+        """Raises whatever would stop the next action from being recorded."""
+        self.check_open()
+        remote = self.handle.remote
+        if (learner := self.outputs.learner) is not None:
+            learner.client.wait(
+                lambda: (learner.client.has_model if remote else self.handle.policy) or learner.closing,
+                patient=False,
+            )
+            self.limit = min(self.longest, learner.piece_steps)
+        if remote and self.handle.policy is None and self.agent.inference is not None:
+            self.agent.inference.open()
+        if (policy := self.handle.policy) is None:
+            path = self.agent.config.agent.model
+            remedy = (
+                f"None could be loaded from {path}."
+                if path
+                else "Give one to Agent, new_actor or update_model."
+            )
+            raise ModelError(f"{self} has no model. {remedy}")
+        if len(self.episode.steps) >= self.limit:
+            self.outputs.make_room(self.queue)
+        return policy
+
+    def record(self, policy: Policy, step: Step, reward: float) -> None:
+        if self.closed:
+            self.check_open()
+        episode = self.episode
+        if episode.steps:
+            episode.rewards[len(episode.steps) - 1 :] = (reward,)  # An interrupted request may have left one.
+        elif reward and not self._warned:
+            self._warned = True
+            _log.warning(
+                "%s: a reward with an episode's first request belongs to no action, and is ignored.", self
+            )
+        episode.steps.append(step)
+        if len(episode.steps) > self.limit:
+            episode.cut(policy, self.id)
+            self._hand_over()
+
+    def end(self, policy: Policy, reward: float, final: View | None, truncated: bool) -> None:
+        self.outputs.make_room(self.queue)
+        self.episode.end(policy, self.id, reward, final, not truncated, truncated)
+        self._hand_over()
+
+    def send_piece(self) -> None:
+        """Sends what it can of the present episode, unless the actor is in use or there is no room."""
+        if self.lock.acquire(blocking=False):
+            try:
+                if (
+                    len(self.episode.steps) > 1
+                    and (policy := self.handle.policy)
+                    and self.outputs.has_room(self.queue)
+                ):
+                    self.episode.cut(policy, self.id)
+                    self._hand_over()
+            finally:
+                self.lock.release()
+
+    def close(self, reason: str) -> None:
+        """Sends the unfinished episode on, and refuses further calls."""
+        self.queue.closing = True
+        with self.lock:
+            self.closed = reason
+            self.abandon()
+
+    def after_fork(self, refusal: str | None) -> None:
+        """The steps so far are the parent's to send."""
+        self.lock, self.episode, self.closed = threading.RLock(), EpisodeBuffer(), refusal
+
+    def abandon(self) -> None:
+        if self.episode.steps and (policy := self.handle.policy):
+            self.episode.end(policy, self.id, 0.0, None, False, False)
+        self._hand_over(last=True)
