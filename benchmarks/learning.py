@@ -1,67 +1,118 @@
-"""Whether the shipped configs learn, seed by seed: python -m benchmarks.learning [NAME ...]"""
+"""Whether the shipped configs learn, seed by seed: python -m benchmarks.learning [NAME ...]
 
+A name is an example, such as `cartpole`, or one that learns over the link, such as `cartpole:zmq`.
+The exit status is 1 if too few seeds of any name reach its bar.
+"""
+
+import contextlib
 import json
 import subprocess
 import sys
 import tempfile
+import tomllib
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from benchmarks.slices import ROOT, print_row
+from tests.links import started
+from tests.nats_server import NatsServer
+from tests.processes import COMMAND, environment, free_port, write_config
+from tests.projects import install
 
-# By example: the mean return to reach, the number of seeds, and the episodes to score over.
+
+class Bar(NamedTuple):
+    mean_return: float
+    """Of the last model's best actions."""
+    needed: int
+    seeds: int
+    episodes: int = 20
+
+
 BARS = {
-    "cartpole": (495, 5, 20),
-    "acrobot": (-95, 5, 20),
-    "pendulum": (-250, 5, 20),
-    "sac_pendulum": (-200, 3, 20),
-    "sac_cartpole": (450, 3, 20),
-    "sac_platform": (0.85, 3, 20),
-    "ippo_spread": (-17, 3, 100),
-    "mappo_spread": (-17, 3, 100),
+    "cartpole": Bar(495, 4, 5),
+    "acrobot": Bar(-95, 4, 5),
+    "pendulum": Bar(-250, 4, 5),
+    "sac_pendulum": Bar(-200, 2, 3),
+    "sac_cartpole": Bar(450, 2, 3),
+    "sac_platform": Bar(0.85, 2, 3),
+    "ippo_spread": Bar(-17, 2, 3, 100),
+    "mappo_spread": Bar(-17, 2, 3, 100),
+    "cartpole:zmq": Bar(475, 1, 1),
+    "cartpole:nats": Bar(475, 1, 1),
+    "cartpole:codecs": Bar(475, 1, 1),
+    "cartpole:process": Bar(475, 1, 1),
+    "sac_pendulum:zmq": Bar(-200, 1, 1),
+    "reinforce:zmq": Bar(200, 1, 1),
+    "dqn:zmq": Bar(70, 1, 1),
 }
-COMMAND = [sys.executable, "-m", "relayrl_core"]
+# Ray looks for other machines, so it starts only when it is asked for.
+ON_REQUEST = {"cartpole:ray": Bar(475, 1, 1)}
+CODECS = [
+    {"name": "quantize", "format": "int8_symmetric"},
+    {"name": "zstd"},
+    {"name": "checksum"},
+    {"name": "encrypt", "key": {"file": "link.key"}},
+]
 
 
-def relayrl(*arguments: object) -> dict[str, float]:
-    done = subprocess.run(
-        [*COMMAND, *map(str, arguments), "--json"], capture_output=True, text=True, check=True
-    )
+def relayrl(*arguments: object, folder: Path) -> dict[str, float]:
+    command = [*COMMAND, *map(str, arguments), "--json"]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment(folder / "site"))
+    if done.returncode:
+        sys.exit(done.stderr)
     return json.loads(done.stdout)
 
 
-def score(config: Path, seed: int, episodes: int) -> float:
-    with tempfile.TemporaryDirectory() as folder:
-        relayrl("train", config, "--out", folder, "--set", f"run.seed={seed}")
-        return relayrl("eval", folder, "--episodes", episodes)["mean_return"]
+def read_example(example: str, folder: Path) -> dict[str, Any]:
+    """An example that is a plugin is installed in `folder`."""
+    config = ROOT / "examples" / f"{example}.toml"
+    if not config.exists():
+        install(folder / "site", ROOT / "examples" / example)
+        config = ROOT / "examples" / example / "cartpole.toml"
+    return tomllib.loads(config.read_text())
 
 
-def served_score(config: Path) -> float:
-    """The same config, behind a training server with two collectors."""
-    link = ["--set", "transport.name=zmq", "--set", "transport.address=tcp://127.0.0.1:17776"]
-    with tempfile.TemporaryDirectory() as folder:
-        collectors = [
-            subprocess.Popen([*COMMAND, "collect", config, *link], stdout=subprocess.DEVNULL) for _ in "ab"
-        ]
-        try:
-            relayrl("serve", "training", config, "--out", folder, *link)
-        finally:
-            for collector in collectors:
-                collector.kill()
-                collector.wait()
-        return relayrl("eval", folder, "--episodes", 20)["mean_return"]
+def serve(tables: dict[str, Any], way: str, folder: Path) -> None:
+    """Trains behind a training server with two collectors."""
+    with contextlib.ExitStack() as stack:
+        transport = {"name": "zmq", "address": f"tcp://127.0.0.1:{free_port()}"}
+        if way == "nats":
+            transport = {"name": "nats", "address": stack.enter_context(NatsServer()).address}
+        if way == "codecs":
+            relayrl("keys", "shared", folder / "link", folder=folder)
+            tables = tables | {"codecs": CODECS}
+        config = write_config(folder / "run.toml", tables | {"transport": transport})
+        for _ in range(2):
+            stack.enter_context(started("collect", config, log=folder / "log"))
+        relayrl("serve", "training", config, folder=folder)
 
 
-def main(names: list[str]) -> None:
-    print_row("Example", "Bar", "Mean return by seed", "Reached", heading=True)
-    for name in names or [*BARS, "sac_pendulum:served"]:
-        example, _, served = name.partition(":")
-        (bar, seeds, episodes), config = BARS[example], ROOT / "examples" / f"{example}.toml"
-        scores = (
-            [served_score(config)] if served else [score(config, seed, episodes) for seed in range(seeds)]
-        )
-        reached = f"{sum(each >= bar for each in scores)} of {len(scores)}"
-        print_row(f"`{name}`", str(bar), ", ".join(f"{each:.4g}" for each in scores), reached)
+def score(name: str, seed: int, episodes: int) -> float:
+    example, _, way = name.partition(":")
+    with tempfile.TemporaryDirectory() as temporary:
+        tables = read_example(example, folder := Path(temporary))
+        tables["run"] |= {"seed": seed, "out": "run"}
+        if way in ("zmq", "nats", "codecs"):
+            serve(tables, way, folder)
+        else:
+            tables |= {"collectors": {"name": way, "count": 2}} if way else {}
+            relayrl("train", write_config(folder / "run.toml", tables), folder=folder)
+        return relayrl("eval", folder / "run", "--episodes", episodes, folder=folder)["mean_return"]
+
+
+def main(names: list[str]) -> str | None:
+    bars, missed = BARS | ON_REQUEST, []
+    if unknown := [name for name in names if name not in bars]:
+        return f"There is no bar for {', '.join(unknown)}. Choose from: {', '.join(bars)}."
+    print_row("Example", "Bar", "Mean return by seed", "Reached", "Needed", heading=True)
+    for name in names or BARS:
+        bar = bars[name]
+        scores = [score(name, seed, bar.episodes) for seed in range(bar.seeds)]
+        reached, shown = sum(each >= bar.mean_return for each in scores), (f"{each:.4g}" for each in scores)
+        print_row(f"`{name}`", bar.mean_return, ", ".join(shown), f"{reached} of {bar.seeds}", bar.needed)
+        missed += [name] * (reached < bar.needed)
+    return f"Below the bar: {', '.join(missed)}" if missed else None
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    sys.exit(main(sys.argv[1:]))

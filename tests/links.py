@@ -3,15 +3,13 @@
 import contextlib
 import subprocess
 import time
-import tomllib
-from pathlib import Path
 
 import numpy as np
 
-from relayrl_core import Batch, Task, evaluate
+from relayrl_core import Batch, Task
 from relayrl_core.data.batch import Experience
 from relayrl_core.link.sender import Sender
-from tests.processes import COMMAND, ROOT, environment
+from tests.processes import COMMAND, environment
 
 
 def experience(spaces, steps=3, reward=1.0, episode=0):
@@ -69,19 +67,3 @@ def started(*arguments, log, env=None):
             yield process
         finally:
             process.kill()
-
-
-def cartpole(steps):
-    """The shipped config, keeping every checkpoint's model for `solved`."""
-    tables = tomllib.loads((ROOT / "examples" / "cartpole.toml").read_text())
-    return tables | {"run": tables["run"] | {"steps": steps, "checkpoint_steps": 2000, "keep": 100}}
-
-
-def solved(model):
-    """Whether the run reached CartPole's bar at some checkpoint.
-
-    PPO at these settings can lose a solved task for tens of thousands of steps, and runs over the link
-    never repeat, so no seed rules that out.
-    """
-    models = [model, *sorted(Path(model).with_name("earlier").iterdir(), reverse=True)]
-    return any(evaluate(each, 10, env="CartPole-v1").mean_return >= 475 for each in models)

@@ -2,10 +2,10 @@ import ast
 import importlib
 import json
 import re
-import tomllib
 
 import pytest
 
+from tests.audit import assert_sound, audited, with_audit
 from tests.links import started
 from tests.processes import ROOT, environment, free_port, relayrl_json, write_config
 from tests.projects import install, run_tests
@@ -35,31 +35,21 @@ def test_an_example_learns_cartpole(site, name, tmp_path):
     assert report["mean_return"] > GOOD_RETURNS[name]
 
 
-def return_behind_a_server(site, name, folder, seed):
-    folder.mkdir()
-    tables = tomllib.loads((EXAMPLES / name / "cartpole.toml").read_text())
-    tables["run"] |= {"seed": seed, "out": "run"}
+@pytest.mark.parametrize(("name", "steps", "lag"), [("reinforce", 12_288, 0), ("dqn", 16_000, None)])
+def test_behind_a_server_an_example_learns_from_what_its_own_models_did(site, name, steps, lag, tmp_path):
     transport = {"name": "zmq", "address": f"tcp://127.0.0.1:{free_port()}", "connect_seconds": 120}
-    config, log = write_config(folder / "run.toml", tables | {"transport": transport}), folder / "log"
+    tables = audited(steps, EXAMPLES / name / "cartpole.toml") | {"transport": transport}
+    config, log = write_config(tmp_path / "run.toml", tables), tmp_path / "log"
     with (
-        started("serve", "training", config, log=log, env=environment(site)) as server,
+        started("serve", "training", config, log=log, env=with_audit(tmp_path, site)) as server,
         started("collect", config, log=log) as collector,  # It does without the plugin.
     ):
         outputs = [process.communicate(timeout=280)[0] for process in (server, collector)]
         assert (server.returncode, collector.returncode) == (0, 0), log.read_text()
     report, collected = map(json.loads, outputs)
-    assert collected["steps"] >= tables["run"]["steps"]
-    return report["mean_return"]
-
-
-@each_example
-def test_an_example_learns_cartpole_behind_a_server(site, name, tmp_path):
-    # Runs over the link never repeat, so no seed rules out an unlucky one. Two of three must pass.
-    verdicts = []
-    while max(verdicts.count(True), verdicts.count(False)) < 2:
-        seed = len(verdicts)
-        verdicts.append(return_behind_a_server(site, name, tmp_path / str(seed), seed) > GOOD_RETURNS[name])
-    assert verdicts.count(True) == 2
+    assert collected["steps"] == report["steps"] >= steps
+    assert report["stale_steps"] == 0
+    assert_sound(report, lag)
 
 
 @each_example

@@ -11,7 +11,8 @@ from relayrl_core.config.document import Document
 from relayrl_core.link.payloads import experience_message
 from relayrl_core.link.wire import Message, Wire
 from relayrl_core.training.progress_file import read_progress
-from tests.links import cartpole, converse, experience, new_sender, solved, started
+from tests.audit import assert_sound, audited, with_audit
+from tests.links import converse, experience, new_sender, started
 from tests.processes import free_port, relayrl, wait_for, write_config
 from tests.tasks import small_run
 
@@ -24,7 +25,9 @@ CARTPOLE = Spaces(
 @pytest.fixture
 def start(tmp_path):
     with contextlib.ExitStack() as stack:
-        yield lambda *arguments: stack.enter_context(started(*arguments, log=tmp_path / "log"))
+        yield lambda *arguments, env=None: stack.enter_context(
+            started(*arguments, log=tmp_path / "log", env=env)
+        )
     assert "Traceback" not in (tmp_path / "log").read_text()
 
 
@@ -62,17 +65,19 @@ def stored_once(folder):
 
 
 @each_transport
-def test_two_collectors_that_start_first_solve_cartpole(tmp_path, start, transport):
-    config = configure(tmp_path, cartpole(100_000), transport)
+def test_two_collectors_that_start_first_act_on_each_model_and_every_step_is_learned_from(
+    tmp_path, start, transport
+):
+    config = configure(tmp_path, audited(10_000), transport)
     collectors = [start("collect", config), start("collect", config)]
-    report = result(start("serve", "training", config))
+    report = result(start("serve", "training", config, env=with_audit(tmp_path)))
     assert (
         sum(result(collector)["steps"] for collector in collectors)
         == report["steps"]
         == stored_once(tmp_path)
     )
     assert report["stale_steps"] < 0.1 * report["steps"]
-    assert solved(report["model"])
+    assert_sound(report, lag=1)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,8 @@ from relayrl_core.config.config import check_config
 from relayrl_core.config.document import read_document
 from relayrl_core.link.payloads import experience_message
 from relayrl_core.link.wire import Message, Wire
-from tests.links import cartpole, converse, experience, new_sender, solved, started
+from tests.audit import assert_sound, audited, with_audit
+from tests.links import converse, experience, new_sender, started
 from tests.processes import free_port, relayrl, write_config
 from tests.tasks import small_run
 
@@ -26,7 +27,9 @@ ENCRYPT = {"name": "encrypt", "key": {"file": "link.key"}}
 @pytest.fixture
 def start(tmp_path):
     with contextlib.ExitStack() as stack:
-        yield lambda *arguments: stack.enter_context(started(*arguments, log=tmp_path / "log"))
+        yield lambda *arguments, env=None: stack.enter_context(
+            started(*arguments, log=tmp_path / "log", env=env)
+        )
     assert "Traceback" not in (tmp_path / "log").read_text()
 
 
@@ -123,8 +126,8 @@ def test_a_client_is_told_what_differs_and_gets_nothing_through(tmp_path, start)
     assert [len(piece) for piece in read_trajectories(tmp_path / "episodes")] == [7]
 
 
-def test_cartpole_is_solved_with_every_stage_on(tmp_path, start):
-    tables = cartpole(60_000)
+def test_with_every_stage_on_the_learner_gets_each_step_but_for_rounding(tmp_path, start):
+    tables = audited(4000)
     codecs = [
         ENCRYPT,
         {"name": "checksum"},
@@ -133,5 +136,9 @@ def test_cartpole_is_solved_with_every_stage_on(tmp_path, start):
     ]
     config = configure(tmp_path, tables, codecs)
     start("collect", config)
-    report = json.loads(start("serve", "training", config).communicate(timeout=280)[0])
-    assert solved(report["model"])
+    report = json.loads(
+        start("serve", "training", config, env=with_audit(tmp_path)).communicate(timeout=280)[0]
+    )
+    # No feature passes 4, so each is off by 4 / 254 at most. A wrong action would be off by 0.39.
+    assert_sound(report, lag=1, rounding=0.04)
+    assert report["metrics"]["audit_physics_error"] > 1e-3

@@ -36,9 +36,11 @@ class Namespace:
         self.enter = ["nsenter", f"--target={holder}", "--user", "--net", "--preserve-credentials"]
         (home / "ray_bootstrap_config.yaml").write_text("{}")
 
-    def start(self, *command, log):
+    def start(self, *command, log, env=None):
         """Standard error goes to the file `log`."""
-        env = {name: value for name, value in environment().items() if not name.startswith("RAY_")} | {
+        env = {
+            name: value for name, value in (env or environment()).items() if not name.startswith("RAY_")
+        } | {
             "HOME": str(self._home),
             "RAY_TMPDIR": str(self._home),
             "RAY_USAGE_STATS_ENABLED": "0",

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from relayrl_core.training.progress_file import read_progress
-from tests.links import cartpole, solved
+from tests.audit import assert_sound, audited, with_audit
 from tests.processes import COMMAND, relayrl, wait_for, write_config
 from tests.tasks import small_run
 
@@ -36,8 +36,8 @@ def configure(folder, tables, fault="", **collectors):
     )
 
 
-def train(namespace, config):
-    return namespace.start(*COMMAND, "train", config, "--json", log=config.with_name("log"))
+def train(namespace, config, env=None):
+    return namespace.start(*COMMAND, "train", config, "--json", log=config.with_name("log"), env=env)
 
 
 def finish(process, folder, status):
@@ -60,13 +60,13 @@ def nodes(folder):
     return {int(mark.stem): mark.read_text() for mark in folder.glob("*.node")}
 
 
-def test_two_nodes_solve_cartpole_although_a_collector_is_killed(namespace, tmp_path):
+def test_two_nodes_feed_the_learner_soundly_although_a_collector_is_killed(namespace, tmp_path):
     cluster = namespace.start(sys.executable, "-c", TWO_NODES, log=tmp_path / "nodes")
     assert "ready\n" in cluster.stdout, (tmp_path / "nodes").read_text()
-    tables = cartpole(60_000)
-    driver = train(namespace, configure(tmp_path, tables, address=HEAD, count=2))
+    config = configure(tmp_path, audited(40_000), address=HEAD, count=2)
+    driver = train(namespace, config, with_audit(tmp_path))
     wait_for(lambda: len(nodes(tmp_path)) == 2 or driver.poll() is not None, 200)
-    reach(20_000, driver, tmp_path)
+    reach(1000, driver, tmp_path)
     assert len(set(nodes(tmp_path).values())) == 2
     os.kill(min(nodes(tmp_path)), signal.SIGKILL)
 
@@ -75,7 +75,7 @@ def test_two_nodes_solve_cartpole_although_a_collector_is_killed(namespace, tmp_
     assert len(nodes(tmp_path)) == 3
     assert len(list(tmp_path.glob("*.closed"))) == 2
     wait_for(lambda: not nodes(tmp_path).keys() & namespace.processes())
-    assert solved(json.loads(output)["model"])
+    assert_sound(json.loads(output), lag=1)
 
     # A cluster that the run did not start is still there.
     (other := tmp_path / "other").mkdir()
