@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt $(PIP_FLAGS)
 PLUGINS := $(patsubst %/pyproject.toml,%,$(wildcard plugins/*/pyproject.toml))
 PROJECTS := pyproject.toml $(PLUGINS:%=%/pyproject.toml) constraints.txt
 SOURCE := relayrl_core $(wildcard examples/*/relayrl_*) $(foreach plugin,$(PLUGINS),$(plugin)/relayrl_$(notdir $(plugin)))
@@ -43,8 +43,10 @@ $(BIN)/pip:
 	$(INSTALL) -e . -e plugins/backend_onnx -e plugins/backend_torch -e plugins/algo_ppo
 	touch $@
 
+# The first install brings the build backend. Otherwise each of our packages would install it anew.
 .venv/.setup: $(PROJECTS) requirements-dev.txt | $(BIN)/pip
-	$(INSTALL) -e '.[plot,video]' $(PLUGINS:%=-e %) -r requirements-dev.txt
+	$(INSTALL) -r requirements-dev.txt
+	$(INSTALL) --no-build-isolation -e '.[plot,video]' $(PLUGINS:%=-e %) -r requirements-dev.txt
 	touch $@ .venv/.demo
 
 # The peers have an environment of their own, so that their dependencies never constrain ours.
