@@ -1,3 +1,5 @@
+import struct
+
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -15,7 +17,16 @@ def test_lost_and_repeated_fragments_never_make_a_wrong_frame(frames, size, data
     assert [frame for fragment in fragments if (frame := assembler.add(b"a", fragment, 0))] == frames
 
 
-@given(st.lists(st.tuples(st.binary(max_size=1), st.binary(max_size=30))))
+# Noise alone would hardly ever start with a header that begins a frame.
+FRAGMENTS = st.binary(max_size=30) | st.builds(
+    lambda offset, total, data: struct.pack("<III", 0, offset, total) + data,
+    st.sampled_from([0, 4]),
+    st.sampled_from([4, 8, 12]),
+    st.sampled_from([bytes(4), bytes(8), bytes(12)]),
+)
+
+
+@given(st.lists(st.tuples(st.sampled_from([b"a", b"b", b"c", b"d"]), FRAGMENTS), min_size=10))
 def test_any_bytes_stay_within_the_limits(messages):
     assembler = Assembler(8, 600)
     for sender, fragment in messages:
@@ -39,3 +50,17 @@ def test_a_silent_senders_fragments_are_forgotten():
     assert assembler.held
     assembler.expire(11)
     assert assembler.held == 0
+
+
+def test_a_frame_of_one_byte_over_the_largest_is_dropped():
+    for size, whole in [(100, [bytes(100)]), (101, [])]:
+        assembler = Assembler(100, 10_000)
+        added = [assembler.add(b"a", fragment, 0) for fragment in split(bytes(size), 1, 50)]
+        assert (list(filter(None, added)), assembler.held) == (whole, 0)
+
+
+def test_a_silent_senders_share_of_the_budget_goes_to_the_next_sender():
+    assembler, (first, second) = Assembler(100, 400), split(bytes(100), 1, 70)
+    assembler.add(b"silent", first, 0)
+    assert [assembler.add(b"early", fragment, 9) for fragment in (first, second)] == [None, None]
+    assert [assembler.add(b"late", fragment, 11) for fragment in (first, second)] == [None, bytes(100)]
