@@ -28,6 +28,7 @@ from relayrl_core.model.head import Head
 from relayrl_core.model.metadata import Meaning, Metadata
 from relayrl_core.model.model import SOLE_POLICY, LiveWeights, Model
 from relayrl_core.model.policy import Action
+from relayrl_core.plugins.command import Command
 from relayrl_core.plugins.environment import Environment, Outcome, Task
 from relayrl_core.plugins.formats import read_trajectories
 from relayrl_core.plugins.hookspecs import hookimpl
@@ -58,6 +59,7 @@ __all__ = [
     "Bytes",
     "Codec",
     "Columns",
+    "Command",
     "ConfigError",
     "Context",
     "Endpoint",

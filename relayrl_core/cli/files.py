@@ -3,7 +3,7 @@
 import argparse
 import contextlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +61,7 @@ def _inspect(arguments: argparse.Namespace) -> Answer:
         facts = {"kind": "models", "models": _models_facts(path, arguments.backend)}
     else:
         facts = {"kind": "model", **_model_facts(load_model(path, arguments.backend))}
-    return Answer(facts, "\n".join(_lines(facts)))
+    return Answer.of_facts(facts)
 
 
 def _model_facts(model: Model) -> dict[str, Any]:
@@ -113,20 +113,6 @@ def _run_facts(folder: RunFolder, backend: str | None) -> dict[str, Any]:
         "models": _models_facts(folder.model, backend) if folder.model.is_dir() else {},
         "config": tables,
     }
-
-
-def _lines(facts: Mapping[str, Any], indent: str = "") -> Iterator[str]:
-    for key, value in facts.items():
-        if isinstance(value, Mapping) and value:
-            yield f"{indent}{key}:"
-            yield from _lines(value, indent + "  ")
-        elif isinstance(value, list) and value and all(isinstance(item, str | Mapping) for item in value):
-            yield f"{indent}{key}:"
-            for item in value:
-                lines = _lines(item) if isinstance(item, Mapping) else [item]
-                yield from (f"{indent}  {' ' if n else '-'} {line}" for n, line in enumerate(lines))
-        else:
-            yield f"{indent}{key}: {'none' if value in (None, [], {}) else value}"
 
 
 def _convert(arguments: argparse.Namespace) -> Answer:

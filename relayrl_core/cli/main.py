@@ -11,9 +11,11 @@ from importlib import metadata
 
 from relayrl_core.cli import files, keys, plugins, serving, training
 from relayrl_core.errors import InputError, RelayError
+from relayrl_core.plugins.catalogue import may_offer_commands
+from relayrl_core.plugins.registry import Registry, registry
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(first: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "relayrl", description="Train reinforcement-learning policies and ship them."
     )
@@ -21,15 +23,20 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in (training, serving, files, keys, plugins):
         module.add_commands(commands)
+    # Loading plugins takes time, so the help leaves out those that are known to have no command.
+    if first not in (*commands.choices, "--version"):
+        plugins.add_offered_commands(
+            commands, Registry(may_offer_commands) if first.startswith("-") else registry()
+        )
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 when done, 2 for bad input, 1 for a failure while running and 130 when interrupted."""
-    arguments = _parser().parse_args(argv)
     logging.basicConfig(format="%(message)s")
     logging.getLogger("relayrl").setLevel(logging.INFO)
-    answers = sys.stdout
+    words = sys.argv[1:] if argv is None else argv
+    arguments, answers = _parser(words[0] if words else "--help").parse_args(words), sys.stdout
     if arguments.json and argv is None:
         # Native code and subprocesses write to the descriptor itself, some of them only at exit.
         answers = os.fdopen(os.dup(1), "w")

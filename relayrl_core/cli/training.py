@@ -21,8 +21,12 @@ from relayrl_core.training.run import build_learner
 from relayrl_core.training.train import train_checked
 
 
-def add_config_arguments(parser: argparse.ArgumentParser, folder: bool = False) -> None:
-    parser.add_argument("config", type=Path, metavar="CONFIG", help="a TOML file")
+def add_config_arguments(
+    parser: argparse.ArgumentParser, folder: bool = False, optional: bool = False
+) -> None:
+    parser.add_argument(
+        "config", type=Path, nargs="?" if optional else None, metavar="CONFIG", help="a TOML file"
+    )
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="override a setting")
     if folder:
         parser.add_argument("--out", type=Path, metavar="DIR", help="the run's folder")

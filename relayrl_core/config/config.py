@@ -47,6 +47,7 @@ _REMEDIES = {
     "algorithm.name": 'Add it under [algorithm], such as name = "ppo".',
     "transport.name": 'Add it under [transport], such as name = "zmq".',
 }
+TABLES = _OWN_TABLES | _PLUGIN_TABLES | _PLUGIN_ARRAYS
 TO_TRAIN = ("run.steps", "env.id", "algorithm.name")
 
 
@@ -87,6 +88,8 @@ class Config:
     sinks: tuple[Choice, ...] = ()
     codecs: tuple[Choice, ...] = ()
     monitors: tuple[Choice, ...] = ()
+    commands: Mapping[str, Any] = attrs.field(factory=dict, eq=False)
+    """The tables of plugins' commands, by name. They are no part of a run."""
 
     def context(self, **changes: Any) -> Context:
         run = self.run
@@ -141,7 +144,7 @@ class Config:
 
 def check_config(document: Document, required: Collection[str] = ()) -> Config:
     """Raises one `ConfigError` with all of the document's mistakes. `required` are keys that this use needs."""
-    checker, mistakes, fields = _Checker(document), Mistakes(), {}
+    checker, mistakes, fields, commands = _Checker(document), Mistakes(), {}, {}
     tables = dict(document.tables)
     for key, (field, kind) in _SHARED_KEYS.items():
         if isinstance(table := tables.get(key), Mapping):
@@ -160,16 +163,14 @@ def check_config(document: Document, required: Collection[str] = ()) -> Config:
             elif key in _PLUGIN_ARRAYS:
                 fields[key] = checker.choices(table, _PLUGIN_ARRAYS[key], key)
             else:
-                raise Mistakes(
-                    attrs.evolve(unknown_key(str(key), _OWN_TABLES | _PLUGIN_TABLES | _PLUGIN_ARRAYS), key="")
-                )
+                commands[key] = checker.command(table, str(key))
     for key in required:
         table = tables.get(key.partition(".")[0], {})
         if table == {} or (key == "run.steps" and isinstance(table, Mapping) and table.get("steps") is None):
             mistakes.found.append(Mistake(key, f"is missing. {_REMEDIES[key]}"))
     if mistakes.found:
         raise ConfigError("\n".join(map(checker.word, mistakes.found)))
-    return Config(label=document.label, file=document.file, **fields)
+    return Config(label=document.label, file=document.file, commands=commands, **fields)
 
 
 class _Checker:
@@ -215,6 +216,15 @@ class _Checker:
             raise Mistakes(Mistake("name", str(cause))) from cause
         self._note_keys(offer.config, key)
         return Choice(str(name), offer, self.reader.table(rest, offer.config), f"{self._label}: {key}")
+
+    def command(self, table: Any, name: str) -> Any:
+        names = {offer.name: None for offer in registry().offers("command")}
+        if name.rpartition(":")[2] not in names:
+            raise Mistakes(attrs.evolve(unknown_key(name, TABLES | names), key=""))
+        try:
+            return self.reader.table(table, registry().choose("command", name).config)
+        except ConfigError as cause:
+            raise Mistakes(Mistake("", f"names a command: it {cause}")) from cause
 
     def choices(self, tables: Any, kind: str, key: str) -> tuple[Choice, ...]:
         if not isinstance(tables, list | tuple):

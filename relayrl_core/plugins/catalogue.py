@@ -1,37 +1,50 @@
-"""Which of the project's own packages offers a name, for when it is not installed."""
+"""The project's own packages, and the names that they offer."""
 
 import contextlib
 from collections.abc import Iterator
 
 from relayrl_core.errors import InputError
 
-_PACKAGES = {
-    "relayrl-backend-onnx": ("backend", ["onnx"]),
-    "relayrl-backend-torch": ("backend", ["torch"]),
-    "relayrl-backend-numpy": ("backend", ["numpy"]),
-    "relayrl-algo-ppo": ("algorithm", ["ppo", "ippo", "mappo"]),
-    "relayrl-algo-sac": ("algorithm", ["sac"]),
-    "relayrl-env-pettingzoo": ("environment", ["pettingzoo"]),
-    "relayrl-env-envpool": ("environment", ["envpool"]),
-    "relayrl-transport-zmq": ("transport", ["zmq"]),
-    "relayrl-transport-nats": ("transport", ["nats"]),
-    "relayrl-servers": ("server", ["training", "inference"]),
-    "relayrl-codecs": ("codec", ["lz4", "zstd", "checksum", "encrypt", "quantize"]),
-    "relayrl-monitors": ("monitor", ["log", "tensorboard", "prometheus", "otlp", "profile"]),
-    "relayrl-launcher-ray": ("launcher", ["ray"]),
-    "relayrl-sink-files": ("sink", ["csv", "arrow"]),
+_Packages = dict[str, dict[str, list[str]]]
+_FIRST_RELEASE: _Packages = {
+    "relayrl-core": {"environment": ["gymnasium"], "sink": ["memory"], "launcher": ["process"]},
+    "relayrl-backend-onnx": {"backend": ["onnx"]},
+    "relayrl-backend-torch": {"backend": ["torch"]},
+    "relayrl-backend-numpy": {"backend": ["numpy"]},
+    "relayrl-algo-ppo": {"algorithm": ["ppo", "ippo", "mappo"]},
+    "relayrl-algo-sac": {"algorithm": ["sac"], "format": ["rust-sac"]},
+    "relayrl-env-pettingzoo": {"environment": ["pettingzoo"]},
+    "relayrl-env-envpool": {"environment": ["envpool"]},
+    "relayrl-transport-zmq": {"transport": ["zmq"]},
+    "relayrl-transport-nats": {"transport": ["nats"]},
+    "relayrl-servers": {"server": ["training", "inference"]},
+    "relayrl-codecs": {"codec": ["lz4", "zstd", "checksum", "encrypt", "quantize"]},
+    "relayrl-monitors": {"monitor": ["log", "tensorboard", "prometheus", "otlp", "profile"]},
+    "relayrl-launcher-ray": {"launcher": ["ray"]},
+    "relayrl-sink-files": {"sink": ["csv", "arrow"], "format": ["trajectories"]},
 }
+_LATER: _Packages = {"relayrl-nets": {}}
+"""Every new package or name goes here: someone else's plugin may have had the name first."""
 
 
 def is_own_package(distribution: str) -> bool:
-    return distribution == "relayrl-core" or distribution in _PACKAGES
+    return distribution in _FIRST_RELEASE or distribution in _LATER
+
+
+def gives_way(distribution: str, kind: str, name: str) -> bool:
+    """Whether this is an offer of ours that came after the first release."""
+    return is_own_package(distribution) and name not in _FIRST_RELEASE.get(distribution, {}).get(kind, ())
+
+
+def may_offer_commands(distribution: str) -> bool:
+    return not is_own_package(distribution) or "command" in _LATER.get(distribution, {})
 
 
 def install_command(kind: str, name: str) -> str | None:
-    for package, (offered_kind, names) in _PACKAGES.items():
-        if kind == offered_kind and name in names:
-            return f"pip install {package}"
-    return None
+    packages = (*_FIRST_RELEASE.items(), *_LATER.items())
+    return next(
+        (f"pip install {package}" for package, names in packages if name in names.get(kind, ())), None
+    )
 
 
 @contextlib.contextmanager

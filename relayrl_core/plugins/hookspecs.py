@@ -66,3 +66,9 @@ def relayrl_servers() -> list[Offer]:
 def relayrl_monitors() -> list[Offer]:
     """Offers that build a `Monitor`."""
     raise NotImplementedError
+
+
+@hookspec
+def relayrl_commands() -> list[Offer]:
+    """Offers that build a `Command`, for `relayrl NAME`. The config class is the table `[NAME]`."""
+    raise NotImplementedError

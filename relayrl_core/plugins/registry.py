@@ -3,7 +3,7 @@
 import difflib
 import functools
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from importlib import metadata
 
 import attrs
@@ -11,7 +11,7 @@ import pluggy
 
 from relayrl_core.errors import ConfigError
 from relayrl_core.plugins import hookspecs
-from relayrl_core.plugins.catalogue import install_command
+from relayrl_core.plugins.catalogue import gives_way, install_command, is_own_package
 from relayrl_core.plugins.offer import Offer
 
 KINDS = tuple(name.removeprefix("relayrl_")[:-1] for name in vars(hookspecs) if name.startswith("relayrl_"))
@@ -37,12 +37,16 @@ def suggest(word: str, known: Iterable[str]) -> str | None:
 
 
 class Registry:
-    def __init__(self) -> None:
+    """Loads the plugins of the distributions that are `wanted`."""
+
+    def __init__(self, wanted: Callable[[str], bool] = bool) -> None:
         self.entries: list[Entry] = []
         self.failures: list[Failure] = []
         # pluggy's own loader stops at the first plugin that raises, so each is loaded apart.
         for point in sorted(metadata.entry_points(group="relayrl"), key=lambda point: point.name):
             distribution = point.dist.name if point.dist else point.module
+            if not wanted(_normal(distribution)):
+                continue
             try:
                 found = [Entry(kind, offer, distribution) for kind, offer in _offers(point.load())]
             except (Exception, SystemExit) as cause:
@@ -50,16 +54,32 @@ class Registry:
                 _log.warning("The plugin %s of %s failed to load: %s", *attrs.astuple(self.failures[-1]))
             else:
                 self.entries += [entry for entry in found if entry not in self.entries]
+        for entry in filter(self._overruled, self.entries):
+            _log.warning(
+                'The %s "%s" is another distribution\'s. For RelayRL\'s own, write "%s:%s".',
+                *(entry.kind, entry.offer.name, entry.distribution, entry.offer.name),
+            )
 
     def offers(self, kind: str) -> list[Offer]:
-        return [entry.offer for entry in self.entries if entry.kind == kind]
+        return [entry.offer for entry in self.in_force(kind)]
+
+    def in_force(self, kind: str) -> list[Entry]:
+        return [entry for entry in self.entries if entry.kind == kind and not self._overruled(entry)]
+
+    def _overruled(self, entry: Entry) -> bool:
+        """Whether it is a newer offer of ours, and another distribution has its name."""
+        key = (entry.kind, entry.offer.name)
+        return gives_way(_normal(entry.distribution), *key) and any(
+            (other.kind, other.offer.name) == key and not is_own_package(_normal(other.distribution))
+            for other in self.entries
+        )
 
     def choose(self, kind: str, name: str) -> Offer:
         """The offer called `name` or `distribution:name`. The error's text follows the key that gave it."""
         distribution, _, plain = name.rpartition(":")
         matches = [
             entry
-            for entry in self.entries
+            for entry in (self.entries if distribution else self.in_force(kind))
             if (entry.kind, entry.offer.name) == (kind, plain)
             and (not distribution or _normal(distribution) == _normal(entry.distribution))
         ]

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
 import tomli_w
 
 from relayrl_core.data.files import write_atomically
@@ -26,6 +25,8 @@ class RunFolder:
         self._earlier = path / "earlier"
         self._lease = path / ".next-version"
         self._reserved = 0
+        import filelock  # It is slow to import, and neither acting nor `--help` needs it.
+
         self._lock = filelock.FileLock(path / ".lock", thread_local=False)
 
     def check_free(self, resume: bool) -> None:
@@ -60,7 +61,7 @@ class RunFolder:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock.acquire(blocking=False)
-        except filelock.Timeout:
+        except TimeoutError:
             raise ConfigError(
                 f"{self.path} is in use by another process. Stop that, or choose another folder."
             ) from None
