@@ -21,5 +21,5 @@ settings.load_profile("seeded")
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    """Makes the tuned path split a few hundred rows, as it otherwise does a few thousand."""
-    monkeypatch.setattr("relayrl_backend_torch.kernel._PART_ROWS", 192)
+    """Makes the onnx engine split a few hundred rows, as it otherwise does a few thousand."""
+    monkeypatch.setattr("relayrl_nets.engines.compiled._PART_ROWS", 192)

@@ -14,7 +14,7 @@ from relayrl_core.plugins.catalogue import is_own_package
 
 _DEPENDENCIES = {
     "backend": ["numpy>=2.0", "onnx>=1.17"],
-    "algorithm": ["relayrl-backend-onnx", "relayrl-backend-torch", "numpy>=2.0", "torch>=2.6,<3"],
+    "algorithm": ["relayrl-backend-onnx", "relayrl-backend-torch", "relayrl-nets", "numpy>=2.0"],
     "environment": ["gymnasium>=1.1", "numpy>=2.0"],
     "transport": ["filelock>=3.13"],
     "sink": ["numpy>=2.0"],

@@ -128,7 +128,7 @@ def _check(arguments: argparse.Namespace) -> Answer:
     if config.env is not None:
         with contextlib.closing(open_environment(config)) as env:
             if config.algorithm is not None:
-                build_learner(config, env.task, fresh=True)
+                build_learner(config, env.task, fresh=True).models()
     given = (config.run.steps, config.env, config.algorithm)
     missing = ", ".join(key for key, value in zip(TO_TRAIN, given, strict=True) if value is None)
     note = f" `relayrl train` would also need {missing}." if missing else ""

@@ -16,6 +16,8 @@ class State:
 
     arrays: Mapping[str, Array]
     values: Mapping[str, Any] = attrs.field(factory=dict)
+    version: int = 1
+    """The lowest version of the checkpoint format that can hold it. The toolkit sets this."""
 
 
 class Learner(Protocol):

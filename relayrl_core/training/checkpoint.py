@@ -13,7 +13,7 @@ from relayrl_core.data.files import atomic_path
 from relayrl_core.errors import ModelError
 from relayrl_core.plugins.learner import State
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @attrs.frozen(eq=False)
@@ -27,7 +27,7 @@ class Checkpoint:
     def write(self, file: Path) -> None:
         header = attrs.asdict(self, recurse=False) | {
             "state": dict(self.state.values),
-            "format_version": FORMAT_VERSION,
+            "format_version": self.state.version,
         }
         # safetensors writes an array's memory as it lies, whatever its strides.
         arrays = {name: np.asarray(array, order="C") for name, array in self.state.arrays.items()}
@@ -48,7 +48,7 @@ class Checkpoint:
                         f"{FORMAT_VERSION}. Upgrade relayrl-core."
                     )
                 names = opened.keys() if arrays else []
-                state = State({name: opened.get_tensor(name) for name in names}, header.pop("state"))
+                state = State({name: opened.get_tensor(name) for name in names}, header.pop("state"), version)
             return cls(state=state, **header)
         except (OSError, safetensors.SafetensorError, ValueError, KeyError, TypeError) as cause:
             raise ModelError(

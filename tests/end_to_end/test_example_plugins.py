@@ -1,12 +1,16 @@
 import ast
 import importlib
 import json
+import logging
 import re
 
 import pytest
+from gymnasium.spaces import Discrete
 
+from relayrl_core import Context, Task
 from tests.audit import assert_sound, audited, with_audit
 from tests.links import started
+from tests.plugins.algo_sac.stock import make_batch
 from tests.processes import ROOT, environment, free_port, relayrl_json, write_config
 from tests.projects import install, run_tests
 
@@ -52,6 +56,21 @@ def test_behind_a_server_an_example_learns_from_what_its_own_models_did(site, na
     assert_sound(report, lag)
 
 
+@pytest.mark.parametrize(("error", "engine"), [("error.square()", "onnx"), ("error.cosh()", "torch")])
+def test_the_dqn_gets_the_onnx_engine_unless_its_loss_leaves_the_subset(error, engine, caplog):
+    source, dqn = (EXAMPLES / "dqn" / "relayrl_dqn" / "__init__.py").read_text(), {}
+    assert len(source.splitlines()) < 100 and "error.square()" in source
+    exec(source.replace("error.square()", error), dqn)
+    batch = make_batch(Discrete(2), [40])
+    context = Context(task=Task({"agent": batch.spaces}))
+    learner = dqn["DqnLearner"](dqn["DqnConfig"](learning_starts=1, gradient_steps=2), context)
+    with caplog.at_level(logging.INFO, "relayrl"):
+        for _ in range(2):
+            learner.learn({"default": batch}, 40, 0.0)
+    assert (learner.step.engine, learner.adam.steps) == (engine, 4)
+    assert ["Tensor.cosh" in line for line in caplog.messages] == [True] * (engine == "torch")
+
+
 @each_example
 def test_an_example_uses_public_names_only(name):
     used = set()
@@ -59,7 +78,7 @@ def test_an_example_uses_public_names_only(name):
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.ImportFrom) and re.match(rf"relayrl_(?!{name})", node.module):
                 used |= {(node.module, alias.name) for alias in node.names}
-        used |= {("relayrl_backend_torch", found) for found in re.findall(r"\bnets\.(\w+)", file.read_text())}
+        used |= {("relayrl_nets", found) for found in re.findall(r"\bnets\.(\w+)", file.read_text())}
     assert used
     assert [
         pair for pair in used if pair[1] not in getattr(importlib.import_module(pair[0]), "__all__", ())

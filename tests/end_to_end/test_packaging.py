@@ -123,5 +123,5 @@ def test_the_wheels_act_without_torch_and_train_with_one_more(tmp_path):
     )
     assert (refused.returncode, "pip install relayrl-algo-sac" in refused.stderr) == (2, True)
 
-    install("backend_torch", "algo_sac")
+    install("nets", "backend_torch", "algo_sac")
     assert json.loads(run(bin / "relayrl", "train", "run.toml", "--json", cwd=tmp_path))["steps"] == 300

@@ -178,7 +178,7 @@ def _configure(defaults, table):
     return attrs.evolve(defaults, **changes)
 
 
-def restored_learner(run):
+def restored_learner(run, changed=()):
     """A learner with another seed, restored from the checkpoint, whose next update no random draw decides."""
     tables, (header, arrays) = read_config(run), read_checkpoint(run)
     table = tables["algorithm"] | (
@@ -187,7 +187,7 @@ def restored_learner(run):
     found = offer("algorithm", table.pop("name"))
     context = Context(seed=99, copies=tables["env"]["count"], task=Task.from_json(header["task"]))
     learner = found.build(_configure(found.config(), table), context)
-    learner.restore(State(arrays, header["state"]))
+    learner.restore(State(arrays | dict(changed), header["state"]))
     return learner
 
 

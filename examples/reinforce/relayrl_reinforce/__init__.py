@@ -14,7 +14,7 @@ class ReinforceConfig:
 
 
 def build(config: ReinforceConfig, context: Context) -> Learner:
-    # Every plugin is loaded at start-up, so torch waits until this one is chosen.
+    # Every plugin is loaded at start-up, so the engines wait until this one is chosen.
     from relayrl_reinforce.learner import ReinforceLearner
 
     return ReinforceLearner(config, context)

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-import relayrl_backend_torch as nets
-from relayrl_core import SOLE_POLICY, Batch, ConfigError, Context, Head, Model, State
+import relayrl_nets as nets
+from relayrl_core import SOLE_POLICY, Batch, Context, Model, State
 from relayrl_reinforce import ReinforceConfig
 
 
@@ -24,50 +24,41 @@ class ReinforceLearner:
 
     def __init__(self, config: ReinforceConfig, context: Context) -> None:
         self.interval = config.n_steps * context.copies
-        self._config, spaces = config, context.spaces
-        self._head = head = Head(spaces.actions)
-        self._features = nets.Features(spaces.observations)
-        network = nets.NetworkConfig(hidden=config.hidden)
-        self._compute = nets.Compute(context, network, autograd=True)
-        mlp = nets.Mlp("policy", self._features.size, head.logits + head.parameters, network)
-        initial = mlp.initial(np.random.default_rng(context.seed), output_gain=0.01)
-        initial["policy.log_std"] = np.zeros(head.parameters, np.float32)
-        self._weights = nets.Parameters(initial, self._compute)
-        self._policy = nets.TorchMlp(mlp, self._weights)
-        self._adam = nets.Adam(self._weights)
-        self._exporter = nets.Exporter(spaces, head, self._features, mlp, self._weights)
+        self._config = config
+        self._parts = parts = nets.Parts(context, nets.NetworkConfig(hidden=config.hidden))
+        self._policy = parts.policy(output_gain=0.01)
+        self._adam = parts.optimizer(self._policy)
+        self._step = parts.gradient_step(self._descend)
+
+    def _descend(self, steps: nets.Steps, rate: nets.Tensor) -> dict[str, nets.Tensor]:
+        outputs, log_std = self._policy(steps.inputs), self._policy.weight("log_std")
+        log_prob, entropy = nets.log_prob_and_entropy(
+            self._parts.head, outputs, steps.samples, steps.masks, log_std
+        )
+        loss = -(log_prob * steps.advantages).mean()
+        self._adam.minimize(loss, rate)
+        return {"policy_loss": loss, "entropy": entropy.mean()}
 
     def learn(self, batches: Mapping[str, Batch], steps: int, progress: float) -> dict[str, float]:
-        batch, tensor = batches[SOLE_POLICY], self._compute.to_device
-        assert batch.samples is not None  # A number for max_version_lag promises them.
+        batch = batches[SOLE_POLICY]
+        self._parts.observe(batch)
         returns = returns_to_go(batch, self._config.gamma)
-        advantages = (returns - returns.mean()) / (returns.std() + 1e-8)
-        with self._compute.learning():
-            log_prob, entropy = nets.log_prob_and_entropy(
-                self._head,
-                self._policy(tensor(self._features(batch.observations))),
-                tensor(batch.samples),
-                None if batch.masks is None else tensor(batch.masks),
-                self._weights["policy.log_std"],
-            )
-            loss = -(log_prob * tensor(advantages)).mean()
-            self._weights.backward(loss)
-            self._adam.step(self._config.learning_rate(progress))
-        return {"policy_loss": loss.item(), "entropy": entropy.mean().item()}
+        minibatch = {
+            "inputs": self._parts.inputs(batch.observations),
+            "samples": batch.samples,
+            "masks": batch.masks,
+            "advantages": (returns - returns.mean()) / (returns.std() + 1e-8),
+        }
+        return self._step.run([minibatch], rate=self._config.learning_rate(progress))
 
     def models(self) -> dict[str, Model]:
-        return {SOLE_POLICY: self._exporter.model(masked=True)}
+        return self._parts.models()
 
     def state(self) -> State:
-        return State(self._weights.arrays() | self._adam.state(), {"hidden": list(self._config.hidden)})
+        return self._parts.state()
 
     def restore(self, state: State) -> None:
-        if (saved := state.values.get("hidden")) != list(self._config.hidden):
-            raise ConfigError(f"algorithm.hidden was {saved} in the checkpoint. Set it back.")
-        self._weights.load(state.arrays)
-        self._adam.restore(state.arrays)
+        self._parts.restore(state)
 
     def start_from(self, models: Mapping[str, Model], state: State | None) -> None:
-        if len(models) != 1:
-            raise ConfigError("run.start_from holds several policies. Give the folder of one of them.")
-        self._exporter.load(*models.values())
+        self._parts.start_from(models, state)

@@ -3,8 +3,8 @@
 import attrs
 
 from relayrl_algo_ppo.sharing import check_names
-from relayrl_backend_torch import NetworkConfig
 from relayrl_core import Schedule, setting, within
+from relayrl_nets import NetworkConfig
 
 
 @attrs.frozen(kw_only=True)

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relayrl_algo_ppo.advantage import Floats, discounted_sums
-from relayrl_backend_torch import RunningMoments
 from relayrl_core import Batch
+from relayrl_nets import RunningMoments
 
 _CLIP = 10.0
 # An actor may vanish in mid-episode. Beyond this many, the longest silent is forgotten.

@@ -10,8 +10,18 @@ from relayrl_algo_ppo.advantage import Floats
 from relayrl_algo_ppo.config import TeamConfig
 from relayrl_algo_ppo.policy import PpoPolicy
 from relayrl_algo_ppo.sharing import group_agents
-from relayrl_backend_torch import Compute, RunningMoments
-from relayrl_core import Batch, Columns, ConfigError, Context, InputError, Model, RelayError, State
+from relayrl_core import (
+    SOLE_POLICY,
+    Batch,
+    Columns,
+    ConfigError,
+    Context,
+    InputError,
+    Model,
+    RelayError,
+    State,
+)
+from relayrl_nets import Compute, Parts, RunningMoments
 
 _CLIP = 10.0
 
@@ -33,20 +43,22 @@ class TeamLearner:
         self.max_version_lag = config.max_version_lag
         self._groups = group_agents(task, config.share_policies, config.policies)
         self._state_size = task.state_size if central else 0
-        self._compute = Compute(context, config.network)
-        rngs = np.random.default_rng(context.seed).spawn(len(self._groups))
-        with self._compute.learning():
-            self.policies = {
-                name: PpoPolicy(
-                    config,
-                    task.agents[agents[0]],
-                    self._compute,
-                    rng,
-                    agents=agents,
-                    critic_size=self._state_size or None,
-                )
-                for (name, agents), rng in zip(self._groups.items(), rngs, strict=True)
-            }
+        compute, rngs = (
+            Compute(context, config.network),
+            np.random.default_rng(context.seed).spawn(len(self._groups)),
+        )
+        self.policies = {}
+        for (name, agents), rng in zip(self._groups.items(), rngs, strict=True):
+            parts = Parts(
+                context,
+                config.network,
+                normalize=config.normalize_observations,
+                spaces=task.agents[agents[0]],
+                agents=agents,
+                rng=rng,
+                compute=compute,
+            )
+            self.policies[name] = PpoPolicy(config, parts, self._state_size or None)
         # A state has no bounds to scale by, and no exported model sees it, so it is always standardised.
         self._moments = {name: RunningMoments(self._state_size, "state") for name in self._groups if central}
 
@@ -56,7 +68,7 @@ class TeamLearner:
         for name, policy in self.policies.items():
             if (batch := batches.get(name)) is not None and len(batch):
                 nominal = self.interval * len(self._groups[name])
-                with self._naming(name), self._compute.learning():
+                with self._naming(name):
                     figures.append(policy.update(batch, nominal, progress, self._critic_inputs(name, batch)))
         return {key: statistics.fmean(f[key] for f in figures) for key in figures[0]} if figures else None
 
@@ -73,7 +85,7 @@ class TeamLearner:
         return seen, reached
 
     def models(self) -> dict[str, Model]:
-        return {name: policy.model() for name, policy in self.policies.items()}
+        return {name: policy.parts.models()[SOLE_POLICY] for name, policy in self.policies.items()}
 
     def state(self) -> State:
         arrays: Columns = {}
@@ -83,7 +95,11 @@ class TeamLearner:
             own = {**state.arrays, **(self._moments[name].state() if self._moments else {})}
             arrays |= {f"{name}/{key}": array for key, array in own.items()}
             values[name] = dict(state.values)
-        return State(arrays, {"agents": self._groups, "state_size": self._state_size, "policies": values})
+        return State(
+            arrays,
+            {"agents": self._groups, "state_size": self._state_size, "policies": values},
+            state.version,
+        )
 
     def restore(self, state: State) -> None:
         if not state.values.keys() >= {"agents", "state_size", "policies"}:
@@ -114,7 +130,7 @@ class TeamLearner:
             source = self._source(name, models)
             part = None if state is None else _part(state, source)
             with self._naming(name):
-                policy.start_from(models[source], part)
+                policy.start_from({source: models[source]}, part)
                 if part is not None and self._moments:
                     self._moments[name].restore(part.arrays)
 

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import attrs
 
-from relayrl_backend_torch import NetworkConfig
 from relayrl_core import Schedule, setting, within
+from relayrl_nets import NetworkConfig
 
 
 def first_temperature(ent_coef: str) -> float:

@@ -1,130 +1,148 @@
-"""SAC as a `Learner`: when it updates, what it hands out, and what it saves."""
+"""SAC as a `Learner`: its gradient step, when it takes one, and what it saves."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
+import relayrl_nets as nets
 from relayrl_algo_sac.config import SacConfig
-from relayrl_algo_sac.recordings import read_batches
-from relayrl_algo_sac.replay import Replay
+from relayrl_algo_sac.loss import Pair, actor_loss, critic_loss, temperature_loss
+from relayrl_algo_sac.networks import Networks
 from relayrl_algo_sac.rust_bundle import fit_converted
-from relayrl_algo_sac.update import Update
-from relayrl_backend_torch import Compute, Encoder, Exporter
 from relayrl_core import SOLE_POLICY, Batch, ConfigError, Context, Head, Model, State
-
-_STATE_KEYS = {"network", "spaces", "replay", "masked", "rng", "seen", "owed", "exploring"}
+from relayrl_nets import Tensor
 
 
 class SacLearner:
     max_version_lag = None
 
     def __init__(self, config: SacConfig, context: Context) -> None:
-        self._config, self._spaces = config, context.spaces
-        self._head = head = Head(self._spaces.actions, "squashed")
-        _check(config, context, head)
+        _check(config, context, Head(context.spaces.actions, "squashed"))
         self.interval = config.train_freq * context.copies
-        self._compute = Compute(context, config.network)
-        # A child of the seed, so that these draws are unrelated to those of an actor with the same seed.
-        (self._rng,) = np.random.default_rng(context.seed).spawn(1)
-        observations, alpha = self._spaces.observations, config.priority_alpha if config.prioritized else None
-        self.replay = Replay(observations, head, config.buffer_size, alpha)
-        with self._compute.learning():
-            encoder = Encoder(
-                observations, config.network, self._rng, normalize=config.normalize_observations
-            )
-            self.update = Update(config, head, encoder, self._compute, self._rng)
-        self._features, networks = encoder.features, self.update.networks
-        self._exporter = Exporter(self._spaces, head, encoder, networks.actor, networks.actor_weights)
+        self._config = config
+        self.parts = parts = nets.Parts(
+            context, config.network, "squashed", normalize=config.normalize_observations
+        )
+        self.replay = parts.replay(config.buffer_size, config.priority_alpha if config.prioritized else None)
+        self.networks = Networks(config, parts)
+        self.step = parts.gradient_step(self._step)
         self._seen = 0
         self._owed = 0
         """Gradient steps, times `interval`."""
-        self._exploring, self._masked = config.learning_starts > 0, False
+        self._exploring = config.learning_starts > 0
         self._unread = config.replay_from
-        # A folder that exists may hold a checkpoint with these steps in it, so then they wait for first use.
-        if context.folder is not None and not context.folder.exists():
-            self._fill()
+        """Read at first use, since a checkpoint may hold these steps, and a bundle its own normaliser."""
+
+    def _step(
+        self, steps: nets.Steps, rate: Tensor, ent_coef: Tensor | None, follow: bool
+    ) -> dict[str, Tensor]:
+        config, head, networks = self._config, self.parts.head, self.networks
+        actor, critics = networks.actor, networks.critics
+        learned = networks.temperatures().detach().exp()
+        temperatures = Pair(*learned) if ent_coef is None else Pair(ent_coef, ent_coef)
+
+        loss, errors = critic_loss(
+            head, actor, critics, networks.target_critics, steps, config.gamma, temperatures
+        )
+        networks.critic_adam.minimize(loss, rate)
+        figures = {"critic_loss": loss}
+
+        log_temperatures = Pair(*networks.temperatures())
+        figures["actor_loss"], entropies = actor_loss(head, actor, critics, steps, temperatures)
+        networks.actor_adam.minimize(figures["actor_loss"], rate)
+        if ent_coef is None:
+            target = -head.parameters if config.target_entropy == "auto" else config.target_entropy
+            loss = temperature_loss(
+                head, log_temperatures, entropies, steps.masks, config.target_choice_entropy, target
+            )
+            networks.temperature_adam.minimize(loss, rate)
+        if follow:
+            networks.targets.follow(config.tau)
+
+        if head.parameters:
+            figures |= {"entropy": entropies.parameters, "ent_coef": temperatures.parameters}
+        if head.logits:
+            figures |= {"choice_entropy": entropies.choice, "choice_ent_coef": temperatures.choice}
+        if config.prioritized:
+            figures["errors"] = sum(error.abs() for error in errors) / len(errors)
+        return figures
 
     def learn(self, batches: Mapping[str, Batch], steps: int, progress: float) -> dict[str, float] | None:
         self._fill()
-        config, before = self._config, (self._exploring, self._masked)
+        config, before = self._config, (self._exploring, self.parts.masked)
         counted = max(self._seen, config.learning_starts)
         if (batch := batches.get(SOLE_POLICY)) is not None:
             self._store(batch.learnable())
         share = self.interval if config.gradient_steps == -1 else config.gradient_steps
         self._owed += max(self._seen - counted, 0) * share
         figures: dict[str, float] = {}
-        with self._compute.learning():
-            while self._owed >= self.interval and len(self.replay):
-                figures = self.update.step(self.replay, progress)
-                self._owed -= self.interval
-        if not figures and before == (self._exploring, self._masked):
+        while self._owed >= self.interval and len(self.replay):
+            # Each draw by priority must see the errors of the one before.
+            count = 1 if config.prioritized else self._owed // self.interval
+            figures = self._update(count, progress)
+            self._owed -= count * self.interval
+        if not figures and before == (self._exploring, self.parts.masked):
             return None
         return figures | {"replay_steps": len(self.replay)}
 
+    def _update(self, count: int, progress: float) -> dict[str, float]:
+        """Takes `count` gradient steps, and returns the last one's figures."""
+        config, parts, adam = self._config, self.parts, self.networks.critic_adam
+        slots, first = list[Any](), adam.steps + 1
+
+        def minibatches() -> Iterator[nets.Minibatch]:
+            for number in range(first, first + count):
+                drawn = self.replay.sample(config.batch_size, parts.rng, config.priority_beta(progress))
+                slots[:] = [drawn.slots]
+                draws = parts.rng.standard_normal((2, config.batch_size, parts.head.parameters), np.float32)
+                noise: Any = draws if draws.size else (None, None)
+                columns = parts.columns(drawn) | {"next_noise": noise[0], "noise": noise[1]}
+                follow = number % config.target_update_interval == 0
+                yield nets.Minibatch(columns, None, {"follow": follow}, number == first + count - 1)
+
+        rate = config.learning_rate(progress)
+        ent_coef = None if isinstance(config.ent_coef, str) else config.ent_coef(progress)
+        figures = self.step.run(minibatches(), rate=rate, ent_coef=ent_coef)
+        if config.prioritized:
+            self.replay.reprioritize(slots[0], figures.pop("errors"))
+        if ent_coef is not None:
+            # As it was given, and not rounded to float32.
+            figures |= {name: ent_coef for name in figures if name.endswith("ent_coef")}
+        return figures | {"learning_rate": rate, "gradient_steps": adam.steps}
+
     def _store(self, batch: Batch) -> None:
         if len(batch):
-            self.replay.add(batch)
-            self._features.update(batch.observations)
+            self.parts.observe(batch)
             self._seen += len(batch)
             self._exploring &= self._seen < self._config.learning_starts
-            self._masked |= self.replay.masked
 
     def _fill(self) -> None:
         if self._unread is not None:
-            for batch in read_batches(self._unread, self._spaces, self._head):
+            for batch in nets.read_batches(self._unread, self.parts.spaces, self.parts.head):
                 self._store(batch)
             self._unread = None
 
     def models(self) -> dict[str, Model]:
         self._fill()
-        return {SOLE_POLICY: self._exporter.model(masked=self._masked, epsilon=float(self._exploring))}
+        return self.parts.models(epsilon=float(self._exploring))
 
     def state(self) -> State:
         self._fill()
-        replay = self.replay.state()
-        values = {
-            **self._exporter.describe(),
-            "masked": self._masked,
-            "rng": self._rng.bit_generator.state,
-            "seen": self._seen,
-            "owed": self._owed,
-            "exploring": self._exploring,
-        }
-        arrays = {**self.update.state(), **self._features.state(), **replay.arrays}
-        return State(arrays, {**values, **replay.values})
+        return self.parts.state(seen=self._seen, owed=self._owed, exploring=self._exploring)
 
     def restore(self, state: State) -> None:
-        values = state.values
-        if not values.keys() >= _STATE_KEYS:
-            raise ConfigError(
-                'algorithm.name is "sac", but the checkpoint is not SAC\'s. Set it back, or start afresh.'
-            )
-        self._take_weights(state)
-        self.update.take_moments(state.arrays)
-        self.replay.restore(state)
-        self._rng.bit_generator.state = values["rng"]
+        values = self.parts.restore(state, "seen", "owed", "exploring")
         self._seen, self._owed, self._exploring = values["seen"], values["owed"], values["exploring"]
         self._unread = None
 
     def start_from(self, models: Mapping[str, Model], state: State | None) -> None:
-        """A bundle has only the actor. A run's state has the critics and the temperatures too."""
-        if len(models) != 1:
-            raise ConfigError(
-                f"run.start_from holds the policies {', '.join(models)}, but sac trains one. "
-                "Give the folder of one of them."
-            )
-        if state is None:
-            model = fit_converted(next(iter(models.values())), self._spaces, self._head, self._features)
-            self._masked = self._exporter.load(model)
-        else:
-            self._take_weights(state)
+        parts = self.parts
+        fitted = {
+            n: fit_converted(m, parts.spaces, parts.head, parts.encoder.features) for n, m in models.items()
+        }
+        parts.start_from(fitted, state)
         self._exploring = False
-
-    def _take_weights(self, state: State) -> None:
-        self._exporter.check_fits(state.values)
-        self._features.restore(state.arrays)
-        self.update.take_weights(state.arrays)
-        self._masked = state.values["masked"]
 
 
 def _check(config: SacConfig, context: Context, head: Head) -> None:

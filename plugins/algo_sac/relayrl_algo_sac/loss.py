@@ -1,41 +1,104 @@
-"""What the two paths compute, and what they compute it from."""
+"""SAC's losses: equations 3, 5, 7 and 18 of Haarnoja et al. 2018, arXiv:1812.05905.
+
+An action is at most one choice, and some continuous parameters. Each part has its own temperature T. With
+parameters `a` drawn from the actor and `p` its probabilities for the choice, a state's soft value is
+
+    V(s) = sum_k p_k min(Q1, Q2)(s, a)_k + T_choice entropy(p) - T_parameters log density(a)
+"""
 
 import math
-from typing import Protocol
+from typing import NamedTuple
 
-import attrs
-
-from relayrl_algo_sac.arrays import Floats
-from relayrl_algo_sac.replay import Minibatch
-
-LOG_STD_RANGE = (-20.0, 2.0)
-HALF_LOG_TAU = 0.5 * math.log(math.tau)
+import relayrl_nets as nets
+from relayrl_algo_sac.networks import Critics
+from relayrl_core import Head
+from relayrl_nets import Network, Steps, Tensor
 
 
-@attrs.frozen
-class Pair:
-    """A number for each part of an action."""
+class Pair(NamedTuple):
+    """Something for each part of an action. What the action space lacks is None."""
 
-    choice: float
-    parameters: float
+    choice: Tensor
+    parameters: Tensor
 
 
-class Loss(Protocol):
-    """With `a` drawn from the actor and `p` its probabilities for the choice, a state's soft value is
+def soft_value(
+    head: Head,
+    actor: Network,
+    critics: Critics,
+    observations: Tensor,
+    masks: Tensor,
+    noise: Tensor,
+    temperatures: Pair,
+) -> tuple[Tensor, Pair]:
+    """V, and the entropies in it, all [rows]. `noise` is the standard normal draw behind the parameters."""
+    outputs = actor(observations)
+    parameters = choice_entropy = entropy = None
+    if head.parameters:
+        means_end = head.logits + head.parameters
+        mean, log_std = outputs[:, head.logits : means_end], outputs[:, means_end:]
+        parameters, log_density = nets.squashed_gaussian(mean, log_std, noise)
+        entropy = -log_density
+    first, second = critics(observations, parameters)
+    smaller = first.minimum(second)
+    if head.logits:
+        log_probs = nets.masked(outputs[:, : head.logits], masks).log_softmax(1)
+        probs = log_probs.exp()
+        choice_entropy = -(probs * log_probs).sum(1)
+        value = (probs * smaller).sum(1) + temperatures.choice * choice_entropy
+    else:
+        value = smaller[:, 0]
+    if entropy is not None:
+        value = value + temperatures.parameters * entropy
+    return value, Pair(choice_entropy, entropy)
 
-        V(s) = sum_k p_k (min(Q1, Q2)(s, a)_k - T_choice log p_k) - T_parameters log density(a)
 
-    `noise` is the standard normal draw behind `a`, [rows, parameters].
-    """
+def critic_loss(
+    head: Head,
+    actor: Network,
+    critics: Critics,
+    targets: Critics,
+    steps: Steps,
+    gamma: float,
+    temperatures: Pair,
+) -> tuple[Tensor, list[Tensor]]:
+    """Half the weighted mean squared error, summed over the critics, and each one's errors, [rows]."""
+    future, _ = soft_value(
+        head, actor, targets, steps.next_observations, steps.next_masks, steps.next_noise, temperatures
+    )
+    # A truncated episode still had a future, so only termination drops it.
+    target = (steps.rewards + gamma * future.masked_fill(steps.terminated, 0)).detach()
+    values = critics(steps.observations, steps.actions[:, len(head.choices) :] if head.parameters else None)
+    if head.logits:
+        values = [each.gather(1, steps.actions[:, :1].long()) for each in values]
+    errors = [each[:, 0] - target for each in values]
+    return 0.5 * (steps.weights * sum(error.square() for error in errors)).mean(), errors
 
-    def load(self, steps: Minibatch) -> None: ...
 
-    def differentiate_critics(self, noise: Floats, temperatures: Pair) -> Floats:
-        """Sets the critics' gradients, and returns each one's errors, [2, rows].
+def actor_loss(
+    head: Head, actor: Network, critics: Critics, steps: Steps, temperatures: Pair
+) -> tuple[Tensor, Pair]:
+    """Minus the mean soft value, and the mean entropies."""
+    value, entropies = soft_value(
+        head, actor, critics, steps.observations, steps.masks, steps.noise, temperatures
+    )
+    return -value.mean(), Pair(*(None if each is None else each.mean() for each in entropies))
 
-        An error is Q - (reward + gamma V(next)), with the targets in V. The loss is half the
-        weighted mean of their squares, summed over the critics.
-        """
 
-    def differentiate_actor(self, noise: Floats, temperatures: Pair) -> tuple[float, Pair]:
-        """Sets the actor's gradients for the mean of -V, and returns that with the mean entropies."""
+def temperature_loss(
+    head: Head,
+    log_temperatures: Pair,
+    entropies: Pair,
+    masks: Tensor,
+    choice_share: float,
+    target_entropy: float,
+) -> Tensor:
+    """Each temperature rises while its entropy is below its target, and falls while it is above."""
+    loss: Tensor = 0
+    if head.logits:
+        # A target beyond what the masks allow would raise the temperature for ever.
+        most = math.log(head.logits) if masks is None else masks.float().sum(1).log().mean()
+        loss = log_temperatures.choice * (entropies.choice - choice_share * most).detach()
+    if head.parameters:
+        loss = log_temperatures.parameters * (entropies.parameters - target_entropy).detach() + loss
+    return loss

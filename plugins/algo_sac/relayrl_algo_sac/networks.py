@@ -1,37 +1,46 @@
-"""The actor, the twin critics and their targets."""
+"""The actor, the twin critics with their targets, and the temperatures."""
 
+import math
+from collections.abc import Sequence
+
+import attrs
 import numpy as np
 
-from relayrl_backend_torch import Compute, Encoder, Mlp, NetworkConfig, Parameters
-from relayrl_core import Head
+import relayrl_nets as nets
+from relayrl_algo_sac.config import SacConfig, first_temperature
+from relayrl_nets import Network, Tensor
 
-CRITICS = "critics"
-"""The name of the encoder that both critics use."""
+
+@attrs.frozen
+class Critics:
+    """A critic sees the features and the parameters, and gives a value for each option of the choice.
+
+    Without a choice there is one option.
+    """
+
+    encoder: Network
+    twins: Sequence[Network]
+
+    def __call__(self, observations: Tensor, parameters: Tensor | None) -> list[Tensor]:
+        features = self.encoder(observations)
+        inputs = features if parameters is None else nets.cat([features, parameters], 1)
+        return [twin(inputs) for twin in self.twins]
 
 
 class Networks:
-    """The actor gives the choice's logits, then the parameters' means and log standard deviations.
+    """The actor gives the choice's logits, then the parameters' means and log standard deviations."""
 
-    A critic sees the features and the parameters, and gives a value for each option of the choice.
-    Without a choice there is one option. The actor has its own encoder, and the critics share another.
-    """
-
-    def __init__(
-        self, head: Head, encoder: Encoder, config: NetworkConfig, compute: Compute, rng: np.random.Generator
-    ) -> None:
-        self.actor = Mlp("actor", encoder.size, head.logits + 2 * head.parameters, config)
-        self.critics = [
-            Mlp(f"critic{n}", encoder.size + head.parameters, max(head.logits, 1), config) for n in (1, 2)
-        ]
-        actor = self.actor.initial(rng, scheme="uniform") | encoder.initial(self.actor.name, rng)
-        first, second = (critic.initial(rng, scheme="uniform") for critic in self.critics)
-        critics = first | second | encoder.initial(CRITICS, rng)
-        self.actor_weights = Parameters(actor, compute)
-        self.critic_weights, self.target_weights = Parameters(critics, compute), Parameters(critics, compute)
-
-    def move_targets(self, tau: float) -> None:
-        """Polyak averaging, in place."""
-        targets, critics = self.target_weights.values, self.critic_weights.values
-        targets -= critics
-        targets *= 1 - tau
-        targets += critics
+    def __init__(self, config: SacConfig, parts: nets.Parts) -> None:
+        head = parts.head
+        self.actor = parts.policy("actor", scheme="uniform")
+        sizes = {"outputs": max(head.logits, 1), "inputs": parts.encoder.size + head.parameters}
+        twins = [parts.network(f"critic{n}", **sizes, scheme="uniform") for n in (1, 2)]  # type: ignore[arg-type]
+        self.critics = Critics(parts.network("critics", None), twins)
+        first = first_temperature(config.ent_coef) if isinstance(config.ent_coef, str) else 1.0
+        self.temperatures = parts.vector("log_temperatures", np.full(2, math.log(first)))
+        """The logarithms of the choice's and the parameters'."""
+        self.actor_adam = parts.optimizer(self.actor, name="adam.actor")
+        self.critic_adam = parts.optimizer(*twins, self.critics.encoder, name="adam.critics")
+        self.temperature_adam = parts.optimizer(self.temperatures, name="adam.temperatures")
+        self.targets = targets = parts.targets(self.critic_adam)
+        self.target_critics = Critics(targets.of(self.critics.encoder), [targets.of(twin) for twin in twins])

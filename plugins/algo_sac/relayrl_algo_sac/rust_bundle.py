@@ -5,8 +5,8 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from relayrl_algo_sac.rust_file import RustCheckpoint
-from relayrl_backend_torch import Compute, Exporter, Features, Mlp, NetworkConfig, Parameters
 from relayrl_core import ConfigError, Context, Head, Meaning, Model, Spaces
+from relayrl_nets import Compute, Exporter, Features, Mlp, NetworkConfig, Parameters
 
 _SOURCE = "rust-sac"
 

@@ -12,8 +12,8 @@ import attrs
 import numpy as np
 import safetensors
 
-from relayrl_algo_sac.arrays import Floats
 from relayrl_core import ModelError
+from relayrl_nets.arrays import Floats
 
 _HEADER_LIMIT, _NAME_LIMIT, _RANK_LIMIT, _TENSOR_LIMIT = 10 << 20, 1024, 8, 4096
 _PEEK = 1 << 16

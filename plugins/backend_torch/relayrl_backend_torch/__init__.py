@@ -1,7 +1,6 @@
-"""Networks, an optimiser and ONNX export, for algorithms to build on.
+"""The backend `torch`, which runs TorchScript. Installing it also brings what the `torch` engine needs.
 
-There are two paths. The tuned one (`TunedMlp`) has written-out gradients, which a `Kernel` runs,
-and never imports torch. The general one (`TorchMlp`) is autograd on any device. `Compute` chooses.
+Its Python names are for algorithms that work out their own gradients. New ones use `relayrl_nets`.
 """
 
 import importlib
@@ -9,23 +8,25 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from relayrl_backend_torch.config import NetworkConfig
 from relayrl_core import Backend, Context, Offer, hookimpl
 
 if TYPE_CHECKING:
-    from relayrl_backend_torch.adam import Adam
-    from relayrl_backend_torch.compute import Compute
-    from relayrl_backend_torch.encoder import Encoder
-    from relayrl_backend_torch.export import Exporter
-    from relayrl_backend_torch.features import Features
-    from relayrl_backend_torch.general import TorchMlp, log_prob_and_entropy
+    from relayrl_backend_torch.general import TorchEncoder, TorchMlp
     from relayrl_backend_torch.kernel import Kernel
-    from relayrl_backend_torch.mlp import Mlp
-    from relayrl_backend_torch.moments import RunningMoments
-    from relayrl_backend_torch.parameters import Parameters
     from relayrl_backend_torch.symbols import Symbol
-    from relayrl_backend_torch.torch_encoder import TorchEncoder
     from relayrl_backend_torch.tuned import Pass, TunedMlp
+    from relayrl_nets import (
+        Adam,
+        Compute,
+        Encoder,
+        Exporter,
+        Features,
+        Mlp,
+        NetworkConfig,
+        Parameters,
+        RunningMoments,
+        log_prob_and_entropy,
+    )
 
 __all__ = [
     "Adam",
@@ -47,22 +48,14 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Adam": "adam",
-    "Compute": "compute",
-    "Encoder": "encoder",
-    "Exporter": "export",
-    "Features": "features",
     "Kernel": "kernel",
-    "Mlp": "mlp",
-    "Parameters": "parameters",
     "Pass": "tuned",
-    "RunningMoments": "moments",
     "Symbol": "symbols",
-    "TorchEncoder": "torch_encoder",
+    "TorchEncoder": "general",
     "TorchMlp": "general",
     "TunedMlp": "tuned",
-    "log_prob_and_entropy": "general",
 }
+"""The other names are the toolkit's."""
 
 
 @attrs.frozen
@@ -83,6 +76,8 @@ def relayrl_backends() -> list[Offer]:
 
 def __getattr__(name: str) -> Any:
     # Every plugin is loaded at start-up, so torch, onnx and onnxruntime wait for their first use.
-    if name not in _MODULES:
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return getattr(
+        importlib.import_module(f"{__name__}.{_MODULES[name]}" if name in _MODULES else "relayrl_nets"), name
+    )

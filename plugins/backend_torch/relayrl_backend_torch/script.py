@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from relayrl_backend_torch.devices import find_device
 from relayrl_core import Metadata, ModelError, Port
+from relayrl_nets.weights.devices import find_device
 
 Shape = tuple[int, ...]
 _LARGEST_INPUT = 1 << 25

@@ -1,15 +1,14 @@
-"""Matrices that record what is done with them, so that a `Kernel` can do it all in one call."""
+"""Matrices [features, rows] that record what is done with them, for a gradient that is written out."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import attrs
 import numpy as np
 
-from relayrl_backend_torch.arrays import Floats
-
-ROWS = -1
-"""The length of the axis that has an entry for each row of a minibatch."""
+from relayrl_nets.arrays import Floats
+from relayrl_nets.networks.distributions import MASKED
+from relayrl_nets.tensors import nodes
+from relayrl_nets.tensors.nodes import Node
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -19,39 +18,34 @@ class Symbol:
     Besides its methods it has `+ - * / @`, `<=` (which gives 1 or 0) and slices of its features.
     """
 
-    _operator: str
-    """ONNX's name for what made it."""
-    _operands: tuple["Symbol", ...]
-    shape: tuple[int, int]
-    _attributes: Mapping[str, Any] = attrs.field(factory=dict)
+    node: Node
 
     __array_ufunc__ = None  # NumPy would otherwise make an array of symbols.
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.node.shape
 
     @staticmethod
     def watching(array: Floats) -> "Symbol":
         """Whatever the contiguous `array` holds when the kernel runs. A vector becomes a column."""
         if not (isinstance(array, np.ndarray) and array.dtype == np.float32 and array.flags.c_contiguous):
-            raise TypeError(
-                "A symbol watches a contiguous float32 array, such as a parameter of the tuned path."
-            )
-        matrix = array[:, None] if array.ndim == 1 else array
-        return Symbol("Input", (), (len(matrix), matrix.shape[1]), {"array": matrix})
+            raise TypeError("A symbol watches a contiguous float32 array, such as a parameter on the CPU.")
+        return Symbol(nodes.watching(array, (len(array), 1) if array.ndim == 1 else array.shape))
 
     @staticmethod
     def join(parts: Sequence["Symbol"]) -> "Symbol":
         """The parts' features, one after another."""
-        shape = (sum(part.shape[0] for part in parts), parts[0].shape[1])
-        return parts[0] if len(parts) == 1 else Symbol("Concat", tuple(parts), shape, {"axis": 0})
+        return Symbol(nodes.join([part.node for part in parts], 0))
 
     def __bool__(self) -> bool:
         raise TypeError("A symbol has no value to branch on. Multiply by a comparison instead.")
 
     def __getitem__(self, features: slice) -> "Symbol":
-        start, stop, step = features.indices(self.shape[0])
-        if (start, stop, step) == (0, self.shape[0], 1):
-            return self
-        bounds = (_constant([n], np.int64) for n in (start, stop, 0, step))
-        return Symbol("Slice", (self, *bounds), (len(range(start, stop, step)), self.shape[1]))
+        chosen = range(self.shape[0])[features]
+        if chosen.step == 1:
+            return Symbol(nodes.cut(self.node, 0, chosen.start, chosen.start + len(chosen)))
+        return Symbol.join([self[index : index + 1] for index in chosen])
 
     def __add__(self, other: "Symbol | float") -> "Symbol":
         return _each("Add", self, other)
@@ -77,14 +71,14 @@ class Symbol:
         return _each("Neg", self)
 
     def __le__(self, other: "Symbol | float") -> "Symbol":
-        return _each("Cast", _each("LessOrEqual", self, other), to=1)
+        return _each("LessOrEqual", self, other)
 
     def __matmul__(self, other: "Symbol") -> "Symbol":
-        return product(self, other)
+        return Symbol(nodes.product(self.node, other.node))
 
     @property
     def T(self) -> "Symbol":
-        return Symbol("Transpose", (self,), self.shape[::-1])
+        return Symbol(nodes.transpose(self.node))
 
     def abs(self) -> "Symbol":
         return _each("Abs", self)
@@ -109,55 +103,22 @@ class Symbol:
 
     def sum(self) -> "Symbol":
         """Over the features: [1, rows]."""
-        # A product with ones runs along the rows, as the memory does.
-        return self if self.shape[0] == 1 else _constant(np.ones((1, self.shape[0]))) @ self
+        return Symbol(nodes.reduce("ReduceSum", self.node, [0]))
 
     def sum_rows(self) -> "Symbol":
         """Over the rows: [features, 1], as a gradient is."""
-        return Symbol("ReduceSum", (self, _constant([1], np.int64)), (self.shape[0], 1))
+        return Symbol(nodes.reduce("ReduceSum", self.node, [1]))
 
     def log_softmax(self, allowed: "Symbol | None" = None) -> "Symbol":
         """Over the features. Where `allowed` is 0 the result is very low, but finite."""
-        logits = self if allowed is None else self * allowed + (1 - allowed) * MASKED
-        shifted = logits - Symbol("ReduceMax", (logits, _constant([0], np.int64)), (1, self.shape[1]))
+        logits = self if allowed is None else _each("Where", allowed, self, MASKED)
+        shifted = logits - Symbol(nodes.reduce("ReduceMax", logits.node, [0]))
         return shifted - shifted.exp().sum().log()
 
 
-MASKED = -1e9
-"""The logit of what a mask forbids. Minus infinity would make an entropy term 0 * inf."""
-
-
-def product(left: Symbol, right: Symbol, plus: Symbol | None = None) -> Symbol:
-    """`left @ right + plus` as one operation, which also does any transposing."""
-    if left.shape[1] != right.shape[0]:
-        raise ValueError(f"Symbols of shapes {left.shape} and {right.shape} cannot be multiplied.")
-    flipped = [side._operator == "Transpose" for side in (left, right)]
-    sides = [side._operands[0] if flip else side for side, flip in zip((left, right), flipped, strict=True)]
-    attributes = {"transA": int(flipped[0]), "transB": int(flipped[1])}
-    shape = (left.shape[0], right.shape[1])
-    return Symbol("Gemm", (*sides, *([] if plus is None else [plus])), shape, attributes)
-
-
-def relu(values: Symbol) -> Symbol:
-    return _each("Relu", values)
-
-
-def relu_slope(outputs: Symbol) -> Symbol:
-    """1 where ReLU gave more than 0, and else 0. A steep ramp is one pass, and a comparison with its cast two."""
-    return _each("HardSigmoid", outputs, alpha=1e30, beta=0.0)
-
-
-def _constant(value: Any, dtype: Any = np.float32) -> Symbol:
-    array = np.array(value, dtype)
-    return Symbol("Constant", (), (1, array.size), {"array": array})
-
-
-def _each(operator: str, *operands: Symbol | float, **attributes: Any) -> Symbol:
-    """An operation on each element."""
+def _each(operator: str, *operands: Symbol | float) -> Symbol:
     if any(isinstance(operand, np.ndarray) for operand in operands):
         raise TypeError("An array cannot meet a symbol. Pass it to the kernel, or use Symbol.watching.")
-    symbols = tuple(each if isinstance(each, Symbol) else _constant(each) for each in operands)
-    heights, widths = ({symbol.shape[axis] for symbol in symbols} - {1} or {1} for axis in (0, 1))
-    if len(heights) > 1 or len(widths) > 1:
-        raise ValueError(f"Symbols of shapes {[symbol.shape for symbol in symbols]} do not broadcast.")
-    return Symbol(operator, symbols, (heights.pop(), widths.pop()), attributes)
+    return Symbol(
+        nodes.each(operator, *(each.node if isinstance(each, Symbol) else each for each in operands))
+    )

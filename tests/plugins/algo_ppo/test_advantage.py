@@ -3,8 +3,8 @@ import pytest
 from gymnasium import spaces as gym
 
 from relayrl_algo_ppo.advantage import gae
+from relayrl_algo_ppo.minibatches import split
 from relayrl_algo_ppo.rewards import RewardScaler
-from relayrl_algo_ppo.rollout import split
 from relayrl_core import Schedule
 
 TWO = gym.Discrete(2)
@@ -28,7 +28,7 @@ def test_truncation_bootstraps_and_termination_does_not():
 def test_a_reward_reaches_back_through_its_own_episode_only(make_learner, make_batch):
     policy = make_learner(TWO, gamma=0.9, gae_lambda=1.0).policy
     before, after = (
-        policy.prepare(make_batch(TWO, [5, 11], rewards=np.float32([0] * 15 + [last]))).advantages
+        policy.prepare(make_batch(TWO, [5, 11], rewards=np.float32([0] * 15 + [last])))["advantages"]
         for last in (0, 1)
     )
     np.testing.assert_array_equal(after[:5], before[:5])
@@ -43,7 +43,7 @@ def test_a_time_limit_is_not_the_end(make_learner, make_batch, ending, value):
     batch = make_batch(TWO, [1] * 8, **fields, **{ending: np.ones(8, bool)})
     for update in range(150):
         learner.learn({"default": batch}, 8, update / 150)
-    assert learner.policy.loss.values(same[""])[0] == pytest.approx(value, abs=0.2)
+    assert learner.policy.critic.predict(same[""])[0, 0] == pytest.approx(value, abs=0.2)
 
 
 def test_the_discounted_return_carries_over_cuts_but_not_ends(make_batch):

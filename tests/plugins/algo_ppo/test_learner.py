@@ -8,8 +8,8 @@ import pytest
 import safetensors.numpy
 from gymnasium import spaces as gym
 
-from relayrl_backend_torch import NetworkConfig
 from relayrl_core import ConfigError, RelayError, Schedule, State, evaluate, load_model, train
+from relayrl_nets import NetworkConfig
 
 ACTION = gym.Dict(a=gym.Discrete(3), b=gym.Box(-2, 2, (2,)))
 SETTINGS = {
@@ -37,7 +37,7 @@ def learn(make_batch):
 
 
 def weights(learner):
-    return np.array(learner.policy.parameters.values.tolist())
+    return np.array(learner.policy.adam.parameters.values.tolist())
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,8 @@ def test_the_seed_decides_the_weights(make_learner, learn):
 )
 def test_no_setting_is_ignored(make_learner, learn, change):
     plain, changed = make_learner(ACTION, **SETTINGS), make_learner(ACTION, **SETTINGS | change)
-    learn(plain), learn(changed)
+    for seed in (0, 1):  # The normaliser first moves when the first update ends.
+        learn(plain, seed), learn(changed, seed)
     assert np.abs(weights(plain) - weights(changed)).max() > 1e-5
 
 
@@ -179,7 +180,7 @@ def test_it_learns_a_hybrid_action(autograd, tmp_path):
     assert evaluate(result.model, episodes=50, env=Target).mean_return > 0.8
 
 
-def test_heavy_imports_wait_and_the_tuned_path_never_imports_torch(tmp_path):
+def test_heavy_imports_wait_and_the_onnx_engine_never_imports_torch(tmp_path):
     program = """
 import sys, relayrl_algo_ppo, relayrl_core
 assert not {"torch", "onnx", "onnxruntime"} & sys.modules.keys()

@@ -1,11 +1,11 @@
 import pytest
 
 from relayrl_algo_ppo import PpoConfig, TeamConfig, build, build_team
-from relayrl_backend_torch import NetworkConfig
 from relayrl_core import Import, Schedule
 from relayrl_core.testing import AlgorithmSuite
 from relayrl_env_pettingzoo import build as build_pettingzoo
 from relayrl_env_pettingzoo.config import PettingZooConfig
+from relayrl_nets import NetworkConfig
 
 QUICK = {"n_steps": 16, "n_epochs": 4, "learning_rate": Schedule.constant(0.01)}
 QUICK["network"] = NetworkConfig(hidden=(16,))

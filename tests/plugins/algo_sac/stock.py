@@ -5,8 +5,8 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from relayrl_algo_sac import SacConfig, build
-from relayrl_backend_torch import NetworkConfig
 from relayrl_core import SOLE_POLICY, Batch, Context, Head, Spaces, Task
+from relayrl_nets import NetworkConfig
 
 OBSERVATION = gym.Box(-np.inf, np.inf, (3,))
 BOX = gym.Box(2, 10, (2,))

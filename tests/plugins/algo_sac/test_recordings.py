@@ -74,3 +74,16 @@ def test_a_missing_folder_is_refused_before_the_run_is_made(tmp_path):
     with pytest.raises(ConfigError, match=r"algorithm\.replay_from: .*no such file"):
         train(small_run(10, replay_from=tmp_path / "none"), out=tmp_path / "run", env=Targets)
     assert not (tmp_path / "run" / "config.toml").exists()
+
+
+def test_the_weights_do_not_depend_on_whether_the_empty_folder_exists(tmp_path):
+    sinks = [{"name": "csv", "directory": tmp_path / "played"}]
+    first = train(
+        small_run(60, normalize_observations=True) | {"sinks": sinks}, tmp_path / "first", env=Targets
+    )
+    config = small_run(
+        50, run={"start_from": first.model}, replay_from=tmp_path / "played", normalize_observations=True
+    )
+    (tmp_path / "made").mkdir()
+    made, new = (train(config, tmp_path / name, env=Targets).model / "model.onnx" for name in ("made", "new"))
+    assert made.read_bytes() == new.read_bytes()

@@ -1,9 +1,9 @@
 import pytest
 
 from relayrl_algo_sac import SacConfig, build
-from relayrl_backend_torch import NetworkConfig
 from relayrl_core import Schedule
 from relayrl_core.testing import AlgorithmSuite
+from relayrl_nets import NetworkConfig
 
 
 class TestSac(AlgorithmSuite):

@@ -1,16 +1,8 @@
-import contextlib
-import gc
-import os
-import sys
-import threading
-
 import numpy as np
 import pytest
 
 from relayrl_backend_torch import Compute, Kernel, NetworkConfig, Parameters, Symbol
-from relayrl_backend_torch.partner import Partner
 from relayrl_core import Context
-from tests.processes import wait_for
 
 pytestmark = pytest.mark.usefixtures("small_chunks")
 
@@ -113,33 +105,3 @@ def test_gradients_are_sums_over_all_rows_and_the_same_on_one_thread_as_on_two(r
 def test_a_mistake_in_the_function_is_named(function, error, expected):
     with pytest.raises(error, match=expected):
         Kernel(make_parameters(), function)(np.ones((3, 4)))
-
-
-def test_the_partner_works_beside_the_caller_hands_back_errors_and_ends_with_its_owner():
-    before, partner, meeting = (
-        set(threading.enumerate()),
-        Partner(wanted=True),
-        threading.Barrier(2, timeout=30),
-    )
-    partner.share([meeting.wait], [meeting.wait])
-    with pytest.raises(ZeroDivisionError):
-        partner.share([meeting.wait], [meeting.wait, lambda: 1 / 0])
-    (thread,) = (each for each in set(threading.enumerate()) - before if each.name == "relayrl-learner")
-    del partner
-    gc.collect()
-    wait_for(lambda: not thread.is_alive(), 30)
-
-
-@pytest.mark.parametrize("fails", [False, True])
-def test_the_caller_gets_its_cores_back(fails):
-    def cores():
-        return os.sched_getaffinity(0) if sys.platform == "linux" else {0}
-
-    partner, meeting, before, seen = Partner(wanted=True), threading.Barrier(2, timeout=30), cores(), []
-    partner.share([meeting.wait], [meeting.wait])
-    with contextlib.suppress(KeyError), partner.apart():
-        partner.share([meeting.wait], [meeting.wait, lambda: seen.append(cores())])
-        assert len(cores()) == 1 and (seen == [before - cores()] or len(before) == 1)
-        if fails:
-            raise KeyError
-    assert cores() == before

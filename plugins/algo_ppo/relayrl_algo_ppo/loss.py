@@ -1,0 +1,37 @@
+"""PPO's loss: equations 7 and 9 of Schulman et al. 2017, arXiv:1707.06347."""
+
+import relayrl_nets as nets
+from relayrl_core import Head
+from relayrl_nets import Network, Steps, Tensor
+
+
+def ppo_loss(
+    head: Head,
+    policy: Network,
+    critic: Network,
+    steps: Steps,
+    advantages: Tensor,
+    *,
+    clip_range: Tensor,
+    vf_coef: float,
+    ent_coef: Tensor | None,
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """The loss and its figures. `steps.log_probs` are those of the policy that acted. All are [rows]."""
+    log_prob, entropy = nets.log_prob_and_entropy(
+        head, policy(steps.inputs), steps.samples, steps.masks, policy.weight("log_std")
+    )
+    log_ratio = log_prob - steps.log_probs
+    ratio = log_ratio.exp()
+    surrogate = (ratio * advantages).minimum(ratio.clamp(1 - clip_range, 1 + clip_range) * advantages)
+    policy_loss = -surrogate.mean()
+    value_loss = (critic(steps.critic_inputs)[:, 0] - steps.returns).square().mean()
+    loss = policy_loss + vf_coef * value_loss
+    if ent_coef is not None:
+        loss = loss - ent_coef * entropy.mean()
+    return loss, {
+        "policy_loss": policy_loss,
+        "value_loss": value_loss,
+        "entropy": entropy.mean(),
+        "approx_kl": (ratio - 1 - log_ratio).mean(),  # This estimate is unbiased and never negative.
+        "clip_fraction": ((ratio - 1).abs() > clip_range).float().mean(),
+    }

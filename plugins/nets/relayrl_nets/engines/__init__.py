@@ -1,0 +1,1 @@
+"""The two ways to run a gradient step: `onnx` and `torch`."""

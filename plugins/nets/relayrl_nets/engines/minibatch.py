@@ -1,0 +1,82 @@
+"""What a gradient step is given."""
+
+import types
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import attrs
+
+from relayrl_nets.arrays import Array
+
+Steps = types.SimpleNamespace
+"""A minibatch's columns as attributes, each a tensor, a dict of tensors, or None."""
+Numbers = Mapping[str, float | bool | None]
+Path = tuple[str, str | None]
+
+
+@attrs.frozen(eq=False)
+class Minibatch:
+    """`columns` has arrays with a row per step, dicts of such arrays, or None for what is absent."""
+
+    columns: Mapping[str, Any]
+    rows: Array | slice | None = None
+    """Which of their rows, if not all. Minibatches with the same `columns` object share one upload of it."""
+    numbers: Numbers = attrs.field(factory=dict)
+    """Those that differ between the minibatches of a run."""
+    measured: bool = True
+    """Whether its figures are wanted."""
+
+
+def arrays_of(columns: Mapping[str, Any]) -> Iterator[tuple[Path, Any]]:
+    for name, column in columns.items():
+        if isinstance(column, dict):
+            yield from (((name, key), array) for key, array in column.items())
+        elif column is not None:
+            yield (name, None), column
+
+
+def map_columns(function: Callable[[Path, Any], Any], columns: Mapping[str, Any]) -> dict[str, Any]:
+    """Applies `function` to each array. One that stands in several places is taken once."""
+    result: dict[str, Any] = {name: {} if isinstance(c, dict) else None for name, c in columns.items()}
+    done: dict[int, Any] = {}
+    for (name, key), array in arrays_of(columns):
+        if id(array) not in done:
+            done[id(array)] = function((name, key), array)
+        result[name] = done[id(array)] if key is None else result[name] | {key: done[id(array)]}
+    return result
+
+
+def count_rows(columns: Mapping[str, Any]) -> int:
+    counts = {len(array) for _, array in arrays_of(columns)}
+    if len(counts) != 1 or 0 in counts:
+        raise ValueError(
+            f"A minibatch's arrays must all have one number of rows, above 0, not {sorted(counts)}."
+        )
+    return counts.pop()
+
+
+def is_setting(number: object) -> bool:
+    """None and booleans reach a step's function as they are, so that it may branch on them."""
+    return number is None or number is True or number is False
+
+
+class Figures:
+    """Adds up what the steps of a run report, without reading it. What has dimensions is the last step's."""
+
+    def __init__(self) -> None:
+        self.totals: dict[str, Any] = {}
+        self.counts: dict[str, int] = {}
+
+    def add(self, figures: Mapping[str, Any], counted: Any = 1) -> None:
+        for name, figure in figures.items():
+            if getattr(figure, "ndim", 0):
+                self.totals[name] = figure
+            else:
+                self.totals[name] = self.totals.get(name, 0) + figure
+                self.counts[name] = self.counts.get(name, 0) + counted
+
+    def means(self) -> dict[str, Any]:
+        return {
+            name: total / self.counts[name] if name in self.counts else total
+            for name, total in self.totals.items()
+        }

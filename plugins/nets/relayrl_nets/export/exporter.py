@@ -1,0 +1,208 @@
+"""Hands out a policy network as an ONNX model, and takes weights back from one."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+import onnx
+
+from relayrl_core import ConfigError, Head, LiveWeights, Meaning, Metadata, Model, Spaces
+from relayrl_nets.arrays import Array
+from relayrl_nets.export.outputs import add_outputs, network_outputs
+from relayrl_nets.graph import Graph
+from relayrl_nets.networks.encoder import Encoder
+from relayrl_nets.networks.features import Features, port_dtype, port_name
+from relayrl_nets.networks.mlp import NORM_EPSILON, Mlp
+from relayrl_nets.weights.parameters import Parameters
+
+_ACTIVATIONS = {"tanh": "Tanh", "relu": "Relu"}
+
+
+class Exporter:
+    """The network `mlp` maps `features` to the head's logits, then its means.
+
+    An `Encoder`'s weights are those under the network's name.
+
+    A `squashed` head's network also gives log standard deviations, which the graph clamps to
+    [-20, 2]. A `gaussian` head's are the parameter `NAME.log_std`, where NAME is the network's.
+    """
+
+    def __init__(
+        self,
+        spaces: Spaces,
+        head: Head,
+        features: Features | Encoder,
+        mlp: Mlp,
+        parameters: Parameters,
+        *,
+        agents: Sequence[str] = (),
+    ) -> None:
+        if (mlp.inputs, mlp.outputs) != (features.size, network_outputs(head)):
+            raise ValueError(
+                f"The network must map {features.size} inputs to {network_outputs(head)} outputs."
+            )
+        self._spaces, self._head, self._front = spaces, head, features
+        self._features = features.features if isinstance(features, Encoder) else features
+        self._mlp, self._layers, self._parameters = mlp, mlp.layers, parameters
+        self._log_std = f"{mlp.name}.log_std" if head.kind == "gaussian" and head.parameters else None
+        self._meaning = Meaning(spaces=spaces, head=head.kind, agents=tuple(agents))
+        self._models: dict[bool, Model] = {}
+
+    def model(self, *, masked: bool = False, epsilon: float = 0.0) -> Model:
+        """The present weights. With `masked`, the graph has the optional input `mask`.
+
+        Each call overwrites the live weights of the model before, so that an actor keeps its
+        session. `Model.snapshot` gives one that stays as it is.
+        """
+        masked = masked and bool(self._head.logits)
+        if masked not in self._models:
+            self._models[masked] = self._build(masked)
+        model = self._models[masked]
+        assert model.live is not None
+        for name, value in self._weights(self._parameters.arrays()).items():
+            model.live.arrays[name][...] = value
+        if not epsilon:
+            return attrs.evolve(model)
+        meaning = attrs.evolve(self._meaning, epsilon=epsilon)
+        return attrs.evolve(model, metadata=attrs.evolve(model.metadata, meaning=meaning))
+
+    def _weights(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        """The graph's changing initializers, as views of the parameters `arrays`."""
+        weights = self._features.weights() | Encoder.weights(self._mlp.name, arrays)
+        for index, layer in enumerate(self._layers):
+            weights |= {key.replace(layer.name, f"layer{index}"): arrays[key] for key in layer.keys}
+        if self._log_std:
+            weights["log_std"] = arrays[self._log_std]
+        return weights
+
+    def _build(self, masked: bool) -> Model:
+        graph, head = Graph(), self._head
+        value = self._front.add_nodes(graph)
+        for name, array in self._weights(self._parameters.arrays()).items():
+            graph.weight(name, array)
+        for index, layer in enumerate(self._layers):
+            name = f"layer{index}"
+            value = graph.node("Gemm", value, f"{name}.weight", f"{name}.bias", transB=1)
+            if layer.norm:
+                value = graph.node(
+                    "LayerNormalization", value, f"{name}.gain", f"{name}.shift", epsilon=NORM_EPSILON
+                )
+            if layer.hidden:
+                value = graph.node(_ACTIVATIONS[self._mlp.config.activation], value)
+        add_outputs(graph, head, value, self._log_std and "log_std", self._add_masks(graph, masked))
+
+        leaves = self._spaces.observations.leaves
+        if "" in leaves:
+            dtype, shape = port_dtype(leaves[""]), leaves[""].shape
+        else:
+            dtype, shape = np.dtype(np.float32), (sum(leaf.size for leaf in leaves.values()),)
+        metadata = Metadata(
+            input_dtype=dtype.name,
+            output_dtype="float32",
+            input_shape=(1, *shape),
+            output_shape=(1, head.logits + head.parameters),
+            meaning=self._meaning,
+        )
+        return Model(graph.serialize(), metadata, live=LiveWeights(graph.weights, graph.serialize))
+
+    def _add_masks(self, graph: Graph, masked: bool) -> str | None:
+        width, masks = self._head.logits, []
+        if masked:
+            masks.append(graph.input("mask", bool, [width], default=np.ones((1, width), bool)))
+        leaves = self._spaces.observations.leaves
+        sizes = {path: leaves[path].size for path in self._head.mask_paths(leaves)}
+        if sizes:
+            if sum(sizes.values()) != width:
+                raise ConfigError(
+                    f"observation.action_mask has {sum(sizes.values())} elements, but the action space has "
+                    f"{width} options. Make them equal in the environment, or rename that key."
+                )
+            if len(sizes) == len(self._head.choices) and list(sizes.values()) != self._head.choices:
+                raise ConfigError(
+                    f"The parts of observation.action_mask have {list(sizes.values())} elements, but the "
+                    f"choices have {self._head.choices} options. Make them equal in the environment."
+                )
+            parts = [graph.cast(graph.reshape(port_name(path), [n]), bool) for path, n in sizes.items()]
+            masks.append(graph.join(parts))
+        return graph.node("And", *masks) if len(masks) == 2 else next(iter(masks), None)
+
+    def describe(self) -> dict[str, Any]:
+        """What the weights depend on, as values for a learner's `State`."""
+        return {"network": self._mlp.config.describe(), "spaces": self._spaces.to_json()}
+
+    def check_fits(self, saved: Mapping[str, Any]) -> None:
+        """Raises `ConfigError` unless weights that were saved with these values of `describe` fit."""
+        if not saved.keys() >= {"spaces", "network"}:
+            raise ConfigError(
+                "The saved weights do not say what they were made for, so another algorithm made them. "
+                "Set algorithm.name back, or start afresh."
+            )
+        if (spaces := Spaces.from_json(saved["spaces"])) != self._spaces:
+            raise ConfigError(
+                f"env has {self._spaces}, but the saved weights were made for {spaces}. "
+                "Use the same environment, or start afresh."
+            )
+        self._mlp.config.check_fits(saved["network"])
+
+    def load(self, model: Model) -> bool:
+        """Sets the network's weights and the normaliser from an exported model, or raises `ConfigError`.
+
+        Returns whether the model takes masks.
+        """
+        graph = self._read(model)
+        saved = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+        self._mlp.config.check_fits(_describe_network(graph, saved))
+        arrays = {name: array.copy() for name, array in self._parameters.arrays().items()}
+        views = self._weights(arrays)
+        if spare := [n for n in saved if n.startswith(("encoder.cnn", "encoder.module.")) and n not in views]:
+            raise ConfigError(
+                f'run.start_from has the weight "{spare[0]}", which this network lacks. '
+                "Give a model that was trained with the same algorithm.network.encoder."
+            )
+        for name, view in views.items():
+            if name in self._features.weights():
+                continue
+            if name not in saved or saved[name].shape != view.shape:
+                raise ConfigError(
+                    f'run.start_from has no weight "{name}" of shape {view.shape}. '
+                    "Give a model that was trained with the same algorithm.network."
+                )
+            view[...] = saved[name]
+        self._features.adopt(saved)
+        self._parameters.load(arrays)
+        return "mask" in saved
+
+    def _read(self, model: Model) -> onnx.GraphProto:
+        meaning = model.metadata.meaning
+        if meaning is None or model.metadata.model_type != "onnx":
+            raise ConfigError(
+                "run.start_from is a model from elsewhere, whose layers cannot be told apart. "
+                "Give a run or a bundle that RelayRL trained."
+            )
+        if meaning.spaces != self._spaces:
+            raise ConfigError(
+                f"run.start_from was trained with {meaning.spaces}, but env has {self._spaces}. "
+                "Give a model that was made for this environment."
+            )
+        if self._head.parameters and meaning.head != self._head.kind:
+            raise ConfigError(
+                f"run.start_from has a {meaning.head} head, but algorithm.name needs a {self._head.kind} "
+                "one. Give a model that this algorithm trained."
+            )
+        try:
+            return onnx.load_model_from_string(model.snapshot().data).graph
+        except Exception as cause:  # protobuf's error, which onnx does not export.
+            raise ConfigError(f"run.start_from is not a valid ONNX model ({cause}). Restore it.") from cause
+
+
+def _describe_network(graph: onnx.GraphProto, saved: Mapping[str, Array]) -> dict[str, object]:
+    """As `NetworkConfig.describe`, for an exported graph."""
+    widths: list[int] = []
+    while (name := f"layer{len(widths)}.bias") in saved:
+        widths.append(saved[name].size)
+    if len(widths) < 2:
+        return {"hidden": []} if widths else {}
+    fed = {node.input[0] for node in graph.node if "layer1.weight" in node.input}
+    activation = "relu" if any(n.op_type == "Relu" and n.output[0] in fed for n in graph.node) else "tanh"
+    return {"hidden": widths[:-1], "activation": activation, "layer_norm": "layer0.gain" in saved}

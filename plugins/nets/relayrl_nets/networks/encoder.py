@@ -1,0 +1,100 @@
+"""All that lies between an observation and an MLP: features, CNNs for images, or the user's module."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from relayrl_core import Columns, ConfigError, Layout
+from relayrl_nets.arrays import Array, Floats
+from relayrl_nets.config import NetworkConfig
+from relayrl_nets.graph import Graph
+from relayrl_nets.images import find_images
+from relayrl_nets.networks.cnn import Cnn
+from relayrl_nets.networks.features import Features, port_dtype, port_name
+
+if TYPE_CHECKING:
+    from relayrl_nets.networks.own_module import OwnModule
+
+VECTOR = "features"
+PREFIX = "encoder."
+
+
+class Encoder:
+    """Describes the mapping to `size` numbers. It holds no weights, so one serves any number of networks.
+
+    Each network has its own `initial(NAME, rng)`, and runs on `inputs(observations)`. Unless `learned`, it
+    is no more than its `features`. A user's module that cannot be built, run or exported raises
+    `ConfigError` here.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        network: NetworkConfig,
+        rng: np.random.Generator,
+        *,
+        normalize: bool = False,
+        name: str = "features",
+    ) -> None:
+        self.layout = layout
+        self.module: OwnModule | None = None
+        self.cnns: dict[str, Cnn] = {}
+        if network.encoder is None:
+            if network.encoder_kwargs:
+                raise ConfigError(
+                    "algorithm.network.encoder_kwargs is set, but there is no algorithm.network.encoder to "
+                    "take them. Name one, or remove them."
+                )
+            self.cnns = {path: Cnn(space) for path, space in find_images(layout).items()}
+            paths = [path for path in layout.leaves if path not in self.cnns]
+        else:
+            from relayrl_nets.networks import own_module
+
+            self.module = own_module.OwnModule(network.encoder, network.encoder_kwargs, layout, rng)
+            paths = [path for path, leaf in layout.leaves.items() if normalize and leaf.dtype.kind == "f"]
+        self.features = Features(layout, normalize=normalize, name=name, paths=paths)
+        """Of the leaves that are flattened. Its owner updates, saves and restores it."""
+        self._whole = {path: leaf for path, leaf in layout.leaves.items() if path not in paths}
+        self.learned = bool(self.module or self.cnns)
+        widths = [self.features.size, *(cnn.size for cnn in self.cnns.values())]
+        self.size = self.module.size if self.module else sum(widths)
+        if not self.size:
+            raise ConfigError(
+                f"The observation space {layout.space} has no elements. Give it one, even a constant."
+            )
+
+    def inputs(self, observations: Columns) -> Columns:
+        """What a learned encoder takes, with a row per observation. Images stay uint8, and are not copied."""
+        arrays = {
+            port_name(path): observations[path].astype(port_dtype(leaf), copy=False)
+            for path, leaf in self._whole.items()
+        }
+        return arrays | ({VECTOR: self.features(observations)} if self.features.size else {})
+
+    def initial(self, name: str, rng: np.random.Generator) -> dict[str, Floats]:
+        """First weights for the network `name`, each called `NAME.encoder.KEY`."""
+        arrays = self.module.initial(rng) if self.module else {}
+        for index, cnn in enumerate(self.cnns.values()):
+            arrays |= {f"cnn{index}.{key}": array for key, array in cnn.initial(rng).items()}
+        return {f"{name}.{PREFIX}{key}": array for key, array in arrays.items()}
+
+    @staticmethod
+    def weights(name: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        """Those of `arrays` that are the encoder of the network `name`, by their names in the graph."""
+        return {k.removeprefix(f"{name}."): a for k, a in arrays.items() if k.startswith(f"{name}.{PREFIX}")}
+
+    def add_nodes(self, graph: Graph) -> str:
+        """Adds the inputs and the nodes, but not `weights`, and returns the result's name."""
+        leaves = {
+            p: graph.input(port_name(p), port_dtype(leaf), leaf.shape) for p, leaf in self._whole.items()
+        }
+        pieces = [self.features.add_nodes(graph)] if self.features.size else []
+        if self.module:
+            for path, span in self.features.spans().items():
+                columns = graph.columns(pieces[0], span, self.features.size)
+                leaves[path] = graph.reshape(columns, self.layout.leaves[path].shape)
+            return graph.embed(self.module.graph, PREFIX, [leaves[path] for path in self.layout.leaves])
+        for index, (path, cnn) in enumerate(self.cnns.items()):
+            pieces.append(cnn.add_nodes(graph, leaves[path], f"{PREFIX}cnn{index}."))
+        return graph.join(pieces)

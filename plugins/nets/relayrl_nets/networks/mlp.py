@@ -1,0 +1,87 @@
+"""A multi-layer perceptron, as both engines and the exporter know it."""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Literal
+
+import attrs
+import numpy as np
+
+from relayrl_nets.arrays import Array, Floats
+from relayrl_nets.config import NetworkConfig
+from relayrl_nets.tensors.functions import Tensor, layer_norm, linear
+
+NORM_EPSILON = 1e-5
+
+
+@attrs.frozen
+class Layer:
+    name: str
+    inputs: int
+    outputs: int
+    hidden: bool
+    norm: bool
+
+    @property
+    def keys(self) -> list[str]:
+        """Its parameters' names: the weight [outputs, inputs], the bias, and LayerNorm's gain and shift."""
+        return [f"{self.name}.{key}" for key in ("weight", "bias", "gain", "shift")[: 4 if self.norm else 2]]
+
+
+@attrs.frozen
+class Mlp:
+    """Each hidden layer is linear, then LayerNorm if set, then the activation. The last is only linear."""
+
+    name: str
+    """Its parameters' names start with this and a dot."""
+    inputs: int
+    outputs: int
+    config: NetworkConfig
+
+    @property
+    def layers(self) -> list[Layer]:
+        last, widths = len(self.config.hidden), (self.inputs, *self.config.hidden, self.outputs)
+        return [
+            Layer(f"{self.name}.{n}", *sizes, hidden=n < last, norm=self.config.layer_norm and n < last)
+            for n, sizes in enumerate(itertools.pairwise(widths))
+        ]
+
+    def __call__(self, weight: Callable[[str], Tensor], inputs: Tensor) -> Tensor:
+        """[rows, inputs] to [rows, outputs]. `weight` gives a parameter by its name."""
+        values = inputs
+        for layer in self.layers:
+            matrix, bias, *norm = map(weight, layer.keys)
+            values = linear(values, matrix, bias)
+            if norm:
+                values = layer_norm(values, values.shape[-1:], norm[0], norm[1], NORM_EPSILON)
+            if layer.hidden:
+                values = getattr(values, self.config.activation)()
+        return values
+
+    def initial(
+        self,
+        rng: np.random.Generator,
+        *,
+        scheme: Literal["orthogonal", "uniform"] = "orthogonal",
+        output_gain: float = 1.0,
+    ) -> dict[str, Floats]:
+        """First weights: orthogonal with gain sqrt(2) and no bias, or uniform within 1/sqrt(inputs)."""
+        arrays: dict[str, Floats] = {}
+        for layer in self.layers:
+            affine = np.zeros((layer.outputs, layer.inputs + 1))
+            if scheme == "uniform":
+                affine[:] = rng.uniform(-1, 1, affine.shape) / math.sqrt(layer.inputs)
+            else:
+                gain = math.sqrt(2) if layer.hidden else 1.0
+                affine[:, :-1] = gain * orthogonal(rng, layer.outputs, layer.inputs)
+            affine *= 1.0 if layer.hidden else output_gain
+            values = (affine[:, :-1], affine[:, -1], np.ones(layer.outputs), np.zeros(layer.outputs))
+            arrays |= {key: value.astype(np.float32) for key, value in zip(layer.keys, values, strict=False)}
+        return arrays
+
+
+def orthogonal(rng: np.random.Generator, rows: int, columns: int) -> Array:
+    q, r = np.linalg.qr(rng.standard_normal((max(rows, columns), min(rows, columns))))
+    q *= np.sign(np.diag(r))  # Without this, QR favours some directions.
+    return q if rows >= columns else q.T

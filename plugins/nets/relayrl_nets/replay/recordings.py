@@ -1,0 +1,110 @@
+"""Turns recorded trajectories into batches for the replay."""
+
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from relayrl_core import (
+    Batch,
+    Columns,
+    ConfigError,
+    Head,
+    InputError,
+    Layout,
+    Spaces,
+    Trajectory,
+    read_trajectories,
+)
+from relayrl_nets.arrays import Flags
+
+
+def read_batches(path: Path, spaces: Spaces, head: Head) -> Iterator[Batch]:
+    """A batch for each trajectory, without a last step whose outcome never came."""
+    steps = 0
+    try:
+        for number, trajectory in enumerate(read_trajectories(path), 1):
+            if not len(trajectory):
+                continue
+            try:
+                batch = _to_batch(trajectory, spaces, head).learnable()
+            except InputError as cause:
+                raise InputError(
+                    f"{path}: trajectory {number}, of actor {trajectory.actor_id}, does not fit env. {cause} "
+                    "Give trajectories that were recorded in this environment."
+                ) from cause
+            steps += len(batch)
+            yield batch
+        if not steps:
+            raise InputError(f"{path} holds no step with a known outcome. Record some, or remove the key.")
+    except InputError as cause:
+        raise ConfigError(f"algorithm.replay_from: {cause}") from cause
+
+
+def _to_batch(trajectory: Trajectory, spaces: Spaces, head: Head) -> Batch:
+    rows, layout, raw = len(trajectory), spaces.observations, trajectory.raw_actions
+    if not np.isfinite(trajectory.rewards).all():
+        raise InputError("A reward is NaN or infinite.")
+    observations = layout.many(
+        _unflatten(trajectory.observations, layout) if raw else trajectory.observations
+    )
+    # Nothing is learned from a terminal observation, and some environments give one outside their space.
+    observed = trajectory.final_observation is not None and not trajectory.terminated
+    final = layout.one(trajectory.final_observation) if observed else layout.zeros(1)
+
+    masks = final_masks = None
+    if head.logits:
+        given = observations.get("action_mask") if trajectory.masks is None else trajectory.masks
+        if given is not None:
+            masks = head.read_masks(given, rows)
+            head.check_masks(masks)
+            last = final.get("action_mask") if trajectory.final_mask is None else trajectory.final_mask
+            final_masks = np.ones((1, head.logits), bool) if last is None else head.read_masks(last, 1)
+    actions = _decode(trajectory.actions, masks, head) if raw else spaces.actions.many(trajectory.actions)
+    if (np.abs(head.encode(actions)[:, len(head.choices) :]) > 1.001).any():
+        raise InputError(f"An action is outside its space, {spaces.action}.")
+
+    digest = hashlib.blake2b(trajectory.actor_id.encode(errors="replace"), digest_size=16).digest()
+    stream = np.frombuffer(digest, np.uint8)[None]
+    return Batch(
+        spaces=spaces,
+        observations=observations,
+        masks=masks,
+        actions=actions,
+        rewards=trajectory.rewards,
+        versions=trajectory.versions,
+        lengths=np.array([rows]),
+        terminated=np.array([trajectory.terminated]),
+        truncated=np.array([trajectory.truncated]),
+        observed=np.array([observed]),
+        final_observations=final,
+        final_masks=final_masks,
+        actor_ids=stream,
+        stream_ids=stream,
+        episodes=np.array([trajectory.episode]),
+        first_steps=np.array([trajectory.first_step]),
+    )
+
+
+def _unflatten(observations: Any, layout: Layout) -> Any:
+    """The Rust crates record one tensor, often with a batch axis of 1."""
+    sizes = [leaf.size for leaf in layout.leaves.values()]
+    if not isinstance(observations, np.ndarray) or observations[0].size != sum(sizes):
+        return observations
+    parts = np.split(observations.reshape(len(observations), -1), np.cumsum(sizes)[:-1], axis=1)
+    leaves = zip(layout.leaves.items(), parts, strict=True)
+    return layout.nest({path: part.reshape(len(part), *leaf.shape) for (path, leaf), part in leaves})
+
+
+def _decode(outputs: Any, masks: Flags | None, head: Head) -> Columns:
+    """A model's raw outputs, as an actor decodes them: the highest allowed logit, and clipped parameters."""
+    width = head.logits + head.parameters
+    if not isinstance(outputs, np.ndarray) or outputs[0].size != width:
+        raise InputError(f"Its actions are a model's outputs, and {head.actions.space} needs {width} a step.")
+    values: Any = outputs.reshape(len(outputs), width).astype(np.float64)
+    if np.isnan(values).any():
+        raise InputError("An action is NaN.")
+    # Such a model may itself mask with minus infinity.
+    return head.assemble(head.sample(values.clip(-1e30, 1e30), masks, None), values[:, head.logits :])

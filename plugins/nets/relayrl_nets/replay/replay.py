@@ -1,0 +1,231 @@
+"""The replay: a ring of observations, each stored once, with the step that was taken from it."""
+
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+
+from relayrl_core import Batch, Columns, ConfigError, Head, Layout, State
+from relayrl_nets.arrays import Array, Flags, Floats, Integers
+from relayrl_nets.replay.memory import available_bytes
+from relayrl_nets.replay.priorities import SumTree
+
+_LEAST_ERROR = 1e-6  # So that every step can be drawn again.
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Transitions:
+    """Steps drawn from a replay, each with what it led to."""
+
+    slots: Integers
+    observations: Columns
+    next_observations: Columns
+    masks: Flags | None
+    next_masks: Flags | None
+    actions: Floats
+    """As `Head.encode` gives them."""
+    rewards: Floats
+    terminated: Flags
+    weights: Floats
+    """Importance weights, of which the largest is 1."""
+
+
+class Replay:
+    """Observations get serial numbers as they come, and number n lies in slot `n % capacity`.
+
+    A step names the slot that it led to, which is newer and so outlives it. The last observation
+    of a trajectory that did not terminate is a *tail*: a slot without a step, until the next
+    piece of that episode comes. With `alpha`, steps are drawn by priority.
+    """
+
+    def __init__(self, observations: Layout, head: Head, capacity: int, alpha: float | None = None) -> None:
+        self._head, self._capacity, self._alpha = head, capacity, alpha
+        seen = {f"observation.{path}": (leaf.shape, leaf.dtype) for path, leaf in observations.leaves.items()}
+        kinds: dict[str, tuple[tuple[int, ...], Any]] = {
+            **seen,
+            "forbidden": ((head.logits,), bool),  # Not "allowed", so that without masks it stays untouched.
+            "actions": ((len(head.choices) + head.parameters,), np.float32),
+            "rewards": ((), np.float32),
+            "terminated": ((), bool),
+            "following": ((), np.int64),
+            "has_step": ((), bool),
+        }
+        row = sum(np.dtype((dtype, shape)).itemsize for shape, dtype in kinds.values())
+        row += 0 if alpha is None else 9  # A float64, and its share of the sums.
+        self.nbytes = row * capacity
+        if (room := available_bytes()) is not None and self.nbytes > room:
+            raise self._too_large(
+                f"only {room / 2**30:,.1f} GiB is available. Lower it to under {room // row:,}"
+            )
+        try:
+            self._columns = {
+                name: np.zeros((capacity, *shape), dtype) for name, (shape, dtype) in kinds.items()
+            }
+            self._tree = None if alpha is None else SumTree(capacity)
+        except (MemoryError, ValueError) as cause:
+            raise self._too_large("the system refuses that much. Lower it") from cause
+        self._observations = {path: self._columns[f"observation.{path}"] for path in observations.leaves}
+        self._tails: OrderedDict[bytes, tuple[int, int, int]] = OrderedDict()
+        """By stream, oldest first: the episode, the step within it, and the serial number."""
+        self._written = self._steps = 0
+        self._highest = 1.0
+        self.masked = False
+
+    def _too_large(self, problem: str) -> ConfigError:
+        return ConfigError(
+            f"algorithm.buffer_size is {self._capacity:,}, so the replay needs "
+            f"{self.nbytes / 2**30:,.1f} GiB of memory, but {problem}."
+        )
+
+    def __len__(self) -> int:
+        """How many steps can be drawn."""
+        return self._steps
+
+    def add(self, batch: Batch) -> None:
+        """Takes steps whose outcomes are known: see `Batch.learnable`."""
+        if batch.masks is not None:
+            self._head.check_masks(batch.masks)
+        actions, columns, capacity = self._head.encode(batch.actions), self._columns, self._capacity
+        begun = self._written
+        serials, reached = self._number(batch)
+        oldest = self._written - capacity
+        while self._tails and next(iter(self._tails.values()))[2] < oldest:
+            self._tails.popitem(last=False)
+
+        taken = np.arange(max(begun, oldest), self._written) % capacity
+        self._steps -= int(np.count_nonzero(columns["has_step"][taken]))
+        columns["has_step"][taken] = False
+        # A batch may be longer than the ring.
+        rows, ends = (
+            np.flatnonzero(serials >= oldest),
+            np.flatnonzero((reached >= oldest) & ~batch.terminated),
+        )
+        slots, tails = serials[rows] % capacity, reached[ends] % capacity
+        for path, column in self._observations.items():
+            column[tails] = batch.final_observations[path][ends]
+            column[slots] = batch.observations[path][rows]
+        self.masked |= batch.masks is not None or batch.final_masks is not None
+        if self.masked:
+            final = batch.final_masks
+            # An episode's last mask may allow nothing. It then forbids nothing, so its value stays finite.
+            forbidden = False if final is None else ~final[ends] & final[ends].any(axis=1, keepdims=True)
+            columns["forbidden"][tails] = forbidden
+            columns["forbidden"][slots] = False if batch.masks is None else ~batch.masks[rows]
+        columns["actions"][slots] = actions[rows]
+        columns["rewards"][slots] = batch.rewards[rows]
+        columns["terminated"][slots] = batch.at_steps(batch.terminated)[rows]
+        columns["following"][slots] = batch.following(serials, reached)[rows] % capacity
+        columns["has_step"][slots] = True
+        self._steps += len(slots)
+        if self._tree is not None:
+            changed = np.concatenate([taken, slots])
+            self._tree.set(changed, columns["has_step"][changed] * self._highest)
+
+    def _number(self, batch: Batch) -> tuple[Integers, Integers]:
+        """Serial numbers for each step, and for where each trajectory led. A terminated one leads nowhere new."""
+        serials, reached = np.empty(len(batch), np.int64), np.empty(len(batch.lengths), np.int64)
+        row, oldest = 0, self._written - self._capacity
+        stored = self._written
+        for index, length in enumerate(batch.lengths.tolist()):
+            stream = batch.stream_ids[index].tobytes()
+            episode, step = int(batch.episodes[index]), int(batch.first_steps[index])
+            tail = self._tails.pop(stream, None)
+            if tail is None or tail[:2] != (episode, step) or tail[2] < oldest:
+                joins = False
+            elif tail[2] < stored:
+                joins = _equal(self._observations, tail[2] % self._capacity, batch.observations, row)
+            else:
+                earlier = int(np.argmax(reached[:index] == tail[2]))
+                joins = _equal(batch.final_observations, earlier, batch.observations, row)
+            serials[row : row + length] = np.arange(self._written - joins, self._written - joins + length)
+            if tail is not None and joins:
+                serials[row] = tail[2]
+            row += length
+            self._written += length - joins
+            if batch.terminated[index]:
+                reached[index] = serials[row - 1]
+                continue
+            reached[index] = self._written
+            if not batch.truncated[index]:
+                self._tails[stream] = (episode, step + length, self._written)
+            self._written += 1
+        return serials, reached
+
+    def sample(self, count: int, rng: np.random.Generator, beta: float = 1.0) -> Transitions:
+        """Draws with replacement, from a replay that is not empty."""
+        columns = self._columns
+        if self._tree is None:
+            filled = min(self._written, self._capacity)
+            slots, weights = rng.integers(filled, size=count), np.ones(count, np.float32)
+            while len(again := np.flatnonzero(~columns["has_step"][slots])):
+                slots[again] = rng.integers(filled, size=len(again))
+        else:
+            slots = self._tree.draw(count, rng)
+            priorities = self._tree.values[slots]
+            weights = ((priorities.min() / priorities) ** beta).astype(np.float32)
+        following = columns["following"][slots]
+        return Transitions(
+            slots=slots,
+            observations={path: column.take(slots, 0) for path, column in self._observations.items()},
+            next_observations={
+                path: column.take(following, 0) for path, column in self._observations.items()
+            },
+            masks=~columns["forbidden"][slots] if self.masked else None,
+            next_masks=~columns["forbidden"][following] if self.masked else None,
+            actions=columns["actions"].take(slots, 0),
+            rewards=columns["rewards"][slots],
+            terminated=columns["terminated"][slots],
+            weights=weights,
+        )
+
+    def reprioritize(self, slots: Integers, errors: Floats) -> None:
+        """Takes the absolute errors of the last minibatch. New steps get the highest priority so far."""
+        if self._tree is not None and self._alpha is not None:
+            priorities = (errors.astype(np.float64) + _LEAST_ERROR) ** self._alpha
+            self._tree.set(slots, priorities)
+            self._highest = max(self._highest, float(priorities.max()))
+
+    def state(self) -> State:
+        """Views of the filled part."""
+        filled = min(self._written, self._capacity)
+        arrays = {name: column[:filled] for name, column in self._kept(self.masked).items()}
+        if self._tree is not None:
+            arrays["priorities"] = self._tree.values[:filled]
+        arrays["streams"] = np.frombuffer(b"".join(self._tails), np.uint8).reshape(-1, 16)
+        arrays["tails"] = np.array(list(self._tails.values()), np.int64).reshape(-1, 3)
+        values = {"capacity": self._capacity, "written": self._written}
+        return State(
+            {f"replay.{name}": array for name, array in arrays.items()},
+            {"replay": values | {"highest": self._highest, "masked": self.masked}},
+        )
+
+    def restore(self, state: State) -> None:
+        """Steps that were saved without priorities get equal ones."""
+        values = state.values["replay"]
+        arrays = {name.removeprefix("replay."): array for name, array in state.arrays.items()}
+        capacity, written = values["capacity"], values["written"]
+        if capacity != self._capacity and written > min(capacity, self._capacity):
+            raise ConfigError(
+                f"algorithm.buffer_size is {self._capacity:,}, but the checkpoint's replay was filled with "
+                f"{capacity:,}. Set it back, or start afresh."
+            )
+        filled, before = min(written, capacity), min(self._written, self._capacity)
+        self._columns["has_step"][:before] = False
+        for name, column in self._kept(values["masked"] or self.masked).items():
+            column[:filled] = arrays.get(name, False) if name == "forbidden" else arrays[name]
+        if self._tree is not None:
+            self._tree = SumTree(self._capacity)
+            self._tree.set(np.arange(filled), arrays.get("priorities", arrays["has_step"]))
+        tails = zip(arrays["streams"], arrays["tails"].tolist(), strict=True)
+        self._tails = OrderedDict((stream.tobytes(), tuple(tail)) for stream, tail in tails)
+        self._written, self._steps = written, int(np.count_nonzero(arrays["has_step"]))
+        self._highest, self.masked = values["highest"], values["masked"]
+
+    def _kept(self, masked: bool) -> dict[str, Array]:
+        return {name: column for name, column in self._columns.items() if masked or name != "forbidden"}
+
+
+def _equal(first: Mapping[str, Array], row: int, second: Mapping[str, Array], other_row: int) -> bool:
+    return all(column[row].tobytes() == second[path][other_row].tobytes() for path, column in first.items())

@@ -1,0 +1,1 @@
+"""Weights, where they live, and what moves them."""
