@@ -165,7 +165,7 @@ class Recorded:
     def new_tensor(self, data: Any) -> "Recorded":
         array = np.array(data, np.float32)
         result = Recorded(nodes.constant(array), array.shape)
-        return result if self.kind == "float" else getattr(result, self.kind)()  # type: ignore[no-any-return]
+        return result if self.kind == "float" else getattr(result, self.kind)()
 
     # Along dimensions
 
