@@ -1,8 +1,7 @@
 """RelayRL: train a policy from a TOML file, and run it inside your program."""
 
 from relayrl_core.acting.collect import run_collector
-from relayrl_core.acting.evaluate import evaluate
-from relayrl_core.acting.evaluation import Evaluation
+from relayrl_core.acting.evaluation import Evaluation, evaluate
 from relayrl_core.acting.loading import load_model
 from relayrl_core.agent.actor import Actor
 from relayrl_core.agent.agent import Agent

@@ -1,20 +1,19 @@
 """Steps environments for a learner that is elsewhere."""
 
 import contextlib
-import functools
 import secrets
 from collections.abc import Callable
 from typing import Any
 
 import attrs
 
-from relayrl_core.acting.collector import Collector, start_sampling
+from relayrl_core.acting.collector import Collector, start_collector
 from relayrl_core.acting.loading import make_backend
 from relayrl_core.config.config import Config
 from relayrl_core.config.tables import LinkConfig
 from relayrl_core.environments.opening import open_environment
-from relayrl_core.link.client import Client, one_at_a_time, steps_per_frame
-from relayrl_core.link.payloads import Schema
+from relayrl_core.link.client import Client, one_at_a_time
+from relayrl_core.link.payloads import step_bytes, steps_per_frame
 from relayrl_core.link.sender import HEARTBEAT_SECONDS
 from relayrl_core.link.wire import LOCAL_FRAME_LIMIT, Wire
 from relayrl_core.outputs.monitors import Monitors
@@ -37,17 +36,20 @@ def collect(
     wire = Wire(config.codecs, config.context())
     with (
         contextlib.closing(open_environment(config)) as env,
-        contextlib.closing(Monitors(config.monitors, config.context(), "collector")) as monitors,
+        contextlib.closing(Monitors(config, "collector")) as monitors,
     ):
         # Collectors share one config, and must not share their episodes.
         backend, entropy = make_backend(config.agent.backend), secrets.randbits(64)
-        collector = start_sampling(env, backend, config.copies.count, config.run.seed, entropy)
+        collector = start_collector(env, backend, config.copies.count, config.run.seed, entropy)
         greeting = {"task": env.task.to_json(), "paced": True}
         client = Client(connect, wire, greeting, one_at_a_time, collector.use, config.link.connect_seconds)
         with contextlib.closing(client):
             try:
-                sizes = [Schema(each, env.task.state_size).step_bytes for each in env.task.agents.values()]
-                most = functools.partial(_most_steps, sizes, config.copies.count)
+                size, copies = step_bytes(env.task), config.copies.count
+
+                def most(limit: int) -> int:  # A collection may overshoot by a step of each copy.
+                    return max(steps_per_frame(limit, size) - copies, 1)
+
                 result = _take_steps(collector, client, monitors, steps or 2**63, most, stopped)
             finally:
                 if client.failure is None:
@@ -55,11 +57,6 @@ def collect(
                     client.wait(lambda: not client.backlog or stopped())
             client.flush()  # Raises if the link has failed with steps unsent.
             return result
-
-
-def _most_steps(sizes: list[int], copies: int, limit: int) -> int:
-    """A collection may overshoot by a step of each copy."""
-    return max(steps_per_frame(limit, sizes) - copies, 1)
 
 
 def _take_steps(

@@ -179,9 +179,16 @@ class Collector:
         )
 
 
-def start_sampling(env: Environment, backend: Backend, copies: int, *entropy: int) -> Collector:
-    """A collector whose episodes and noise both come from `entropy`."""
+def start_collector(
+    env: Environment,
+    backend: Backend,
+    copies: int,
+    *entropy: int,
+    best: bool = False,
+    actor_id: str | None = None,
+) -> Collector:
+    """Its episodes come from `entropy`, and so does its noise, unless it takes the `best` action."""
     *seeds, acting = spawn_seeds(copies + 1, *entropy)
-    collector = Collector(env, backend, np.random.default_rng(acting))
+    collector = Collector(env, backend, None if best else np.random.default_rng(acting), actor_id)
     collector.reset(seeds)
     return collector

@@ -1,16 +1,26 @@
 """Scores a policy by playing whole episodes."""
 
+import contextlib
 import logging
+import os
 import statistics
 from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
 
 import attrs
 
 from relayrl_core.acting.collector import Collector
+from relayrl_core.acting.loading import ModelPath, load_models, make_backend
+from relayrl_core.acting.video import record
+from relayrl_core.config.config import Config, check_config
+from relayrl_core.config.document import Document
 from relayrl_core.data.batch import Experience
-from relayrl_core.errors import InputError
+from relayrl_core.environments.copies import Env
+from relayrl_core.environments.opening import open_environment
+from relayrl_core.errors import ConfigError, InputError, ModelError
 from relayrl_core.model.backend import Backend
-from relayrl_core.model.model import Model
+from relayrl_core.model.model import SOLE_POLICY, Model
 from relayrl_core.plugins.environment import Environment
 
 _STEPS_HELD = 256
@@ -72,3 +82,53 @@ def score(
     models: Mapping[str, Model], backend: Backend, env: Environment, episodes: int, seed: int
 ) -> Evaluation:
     return play(start_playing(models, backend, env, seed), 1, episodes, lambda _: None)
+
+
+def evaluate(
+    model: Model | ModelPath,
+    episodes: int = 10,
+    *,
+    env: str | Mapping[str, Any] | Callable[[], Env] | None = None,
+    seed: int = 0,
+    backend: str | None = None,
+    video: str | os.PathLike[str] | None = None,
+) -> Evaluation:
+    """Plays the best action. The environment is reset with `seed` once, and then runs on.
+
+    `env` is an id, an `[env]` table or a function that makes one. By default it is the one trained on.
+    `video` names an .mp4 or .gif file for the first episode.
+    """
+    check_count("episodes", episodes)
+    check_count("seed", seed, least=0)
+    if not isinstance(model, Model | str | os.PathLike):
+        raise ModelError(f"A model is a Model or a path, such as result.model, not {type(model).__name__}.")
+    models = {SOLE_POLICY: model} if isinstance(model, Model) else load_models(Path(model), backend)
+    first = next(iter(models.values()))
+    chosen = (
+        first.backend if first.backend and not backend else make_backend(backend, first.metadata.model_type)
+    )
+
+    def opened(**kwargs: str) -> contextlib.closing[Environment]:
+        if env is None or isinstance(env, str | Mapping):
+            return contextlib.closing(open_environment(_env_config(first, env, kwargs)))
+        return contextlib.closing(open_environment(Config(), env))
+
+    if video is not None:
+        with opened(render_mode="rgb_array") as filmed:
+            record(start_playing(models, chosen, filmed, seed), filmed, Path(video))
+    with opened() as environment:
+        return score(models, chosen, environment, episodes, seed)
+
+
+def _env_config(model: Model, env: str | Mapping[str, Any] | None, kwargs: dict[str, str]) -> Config:
+    trained_on = model.metadata.meaning.origin.get("env") if model.metadata.meaning else None
+    table = trained_on if env is None else env
+    if isinstance(env, str):
+        known = trained_on if isinstance(trained_on, Mapping) else {}
+        # Its arguments and wrappers belong to the environment trained on, and the provider to any.
+        table = known if known.get("id") == env else {"name": known.get("name", "gymnasium"), "id": env}
+    if not isinstance(table, Mapping):
+        raise ConfigError("The model does not say what it was trained on. Give --env ID (in Python, env=).")
+    if kwargs:
+        table = {**table, "kwargs": {**table.get("kwargs", {}), **kwargs}}
+    return check_config(Document({"env": {**table, "count": 1}}), ["env.id"])

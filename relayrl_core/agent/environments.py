@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import attrs
-import numpy as np
 
-from relayrl_core.acting.collector import Collector, spawn_seeds
+from relayrl_core.acting.collector import Collector, start_collector
 from relayrl_core.acting.evaluation import Evaluation, check_count, play
 from relayrl_core.agent.actor_state import ActorState
 from relayrl_core.agent.handles import ModelHandle
@@ -26,8 +25,7 @@ from relayrl_core.errors import ConfigError, InputError, ModelError, RelayError
 from relayrl_core.model.model import SOLE_POLICY, Model
 from relayrl_core.outputs.sinks import Delivery
 from relayrl_core.plugins.environment import Environment
-from relayrl_core.training.loop import take_turns
-from relayrl_core.training.trainer import Trainer
+from relayrl_core.training.trainer import Trainer, take_turns
 
 EnvSource = str | Mapping[str, Any] | Callable[[], Env]
 _log = logging.getLogger("relayrl")
@@ -142,12 +140,9 @@ class ActorEnvironments:
     ) -> Iterator[tuple[Collector, Callable[[Experience], None]]]:
         actor = self._actor
         self._runs += 1
-        *seeds, acting = spawn_seeds(self.count + 1, self._seed, self._runs)
         backend = self._agent.handles.backend(model, actor.handle.device)
-        collector = Collector(
-            self._environment(), backend, np.random.default_rng(acting) if sampling else None, actor.id
-        )
-        collector.reset(seeds)
+        env, entropy = self._environment(), (self._seed, self._runs)
+        collector = start_collector(env, backend, self.count, *entropy, best=not sampling, actor_id=actor.id)
         joiner, routers, queue = Joiner(actor.longest), actor.routers, actor.queue.outbox
 
         def send(trajectories: Iterable[Trajectory]) -> None:

@@ -14,11 +14,11 @@ from relayrl_core.config.config import Config
 from relayrl_core.data.batch import Batch, Experience
 from relayrl_core.data.layout import Space
 from relayrl_core.data.spaces import Spaces
-from relayrl_core.environments.opening import open_environment
+from relayrl_core.environments.opening import find_task
 from relayrl_core.errors import ConfigError, RelayError
-from relayrl_core.link.client import Client, steps_per_frame
+from relayrl_core.link.client import Client
 from relayrl_core.link.outbox import Capacity
-from relayrl_core.link.payloads import Schema
+from relayrl_core.link.payloads import step_bytes, steps_per_frame
 from relayrl_core.link.wire import LOCAL_WIRE, Wire
 from relayrl_core.model.model import SOLE_POLICY, Model
 from relayrl_core.plugins.environment import SOLE_AGENT, Task
@@ -37,8 +37,7 @@ def find_spaces(config: Config, observation: Space | None, action: Space | None)
             f"{config.label}: agent.learn needs the spaces. Pass observation_space and action_space to Agent, "
             "or give env.id."
         )
-    with contextlib.closing(open_environment(config)) as env:
-        return config.context(task=env.task).spaces
+    return config.context(task=find_task(config)).spaces
 
 
 class LearnerClient:
@@ -65,7 +64,7 @@ class LearnerClient:
         else:
             self._child = child = _start_child(config, task, first)
             connect, wire, patience = lambda: child, LOCAL_WIRE, _CHILD_SECONDS
-        self._step_bytes = [Schema(spaces, 0).step_bytes]
+        self._step_bytes = step_bytes(task)
         greeting = {"task": task.to_json(), "paced": False}
         self.client = Client(connect, wire, greeting, self._pack, self._take, patience, self.capacity)
 

@@ -50,7 +50,7 @@ class Outputs:
         self._rejoins = table.learn and apart
         """Whether the sinks get whole episodes, although those are cut for a learner."""
         self.learner: LearnerClient | None = None
-        self.monitors = Monitors((), config.context(), "agent")
+        self.monitors = Monitors(Config(), "agent")
         self.latencies: collections.deque[float] | None = None
         """The seconds that the last requests took. They are timed only for monitors."""
         self._returns: collections.deque[float] = collections.deque(maxlen=100)
@@ -60,7 +60,7 @@ class Outputs:
     def attach(self, config: Config, learner: LearnerClient | None) -> None:
         """Adds the parts that hold a folder or a port, which an earlier `Outputs` must let go of first."""
         self.learner = learner
-        self.monitors = Monitors(config.monitors, config.context(), "agent")
+        self.monitors = Monitors(config, "agent")
         self.latencies = collections.deque(maxlen=4096) if self.monitors else None
 
     def new_queue(self, longest: int) -> ActorQueue:

@@ -20,8 +20,9 @@ def curve(values: Sequence[float], width: int = _CURVE_WIDTH) -> str:
     return "".join(_BLOCKS[round((value - low) / (high - low or 1) * (len(_BLOCKS) - 1))] for value in picked)
 
 
-def _score(report: Report) -> str:
-    return "no episode yet" if report.mean_return is None else f"return {report.mean_return:,.2f}"
+def _figures(report: Report) -> tuple[str, str]:
+    score = "no episode yet" if report.mean_return is None else f"return {report.mean_return:,.2f}"
+    return f"{report.steps_per_second:,.0f} steps/s", score
 
 
 def _time_left(report: Report) -> str:
@@ -51,13 +52,8 @@ def show_progress() -> Iterator[Callable[[Report], None]]:
             returns.append(report.mean_return)
             if len(returns) > 8 * _CURVE_WIDTH:
                 returns[:], stride = returns[::2], stride * 2
-        parts = (
-            f"{report.steps:,}",
-            f"{report.steps_per_second:,.0f} steps/s",
-            _time_left(report),
-            _score(report),
-        )
-        text = "  ".join([*parts, curve(returns)])
+        speed, score = _figures(report)
+        text = "  ".join([f"{report.steps:,}", speed, _time_left(report), score, curve(returns)])
         bar.update(task, completed=report.steps, total=report.total_steps, description=text)
         bar.start()  # Only now, so that a refusal at the start is not drawn over.
 
@@ -76,9 +72,5 @@ class _Lines:
         if time.monotonic() >= self._due or report.steps >= (report.total_steps or report.steps + 1):
             self._due = time.monotonic() + _SECONDS_BETWEEN_LINES
             total = f"/{report.total_steps:,}" if report.total_steps else ""
-            parts = (
-                f"{report.steps:,}{total} steps",
-                f"{report.steps_per_second:,.0f} steps/s",
-                _score(report),
-            )
-            print(*parts, _time_left(report), sep="  ", file=sys.stderr, flush=True)
+            parts = (f"{report.steps:,}{total} steps", *_figures(report), _time_left(report))
+            print(*parts, sep="  ", file=sys.stderr, flush=True)

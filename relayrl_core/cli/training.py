@@ -1,18 +1,17 @@
 """The commands that make, check, run and score a config."""
 
 import argparse
-import contextlib
 from pathlib import Path
 
 import attrs
 
-from relayrl_core.acting.evaluate import evaluate
+from relayrl_core.acting.evaluation import evaluate
 from relayrl_core.cli.command import Answer, Commands, add_command
 from relayrl_core.cli.display import show_progress
 from relayrl_core.cli.template import template
 from relayrl_core.config.config import TO_TRAIN, check_config, default_choice
 from relayrl_core.config.document import read_document
-from relayrl_core.environments.opening import open_environment
+from relayrl_core.environments.opening import find_task
 from relayrl_core.errors import InputError
 from relayrl_core.plugins.registry import registry
 from relayrl_core.training.plot import plot
@@ -126,9 +125,9 @@ def _check(arguments: argparse.Namespace) -> Answer:
     if config.agent.backend is not None:
         default_choice("backend", config.agent.backend, f"{config.label}: agent.backend")
     if config.env is not None:
-        with contextlib.closing(open_environment(config)) as env:
-            if config.algorithm is not None:
-                build_learner(config, env.task, fresh=True).models()
+        task = find_task(config)
+        if config.algorithm is not None:
+            build_learner(config, task, fresh=True).models()
     given = (config.run.steps, config.env, config.algorithm)
     missing = ", ".join(key for key, value in zip(TO_TRAIN, given, strict=True) if value is None)
     note = f" `relayrl train` would also need {missing}." if missing else ""

@@ -184,17 +184,18 @@ class Reader:
     def _array(self, value: Any, kind: Any) -> Any:
         if not isinstance(value, list | tuple):
             raise wrong(value, "an array in [brackets]")
-        item_kind, mistakes, items = (*typing.get_args(kind), Any)[0], Mistakes(), []
-        for index, item in enumerate(value):
-            with mistakes.under(f"[{index}]"):
-                items.append(self._converter.structure(item, item_kind))
-        mistakes.raise_any()
-        return (typing.get_origin(kind) or kind)(items)
+        items = self._items(
+            {f"[{n}]": item for n, item in enumerate(value)}, (*typing.get_args(kind), Any)[0]
+        )
+        return (typing.get_origin(kind) or kind)(items.values())
 
     def _mapping(self, value: Any, kind: Any) -> dict[str, Any]:
+        return self._items(value, (Any, *typing.get_args(kind))[-1])
+
+    def _items(self, value: Any, item_kind: Any) -> dict[str, Any]:
         if not isinstance(value, Mapping):
             raise wrong(value, "a table")
-        item_kind, mistakes, items = (Any, *typing.get_args(kind))[-1], Mistakes(), {}
+        mistakes, items = Mistakes(), {}
         for key, item in value.items():
             with mistakes.under(str(key)):
                 items[key] = self._converter.structure(item, item_kind)

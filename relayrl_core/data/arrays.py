@@ -15,29 +15,33 @@ Columns = dict[str, Array]
 """One array per leaf of a space, by path, with a leading axis of rows. A plain space has the path ""."""
 
 
-def take_rows(value: Any, rows: Array | slice) -> Any:
-    """Those rows of an array, or of each of some `Columns`. None stays None."""
+def take_rows(value: Any, rows: Array | slice | int) -> Any:
+    """Those rows of an array, or of each array in dicts and tuples. None stays None."""
     if isinstance(value, dict):
-        return {path: take_rows(column, rows) for path, column in value.items()}
-    if value is None or isinstance(rows, slice) or rows.dtype == bool:
-        return None if value is None else value[rows]
-    return value.take(rows, 0)  # Several times quicker than indexing.
+        return {key: take_rows(part, rows) for key, part in value.items()}
+    if isinstance(value, tuple):
+        return tuple(take_rows(part, rows) for part in value)
+    if value is not None and isinstance(rows, np.ndarray) and rows.dtype != bool:
+        return value.take(rows, 0)  # Several times quicker than indexing.
+    return None if value is None else value[rows]
 
 
 def join_rows(parts: Sequence[Any]) -> Any:
-    """Arrays, or `Columns`, end to end. None if any part is None."""
+    """Arrays end to end, also within dicts and tuples that are nested alike. None if any part is None."""
     if isinstance(parts[0], dict):
-        return {path: np.concatenate([part[path] for part in parts]) for path in parts[0]}
-    return None if any(part is None for part in parts) else np.concatenate(parts)
+        return {key: join_rows([part[key] for part in parts]) for key in parts[0]}
+    if isinstance(parts[0], tuple):
+        return tuple(map(join_rows, zip(*parts, strict=True)))
+    return None if type(None) in map(type, parts) else np.concatenate(parts)
 
 
 def join_masks(parts: Sequence[Flags | None], rows: Sequence[int]) -> Flags | None:
-    """Joins masks end to end. A part without one allows everything."""
-    width = next((part.shape[1] for part in parts if part is not None), None)
-    if width is None:
+    """Joins masks, or other flags, end to end. A part without any is true throughout."""
+    shape = next((part.shape[1:] for part in parts if part is not None), None)
+    if shape is None:
         return None
     return np.concatenate(
-        [np.ones((n, width), bool) if part is None else part for part, n in zip(parts, rows, strict=True)]
+        [np.ones((n, *shape), bool) if part is None else part for part, n in zip(parts, rows, strict=True)]
     )
 
 

@@ -11,9 +11,11 @@ from relayrl_core.data.arrays import Array, Columns, Flags, Floats, Integers, jo
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.data.trajectory import Trajectory
 
-STEP_FIELDS = ("observations", "masks", "states", "actions", "samples", "log_probs", "rewards", "versions")
+SEEN = ("observations", "masks", "states")
+"""The columns of a view. A batch has each for every step, and as `final_...` for every trajectory."""
+STEP_FIELDS = (*SEEN, "actions", "samples", "log_probs", "rewards", "versions")
 END_FIELDS = (
-    *("lengths", "terminated", "truncated", "observed", "final_observations", "final_masks", "final_states"),
+    *("lengths", "terminated", "truncated", "observed", *(f"final_{name}" for name in SEEN)),
     *("actor_ids", "stream_ids", "episodes", "first_steps"),
 )
 
@@ -92,6 +94,8 @@ class Batch:
         kept = (rows >= np.repeat(start, self.lengths)) & (rows < np.repeat(stop, self.lengths))
 
         def final(per_step: Any, per_end: Any) -> Any:
+            if isinstance(per_end, dict):
+                return {path: final(per_step[path], column) for path, column in per_end.items()}
             if per_end is None or per_step is None:
                 return per_end
             result = per_end.copy()
@@ -104,11 +108,7 @@ class Batch:
             truncated=self.truncated & ~unknown,
             observed=self.observed | unknown,
             first_steps=self.first_steps + start - first,
-            final_observations={
-                p: final(self.observations[p], c) for p, c in self.final_observations.items()
-            },
-            final_masks=final(self.masks, self.final_masks),
-            final_states=final(self.states, self.final_states),
+            **{f"final_{n}": final(getattr(self, n), getattr(self, f"final_{n}")) for n in SEEN},
         )
         return trimmed.select(kept, stop > start)
 
@@ -140,7 +140,6 @@ class Batch:
             rows = slice(stop, stop := stop + length)
             episode, first_step = int(self.episodes[index]), int(self.first_steps[index])
             observed = self.observed[index]
-            final = {path: column[index] for path, column in self.final_observations.items()}
             yield Trajectory(
                 id=f"{self.stream_ids[index].tobytes().hex()}-{episode}-{first_step}",
                 actor_id=str(uuid.UUID(bytes=self.actor_ids[index].tobytes())),
@@ -153,8 +152,10 @@ class Batch:
                 masks=take_rows(self.masks, rows),
                 terminated=bool(self.terminated[index]),
                 truncated=bool(self.truncated[index]),
-                final_observation=observations.nest(final) if observed else None,
-                final_mask=self.final_masks[index] if observed and self.final_masks is not None else None,
+                final_observation=observations.nest(take_rows(self.final_observations, index))
+                if observed
+                else None,
+                final_mask=take_rows(self.final_masks, index) if observed else None,
             )
 
 

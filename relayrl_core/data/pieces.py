@@ -1,22 +1,13 @@
 """Joins the pieces of an episode, and cuts long ones."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
-import numpy as np
 
-from relayrl_core.data.arrays import join_masks
+from relayrl_core.data.arrays import join_masks, join_rows, take_rows
 from relayrl_core.data.trajectory import Trajectory
 
-
-def _map(function: Callable[[Sequence[Any]], Any], values: Sequence[Any]) -> Any:
-    """Applies `function` to the matching leaves of values that are nested alike."""
-    if isinstance(values[0], dict):
-        return {key: _map(function, [value[key] for value in values]) for key in values[0]}
-    if isinstance(values[0], tuple):
-        return tuple(_map(function, leaves) for leaves in zip(*values, strict=True))
-    return function(values)
+_PER_STEP = ("observations", "actions", "rewards", "versions")
 
 
 def _episode_id(piece: Trajectory) -> str:
@@ -31,33 +22,23 @@ def _join(pieces: Sequence[Trajectory]) -> Trajectory:
         id=pieces[0].id,
         first_step=pieces[0].first_step,
         masks=join_masks([piece.masks for piece in pieces], [len(piece) for piece in pieces]),
-        **{
-            name: _map(np.concatenate, [getattr(piece, name) for piece in pieces])
-            for name in ("observations", "actions", "rewards", "versions")
-        },
+        **{name: join_rows([getattr(piece, name) for piece in pieces]) for name in _PER_STEP},
     )
 
 
 def _split(whole: Trajectory, at: int) -> tuple[Trajectory, Trajectory]:
-    def part(rows: slice) -> dict[str, Any]:
-        names = ("observations", "actions", "rewards", "versions", "masks")
-        return {
-            n: _map(lambda leaves: leaves[0][rows], [v])
-            for n in names
-            if (v := getattr(whole, n)) is not None
-        }
-
+    steps = {name: getattr(whole, name) for name in (*_PER_STEP, "masks")}
     head = attrs.evolve(
         whole,
-        **part(slice(at)),
+        **take_rows(steps, slice(at)),
         terminated=False,
         truncated=False,
-        final_observation=_map(lambda leaves: leaves[0][at], [whole.observations]),
-        final_mask=None if whole.masks is None else whole.masks[at],
+        final_observation=take_rows(whole.observations, at),
+        final_mask=take_rows(whole.masks, at),
     )
     start = whole.first_step + at
     return head, attrs.evolve(
-        whole, **part(slice(at, None)), id=f"{_episode_id(whole)}-{start}", first_step=start
+        whole, **take_rows(steps, slice(at, None)), id=f"{_episode_id(whole)}-{start}", first_step=start
     )
 
 

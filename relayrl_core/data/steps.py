@@ -8,11 +8,9 @@ import attrs
 import numpy as np
 
 from relayrl_core.data.arrays import Array, Columns, Flags, Floats, Integers, join_masks, join_rows, take_rows
-from relayrl_core.data.batch import Batch
+from relayrl_core.data.batch import SEEN, Batch
 from relayrl_core.data.spaces import Spaces
 
-SEEN = ("observations", "masks", "states")
-"""The columns of a `View` or a `Step`. A `Batch` has each for every step, and as `final_...` for every end."""
 _CHOSEN = ("actions", "samples", "distribution")
 
 

@@ -1,13 +1,19 @@
-"""Makes the environment that a config describes."""
+"""Makes the environment that a config describes, or that a function makes."""
 
+import contextlib
 from collections.abc import Callable
+from typing import Any
+
+import attrs
+import gymnasium
 
 from relayrl_core.config.config import Config
-from relayrl_core.environments.copies import Env
-from relayrl_core.environments.function import open_function
+from relayrl_core.environments.copies import Env, GymnasiumCopies
 from relayrl_core.environments.workers import Workers
 from relayrl_core.errors import ConfigError
-from relayrl_core.plugins.environment import Environment
+from relayrl_core.plugins.environment import Environment, Task
+from relayrl_core.plugins.offer import Context
+from relayrl_core.plugins.registry import registry
 
 
 def open_environment(config: Config, make: Callable[[], Env] | None = None) -> Environment:
@@ -22,4 +28,27 @@ def open_environment(config: Config, make: Callable[[], Env] | None = None) -> E
         raise ConfigError(
             'A function cannot be sent to env.workers. Name the environment as env.id = "file.py:Class".'
         )
-    return open_function(make, config.context())
+    return _open_function(make, config.context())
+
+
+def find_task(config: Config) -> Task:
+    with contextlib.closing(open_environment(config)) as env:
+        return env.task
+
+
+def _open_function(make: Callable[[], Any], context: Context) -> Environment:
+    """Copies of a Gymnasium environment, or of a PettingZoo one through its plugin."""
+    first = make()
+    unused = [first]
+
+    def make_next() -> Any:
+        return unused.pop() if unused else make()
+
+    if isinstance(first, gymnasium.Env) or not hasattr(first, "possible_agents"):
+        return GymnasiumCopies(make_next, context.copies)
+    try:
+        offer = registry().choose("environment", "pettingzoo")
+    except ConfigError as cause:
+        raise ConfigError(f"The environment has several agents, so its provider {cause}") from cause
+    env: Environment = offer.build(offer.config(id=str(first)), attrs.evolve(context, make_env=make_next))
+    return env

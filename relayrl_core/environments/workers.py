@@ -4,26 +4,49 @@ import contextlib
 import itertools
 import threading
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import attrs
 
 from relayrl_core.config.config import Config
 from relayrl_core.config.tables import CopiesConfig
-from relayrl_core.data.arrays import Columns
+from relayrl_core.data.arrays import Array, Columns, join_masks, join_rows, take_rows
 from relayrl_core.data.steps import View
-from relayrl_core.environments.shares import (
-    WorkerResults,
-    pack_actions,
-    pack_outcomes,
-    pack_views,
-    unpack_actions,
-)
 from relayrl_core.errors import ConfigError
 from relayrl_core.link.wire import LOCAL_WIRE, Message
 from relayrl_core.plugins.environment import Outcome, Task
 from relayrl_core.plugins.transport import Endpoint
 from relayrl_core.processes.children import Children
 from relayrl_core.processes.jobs import read_job, write_job
+
+
+def _pack(value: Any, arrays: dict[str, Array]) -> Any:
+    """Moves the arrays of a view, an outcome or some columns to `arrays`, and leaves their names in their places."""
+    if isinstance(value, Outcome) and value.following is value.reached:
+        value = attrs.asdict(value, recurse=False) | {"following": None}
+    if attrs.has(type(value)):
+        value = attrs.asdict(value, recurse=False)
+    if isinstance(value, Mapping):
+        return {key: _pack(part, arrays) for key, part in value.items()}
+    if value is not None:
+        arrays[name := str(len(arrays))] = value
+    return None if value is None else name
+
+
+def _message(kind: str, task: Task, by_agent: Mapping[str, Any]) -> Message:
+    arrays: dict[str, Array] = {}
+    return Message(kind, {"agents": [_pack(by_agent[agent], arrays) for agent in task.agents]}, arrays)
+
+
+def _unpack(names: Any, arrays: Mapping[str, Array]) -> Any:
+    """Copies, since a message's arrays are read-only and an environment may change its action."""
+    if isinstance(names, dict):
+        return {key: _unpack(part, arrays) for key, part in names.items()}
+    return None if names is None else arrays[names].copy()
+
+
+def _read(message: Message, task: Task) -> Any:
+    return _unpack(dict(zip(task.agents, message.fields["agents"], strict=True)), message.arrays)
 
 
 def _write_job(config: Config, copies: int) -> bytes:
@@ -68,19 +91,39 @@ class Workers:
                 answers[int(arrival[0])] = answer
         return [answers[index] for index in range(len(answers))]
 
-    def _ask(self, requests: Iterable[Message]) -> WorkerResults:
+    def _ask(self, requests: Iterable[Message]) -> dict[str, list[dict[str, Any]]]:
+        """For each agent, every worker's view or outcome, as its fields."""
         self._turn += 1
         for index, request in enumerate(requests):
             request.fields["turn"] = self._turn
             self._children.send(LOCAL_WIRE.encode(request), b"%d" % index)
-        return WorkerResults(self.task, [answer.arrays for answer in self._gather()], self._sizes)
+        answers = [_read(answer, self.task) for answer in self._gather()]
+        return {agent: [answer[agent] for answer in answers] for agent in self.task.agents}
+
+    def _join(self, parts: Sequence[dict[str, Any]]) -> dict[str, Any]:
+        """Flags that only some workers gave are true for the others."""
+        columns = {name: [part[name] for part in parts] for name in parts[0]}
+        return {
+            n: join_rows(c) if isinstance(c[0], dict) else join_masks(c, self._sizes)
+            for n, c in columns.items()
+        }
+
+    def _outcome(self, parts: list[dict[str, Any]]) -> Outcome:
+        views, resets = [part.pop("reached") for part in parts], [part.pop("following") for part in parts]
+        reached = following = View(**self._join(views))
+        if any(resets):
+            following = View(**self._join([new or old for new, old in zip(resets, views, strict=True)]))
+        return Outcome(**self._join(parts), reached=reached, following=following)
 
     def reset(self, seeds: Sequence[int]) -> Mapping[str, View]:
-        return self._ask(Message("reset", {"seeds": list(map(int, seeds[r]))}) for r in self._rows).views()
+        answers = self._ask(Message("reset", {"seeds": list(map(int, seeds[rows]))}) for rows in self._rows)
+        return {agent: View(**self._join(parts)) for agent, parts in answers.items()}
 
     def step(self, actions: Mapping[str, Columns]) -> Mapping[str, Outcome]:
-        requests = (Message("step", {}, pack_actions(self.task, actions, rows)) for rows in self._rows)
-        return self._ask(requests).outcomes()
+        answers = self._ask(
+            _message("step", self.task, take_rows(dict(actions), rows)) for rows in self._rows
+        )
+        return {agent: self._outcome(parts) for agent, parts in answers.items()}
 
     def close(self) -> None:
         self._children.close()
@@ -95,7 +138,8 @@ def step_share(job: bytes, parent: Endpoint) -> None:
         while (arrival := parent.receive(threading.TIMEOUT_MAX)) is not None:
             request = LOCAL_WIRE.decode(arrival[1])
             if request.kind == "reset":
-                arrays = pack_views(env.task, env.reset(request.fields["seeds"]))
+                answer = _message("answer", env.task, env.reset(request.fields["seeds"]))
             else:
-                arrays = pack_outcomes(env.task, env.step(unpack_actions(env.task, request.arrays)))
-            parent.send(LOCAL_WIRE.encode(Message("answer", {"turn": request.fields["turn"]}, arrays)))
+                answer = _message("answer", env.task, env.step(_read(request, env.task)))
+            answer.fields["turn"] = request.fields["turn"]
+            parent.send(LOCAL_WIRE.encode(answer))

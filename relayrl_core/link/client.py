@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, Generic
 
 from relayrl_core.data.batch import Experience
@@ -192,8 +192,3 @@ class Client(Generic[Item]):
 
 def one_at_a_time(unsent: Iterator[Experience]) -> tuple[Experience, int]:
     return next(unsent), 1
-
-
-def steps_per_frame(limit: int, step_bytes: Sequence[int]) -> int:
-    """How many steps surely fit in a frame, given the most that each agent's step can take."""
-    return max((limit - (limit >> 3)) // sum(step_bytes), 1)

@@ -15,6 +15,7 @@ from relayrl_core.link.wire import FrameError, Message
 from relayrl_core.model.head import Head
 from relayrl_core.model.metadata import Metadata
 from relayrl_core.model.model import Model
+from relayrl_core.plugins.environment import Task
 
 _PER_STEP = frozenset(STEP_FIELDS)
 _OPTIONAL = (("masks", "final_masks"), ("samples", "log_probs"))
@@ -102,6 +103,15 @@ class Schema:
         if batch.masks is not None and not self._head.allows_something(batch.masks):
             raise FrameError("the batch has a mask that allows nothing")
         return batch
+
+
+def step_bytes(task: Task) -> int:
+    return sum(Schema(spaces, task.state_size).step_bytes for spaces in task.agents.values())
+
+
+def steps_per_frame(limit: int, step_bytes: int) -> int:
+    """How many steps surely fit in a frame."""
+    return max((limit - (limit >> 3)) // step_bytes, 1)
 
 
 def read_experience(message: Message, schemas: Mapping[str, Schema]) -> Experience:

@@ -47,7 +47,7 @@ class ServedModel:
         if metadata.meaning is not None:
             metadata = attrs.evolve(metadata, meaning=attrs.evolve(metadata.meaning, origin={}, epsilon=0.0))
         names = list(dict.fromkeys([*policy.drawing_outputs, *(policy.best_outputs or ())]))
-        self._sample = dict(zip(names, policy.run(names, layout.zeros(1), None), strict=True))
+        self._sample = dict(zip(names, policy.runner.run(names, layout.zeros(1)), strict=True))
         # Whatever batches the graph takes, the server takes any, so the ports it describes have a free axis.
         dtypes = {port.name: port.dtype for port in runner.session.inputs}
         inputs = [[name, dtypes[name], layout.leaves[path].shape] for path, name, _ in runner.feeds]
@@ -94,10 +94,10 @@ class ServedModel:
             masks = join_rows([question.masks for question in questions])
             rows = sum(question.rows for question in questions)
         if rows <= max_batch:
-            results = policy.run(names, observations, masks)
+            results = policy.runner.run(names, observations, masks)
         else:
             parts = [
-                policy.run(names, take_rows(observations, part), take_rows(masks, part))
+                policy.runner.run(names, take_rows(observations, part), take_rows(masks, part))
                 for part in (slice(start, start + max_batch) for start in range(0, rows, max_batch))
             ]
             results = [np.concatenate(column) for column in zip(*parts, strict=True)]

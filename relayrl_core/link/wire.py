@@ -39,6 +39,7 @@ _LENGTH = struct.Struct("<I")
 _DAMAGE = (ValueError, TypeError, KeyError, OverflowError, RecursionError, struct.error, RelayError)
 _to_json, _from_json = json.JSONEncoder(separators=(",", ":")).encode, json.JSONDecoder().raw_decode
 T = TypeVar("T")
+Frame = TypeVar("Frame", bytes, memoryview)
 
 
 class FrameError(InputError):
@@ -106,16 +107,13 @@ class Wire:
             body = codec.encode(body)
         return self._checked(b"".join([self._envelope, body]))
 
-    def _checked(self, frame: bytes) -> bytes:
-        self._check_size(len(frame))
-        return frame
-
-    def _check_size(self, size: int) -> None:
-        if size > self.limit:
+    def _checked(self, frame: Frame) -> Frame:
+        if (size := len(frame)) > self.limit:
             raise MismatchError(
                 f"a frame of {size / 2**20:.1f} MiB is over the limit of {self.limit >> 20} MiB. "
                 "Raise transport.max_megabytes on both sides"
             )
+        return frame
 
     def refusal(self, error: InputError) -> bytes:
         """The answer to a frame that could not be read. It skips the codecs, since they may be the trouble."""
@@ -125,8 +123,7 @@ class Wire:
 
     def decode(self, frame: Bytes) -> Message:
         """The arrays are views of the frame. Raises only `FrameError`, whatever the bytes."""
-        view = memoryview(frame)
-        self._check_size(len(view))
+        view = self._checked(memoryview(frame))
         if view[: len(self._envelope)] != self._envelope:
             return self._read_stranger(view)
         body: Bytes = view[len(self._envelope) :]

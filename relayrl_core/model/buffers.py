@@ -3,13 +3,11 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from relayrl_core.data.arrays import Array, Columns, all_finite
-from relayrl_core.model.runner import Runner
-
-_MOST_SHAPES = 4  # A server sees every number of rows, and must not keep arrays for each.
+from relayrl_core.data.arrays import Array, all_finite
 
 
 def _finite_check(buffer: Array) -> Callable[[], bool]:
@@ -21,29 +19,10 @@ def _finite_check(buffer: Array) -> Callable[[], bool]:
 
 
 class Buffers:
-    """For one thread at a time. They take their shapes from a first run, on `observations`."""
+    """For one thread at a time. They are shaped like the `inputs` and `outputs` of an earlier call."""
 
-    def __init__(self, runner: Runner, outputs: list[str], observations: Columns) -> None:
-        self.inputs = {path: observations[path].astype(dtype, order="C") for path, _, dtype in runner.feeds}
-        self.results = [np.array(result, order="C") for result in runner.run(outputs, self.inputs)]
-        self.run: Callable[[], object] = runner.session.bind(  # type: ignore[attr-defined]
-            {name: self.inputs[path] for path, name, _ in runner.feeds},
-            dict(zip(outputs, self.results, strict=True)),
-        )
-        self.input_is_finite = _finite_check(next(iter(self.inputs.values())))
-        self.output_is_finite = _finite_check(self.results[0])
-
-
-class BufferPool:
-    """A session's idle buffers. There are as many as calls were ever under way at once, not one per actor."""
-
-    def __init__(self, runner: Runner) -> None:
-        self._runner, self._binds = runner, hasattr(runner.session, "bind")
-        self._idle: dict[tuple[object, ...], list[Buffers]] = {}
-
-    def idle(self, outputs: list[str], rows: int) -> list[Buffers] | None:
-        """The list to pop from and append to, or None if such a call is not to be bound."""
-        if (idle := self._idle.get(shape := (rows, *outputs))) is not None:
-            return idle
-        binds = self._binds and len(self._idle) < _MOST_SHAPES and self._runner.takes(rows)
-        return self._idle.setdefault(shape, []) if binds else None
+    def __init__(self, session: Any, inputs: dict[str, Array], outputs: dict[str, Array]) -> None:
+        inputs, outputs = ({n: np.array(a, order="C") for n, a in part.items()} for part in (inputs, outputs))
+        self.run: Callable[[], object] = session.bind(inputs, outputs)
+        self.inputs, self.results = list(inputs.values()), list(outputs.values())
+        self.input_is_finite, self.output_is_finite = map(_finite_check, (self.inputs[0], self.results[0]))

@@ -11,6 +11,7 @@ from relayrl_core.model.metadata import Metadata
 from relayrl_core.model.model import METADATA_FILE, SOLE_POLICY
 
 _METADATA_LIMIT = 16 << 20  # Room for the bounds of a large Box, element by element.
+_GIVE = "Give a bundle, a run or a model file."
 
 
 def _metadata_in(folder: Path) -> Path | None:
@@ -31,21 +32,15 @@ def _looking_at(path: Path) -> Iterator[None]:
 def find_bundles(path: Path) -> dict[str, Path]:
     """The bundles at `path` by policy name: a bundle, a run, or a folder with one bundle per policy."""
     with _looking_at(path):
-        return _find_bundles(path)
-
-
-def _find_bundles(path: Path) -> dict[str, Path]:
-    if not path.exists():
-        raise ModelError(f"{path}: there is no such file or folder. Give a bundle, a run or a model file.")
-    if not path.is_dir() or _metadata_in(path):
-        return {SOLE_POLICY: path}
-    if (path / "config.toml").is_file() and (path / "model").is_dir():
-        return find_bundles(path / "model")
-    bundles = {
-        child.name: child for child in sorted(path.iterdir()) if child.is_dir() and _metadata_in(child)
-    }
+        if not path.exists():
+            raise ModelError(f"{path}: there is no such file or folder. {_GIVE}")
+        if not path.is_dir() or _metadata_in(path):
+            return {SOLE_POLICY: path}
+        if (path / "config.toml").is_file() and (path / "model").is_dir():
+            return find_bundles(path / "model")
+        bundles = {each.name: each for each in sorted(path.iterdir()) if each.is_dir() and _metadata_in(each)}
     if not bundles:
-        raise ModelError(f"{path}: the folder has no {METADATA_FILE}. Give a bundle, a run or a model file.")
+        raise ModelError(f"{path}: the folder has no {METADATA_FILE}. {_GIVE}")
     return bundles
 
 

@@ -14,7 +14,6 @@ from relayrl_core.data.layout import Layout, Space
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.data.steps import Step
 from relayrl_core.errors import InputError, ModelError
-from relayrl_core.model.buffers import BufferPool, Buffers
 from relayrl_core.model.fitting import can_read, same_actions, uneven_observation
 from relayrl_core.model.head import Head, read_masks
 from relayrl_core.model.metadata import Metadata
@@ -48,7 +47,6 @@ class Policy:
     """Immutable, so that swapping one is a single assignment and no action mixes two versions."""
 
     runner: Runner
-    pool: BufferPool
     spaces: Spaces
     head: Head | None
     """None if nothing says what the output means: then the output is the action."""
@@ -75,7 +73,7 @@ class Policy:
         returned = next(port.dtype for port in self.runner.session.outputs if port.name == outputs[-1])
         fits = isinstance(seen.space, gym.Box) and seen.dtype == self.runner.feeds[0][2]
         fits &= returned == chosen.dtype.name and (returned == "int64" or not is_choice)
-        idle = self.pool.idle(outputs, 1) if fits else None
+        idle = self.runner.idle_buffers(outputs, 1) if fits else None
         return None if idle is None else (idle, seen.shape, seen.dtype, is_choice)
 
     @_draws_one_choice.default
@@ -86,7 +84,7 @@ class Policy:
     @classmethod
     def open(cls, runner: Runner, metadata: Metadata, version: int, action_space: Space | None) -> "Policy":
         """Checks the model by running it. `action_space` decodes the output of a bundle from elsewhere."""
-        first, meaning, pool = runner.first_output, metadata.meaning, BufferPool(runner)
+        first, meaning = runner.first_output, metadata.meaning
         if meaning is not None:
             spaces, head = meaning.spaces, Head(meaning.spaces.actions, meaning.head)
             best = [first, *map(spaces.actions.name, spaces.actions.leaves)]
@@ -96,20 +94,20 @@ class Policy:
                     f"the metadata needs the outputs {', '.join(sorted(missing))}, which the graph lacks. "
                     "Restore the metadata that came with this model."
                 )
-            policy = cls(runner, pool, spaces, head, version, meaning.epsilon, best, drawing)
+            policy = cls(runner, spaces, head, version, meaning.epsilon, best, drawing)
             policy.check_fits(None, action_space, "it is to act in")
         else:
             observations = Layout(_box_of(runner.observation_shape, runner.feeds[0][2]))
-            (output,) = runner.run([first], observations.zeros(1), _open_masks(runner, metadata, 1))
+            (output,) = runner.run([first], observations.zeros(1))
             spaces = Spaces(observations.space, action_space or _box_of(output.shape[1:], output.dtype))
             decoder = None if action_space is None else Head(spaces.actions)
-            policy = cls(runner, pool, spaces, decoder, version, 0.0, None, [first])
+            policy = cls(runner, spaces, decoder, version, 0.0, None, [first])
         policy._try_out(metadata)
         return policy
 
     def _try_out(self, metadata: Metadata) -> None:
-        observations, masks = self.spaces.observations.zeros(1), _open_masks(self.runner, metadata, 1)
-        results = self.runner.run(self.drawing_outputs, observations, masks)
+        observations = self.spaces.observations.zeros(1)
+        results = self.runner.run(self.drawing_outputs, observations)
         stated = metadata.output_shape
         if results[0][0].size not in (math.prod(stated), math.prod(stated[1:])):
             raise ModelError(
@@ -126,13 +124,13 @@ class Policy:
         # A model may rightly divide by its input, so zeros alone prove nothing.
         if not self._is_sound(results[-1]):
             uneven = uneven_observation(self.spaces.observations)
-            if not self._is_sound(self.runner.run(self.drawing_outputs, uneven, masks)[-1]):
+            if not self._is_sound(self.runner.run(self.drawing_outputs, uneven)[-1]):
                 raise ModelError(
                     "the model returns a NaN or an infinity for each observation that was tried. "
                     "Check its weights, or use an earlier model."
                 )
         elif self.best_outputs is not None:
-            self.runner.run(self.best_outputs, observations, masks)
+            self.runner.run(self.best_outputs, observations)
 
     def _is_sound(self, output: Array) -> bool:
         """A model from elsewhere may itself mask with minus infinity."""
@@ -151,14 +149,6 @@ class Policy:
             f"The model is for {found}, but {whose} {wanted}. Use a model of that shape and kind."
         )
 
-    @property
-    def mask_width(self) -> int:
-        return (
-            self.head.logits
-            if self.head
-            else _mask_width(self.runner, math.prod(self.spaces.action.shape or ()))
-        )
-
     def find_masks(self, observations: Columns, masks: Any) -> Flags | None:
         """Checks the caller's masks, and joins them with those in the observations' `action_mask`."""
         if self.head is not None:
@@ -167,7 +157,9 @@ class Policy:
             return flags
         if masks is None:
             return None
-        flags = read_masks(masks, len(next(iter(observations.values()))), self.mask_width)
+        # A graph that takes a mask may return an index, and not a number for each action.
+        width = self.runner.mask_width or math.prod(self.spaces.action.shape or ())
+        flags = read_masks(masks, len(next(iter(observations.values()))), width)
         if not flags.any(axis=1).all():
             raise InputError("The mask allows nothing. Allow at least one action.")
         return flags
@@ -179,15 +171,10 @@ class Policy:
         """
         if mask is None and rng is None and self._usual and type(observation) is np.ndarray:
             idle, shape, dtype, is_choice = self._usual
-            if observation.shape == shape and observation.dtype == dtype:
+            if observation.shape == shape and observation.dtype == dtype and idle:
+                buffers = idle.pop()
                 try:
-                    buffers = idle.pop()
-                except IndexError:
-                    buffers = Buffers(
-                        self.runner, self.outputs_for(None, None), self.spaces.observations.zeros(1)
-                    )
-                try:
-                    fed, results = buffers.inputs[""], buffers.results
+                    fed, results = buffers.inputs[0], buffers.results
                     fed[0] = observation
                     if buffers.input_is_finite():
                         buffers.run()
@@ -214,33 +201,10 @@ class Policy:
         if self.remote is not None:
             return self.remote(observations, masks, rng)
         outputs = self.outputs_for(masks, rng) if rng is None else self.drawing_outputs
-        return self.conclude(observations, masks, self.run(outputs, observations, masks), rng)
-
-    def run(self, outputs: list[str], observations: Columns, masks: Flags | None) -> Sequence[Array]:
-        """The graph's named outputs. Any number of threads may call it."""
-        port, rows = self.runner.mask_port, len(next(iter(observations.values())))
-        if masks is None and port is not None and not port.optional:
-            masks = np.ones((rows, self.mask_width), bool)
-        # The outputs of a model from elsewhere may change their shape from call to call.
-        bound = self.best_outputs is not None and (masks is None or port is None)
-        if not bound or (idle := self.pool.idle(outputs, rows)) is None:
-            return self.runner.run(outputs, observations, masks)
-        try:
-            buffers = idle.pop()
-        except IndexError:
-            buffers = Buffers(self.runner, outputs, observations)
-        try:
-            for path, array in buffers.inputs.items():
-                array[...] = observations[path]
-            buffers.run()
-            return list(map(np.ndarray.copy, buffers.results))
-        except Exception as cause:
-            raise run_failure(cause) from cause
-        finally:
-            idle.append(buffers)
+        return self.conclude(observations, masks, self.runner.run(outputs, observations, masks), rng)
 
     def forward(self, observations: Columns) -> Array:
-        return self.run([self.runner.first_output], observations, None)[0]
+        return self.runner.run([self.runner.first_output], observations)[0]
 
     def outputs_for(self, masks: Flags | None, rng: np.random.Generator | None) -> list[str]:
         return (rng is None and masks is None and self.best_outputs) or self.drawing_outputs
@@ -295,16 +259,3 @@ class Policy:
                 f"The model (version {self.version}) returned a NaN or an infinity for finite observations. "
                 "Check their scale, or use an earlier model."
             )
-
-
-def _open_masks(runner: Runner, metadata: Metadata, rows: int) -> Flags | None:
-    """Masks that allow everything, for a graph that cannot run without."""
-    if runner.mask_port is None or runner.mask_port.optional:
-        return None
-    return np.ones((rows, _mask_width(runner, metadata.output_shape[-1])), bool)
-
-
-def _mask_width(runner: Runner, otherwise: int) -> int:
-    """A graph that takes a mask may return an index, and not a number for each action."""
-    shape = runner.mask_port and runner.mask_port.shape
-    return (shape and shape[-1]) or otherwise

@@ -9,9 +9,11 @@ from relayrl_core.data.arrays import Array, Columns, Flags
 from relayrl_core.data.layout import Layout
 from relayrl_core.errors import ModelError, RelayError
 from relayrl_core.model.backend import Port, Session
+from relayrl_core.model.buffers import Buffers
 from relayrl_core.model.metadata import DTYPES, Metadata, host_dtype, is_model_file_name
 
 _LARGEST_OBSERVATION = 1 << 25
+_MOST_BOUND_SHAPES = 8  # A server sees every number of rows, and must not keep buffers for each.
 
 
 def run_failure(cause: Exception) -> RelayError:
@@ -95,12 +97,18 @@ def _check_port(port: Port, field: str, dtype: str, shape: tuple[int, ...]) -> N
 
 
 class Runner:
+    """Any number of threads may run it. It has as many buffers as calls were ever under way at once."""
+
     def __init__(self, session: Session, metadata: Metadata) -> None:
         if not session.outputs:
             raise ModelError("the graph has no output. Export it again.")
         self.session = session
         self.first_output = session.outputs[0].name
         self.mask_port = next((port for port in session.inputs if port.name == "mask"), None)
+        self.mask_width = self.mask_port.shape[-1] if self.mask_port and self.mask_port.shape else None
+        self._needs_mask = self.mask_port is not None and not self.mask_port.optional
+        self._open_width = self.mask_width or metadata.output_shape[-1]
+        self._idle: dict[tuple[object, ...], list[Buffers]] = {}
         self._fixed_rows: int | None = None
         self._batched = True
         _check_port(session.outputs[0], "output", metadata.output_dtype, metadata.output_shape)
@@ -119,10 +127,13 @@ class Runner:
                 )
         self.feeds = [(path, port.name, host_dtype(port.dtype)) for path, port in ports.items()]
 
-    def takes(self, rows: int) -> bool:
-        """Whether the session itself runs a batch of that size, with no mask."""
-        needs_mask = self.mask_port is not None and not self.mask_port.optional
-        return self._batched and self._fixed_rows in (None, rows) and not needs_mask
+    def idle_buffers(self, outputs: list[str], rows: int) -> list[Buffers] | None:
+        """Those for such a call without a mask, to pop from and append to. None if it is not to be bound."""
+        if (idle := self._idle.get(shape := (rows, *outputs))) is not None:
+            return idle
+        whole = self._batched and self._fixed_rows in (None, rows) and not self._needs_mask
+        binds = whole and hasattr(self.session, "bind") and len(self._idle) < _MOST_BOUND_SHAPES
+        return self._idle.setdefault(shape, []) if binds else None
 
     def _find_leaves(self, metadata: Metadata) -> dict[str, Port]:
         assert metadata.meaning
@@ -163,13 +174,30 @@ class Runner:
 
     def run(self, outputs: list[str], observations: Columns, masks: Flags | None = None) -> Sequence[Array]:
         """The named outputs, batch axis first. `masks` is fed only to a graph that takes one."""
-        inputs = {name: observations[path].astype(dtype, copy=False) for path, name, dtype in self.feeds}
-        if masks is not None and self.mask_port is not None:
-            inputs["mask"] = masks.astype(host_dtype(self.mask_port.dtype), copy=False)
+        port, rows = self.mask_port, len(observations[self.feeds[0][0]])
+        idle = self.idle_buffers(outputs, rows) if masks is None or port is None else None
         try:
-            if self._fixed_rows is None:
-                return self.session.run(outputs, inputs)
-            return self._run_in_parts(outputs, inputs, self._fixed_rows)
+            if idle:
+                buffers = idle.pop()
+                for array, (path, _, _) in zip(buffers.inputs, self.feeds, strict=False):
+                    array[...] = observations[path]
+                buffers.run()
+                results: Sequence[Array] = list(map(np.ndarray.copy, buffers.results))
+                idle.append(buffers)
+                return results
+            inputs = {name: observations[path].astype(dtype, copy=False) for path, name, dtype in self.feeds}
+            if port is not None and (masks is not None or self._needs_mask):
+                allowed = np.ones((rows, self._open_width), bool) if masks is None else masks
+                inputs["mask"] = allowed.astype(host_dtype(port.dtype), copy=False)
+            size = self._fixed_rows
+            results = (
+                self.session.run(outputs, inputs)
+                if size is None
+                else self._run_in_parts(outputs, inputs, size)
+            )
+            if idle is not None:
+                idle.append(Buffers(self.session, inputs, dict(zip(outputs, results, strict=True))))
+            return results
         except RelayError:
             raise
         except Exception as cause:

@@ -3,11 +3,10 @@
 import contextlib
 import logging
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
-from relayrl_core.config.config import Choice
+from relayrl_core.config.config import Config
 from relayrl_core.plugins.monitor import Monitor
-from relayrl_core.plugins.offer import Context
 
 _log = logging.getLogger("relayrl")
 
@@ -15,13 +14,13 @@ _log = logging.getLogger("relayrl")
 class Monitors:
     """A monitor that fails, even to start, is reported and stops nothing."""
 
-    def __init__(self, choices: Sequence[Choice], context: Context, source: str) -> None:
+    def __init__(self, config: Config, source: str) -> None:
         self._source, self._lock = source, threading.Lock()
         self._failures: dict[str, int] = {}
         self._members: list[tuple[str, Monitor]] = []
-        for choice in choices:
+        for choice in config.monitors:
             with self._guard(choice.name):
-                self._members.append((choice.name, choice.build(context)))
+                self._members.append((choice.name, choice.build(config.context())))
 
     def __bool__(self) -> bool:
         return bool(self._members)

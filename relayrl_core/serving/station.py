@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import attrs
 
 from relayrl_core.config.config import Config
-from relayrl_core.environments.opening import open_environment
+from relayrl_core.environments.opening import find_task
 from relayrl_core.errors import ConfigError, InputError
 from relayrl_core.link.served import ServedModel
 from relayrl_core.link.wire import Wire
@@ -62,7 +62,7 @@ class Station:
     @contextlib.contextmanager
     def monitor(self, source: str) -> Iterator[Callable[[int, Mapping[str, float | None]], None]]:
         """Yields a function that shows a step and its figures to the config's monitors."""
-        with contextlib.closing(Monitors(self._config.monitors, self._config.context(), source)) as monitors:
+        with contextlib.closing(Monitors(self._config, source)) as monitors:
             yield monitors.record
 
     def train(self, endpoint: Endpoint) -> Report:
@@ -88,8 +88,7 @@ class Station:
     def _find_task(self, endpoint: Endpoint, folder: RunFolder) -> Task:
         """The environment's, else the checkpoint's, else the first client's."""
         if self._config.env is not None:
-            with contextlib.closing(open_environment(self._config)) as env:
-                return env.task
+            return find_task(self._config)
         if folder.checkpoint.exists():
             return Task.from_json(Checkpoint.read(folder.checkpoint, arrays=False).task)
         _log.info("The config has no env.id, so the first client's spaces are taken.")

@@ -22,8 +22,7 @@ from relayrl_core.plugins.environment import Environment
 from relayrl_core.plugins.learner import Learner, State
 from relayrl_core.plugins.offer import Context
 from relayrl_core.training.checkpoint import Checkpoint
-from relayrl_core.training.loop import take_turns
-from relayrl_core.training.trainer import Trainer
+from relayrl_core.training.trainer import Trainer, take_turns
 
 _COPIES = 4
 _New = Callable[[int], Learner]

@@ -67,7 +67,7 @@ class Run:
         self._began = self._reported_at = time.perf_counter()
         self._learner_is_whole = True
         self.sinks = Sinks((), config.context())
-        self.monitors = Monitors((), config.context(), "")
+        self.monitors = Monitors(Config(), "")
         self._shown: object = None
         self.gauges: Callable[[], dict[str, float]] = dict
         """The driver's own figures, for monitors."""
@@ -246,9 +246,7 @@ def open_run(
         folder.check_free(resume)  # Another process may have begun here meanwhile.
         with _writing(folder):
             run.begin()
-        run.monitors = stack.enter_context(
-            contextlib.closing(Monitors(config.monitors, config.context(), source))
-        )
+        run.monitors = stack.enter_context(contextlib.closing(Monitors(config, source)))
         try:
             yield run
         except BaseException:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import attrs
 
-from relayrl_core.acting.collector import start_sampling
+from relayrl_core.acting.collector import start_collector
 from relayrl_core.acting.loading import make_backend
 from relayrl_core.config.config import TO_TRAIN, Config, check_config
 from relayrl_core.config.document import ConfigSource, read_document
@@ -17,10 +17,10 @@ from relayrl_core.errors import ConfigError
 from relayrl_core.link.wire import LOCAL_WIRE
 from relayrl_core.processes.jobs import write_job
 from relayrl_core.processes.signals import deferred_interrupt
-from relayrl_core.training.loop import take_turns
 from relayrl_core.training.report import Report
 from relayrl_core.training.run import OnProgress, Run, open_run
 from relayrl_core.training.service import TrainingService
+from relayrl_core.training.trainer import take_turns
 
 
 def train(
@@ -70,7 +70,7 @@ def train_checked(
             _train_with_collectors(run, job, stopped)
         else:
             # A resumed run must not replay the episodes and the noise that it began with.
-            collector = start_sampling(env, backend, config.copies.count, config.run.seed, run.trainer.steps)
+            collector = start_collector(env, backend, config.copies.count, config.run.seed, run.trainer.steps)
             take_turns(collector, run.trainer, run.add, stopped)
     return run.report()
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 
+from relayrl_core.acting.collector import Collector
 from relayrl_core.data.batch import Batch, Experience
 from relayrl_core.model.model import Model
 from relayrl_core.plugins.learner import Learner
@@ -106,3 +107,18 @@ class Trainer:
         self.steps, self.episodes, self.updates = counters["steps"], counters["episodes"], counters["updates"]
         self.stale_steps, self.version, self._models = counters["stale_steps"], version, None
         self._returns.extend(counters["returns"])
+
+
+def take_turns(
+    collector: Collector, trainer: Trainer, deliver: Callable[[Experience], bool], stopped: Callable[[], bool]
+) -> None:
+    """Runs until the trainer has finished. `deliver` feeds it, and returns whether its models changed."""
+    changed = True
+    while not (trainer.finished or stopped()):
+        if changed:
+            collector.use(trainer.models())
+        try:
+            collector.run(trainer.wanted, stopped)
+        finally:
+            # The steps before a failure are good, and the sinks must have them.
+            changed = deliver(collector.take())
