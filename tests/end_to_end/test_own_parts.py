@@ -124,8 +124,8 @@ def test_an_encoder_beside_the_config_learns_resumes_and_is_checked_on_resuming(
 
 
 def test_an_encoder_that_cannot_be_exported_fails_before_the_run_begins(project):
-    stderr = relayrl("train", configure(project, {}, encoder="networks:Branching"), status=2).stderr
-    assert "cannot be exported" in " ".join(stderr.split())
+    with pytest.raises(ConfigError, match="cannot be exported"):
+        train(configure(project, {}, encoder="networks:Branching"))
     assert not (project / "out").exists()
 
 

@@ -1,9 +1,10 @@
-"""The field types that plugins' configs are made of."""
+"""Secrets, bounds, and a config file that is caught while being written."""
 
 import attrs
 import pytest
 
-from relayrl_core import ConfigError, Secret, setting, within
+from relayrl_core import Agent, ConfigError, Secret, setting, within
+from tests.processes import wait_for, write_config
 
 
 @pytest.mark.parametrize("source", ["file", "env"])
@@ -34,3 +35,11 @@ def test_bounds_hold_to_the_last_value(check, allowed, refused):
     assert config(allowed).value == allowed
     with pytest.raises(ValueError, match="it must be"):
         config(refused)
+
+
+def test_a_config_file_that_is_empty_for_a_moment_changes_nothing(tmp_path, caplog):
+    file = write_config(tmp_path / "agent.toml", {"agent": {"watch_seconds": 0.01, "routers": 3}})
+    with Agent(file) as agent:
+        file.write_text("")
+        wait_for(lambda: "the file is empty" in caplog.text, 20)
+        assert agent.get_stats()["routers"] == 3

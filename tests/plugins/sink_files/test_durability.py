@@ -1,4 +1,5 @@
 import contextlib
+import os
 import resource
 import subprocess
 import sys
@@ -122,6 +123,42 @@ def test_a_live_sink_writes_over_a_dead_ones_torn_frame(tmp_path):
     journal.write_bytes((data := journal.read_bytes()) + data[24:500])
     sink.write(episode(2))
     sink.flush()
+    assert ids(tmp_path) == named(3)
+
+
+def test_a_long_torn_frame_leaves_nothing_behind_a_short_one(tmp_path):
+    sizes = []
+    for folder, torn in [(tmp_path / "whole", b""), (tmp_path / "torn", bytes(100_000))]:
+        sink, journal = journal_of_two(folder)
+        journal.write_bytes(journal.read_bytes() + torn)
+        sink.write(episode(2))
+        sink.flush()
+        sizes.append(journal.stat().st_size)
+    assert sizes[0] == sizes[1]
+
+
+def test_a_frame_that_the_disk_did_not_sync_is_not_taken_for_stored(tmp_path, monkeypatch):
+    def fail(_):
+        raise OSError(5, "Input/output error")
+
+    sink, _ = journal_of_two(tmp_path)
+    sink.write(episode(2))
+    with monkeypatch.context() as patch, pytest.raises(RelayError, match="Input/output"):
+        patch.setattr(os, "fsync", fail)
+        sink.flush()
+    assert ids(tmp_path) == named(2)
+    sink.flush()
+    assert ids(tmp_path) == named(3)
+
+
+def test_a_live_sink_does_not_add_to_a_journal_that_a_dead_one_has_packed(tmp_path):
+    live = open_sink("packed", tmp_path)
+    dead, journal = journal_of_two(tmp_path)
+    data = journal.read_bytes()
+    dead.close()
+    journal.write_bytes(data)
+    live.write(episode(2))
+    live.flush()
     assert ids(tmp_path) == named(3)
 
 
