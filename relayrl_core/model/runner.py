@@ -125,6 +125,10 @@ class Runner:
                 raise ModelError(
                     f'the input "{port.name}" is {port.dtype}. Export it as a tensor of numbers.'
                 )
+        # A model from elsewhere may leave the batch axis out, or change its output's shape from call to call.
+        shape = session.outputs[0].shape or ()
+        steady = not _is_open(session.outputs[0]) and shape[:1] in ((None,), (self._fixed_rows,))
+        self._binds = hasattr(session, "bind") and (metadata.meaning is not None or steady)
         self.feeds = [(path, port.name, host_dtype(port.dtype)) for path, port in ports.items()]
 
     def idle_buffers(self, outputs: list[str], rows: int) -> list[Buffers] | None:
@@ -132,7 +136,7 @@ class Runner:
         if (idle := self._idle.get(shape := (rows, *outputs))) is not None:
             return idle
         whole = self._batched and self._fixed_rows in (None, rows) and not self._needs_mask
-        binds = whole and hasattr(self.session, "bind") and len(self._idle) < _MOST_BOUND_SHAPES
+        binds = whole and self._binds and len(self._idle) < _MOST_BOUND_SHAPES
         return self._idle.setdefault(shape, []) if binds else None
 
     def _find_leaves(self, metadata: Metadata) -> dict[str, Port]:

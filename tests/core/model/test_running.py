@@ -54,6 +54,18 @@ def test_any_number_of_rows_runs_whatever_the_batch_axis(backend, batch, stated)
     np.testing.assert_array_equal(model.act([1, 2]), np.float32([1, 4, 1]), strict=True)
 
 
+def test_an_output_may_change_its_width_from_call_to_call(backend):
+    nodes = [
+        helper.make_node("Greater", ["x", "low"], ["above"]),
+        helper.make_node("Squeeze", ["above"], ["kept"]),
+        helper.make_node("Compress", ["x", "kept"], ["y"], axis=1),
+    ]
+    low = numpy_helper.from_array(np.float32([-1]), "low")
+    model = load_model(serialise(nodes, [value("x", [1, 2])], [value("y", [1, "width"])], [low]), backend)
+    assert [model.forward([row]).tolist() for row in ([3, 4], [-5, 6])] == [[[3, 4]], [[6]]]
+    assert [model.act(np.float32(row)).tolist() for row in ([3, 4], [-5, 6])] == [[3, 4], [6]]
+
+
 def test_a_graph_that_flattens_its_batch_away_runs_row_by_row(backend):
     node, shape = (
         helper.make_node("Reshape", ["x", "to"], ["y"]),
