@@ -44,9 +44,11 @@ from relayrl_core.plugins.transport import (
     Service,
     Transport,
 )
-from relayrl_core.serving.station import Server, Station
+from relayrl_core.serving.context import Server, ServerContext
 from relayrl_core.training.report import Report
 from relayrl_core.training.train import train
+
+Station = ServerContext  # Its name in release 0.1.0.
 
 __all__ = [
     "SOLE_POLICY",
@@ -93,6 +95,7 @@ __all__ = [
     "Secret",
     "ServedModel",
     "Server",
+    "ServerContext",
     "Service",
     "Session",
     "Sink",

@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 
 from relayrl_core.acting.collector import Collector
-from relayrl_core.acting.loading import ModelPath, load_models, make_backend
+from relayrl_core.acting.loading import ModelPath, backend_for, load_models
 from relayrl_core.acting.video import record
 from relayrl_core.config.config import Config, check_config
 from relayrl_core.config.document import Document
@@ -104,9 +104,7 @@ def evaluate(
         raise ModelError(f"A model is a Model or a path, such as result.model, not {type(model).__name__}.")
     models = {SOLE_POLICY: model} if isinstance(model, Model) else load_models(Path(model), backend)
     first = next(iter(models.values()))
-    chosen = (
-        first.backend if first.backend and not backend else make_backend(backend, first.metadata.model_type)
-    )
+    chosen = backend_for(first, backend or None)
 
     def opened(**kwargs: str) -> contextlib.closing[Environment]:
         if env is None or isinstance(env, str | Mapping):

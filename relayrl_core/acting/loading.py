@@ -29,6 +29,13 @@ def make_backend(name: str | None, model_type: str = "onnx", device: str = "cpu"
     return backend
 
 
+def backend_for(model: Model | None, name: str | None, device: str | None = None) -> Backend:
+    """The one that the model was loaded on, unless a name or a device asks for another."""
+    if model is not None and model.backend is not None and name is None and device in (None, "cpu"):
+        return model.backend
+    return make_backend(name, model.metadata.model_type if model else "onnx", device or "cpu")
+
+
 def load_model(
     source: ModelPath | bytes,
     backend: str | None = None,

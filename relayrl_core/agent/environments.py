@@ -11,6 +11,7 @@ import attrs
 
 from relayrl_core.acting.collector import Collector, start_collector
 from relayrl_core.acting.evaluation import Evaluation, check_count, play
+from relayrl_core.acting.loading import backend_for
 from relayrl_core.agent.actor_state import ActorState
 from relayrl_core.agent.handles import ModelHandle
 from relayrl_core.config.config import Choice, check_config
@@ -140,7 +141,7 @@ class ActorEnvironments:
     ) -> Iterator[tuple[Collector, Callable[[Experience], None]]]:
         actor = self._actor
         self._runs += 1
-        backend = self._agent.handles.backend(model, actor.handle.device)
+        backend = backend_for(model, self._agent.handles.config.backend, actor.handle.device)
         env, entropy = self._environment(), (self._seed, self._runs)
         collector = start_collector(env, backend, self.count, *entropy, best=not sampling, actor_id=actor.id)
         joiner, routers, queue = Joiner(actor.longest), actor.routers, actor.queue.outbox
@@ -227,7 +228,7 @@ class ActorEnvironments:
 
     def _adopt(self, live: Mapping[str, Model]) -> Mapping[str, Model]:
         actor = self._actor
-        backend = self._agent.handles.backend(None, actor.handle.device)
+        backend = backend_for(None, self._agent.handles.config.backend, actor.handle.device)
         models = {name: attrs.evolve(model.snapshot(), backend=backend) for name, model in live.items()}
         self._team = models if len(models) > 1 else {}
         if len(models) == 1:

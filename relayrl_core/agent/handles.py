@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterable
 
 import attrs
 
-from relayrl_core.acting.loading import ModelPath, load_model, make_backend
+from relayrl_core.acting.loading import ModelPath, backend_for, load_model
 from relayrl_core.config.tables import AgentConfig, check_device
 from relayrl_core.data.layout import Space
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.errors import ConfigError, ModelError
-from relayrl_core.model.backend import Backend
 from relayrl_core.model.model import Model
 from relayrl_core.model.policy import Policy
 
@@ -80,18 +79,6 @@ class ModelHandles:
         model = self.load(path)
         return model if old is None or model.data != old.data else None
 
-    def backend(self, model: Model | None, device: str | None) -> Backend:
-        if (
-            model is not None
-            and model.backend is not None
-            and self.config.backend is None
-            and device in (None, "cpu")
-        ):
-            return model.backend
-        return make_backend(
-            self.config.backend, model.metadata.model_type if model else "onnx", device or "cpu"
-        )
-
     def new(self, device: str | None, own: Model | None) -> ModelHandle:
         if device is not None:
             try:
@@ -147,7 +134,7 @@ class ModelHandles:
         return policy
 
     def _open(self, model: Model, handle: ModelHandle) -> Policy:
-        old, backend = handle.policy, self.backend(model, handle.device)
+        old, backend = handle.policy, backend_for(model, self.config.backend, handle.device)
         policy = self.fit(functools.partial(model.open, backend), model.action_space, old)
         if self.config.learn and self.observation_space is not None and model.metadata.meaning is None:
             raise ModelError(

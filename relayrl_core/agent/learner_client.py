@@ -157,4 +157,4 @@ def _start_child(config: Config, task: Task, first: Model | None) -> Children:
             config, run=attrs.evolve(config.run, start_from=first.save(config.run.out / "start"))
         )
     job = write_job(config, ("run", "env", "algorithm"), task=task.to_json())
-    return Children("relayrl_core.serving.learner_process", [job], "learner", _CHILD_SECONDS)
+    return Children("relayrl_core.serving.child_learner:learn", [job], "learner", _CHILD_SECONDS)

@@ -112,9 +112,9 @@ class Requests:
             return endpoint
 
     def _dial(self) -> None:
-        endpoint, failure = None, None
+        failure = None
         try:
-            endpoint = self._connect()
+            self._give_back(self._connect(), sound=True)
         except Exception as cause:
             failure = as_relay_error(cause, "The link failed")
         with self._changed:
@@ -122,15 +122,10 @@ class Requests:
             # A failure that nobody waits for would be stale by the time that somebody does.
             self._failure = failure if self._waiting else None
             self._changed.notify_all()
-            if endpoint is not None and not self.closed.is_set():
-                self._idle.append(endpoint)
-                return
-        if endpoint is not None:
-            endpoint.close()
 
     def _give_back(self, endpoint: Endpoint, sound: bool) -> None:
         with self._changed:
-            self._busy.remove(endpoint)
+            self._busy.discard(endpoint)
             if sound and not self.closed.is_set():
                 self._idle.append(endpoint)
                 self._changed.notify()

@@ -1,10 +1,20 @@
 """The parts that the core offers, through the same hooks as any plugin."""
 
+import attrs
+
 from relayrl_core.builtin import gymnasium_provider
-from relayrl_core.builtin.process_launcher import ProcessConfig, ProcessLauncher
 from relayrl_core.outputs.memory import MemoryConfig, MemorySink
 from relayrl_core.plugins.hookspecs import hookimpl
 from relayrl_core.plugins.offer import Offer
+from relayrl_core.processes.children import Children
+
+
+@attrs.frozen
+class ProcessLauncher:
+    """Runs collectors as child processes on this machine. It has no settings, and so is its own config."""
+
+    def launch(self, job: bytes, count: int) -> Children:
+        return Children("relayrl_core.acting.collect:run_collector", [job] * count, "collector")
 
 
 @hookimpl
@@ -19,4 +29,4 @@ def relayrl_sinks() -> list[Offer]:
 
 @hookimpl
 def relayrl_launchers() -> list[Offer]:
-    return [Offer("process", ProcessConfig, lambda *_: ProcessLauncher())]
+    return [Offer("process", ProcessLauncher, lambda launcher, _: launcher)]

@@ -11,7 +11,7 @@ from relayrl_core.config.config import check_config, default_choice
 from relayrl_core.config.document import read_document
 from relayrl_core.link.wire import Wire
 from relayrl_core.processes.signals import deferred_interrupt
-from relayrl_core.serving.station import Server, Station
+from relayrl_core.serving.context import Server, ServerContext
 from relayrl_core.training.report import Report
 
 
@@ -32,9 +32,8 @@ def _serve(arguments: argparse.Namespace) -> Answer:
     )
     server: Server = choice.build(config.context())
     with show_progress() as show, deferred_interrupt("The server has stopped in good order.") as interrupted:
-        result = server.serve(
-            Station(config, arguments.resume, show, interrupted, Wire(config.codecs, config.context()))
-        )
+        wire = Wire(config.codecs, config.context())
+        result = server.serve(ServerContext(config, arguments.resume, show, interrupted, wire))
     return summary(result) if isinstance(result, Report) else Answer(dict(result), "The server has stopped.")
 
 

@@ -239,8 +239,5 @@ class _Checker:
 
 def default_choice(kind: str, name: str, key: str) -> Choice:
     """An offer with its default settings, for a part that is named outside a table of its own."""
-    try:
-        offer = registry().choose(kind, name)
-    except ConfigError as cause:
-        raise ConfigError(f"{key} {cause}") from cause
+    offer = registry().choose(kind, name, key)
     return Choice(name, offer, offer.config(), f'{kind} "{name}"')

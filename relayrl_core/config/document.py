@@ -105,22 +105,15 @@ def _parse(text: str, label: str) -> dict[str, Any]:
     return tables
 
 
-def _copy(value: Any, label: str, depth: int = 0) -> Any:
+def _copy(value: Any, label: str, depth: int = 0, typed: bool = False) -> Any:
+    """With `typed`, its text is marked as coming from the command line."""
     if depth > _DEEPEST:
         raise _too_deep(label)
     if isinstance(value, Mapping):
-        return {key: _copy(item, label, depth + 1) for key, item in value.items()}
+        return {key: _copy(item, label, depth + 1, typed) for key, item in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(_copy(item, label, depth + 1) for item in value)
-    return value
-
-
-def _mark(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _mark(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_mark(item) for item in value]
-    return Typed(value) if isinstance(value, str) else value
+        return type(value)(_copy(item, label, depth + 1, typed) for item in value)
+    return Typed(value) if typed and isinstance(value, str) else value
 
 
 def _apply(override: str, tables: dict[str, Any]) -> None:
@@ -142,6 +135,6 @@ def _apply(override: str, tables: dict[str, Any]) -> None:
                 f"--set {override}: {'.'.join(parts[:depth])} has no entry {part}. Check the key."
             )
         if depth == len(parts) - 1:
-            node[slot] = _mark(value)
+            node[slot] = _copy(value, "--set", typed=True)
         else:
             node = node.setdefault(slot, {}) if isinstance(node, dict) else node[slot]

@@ -110,12 +110,8 @@ class Batch:
             first_steps=self.first_steps + start - first,
             **{f"final_{n}": final(getattr(self, n), getattr(self, f"final_{n}")) for n in SEEN},
         )
-        return trimmed.select(kept, stop > start)
-
-    def select(self, steps: Array | slice, ends: Array | slice) -> "Batch":
-        """The given step rows and trajectory rows, which must belong together."""
-        fields = {name: take_rows(getattr(self, name), steps) for name in STEP_FIELDS}
-        fields |= {name: take_rows(getattr(self, name), ends) for name in END_FIELDS}
+        fields = {name: take_rows(getattr(self, name), kept) for name in STEP_FIELDS}
+        fields |= {name: take_rows(getattr(trimmed, name), stop > start) for name in END_FIELDS}
         return Batch(spaces=self.spaces, **fields)
 
     @staticmethod

@@ -1,7 +1,7 @@
 """Moves values of a Gymnasium space, however nested, to flat columns and back."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -97,17 +97,20 @@ class Layout:
             parts[path] = part
         return parts
 
+    def split_each(self, values: Sequence[Any]) -> dict[str, Any]:
+        """For each path, that part of every value."""
+        if self.flat:
+            return {"": values}
+        rows = [self.split(value) for value in values]
+        return {path: [row[path] for row in rows] for path in self.leaves}
+
     def one(self, value: Any) -> Columns:
         """A checked copy of one value, as columns of one row."""
         return {path: self._convert(path, part, False) for path, part in self.split(value).items()}
 
     def many(self, values: Any) -> Columns:
         """A checked copy of several values: a list of them, or one whose leaves have a batch axis."""
-        if not self.flat and isinstance(values, list):
-            rows = [self.split(value) for value in values]
-            parts: Mapping[str, Any] = {path: [row[path] for row in rows] for path in self.leaves}
-        else:
-            parts = self.split(values)
+        parts = self.split_each(values) if isinstance(values, list) else self.split(values)
         columns = {path: self._convert(path, part, True) for path, part in parts.items()}
         if len({len(column) for column in columns.values()}) > 1:
             raise InputError(

@@ -20,13 +20,8 @@ Env = gymnasium.Env[Any, Any]
 
 def stack_view(head: Head, spaces: Spaces, observations: Sequence[Any], masks: Sequence[Any]) -> View:
     """One view from each copy's observation and mask. The observation's own mask applies too."""
-    layout, rows = spaces.observations, len(observations)
-    if layout.flat:
-        parts: dict[str, Any] = {"": observations}
-    else:
-        split = [layout.split(observation) for observation in observations]
-        parts = {path: [row[path] for row in split] for path in layout.leaves}
-    columns = observation_columns(layout, parts, rows)
+    layout = spaces.observations
+    columns = observation_columns(layout, layout.split_each(observations), len(observations))
     given = None
     if head.logits and any(mask is not None for mask in masks):
         given = stack_masks(head, masks)

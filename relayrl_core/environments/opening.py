@@ -46,9 +46,8 @@ def _open_function(make: Callable[[], Any], context: Context) -> Environment:
 
     if isinstance(first, gymnasium.Env) or not hasattr(first, "possible_agents"):
         return GymnasiumCopies(make_next, context.copies)
-    try:
-        offer = registry().choose("environment", "pettingzoo")
-    except ConfigError as cause:
-        raise ConfigError(f"The environment has several agents, so its provider {cause}") from cause
+    offer = registry().choose(
+        "environment", "pettingzoo", "The environment has several agents, so its provider"
+    )
     env: Environment = offer.build(offer.config(id=str(first)), attrs.evolve(context, make_env=make_next))
     return env

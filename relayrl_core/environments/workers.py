@@ -67,7 +67,7 @@ class Workers:
         self._turn = 0
         jobs = [_write_job(config, size) for size in self._sizes]
         self._children = Children(
-            "relayrl_core.environments.worker_process", jobs, "environment's worker", replace=False
+            "relayrl_core.environments.workers:step_share", jobs, "environment's worker", replace=False
         )
         try:
             first, *others = (answer.fields["task"] for answer in self._gather())

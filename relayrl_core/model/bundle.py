@@ -52,38 +52,29 @@ def parse_metadata(text: str) -> Metadata:
     return Metadata.from_json(fields)
 
 
-def read_metadata(path: Path) -> Metadata:
-    text = read_text(path, ModelError, _METADATA_LIMIT)
-    try:
-        return parse_metadata(text)
-    except ModelError as cause:
-        raise ModelError(f"{path}: {cause}") from cause
-
-
 def read_bundle(path: Path) -> tuple[Path, bytes, Metadata | None]:
     """The model file, its bytes and its metadata, given the folder or either file.
 
     A model file that no metadata beside it names is a bare one, and has None.
     """
     with _looking_at(path):
-        return _read_bundle(path)
-
-
-def _read_bundle(path: Path) -> tuple[Path, bytes, Metadata | None]:
-    names_bundle = path.is_dir() or path.name.lower() == METADATA_FILE
-    described = (
-        path if names_bundle and not path.is_dir() else _metadata_in(path if path.is_dir() else path.parent)
-    )
-    metadata = read_metadata(described) if described else None
-    if described is None or metadata is None or not (names_bundle or metadata.model_file == path.name):
-        file, metadata = path, None
-    else:
-        file = described.parent / metadata.model_file
-        if not file.is_file():
+        names_bundle = path.is_dir() or path.name.lower() == METADATA_FILE
+        folder = path if path.is_dir() else path.parent
+        described = path if names_bundle and not path.is_dir() else _metadata_in(folder)
+        if described is None:
+            return path, path.read_bytes(), None
+        text = read_text(described, ModelError, _METADATA_LIMIT)
+        try:
+            metadata = parse_metadata(text)
+        except ModelError as cause:
+            raise ModelError(f"{described}: {cause}") from cause
+        if not (names_bundle or metadata.model_file == path.name):
+            return path, path.read_bytes(), None
+        if not (file := folder / metadata.model_file).is_file():
             raise ModelError(
                 f"{described}: model_file is {file.name}, which is not there. Restore that file."
             )
         # Mounted volumes and download caches link both files elsewhere, so a link is wrong only alone.
         if file.resolve().parent != described.resolve().parent and not described.is_symlink():
             raise ModelError(f"{described}: model_file links outside its folder. Put the file itself there.")
-    return file, file.read_bytes(), metadata
+        return file, file.read_bytes(), metadata

@@ -226,8 +226,7 @@ class Policy:
             pairs = zip(head.actions.leaves.items(), results[1:], strict=True)
             actions = {path: column.astype(leaf.dtype, copy=False) for (path, leaf), column in pairs}
             return Step(observations, masks, actions, output, version)
-        if not all_finite(distribution := results[-1]):
-            self._check(distribution)
+        self._check(distribution := results[-1])
         if self._draws_one_choice and masks is None and rng is not None:
             chosen = (output + rng.gumbel(size=output.shape)).argmax(1)  # The usual case of `Head.sample`.
             return Step(observations, masks, {"": chosen}, output, version, chosen[:, None], output)

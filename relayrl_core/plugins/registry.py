@@ -74,8 +74,8 @@ class Registry:
             for other in self.entries
         )
 
-    def choose(self, kind: str, name: str) -> Offer:
-        """The offer called `name` or `distribution:name`. The error's text follows the key that gave it."""
+    def choose(self, kind: str, name: str, key: str = "") -> Offer:
+        """The offer called `name` or `distribution:name`. An error starts with the `key` that gave it."""
         distribution, _, plain = name.rpartition(":")
         matches = [
             entry
@@ -85,9 +85,10 @@ class Registry:
         ]
         if len(matches) == 1:
             return matches[0].offer
+        given = f'{key} is "{name}"'.lstrip()
         if matches:
             options = " or ".join(f'"{entry.distribution}:{plain}"' for entry in matches)
-            raise ConfigError(f'is "{name}", which several plugins offer. Write {options}.')
+            raise ConfigError(f"{given}, which several plugins offer. Write {options}.")
         installed = sorted({offer.name for offer in self.offers(kind)})
         if not distribution and (command := install_command(kind, plain)):
             remedy = f"Install it with: {command}"
@@ -97,7 +98,7 @@ class Registry:
             remedy = "Install its plugin or change the name."
         failed = "".join(f" The plugin {f.plugin} failed to load: {f.error}" for f in self.failures)
         raise ConfigError(
-            f'is "{name}", which no installed plugin offers (installed: {", ".join(installed) or "none"}). '
+            f"{given}, which no installed plugin offers (installed: {', '.join(installed) or 'none'}). "
             f"{remedy}{failed}"
         )
 

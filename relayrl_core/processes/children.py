@@ -7,6 +7,7 @@ import contextlib
 import json
 import logging
 import os
+import pkgutil
 import queue
 import struct
 import subprocess
@@ -14,15 +15,16 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import IO
 
 from relayrl_core.errors import ConfigError, InputError, RelayError
 from relayrl_core.link.inbox import Inbox
-from relayrl_core.plugins.transport import Bytes, Endpoint
+from relayrl_core.plugins.transport import Bytes
 from relayrl_core.processes.forks import after_fork
 
 _PREFIX = struct.Struct("<Q?")  # The length, and whether what follows is the child's last words.
+_MAIN = f"from {__name__} import be_child; be_child()"
 _MOST_DEATHS, _WITHIN_SECONDS = 5, 120.0
 _log = logging.getLogger("relayrl")
 
@@ -47,10 +49,10 @@ def _write(pipe: IO[bytes], frame: Bytes, last: bool = False) -> None:
 
 
 class _Child:
-    def __init__(self, module: str, job: bytes) -> None:
+    def __init__(self, arguments: list[str], job: bytes) -> None:
         # -P keeps the working directory from shadowing modules; the child gets the parent's own path.
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", module],
+            [sys.executable, "-P", "-c", _MAIN, *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(entry or "." for entry in sys.path)},
@@ -76,19 +78,20 @@ class _Child:
 
 
 class Children:
-    """Keeps `count` processes of `module` at their jobs. One that is killed is replaced; one that raises is not.
+    """Keeps a process at each job. One that is killed is replaced; one that raises is not.
 
-    Without `replace`, any end before `close` is a failure.
+    `work` is "module:function", which takes the job and an `Endpoint` to the parent, and may outlast that by
+    `seconds_to_end`. Without `replace`, any end before `close` is a failure.
     """
 
     def __init__(
-        self, module: str, jobs: list[bytes], role: str, seconds_to_end: float = 5.0, replace: bool = True
+        self, work: str, jobs: list[bytes], role: str, seconds_to_end: float = 5.0, replace: bool = True
     ) -> None:
-        self._replace = replace
-        self._module, self._jobs, self._role, self._seconds_to_end = module, jobs, role, seconds_to_end
+        self._arguments, self._seconds_to_end = [work, str(seconds_to_end)], seconds_to_end
+        self._jobs, self._role, self._replace = jobs, role, replace
         self._inbox, self._lock, self._closed = Inbox(), threading.Lock(), False
         self._last_words: RelayError | None = None
-        self._children = [_Child(module, job) for job in jobs]
+        self._children = [_Child(self._arguments, job) for job in jobs]
         self._watchers = [
             threading.Thread(target=self._watch, args=(i,), daemon=True) for i in range(len(jobs))
         ]
@@ -126,7 +129,7 @@ class Children:
                 if failure is not None or not status or self._closed:
                     return
                 _log.warning("The %s died with exit status %d, and is replaced.", self._role, status)
-                self._children[index] = _Child(self._module, self._jobs[index])
+                self._children[index] = _Child(self._arguments, self._jobs[index])
 
     def _death(self, status: int) -> RelayError:
         return RelayError(f"The {self._role} died with exit status {status}, and is not replaced.")
@@ -161,17 +164,16 @@ class Children:
 
 
 class _Parent:
-    def __init__(self, reading: IO[bytes], writing: IO[bytes]) -> None:
+    def __init__(self, reading: IO[bytes], writing: IO[bytes], seconds_to_end: float) -> None:
         self._inbox, self._writing = Inbox(), writing
         self.receive, self.wake = self._inbox.receive, self._inbox.wake
-        self.seconds_to_end = 5.0
-        threading.Thread(target=self._read, args=(reading,), daemon=True).start()
+        threading.Thread(target=self._read, args=(reading, seconds_to_end), daemon=True).start()
 
-    def _read(self, pipe: IO[bytes]) -> None:
+    def _read(self, pipe: IO[bytes], seconds_to_end: float) -> None:
         for frame, _ in _frames(pipe):
             self._inbox.put(frame)
         self._inbox.fail(ParentGone("The parent process is gone."))
-        time.sleep(self.seconds_to_end)
+        time.sleep(seconds_to_end)
         os._exit(1)
 
     def send(self, frame: Bytes, peer: bytes = b"") -> None:
@@ -181,19 +183,18 @@ class _Parent:
         """The pipes close with the process."""
 
 
-def be_child(work: Callable[[bytes, Endpoint], object], seconds_to_end: float = 5.0) -> None:
-    """The main function of a module that `Children` runs. `seconds_to_end` is how long it may outlast its parent."""
+def be_child() -> None:
+    """The main function of a process that `Children` starts."""
     reading, writing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     # Environments read and print as they please, and must not touch the frames.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     logging.basicConfig(format="%(message)s")
-    parent, status = _Parent(reading, writing), 0
-    parent.seconds_to_end = seconds_to_end
+    parent, status = _Parent(reading, writing, float(sys.argv.pop())), 0
     try:
         job = parent.receive(threading.TIMEOUT_MAX)
         assert job is not None
-        work(bytes(job[1]), parent)
+        pkgutil.resolve_name(sys.argv.pop())(bytes(job[1]), parent)
     except ParentGone:
         pass
     except KeyboardInterrupt:

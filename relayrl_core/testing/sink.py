@@ -9,6 +9,7 @@ import attrs
 import numpy as np
 import pytest
 
+from relayrl_core.config.structure import plain
 from relayrl_core.data.trajectory import Trajectory
 from relayrl_core.plugins.offer import Context
 from relayrl_core.plugins.sink import Sink
@@ -33,18 +34,10 @@ def _trajectory(number: int, steps: int = 3, **changes: Any) -> Trajectory:
     return attrs.evolve(trajectory, **changes)
 
 
-def _plain(value: Any) -> Any:
-    """Lists and numbers, so that a sink need not keep dtypes, nor tell a tuple from a list."""
-    if isinstance(value, dict):
-        return {key: _plain(part) for key, part in value.items()}
-    if isinstance(value, tuple | list):
-        return [_plain(part) for part in value]
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
-
-
 def _contents(trajectories: Iterable[Trajectory]) -> list[dict[str, Any]]:
+    """As lists and numbers, so that a sink need not keep dtypes, nor tell a tuple from a list."""
     ordered = sorted(trajectories, key=lambda trajectory: trajectory.id)
-    return [_plain(attrs.asdict(each, recurse=False)) | {"timestamp": None} for each in ordered]
+    return [plain(each) | {"timestamp": None} for each in ordered]
 
 
 _UNUSUAL: dict[str, dict[str, Any]] = {

@@ -5,7 +5,6 @@ import random
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Protocol
 
 import pytest
 
@@ -15,6 +14,7 @@ from relayrl_core.plugins.transport import Endpoint, Service, Transport
 
 _PATIENCE = 30.0
 _PROBE = b"probe"
+_Opener = Callable[..., Endpoint]
 
 
 def _next(endpoint: Endpoint) -> tuple[bytes, bytes]:
@@ -38,10 +38,6 @@ def _meet(server: Endpoint, client: Endpoint) -> bytes:
                 pass
             return arrival[0]
     raise AssertionError("The client and the server never met.")
-
-
-class _Opener(Protocol):
-    def __call__(self, side: str, *, frame_limit: int = ...) -> Endpoint: ...
 
 
 class TransportSuite:

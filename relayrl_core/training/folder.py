@@ -70,7 +70,7 @@ class RunFolder:
                 f"{self.path}: cannot write there ({cause.strerror}). Change run.out or --out."
             ) from cause
 
-    def unlock(self) -> None:
+    def close(self) -> None:
         self._lock.release()
 
     def begin(self, tables: dict[str, Any]) -> None:

@@ -234,9 +234,7 @@ def open_run(
 ) -> Iterator[Run]:
     """Checks all that it can before it makes the folder, and saves when the block ends, however it ends."""
     assert config.run.out is not None
-    folder = RunFolder(config.run.out)
-    with contextlib.ExitStack() as stack:
-        stack.callback(folder.unlock)
+    with contextlib.closing(RunFolder(config.run.out)) as folder, contextlib.ExitStack() as stack:
         folder.check_free(resume)
         run = Run(config, task, folder, on_progress)
         run.evaluator = PeriodicEvaluator(config, folder, make) if config.run.eval_steps else None

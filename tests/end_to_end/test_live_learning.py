@@ -84,11 +84,11 @@ def test_a_child_that_dies_is_restarted_and_never_reuses_a_version(tmp_path):
     with Agent(learning(tmp_path), **SPACES) as agent:
         actor = agent.new_actor()
         before = wait_for(lambda: play(actor))
-        (child,) = workers(None, "learner_process")
+        (child,) = workers(None, "child_learner")
         child.kill()
         assert play(actor) >= before
         wait_for(lambda: play(actor) > 1000)
-    assert workers(None, "learner_process") == []
+    assert workers(None, "child_learner") == []
 
 
 def test_the_childs_refusal_reaches_the_application(tmp_path):
@@ -114,7 +114,7 @@ input()
     ):
         assert application.stdout.readline() == b"0\n"
         wait_for(lambda: "steps/s" in (tmp_path / "log").read_text())
-        children = workers(application.pid, "learner_process") + workers(trainer.pid, "collector_process")
+        children = workers(application.pid, "child_learner") + workers(trainer.pid, "run_collector")
         application.kill()
     assert len(children) == 3
     wait_for(lambda: all(map(has_ended, children)))
@@ -125,7 +125,7 @@ def test_a_dead_collector_is_replaced(tmp_path):
 
     def kill_one(report):
         if not killed:
-            killed.extend(workers(None, "collector_process"))
+            killed.extend(workers(None, "run_collector"))
             killed[0].kill()
 
     config = small_run(
@@ -142,7 +142,7 @@ def test_a_collector_that_raises_fails_the_run_with_its_cause(tmp_path):
     )
     with pytest.raises(RelayError, match=r"collector stopped.*NaN"):
         train(config, tmp_path)
-    assert workers(None, "collector_process") == []
+    assert workers(None, "run_collector") == []
 
 
 def test_an_outage_fills_a_bounded_queue_and_loses_nothing(tmp_path):

@@ -13,7 +13,7 @@ from tests.release.stored import command_line
 
 # RelayRL makes these and hands them out, so how they are made is internal.
 _HANDED_OUT = {"Action", "Actor", "Evaluation", "Learned", "Pass", "Question", "Report", "ServedModel"}
-_HANDED_OUT |= {"Station", "Symbol"}
+_HANDED_OUT |= {"ServerContext", "Station", "Symbol"}
 _OPERATORS = re.compile(
     r"__(call|len|getitem|enter|exit|neg|[lg][te]|r?(add|sub|mul|truediv|matmul|and|or))__"
 )

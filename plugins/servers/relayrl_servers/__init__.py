@@ -2,7 +2,7 @@
 
 import attrs
 
-from relayrl_core import Offer, Report, Station, hookimpl
+from relayrl_core import Offer, Report, ServerContext, hookimpl
 from relayrl_servers.inference import InferenceServer
 
 __all__: list[str] = []
@@ -14,9 +14,9 @@ class NoSettings:
 
 
 class TrainingServer:
-    def serve(self, station: Station) -> Report:
-        with station.listen("training") as endpoint:
-            return station.train(endpoint)
+    def serve(self, context: ServerContext) -> Report:
+        with context.listen("training") as endpoint:
+            return context.train(endpoint)
 
 
 @hookimpl

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from relayrl_core import Bytes, Endpoint, InputError, Message, Question, ServedModel, Station
+from relayrl_core import Bytes, Endpoint, InputError, Message, Question, ServedModel, ServerContext
 from relayrl_servers.figures import Figures
 
 _IDLE_SECONDS = 0.1
@@ -17,15 +17,15 @@ Waiting = tuple[bytes, Question, float]
 
 
 class InferenceServer:
-    def serve(self, station: Station) -> Mapping[str, Any]:
+    def serve(self, context: ServerContext) -> Mapping[str, Any]:
         with (
-            station.follow_model() as present,
-            station.listen("inference") as endpoint,
-            station.monitor("inference_server") as record,
+            context.follow_model() as present,
+            context.listen("inference") as endpoint,
+            context.monitor("inference_server") as record,
         ):
             figures = Figures(record)
-            batcher = RequestBatcher(endpoint, station, figures)
-            while not station.interrupted():
+            batcher = RequestBatcher(endpoint, context, figures)
+            while not context.interrupted():
                 received = endpoint.receive(_IDLE_SECONDS)
                 model = present()
                 if received is not None:
@@ -37,8 +37,8 @@ class InferenceServer:
 class RequestBatcher:
     """It never waits for a batch to fill: requests pile up by themselves while the model runs."""
 
-    def __init__(self, endpoint: Endpoint, station: Station, figures: Figures) -> None:
-        self._endpoint, self._wire, self._max_batch = endpoint, station.wire, station.max_batch
+    def __init__(self, endpoint: Endpoint, context: ServerContext, figures: Figures) -> None:
+        self._endpoint, self._wire, self._max_batch = endpoint, context.wire, context.max_batch
         self._figures = figures
 
     def serve(self, first: tuple[bytes, Bytes], model: ServedModel | None) -> None:

@@ -27,7 +27,7 @@ from relayrl_core.config.config import check_config
 from relayrl_core.config.document import read_document
 from relayrl_core.link.wire import Wire
 from relayrl_core.plugins.registry import Entry, registry
-from relayrl_core.serving.station import Station
+from relayrl_core.serving.context import ServerContext
 from relayrl_servers.inference import InferenceServer
 from tests.core.model import graphs
 from tests.nats_server import NatsServer
@@ -74,9 +74,9 @@ def serving(transport, model=None, agent=(), **tables):
     table = {"watch_seconds": 0.02, **({"model": str(model)} if model else {}), **dict(agent)}
     config = check_config(read_document({"transport": transport, "agent": table, **tables}))
     stop, figures = threading.Event(), {}
-    station = Station(config, False, None, stop.is_set, Wire(config.codecs, config.context()))
+    context = ServerContext(config, False, None, stop.is_set, Wire(config.codecs, config.context()))
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
-        server = pool.submit(InferenceServer().serve, station)
+        server = pool.submit(InferenceServer().serve, context)
         try:
             yield figures
         finally:

@@ -1,11 +1,11 @@
-"""The main module of the learner that an `Agent` without a transport starts."""
+"""The learner that an `Agent` without a transport starts."""
 
 import contextlib
 
 from relayrl_core.link.wire import LOCAL_WIRE, Message
 from relayrl_core.plugins.environment import Task
 from relayrl_core.plugins.transport import Endpoint
-from relayrl_core.processes.children import ParentGone, be_child
+from relayrl_core.processes.children import ParentGone
 from relayrl_core.processes.jobs import read_job
 from relayrl_core.processes.signals import deferred_interrupt
 from relayrl_core.training.report import Report
@@ -13,7 +13,7 @@ from relayrl_core.training.run import open_run
 from relayrl_core.training.service import TrainingService
 
 
-def _learn(job: bytes, endpoint: Endpoint) -> None:
+def learn(job: bytes, endpoint: Endpoint) -> None:
     config, details = read_job(job)
 
     def tell_parent(report: Report) -> None:
@@ -27,7 +27,3 @@ def _learn(job: bytes, endpoint: Endpoint) -> None:
     ):
         run.trainer.endless = True
         TrainingService(run, endpoint, LOCAL_WIRE).serve(bool, interrupted)
-
-
-if __name__ == "__main__":
-    be_child(_learn, seconds_to_end=120)

@@ -26,12 +26,12 @@ _log = logging.getLogger("relayrl")
 
 
 class Server(Protocol):
-    def serve(self, station: "Station") -> Report | Mapping[str, Any]:
+    def serve(self, station: "ServerContext") -> Report | Mapping[str, Any]:
         """Works until it is done or `station.interrupted()`, and returns what `--json` prints."""
 
 
 @attrs.frozen(eq=False)
-class Station:
+class ServerContext:
     """A config's transport, codecs, learner and model, ready for a server to put together."""
 
     _config: Config
@@ -73,9 +73,7 @@ class Station:
                 f'{config.label}: algorithm.name is missing. Add it under [algorithm], such as name = "ppo".'
             )
         assert config.run.out is not None
-        folder = RunFolder(config.run.out)
-        with contextlib.ExitStack() as stack:
-            stack.callback(folder.unlock)
+        with contextlib.closing(RunFolder(config.run.out)) as folder:
             folder.check_free(self._resume)
             resumed, task = folder.checkpoint.exists(), self._find_task(endpoint, folder)
         with open_run(config, task, self._resume, self._on_progress, "training_server") as run:
