@@ -11,16 +11,19 @@ import tomllib
 import numpy as np
 import pytest
 
-import relayrl_backend_torch as nets
-from relayrl_core import ConfigError, Context, train
+import relayrl_nets as nets
+from relayrl_core import ConfigError, train
 from relayrl_core.config.config import check_config
 from relayrl_core.config.document import Document
+from relayrl_nets.tensors import functions, nodes
+from relayrl_nets.tensors.tensor import Recorded
 from scripts import document_keys
 from tests.links import started
 from tests.processes import ROOT, free_port, write_config
 from tests.tasks import small_run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TOOLKIT = ROOT / "docs" / "toolkit.md"
 
 
 def blocks(language, pages=PAGES):
@@ -63,14 +66,33 @@ def test_a_python_example_runs(files, tmp_path, code):
 
 
 def test_the_example_of_a_kernel_takes_a_step_downhill():
-    code = blocks("python", [ROOT / "docs" / "plugins.md"])[-1].values[0]
-    config, rng = nets.NetworkConfig(), np.random.default_rng(0)
-    mlp, compute = nets.Mlp("net", 3, 1, config), nets.Compute(Context(), config)
-    weights, inputs = nets.Parameters(mlp.initial(rng), compute), rng.standard_normal((40, 3))
-    network, targets = nets.TunedMlp(mlp, weights), inputs.sum(axis=1)
-    names = {"nets": nets, "network": network, "weights": weights, "compute": compute, "rate": 1e-3}
-    exec(code, names := names | {"adam": nets.Adam(weights), "inputs": inputs, "targets": targets})
-    assert np.square(network.predict(inputs)[:, 0] - targets).sum() < 0.99 * np.square(names["errors"]).sum()
+    exec(blocks("python", [TOOLKIT])[-1].values[0], names := {})
+    errors = names["network"].predict(names["inputs"])[:, 0] - names["targets"]
+    assert np.square(errors).sum() < 0.99 * np.square(names["errors"]).sum()
+
+
+def test_the_toolkits_page_shows_the_example_dqn_whole():
+    source = (ROOT / "examples" / "dqn" / "relayrl_dqn" / "__init__.py").read_text()
+    assert blocks("python", [TOOLKIT])[0].values[0] == source
+
+
+def test_the_listed_subset_is_what_is_recorded():
+    section = TOOLKIT.read_text().partition("\n## The subset\n")[2].partition("\n## ")[0]
+    rows = {kind: re.findall(r"`(.+?)`", row) for kind, row in re.findall(r"(?m)^\| (.+?) \|(.*)", section)}
+    operators, listed_functions = rows.pop("Operators"), rows.pop("Functions")
+
+    members = {name for name in dir(Recorded(nodes.constant(0.0), ())) if not name.startswith("_")}
+    assert sorted(name for row in rows.values() for name in row) == sorted(members - {"node", "kind"})
+    assert set(listed_functions) == {
+        f"nets.{name}" if name in nets.__all__ else f"F.{name}" for name in functions._RECORDERS
+    }
+    symbols = r"+ - * / // % ** @ < <= > >= == != & \| ^ ~ []"
+    methods = "add sub mul truediv floordiv mod pow matmul lt le gt ge eq ne and or xor invert getitem"
+    assert operators == [
+        symbol
+        for symbol, name in zip(symbols.split(), methods.split(), strict=True)
+        if f"__{name}__" in vars(Recorded)
+    ]
 
 
 @pytest.mark.parametrize("text", blocks("toml"))
@@ -109,7 +131,9 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
 
 
-@pytest.mark.parametrize("package", ["relayrl_core", "relayrl_core.testing", "relayrl_backend_torch"])
+@pytest.mark.parametrize(
+    "package", ["relayrl_core", "relayrl_core.testing", "relayrl_nets", "relayrl_backend_torch"]
+)
 def test_the_page_of_names_has_every_public_name_and_only_real_members(package):
     module = importlib.import_module(package)
     section = (ROOT / "docs" / "api.md").read_text().partition(f"\n## {package}\n")[2].partition("\n## ")[0]
