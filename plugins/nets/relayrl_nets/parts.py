@@ -127,6 +127,8 @@ class Parts:
         for network in networks:
             if any(network.parameters is adam.parameters for adam in self._optimizers):
                 raise ValueError(f'The network "{network.name}" has an optimiser already.')
+        if any(adam.name == name for adam in self._optimizers):
+            raise ValueError(f'There is an optimiser called "{name}" already. Give this one another name.')
         arrays = {key: array for network in networks for key, array in network.parameters.arrays().items()}
         mlps = [network.mlp for network in networks if isinstance(network, Network) and network.mlp]
         layers = {key for mlp in mlps for layer in mlp.layers for key in layer.keys}

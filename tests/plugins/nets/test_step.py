@@ -5,9 +5,10 @@ import sys
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces as gym
 
 import relayrl_nets as nets
-from relayrl_core import Context, RelayError
+from relayrl_core import Context, RelayError, Spaces, Task
 
 pytestmark = pytest.mark.usefixtures("small_chunks")
 
@@ -166,6 +167,14 @@ def test_mistakes_are_named(engine):
         Rig(engine, two_moves).step.run([data(3) | {"y": np.zeros(4)}])
     with pytest.raises(TypeError, match="only within the function of a GradientStep"):
         Rig(engine, two_moves).f(np.zeros((1, 3)))
+
+
+def test_two_optimisers_may_not_share_a_name_in_the_checkpoint():
+    spaces = Spaces(gym.Box(-1, 1, (3,)), gym.Discrete(2))
+    parts = nets.Parts(Context(task=Task({"agent": spaces})), nets.NetworkConfig())
+    parts.optimizer(parts.policy())
+    with pytest.raises(ValueError, match='optimiser called "adam" already'):
+        parts.optimizer(parts.network("value", 1))
 
 
 def test_without_torch_the_subset_works_and_the_rest_says_what_to_install():

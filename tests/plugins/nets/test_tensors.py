@@ -20,6 +20,7 @@ x.add(y).sub(1).mul(y).div(p).neg(); x ** 2; p ** 1.5; x.pow(3); x.square(); abs
 x.exp(); p.log(); p.sqrt(); x.tanh(); x.sigmoid(); x.erf(); x.relu(); w.relu(); nets.softplus(30 * x)
 x.floor() + y; x.ceil() + y; x.minimum(y); x.maximum(v); w.minimum(w[:, :1]); w.maximum(w[:, 1:2])
 x.clamp(-0.5, 0.5); w.clamp(-1, 1); x.clamp(min=0); x.clip(max=n); x.clamp(-p, p); x.clamp(1 - n, 1 + n)
+x.clamp_min(0.1); x.clamp_max(y)
 x.where(x > y, y); nets.where(x < 0, x * x, 2.0); x.masked_fill(y >= 0, -7); x.masked_fill(flag[:, None], 0)
 (x <= y) * x; (w == 0) * x; (w != 1) * x; ((x > 0) & (y > 0)) * x; (~(x > 0) | (y > 0)).float() * x
 (x.lt(y).long() + x.le(0).long() + x.gt(1).long() + x.ge(y).long() + w.eq(1).long() + w.ne(0).long()) * x

@@ -138,4 +138,4 @@ class OnnxEngine:
             except Unrecordable:
                 raise
             except Exception as cause:  # torch can either do it, or say best what is wrong with it.
-                raise Unrecordable(f"what raised {type(cause).__name__}: {cause}") from cause
+                raise Unrecordable(f"a form of a method ({type(cause).__name__}: {cause})") from cause

@@ -138,6 +138,12 @@ class Recorded:
 
     clip = clamp
 
+    def clamp_min(self, min: Any) -> "Recorded":
+        return self.clamp(min=min)
+
+    def clamp_max(self, max: Any) -> "Recorded":
+        return self.clamp(max=max)
+
     def where(self, condition: "Recorded", other: Any) -> "Recorded":
         return elementwise("Where", condition, self, other)
 

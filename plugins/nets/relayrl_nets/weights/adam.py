@@ -31,7 +31,7 @@ class Adam:
     def __init__(
         self, parameters: Parameters, *, eps: float = 1e-8, max_norm: float | None = None, name: str = "adam"
     ) -> None:
-        self.parameters, self._eps, self._max_norm, self._name = parameters, eps, max_norm, name
+        self.parameters, self._eps, self._max_norm, self.name = parameters, eps, max_norm, name
         size = len(parameters.values)
         # The moments leave out the paper's factors (1 - beta), which saves two passes a step.
         self._first, self._second, self._scratch = (parameters.compute.zeros(size) for _ in range(3))
@@ -128,15 +128,15 @@ class Adam:
         """The moments as two vectors, by position."""
         to_numpy = self.parameters.compute.to_numpy
         return {
-            f"{self._name}.first": to_numpy(self._first),
-            f"{self._name}.second": to_numpy(self._second),
-            f"{self._name}.steps": np.array([self.steps], np.int64),
+            f"{self.name}.first": to_numpy(self._first),
+            f"{self.name}.second": to_numpy(self._second),
+            f"{self.name}.steps": np.array([self.steps], np.int64),
         }
 
     def named_state(self) -> dict[str, Array]:
         """The moments by parameter name, so that they still fit when the weights' order changes."""
         arrays = self.state()
-        for moment in (f"{self._name}.first", f"{self._name}.second"):
+        for moment in (f"{self.name}.first", f"{self.name}.second"):
             arrays |= {
                 f"{moment}.{name}": view for name, view in self.parameters.named(arrays.pop(moment)).items()
             }
@@ -144,7 +144,7 @@ class Adam:
 
     def restore(self, arrays: Mapping[str, Array]) -> None:
         """Takes either form."""
-        by_position = f"{self._name}.first" in arrays
+        by_position = f"{self.name}.first" in arrays
         own = self.state() if by_position else self.named_state()
         for key, array in own.items():
             if key not in arrays or arrays[key].shape != array.shape:
@@ -152,9 +152,9 @@ class Adam:
                     f'The checkpoint has no "{key}" that fits algorithm.network. '
                     "Set it back, or start afresh."
                 )
-        for moment, vector in ((f"{self._name}.first", self._first), (f"{self._name}.second", self._second)):
+        for moment, vector in ((f"{self.name}.first", self._first), (f"{self.name}.second", self._second)):
             parts = [moment] if by_position else [f"{moment}.{name}" for name in self.parameters.spans]
             vector[:] = self.parameters.compute.to_device(
                 np.concatenate([arrays[key].ravel() for key in parts])
             )
-        self.steps = int(arrays[f"{self._name}.steps"][0])
+        self.steps = int(arrays[f"{self.name}.steps"][0])
