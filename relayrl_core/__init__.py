@@ -6,9 +6,8 @@ from relayrl_core.acting.loading import load_model
 from relayrl_core.agent.actor import Actor
 from relayrl_core.agent.agent import Agent
 from relayrl_core.agent.environments import Learned
-from relayrl_core.config.fields import Schedule, setting, within
+from relayrl_core.config.fields import Schedule, Secret, setting, within
 from relayrl_core.config.imports import Import
-from relayrl_core.config.secret import Secret
 from relayrl_core.data.arrays import Columns
 from relayrl_core.data.batch import Batch
 from relayrl_core.data.files import atomic_path

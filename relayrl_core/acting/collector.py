@@ -1,13 +1,13 @@
 """Steps an environment with one policy per agent."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
 
 import attrs
 import numpy as np
 
-from relayrl_core.acting.noise import BlockNoise
 from relayrl_core.acting.recorder import Recorder
-from relayrl_core.data.arrays import Array, Flags, all_finite
+from relayrl_core.data.arrays import Array, Flags, Floats, all_finite
 from relayrl_core.data.batch import Batch, Experience
 from relayrl_core.data.layout import Layout
 from relayrl_core.data.steps import View
@@ -16,6 +16,8 @@ from relayrl_core.model.backend import Backend
 from relayrl_core.model.model import Model
 from relayrl_core.model.policy import Policy
 from relayrl_core.plugins.environment import Environment, Task
+
+_BLOCK = 8192
 
 
 def spawn_seeds(count: int, *entropy: int) -> list[int]:
@@ -49,6 +51,23 @@ def _check_within(layout: Layout, view: View, rows: Flags | None) -> None:
         if leaf.strays(column if rows is None else column[rows]):
             what = layout.name(path)
             raise RelayError(f"The environment's {what} is outside {leaf.space}. Mend it, or its space.")
+
+
+class BlockNoise(np.random.Generator):
+    """Draws Gumbel noise ahead, in blocks: a call for a few numbers costs far more than the numbers."""
+
+    def __init__(self, rng: np.random.Generator) -> None:
+        super().__init__(rng.bit_generator)
+        self._rng = rng
+        self._ahead: dict[tuple[int, ...], Iterator[Floats]] = {}
+
+    def gumbel(self, *, size: tuple[int, ...]) -> Floats:  # type: ignore[override]
+        try:
+            return next(self._ahead[size])
+        except (KeyError, StopIteration):
+            block = self._rng.gumbel(size=(_BLOCK // math.prod(size) + 1, *size))
+            self._ahead[size] = iter(block.astype(np.float32))
+            return next(self._ahead[size])
 
 
 class Collector:

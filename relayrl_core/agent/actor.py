@@ -105,7 +105,7 @@ class Actor:
         return self._environments.count
 
     def set_env_count(self, count: int) -> None:
-        self._environments.set_count(count)
+        self._environments.set_env(self._environments.source(), count)
 
     def run_env_eval(self, episodes: int = 10) -> Evaluation:
         """Plays whole episodes in the actor's environments, and records them."""

@@ -119,20 +119,17 @@ class ActorEnvironments:
         check_count("count", count)
         self._replace(source, count)
 
-    def set_count(self, count: int) -> None:
-        self.set_env(self._given(), count)
-
     def remove_env(self) -> None:
-        self._given()
+        self.source()
         self._replace(None, 0)
 
-    def _given(self) -> EnvSource:
+    def source(self) -> EnvSource:
         if self._source is None:
             raise InputError(f"{self._actor} has no environment. Call set_env first.")
         return self._source
 
     def _environment(self) -> Environment:
-        self._env = self._env or self._make(self._given(), self.count)
+        self._env = self._env or self._make(self.source(), self.count)
         return self._env
 
     @contextlib.contextmanager

@@ -9,9 +9,8 @@ from typing import Any
 import attrs
 
 from relayrl_core.config.document import Document
-from relayrl_core.config.fields import Schedule
+from relayrl_core.config.fields import Schedule, Secret
 from relayrl_core.config.imports import Import
-from relayrl_core.config.secret import Secret
 from relayrl_core.config.structure import Mistake, Mistakes, Reader, plain, unknown_key, wrong
 from relayrl_core.config.tables import (
     AgentConfig,

@@ -17,9 +17,8 @@ import attrs
 import cattrs
 
 from relayrl_core.config.document import Typed
-from relayrl_core.config.fields import Schedule
+from relayrl_core.config.fields import Schedule, Secret
 from relayrl_core.config.imports import Import
-from relayrl_core.config.secret import Secret
 from relayrl_core.errors import RelayError
 from relayrl_core.plugins.registry import suggest
 

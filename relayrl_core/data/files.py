@@ -29,13 +29,21 @@ def write_atomically(target: Path, data: bytes) -> None:
         partial.write_bytes(data)
 
 
+@contextlib.contextmanager
+def reading(path: Path, error: type[InputError]) -> Iterator[None]:
+    """Raises the system's refusal to read at or below `path` as `error`."""
+    try:
+        yield
+    except OSError as cause:
+        raise error(
+            f"{cause.filename or path}: cannot be read ({cause.strerror}). Check the path."
+        ) from cause
+
+
 def read_text(path: Path, error: type[InputError], limit: int = _TEXT_LIMIT) -> str:
     """Reads UTF-8, with or without a byte-order mark. Any failure is raised as `error`."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(limit + 1)
-    except OSError as cause:
-        raise error(f"{path}: cannot be read ({cause.strerror}). Check the path.") from cause
+    with reading(path, error), path.open("rb") as file:
+        data = file.read(limit + 1)
     if len(data) > limit:
         raise error(
             f"{path}: the file is over the limit of {limit >> 20} MiB. Check that it is the right one."

@@ -125,7 +125,7 @@ class Sender:
         ticket, same_round = message.field("ticket", str), message.fields.get("round") == self._round
         if message.kind == "unknown" and ticket == self._ticket:
             self._ticket, self._asked, self._ping_at, self._wait = None, None, now, _FIRST_WAIT
-            self._start_over(self.acked)
+            self._start_over()
         elif message.kind == "status" and (ticket == self._ticket or (self._ticket is None and same_round)):
             self._take_status(message, now, same_round)
             self._ticket = ticket
@@ -145,10 +145,10 @@ class Sender:
                 now + (_FIRST_WAIT if self._unacked else HEARTBEAT_SECONDS),
             )
         if same_round and ack < message.field("expected", int):
-            self._start_over(self.acked)
+            self._start_over()
         # A model is sent before the status that answers its request, so by now it is lost.
         if self._asked is not None and message.field("ping", int) >= self._asked:
             self._asked = None
 
-    def _start_over(self, sent: int) -> None:
-        self._sent, self._round = sent, self._round + 1
+    def _start_over(self) -> None:
+        self._sent, self._round = self.acked, self._round + 1

@@ -1,11 +1,9 @@
 """Finds and reads bundles on disk."""
 
-import contextlib
 import json
-from collections.abc import Iterator
 from pathlib import Path
 
-from relayrl_core.data.files import read_text
+from relayrl_core.data.files import read_text, reading
 from relayrl_core.errors import ModelError
 from relayrl_core.model.metadata import Metadata
 from relayrl_core.model.model import METADATA_FILE, SOLE_POLICY
@@ -20,18 +18,9 @@ def _metadata_in(folder: Path) -> Path | None:
     return next((path for path in sorted(folder.iterdir()) if path.name.lower() == METADATA_FILE), None)
 
 
-@contextlib.contextmanager
-def _looking_at(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as cause:
-        where = cause.filename or path
-        raise ModelError(f"{where}: cannot be read ({cause.strerror}). Check the path.") from cause
-
-
 def find_bundles(path: Path) -> dict[str, Path]:
     """The bundles at `path` by policy name: a bundle, a run, or a folder with one bundle per policy."""
-    with _looking_at(path):
+    with reading(path, ModelError):
         if not path.exists():
             raise ModelError(f"{path}: there is no such file or folder. {_GIVE}")
         if not path.is_dir() or _metadata_in(path):
@@ -57,7 +46,7 @@ def read_bundle(path: Path) -> tuple[Path, bytes, Metadata | None]:
 
     A model file that no metadata beside it names is a bare one, and has None.
     """
-    with _looking_at(path):
+    with reading(path, ModelError):
         names_bundle = path.is_dir() or path.name.lower() == METADATA_FILE
         folder = path if path.is_dir() else path.parent
         described = path if names_bundle and not path.is_dir() else _metadata_in(folder)

@@ -1,15 +1,16 @@
 """Runs a session on batches of any size, once its graph is known to match its metadata."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from relayrl_core.data.arrays import Array, Columns, Flags
+from relayrl_core.data.arrays import Array, Columns, Flags, all_finite
 from relayrl_core.data.layout import Layout
 from relayrl_core.errors import ModelError, RelayError
 from relayrl_core.model.backend import Port, Session
-from relayrl_core.model.buffers import Buffers
 from relayrl_core.model.metadata import DTYPES, Metadata, host_dtype, is_model_file_name
 
 _LARGEST_OBSERVATION = 1 << 25
@@ -94,6 +95,24 @@ def _check_port(port: Port, field: str, dtype: str, shape: tuple[int, ...]) -> N
             f'the metadata gives {field}_shape {list(shape)}, but the graph\'s "{port.name}" has shape '
             f"{list(port.shape or ())}. Correct the metadata."
         )
+
+
+def _finite_check(buffer: Array) -> Callable[[], bool]:
+    """`all_finite` of what the contiguous `buffer` then holds, but false too if its sum overflows."""
+    if buffer.size > 32:
+        return functools.partial(all_finite, buffer)
+    values = buffer.ravel().tolist
+    return lambda: math.isfinite(sum(values()))
+
+
+class Buffers:
+    """Arrays that a session is bound to, for one thread at a time. They are shaped like an earlier call's."""
+
+    def __init__(self, session: Any, inputs: dict[str, Array], outputs: dict[str, Array]) -> None:
+        inputs, outputs = ({n: np.array(a, order="C") for n, a in part.items()} for part in (inputs, outputs))
+        self.run: Callable[[], object] = session.bind(inputs, outputs)
+        self.inputs, self.results = list(inputs.values()), list(outputs.values())
+        self.input_is_finite, self.output_is_finite = map(_finite_check, (self.inputs[0], self.results[0]))
 
 
 class Runner:

@@ -3,19 +3,23 @@
 import contextlib
 import logging
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, Protocol
 
 import attrs
 
+from relayrl_core.agent.handles import ModelHandle, ModelHandles
+from relayrl_core.agent.watcher import Ticker, Watch
 from relayrl_core.config.config import Config
 from relayrl_core.environments.opening import find_task
-from relayrl_core.errors import ConfigError, InputError
+from relayrl_core.errors import ConfigError, InputError, ModelError
+from relayrl_core.link.client import Client, one_at_a_time
 from relayrl_core.link.served import ServedModel
 from relayrl_core.link.wire import Wire
+from relayrl_core.model.model import Model
 from relayrl_core.outputs.monitors import Monitors
 from relayrl_core.plugins.environment import Task
 from relayrl_core.plugins.transport import Endpoint, Service
-from relayrl_core.serving.following import follow_model
 from relayrl_core.training.checkpoint import Checkpoint
 from relayrl_core.training.folder import RunFolder
 from relayrl_core.training.report import Report
@@ -28,6 +32,31 @@ _log = logging.getLogger("relayrl")
 class Server(Protocol):
     def serve(self, station: "ServerContext") -> Report | Mapping[str, Any]:
         """Works until it is done or `station.interrupted()`, and returns what `--json` prints."""
+
+
+class _CurrentModel:
+    """A model is checked as an actor's would be, and only then replaces the old one."""
+
+    def __init__(self, config: Config) -> None:
+        self._handles, self._learned = ModelHandles(config.agent, None, None), config.agent.learn
+        self._handle = ModelHandle(config.run.device, follows=True)
+        self.served: ServedModel | None = None
+
+    def load(self, path: Path) -> None:
+        if model := self._handles.load_changed(path, self._handle.model):
+            _log.info("Serving version %d, from %s.", self._use(model), path)
+
+    def take(self, models: dict[str, Model]) -> None:
+        if len(models) > 1:
+            raise ModelError(f"it has several policies ({', '.join(models)}), and a server serves one.")
+        self._use(*models.values())
+
+    def _use(self, model: Model) -> int:
+        handle = ModelHandle(self._handle.device, True, self._handle.model, self._handle.policy)
+        self._handles.swap([handle], model)
+        assert handle.policy is not None
+        self.served, self._handle = ServedModel(handle.policy, model.metadata, self._learned), handle
+        return handle.policy.version
 
 
 @attrs.frozen(eq=False)
@@ -52,12 +81,40 @@ class ServerContext:
     def max_batch(self) -> int:
         return self._config.server.max_batch
 
-    def follow_model(self) -> contextlib.AbstractContextManager[Callable[[], ServedModel | None]]:
+    @contextlib.contextmanager
+    def follow_model(self) -> Iterator[Callable[[], ServedModel | None]]:
         """Yields a function that gives the present model, which is swapped on another thread.
 
         That is `agent.model`, or with `agent.learn` the training server's: None until the first arrives.
         """
-        return follow_model(self._config, self.wire)
+        config = self._config
+        table, present = config.agent, _CurrentModel(config)
+        if table.learn:
+            greeting, patience = {"task": None, "paced": False}, config.link.connect_seconds
+            _log.info("Following the training server's model.")
+            connect = config.connector("training")
+            client = Client(connect, self.wire, greeting, one_at_a_time, present.take, patience)
+
+            def latest() -> ServedModel | None:
+                if client.failure is not None:
+                    raise client.failure
+                return present.served
+
+            with contextlib.closing(client):
+                yield latest
+            return
+        if table.model is None:
+            raise ConfigError(
+                f"{config.label}: there is no model to serve. Set agent.model to a bundle or a run, "
+                "or agent.learn = true to follow a training server."
+            )
+        watch = Watch("model", lambda: table.model, present.load)
+        present.load(table.model)
+        ticker = Ticker("watcher", lambda: table.watch_seconds, watch.poll)
+        try:
+            yield lambda: present.served
+        finally:
+            ticker.stop()
 
     @contextlib.contextmanager
     def monitor(self, source: str) -> Iterator[Callable[[int, Mapping[str, float | None]], None]]:
