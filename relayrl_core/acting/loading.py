@@ -14,12 +14,12 @@ from relayrl_core.model.backend import Backend
 from relayrl_core.model.bundle import find_bundles, parse_metadata, read_bundle
 from relayrl_core.model.metadata import Metadata
 from relayrl_core.model.model import Model
+from relayrl_core.model.other_formats import ZIP_MARK, explain_bare_archive, explain_other_format
 from relayrl_core.model.runner import describe_graph
 from relayrl_core.plugins.formats import find_format
 from relayrl_core.plugins.offer import Context
 
 ModelPath = str | os.PathLike[str]
-_ZIP_MARK = b"PK\x03\x04"
 
 
 def make_backend(name: str | None, model_type: str = "onnx", device: str = "cpu") -> Backend:
@@ -68,8 +68,8 @@ def load_model(
             described = (
                 parse_metadata(metadata) if isinstance(metadata, str) else Metadata.from_json(metadata)
             )
-        if described is None and data.startswith(_ZIP_MARK):
-            raise ModelError("TorchScript does not give its shapes. Put a metadata.json beside it.")
+        if described is None and data.startswith(ZIP_MARK):
+            raise ModelError(explain_bare_archive(data))
         opened = make_backend(backend, described.model_type if described else "onnx", device)
         described = described or describe_graph(opened.open(data, None, {}), name)
         model = Model(data, described, backend=opened, action_space=action_space)
@@ -80,7 +80,8 @@ def load_model(
                 f"{file}: not a model that runs as it is, but a plugin recognises it. "
                 f"If it holds a model, convert it with relayrl convert {file} FOLDER, and load that folder."
             ) from cause
-        raise ModelError(f"{where}: {cause}") from cause
+        explained = explain_other_format(data, str(file or "FILE"))
+        raise ModelError(f"{where}: {explained or cause}") from cause
     return model
 
 

@@ -8,15 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from relayrl_core.acting.loading import load_model, load_models
+from relayrl_core.cli.bundles import convert_bundles, holds_models
 from relayrl_core.cli.command import Answer, Commands, add_command
 from relayrl_core.config.config import check_config
 from relayrl_core.config.document import Document, read_document, read_rust_config
 from relayrl_core.config.rust import Conversion
 from relayrl_core.config.structure import plain
-from relayrl_core.data.files import write_atomically
+from relayrl_core.data.files import reading, write_atomically
 from relayrl_core.errors import InputError
 from relayrl_core.model.bundle import find_bundles
 from relayrl_core.model.model import METADATA_FILE, Model
+from relayrl_core.model.other_formats import explain_other_format
 from relayrl_core.plugins.formats import find_format
 from relayrl_core.training.folder import RunFolder
 from relayrl_core.training.progress_file import read_progress
@@ -30,7 +32,7 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--backend", metavar="NAME", help="by default, onnx, or torch for TorchScript")
 
     parser = add_command(
-        commands, "convert", "turn a Rust JSON config into TOML, or CSV into Arrow", _convert
+        commands, "convert", "update a bundle, or turn Rust JSON into TOML or CSV into Arrow", _convert
     )
     parser.add_argument("source", type=Path, metavar="SOURCE", help="a file or a folder")
     parser.add_argument("target", type=Path, metavar="TARGET", help="what to write; nothing is overwritten")
@@ -121,13 +123,22 @@ def _convert(arguments: argparse.Namespace) -> Answer:
         notes = found.convert(source, target)
     elif _is_json_config(source):
         notes = _convert_config(source, target)
+    elif holds_models(source):
+        notes = convert_bundles(source, target)
+    elif source.is_file() and (explained := _explain_file(source)):
+        raise InputError(f"{source}: {explained}")
     else:
         raise InputError(
-            f"{source}: not a Rust config (.json), and no installed plugin recognises it. "
+            f"{source}: not a bundle or a Rust config (.json), and no installed plugin recognises it. "
             f"Check the path; {_FILE_SINKS}"
         )
     text = "\n".join([f"Wrote {target}.", *(f"- {note}" for note in notes)])
     return Answer({"target": str(target), "notes": list(notes)}, text)
+
+
+def _explain_file(path: Path) -> str | None:
+    with reading(path, InputError):
+        return explain_other_format(path.read_bytes(), str(path))
 
 
 def _convert_config(source: Path, target: Path) -> Sequence[str]:

@@ -12,7 +12,7 @@ from relayrl_core.errors import ConfigError
 from relayrl_core.plugins.catalogue import install_command
 from relayrl_core.plugins.registry import registry
 
-TOP_TABLES = ("client_config", "training_server_config", "inference_server_config")
+TOP_TABLES = ("client_config", "training_server_config", "inference_server_config", "server_config")
 _PPO_FAMILY = ("ppo", "ippo", "mappo")
 # Theirs, ours, and their default, which is written out because ours may differ.
 _PPO_KEYS = (
@@ -31,10 +31,11 @@ _PPO_KEYS = (
     ("normalize_returns", "normalize_rewards", None),
     ("max_version_lag", "max_version_lag", None),
 )
+# Ours, and the names that it has had there, newest first.
 _AGENT_KEYS = {
-    "config_update_polling_seconds": "watch_seconds",
-    "router_buffer_size_per_actor": "buffer_size",
-    "max_traj_length": "max_traj_length",
+    "watch_seconds": ("config_polling_seconds", "config_update_polling_seconds"),
+    "buffer_size": ("data_buffer_size", "router_buffer_size_per_actor"),
+    "max_traj_length": ("max_traj_length",),
 }
 _MODEL_PARTS = {"directory": "model_module", "model_name": "client_model", "format": "pt"}
 # The scheme, and where each of our keys is found under NAME_addresses.
@@ -98,6 +99,14 @@ class _Keys:
     def first_table(self, *tables: str) -> str | None:
         return next((table for table in tables if self.under(table)), None)
 
+    def first_key(self, *keys: str) -> str | None:
+        """The first that is given of one setting's names. Another stays behind only if its value differs."""
+        given = [key for key in keys if key in self.left]
+        for other in given[1:]:
+            if self.left[other] == self.left[given[0]]:
+                del self.left[other]
+        return next(iter(given), None)
+
     def wrong(self, key: str, value: Any, wanted: str) -> ConfigError:
         found = "missing" if value is None else f"{value!r:.120}"
         return ConfigError(f"{self.label}: {key} is {found}, but it must be {wanted}.")
@@ -147,7 +156,8 @@ def _carry_algorithms(keys: _Keys, top: str, result: Conversion) -> None:
     names = {name.lower(): name for name in listed}
     offers = {offer.name: offer for offer in registry().offers("algorithm")}
     usual = "ppo" if "ppo" in names else next((name for name in names if name in offers), "")
-    asked = keys.text(f"{top}.algorithm_name", usual)
+    named = keys.first_key(f"{top}.algorithm", f"{top}.algorithm_name")
+    asked = keys.text(named).strip() if named else usual
     if chosen := asked.lower():
         names = {chosen: asked} | names
     for name, theirs in names.items():
@@ -191,9 +201,9 @@ def _carry_agent(keys: _Keys, homes: tuple[str, str], result: Conversion) -> Non
     if module := keys.first_table(*(f"{home}.local_model_module" for home in homes)):
         directory, name, suffix = (keys.text(f"{module}.{key}", usual) for key, usual in _MODEL_PARTS.items())
         agent["model"] = str(PurePosixPath(directory, f"{name}.{suffix}"))
-    for theirs, ours in _AGENT_KEYS.items():
-        if homes_with_it := [home for home in homes if f"{home}.{theirs}" in keys.left]:
-            agent[ours] = keys.left.pop(f"{homes_with_it[0]}.{theirs}")
+    for ours, theirs in _AGENT_KEYS.items():
+        if key := keys.first_key(*(f"{home}.{name}" for home in homes for name in theirs)):
+            agent[ours] = keys.left.pop(key)
     if agent:
         result.tables["agent"] = agent
 
@@ -214,9 +224,10 @@ def _carry_addresses(keys: _Keys, top: str, transport: str, result: Conversion) 
         if given := {k: v for k, v in zip(("address", "inference_address"), found, strict=True) if v}:
             result.unused.append({"transport": {"name": name, **given}})
             result.notes.append(f"{table} {off} [transport].")
-    if endpoint := keys.address(f"{top}.metrics_otlp_endpoint", "http"):
+    table = keys.first_table(f"{top}.metrics.otlp_endpoint") or f"{top}.metrics_otlp_endpoint"
+    if endpoint := keys.address(table, "http"):
         result.unused.append({"monitors": [{"name": "otlp", "endpoint": endpoint}]})
-        result.notes.append(f"{top}.metrics_otlp_endpoint {off} [[monitors]].")
+        result.notes.append(f"{table} {off} [[monitors]].")
 
 
 def _name_the_rest(keys: _Keys, result: Conversion) -> None:

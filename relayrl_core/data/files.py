@@ -3,7 +3,7 @@
 import contextlib
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from relayrl_core.errors import InputError
@@ -27,6 +27,18 @@ def atomic_path(target: Path) -> Iterator[Path]:
 def write_atomically(target: Path, data: bytes) -> None:
     with atomic_path(target) as partial:
         partial.write_bytes(data)
+
+
+@contextlib.contextmanager
+def staged(files: Mapping[Path, bytes]) -> Iterator[None]:
+    """Writes the files under hidden names. When the block ends, they take their own names, in order."""
+    with contextlib.ExitStack() as stack:
+        for target, data in reversed(list(files.items())):
+            with stack.enter_context(atomic_path(target)).open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())  # So that the renames follow each other without a wait.
+        yield
 
 
 @contextlib.contextmanager

@@ -1,10 +1,11 @@
-"""Finds and reads bundles on disk."""
+"""Finds, reads and completes bundles on disk."""
 
 import json
 from pathlib import Path
 
-from relayrl_core.data.files import read_text, reading
+from relayrl_core.data.files import read_text, reading, write_atomically
 from relayrl_core.errors import ModelError
+from relayrl_core.model.masked_graph import MASKED_FILE, require_mask
 from relayrl_core.model.metadata import Metadata
 from relayrl_core.model.model import METADATA_FILE, SOLE_POLICY
 
@@ -67,3 +68,19 @@ def read_bundle(path: Path) -> tuple[Path, bytes, Metadata | None]:
         if file.resolve().parent != described.resolve().parent and not described.is_symlink():
             raise ModelError(f"{described}: model_file links outside its folder. Put the file itself there.")
         return file, file.read_bytes(), metadata
+
+
+def add_masked_files(folder: Path) -> list[Path]:
+    """Gives each masked bundle in or below `folder` its `model.masked.onnx`, and returns those files."""
+    files = []
+    for described in sorted(path for path in folder.rglob("*") if path.name.lower() == METADATA_FILE):
+        model_file, data, _ = read_bundle(described)
+        if (file := described.with_name(MASKED_FILE)) == model_file or not (masked := require_mask(data)):
+            continue
+        try:
+            if not file.is_file() or file.read_bytes() != masked:
+                write_atomically(file, masked)
+        except OSError as cause:
+            raise ModelError(f"{file}: cannot be written ({cause.strerror}). Convert a copy.") from cause
+        files.append(file)
+    return files

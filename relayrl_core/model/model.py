@@ -13,10 +13,11 @@ import attrs
 import numpy as np
 
 from relayrl_core.data.arrays import Array
-from relayrl_core.data.files import write_atomically
+from relayrl_core.data.files import staged
 from relayrl_core.data.layout import Space
 from relayrl_core.errors import InputError, ModelError
 from relayrl_core.model.backend import Backend
+from relayrl_core.model.masked_graph import MASKED_FILE, require_mask
 from relayrl_core.model.metadata import Metadata
 from relayrl_core.model.policy import Policy
 from relayrl_core.model.runner import Runner
@@ -93,9 +94,14 @@ class Model:
             old = _saved_fields(folder)
             if not _can_overwrite(old, fields):
                 fields["model_file"] = f"{zlib.crc32(data):08x}-{self.metadata.model_file}"
-            write_atomically(folder / fields["model_file"], data)
             text = json.dumps(fields, indent=2, default=_to_json) + "\n"
-            write_atomically(folder / METADATA_FILE, text.encode())
+            files = {folder / fields["model_file"]: data, folder / METADATA_FILE: text.encode()}
+            if masked := require_mask(data):
+                files.setdefault(folder / MASKED_FILE, masked)
+            with staged(files):
+                # Two files cannot be replaced at once, and a missing one is better than another model's.
+                if old.get("model_file") != MASKED_FILE:
+                    (folder / MASKED_FILE).unlink(missing_ok=True)
             # An earlier save's file would otherwise stay, and load as a bare model.
             stale, own = (
                 str(old.get("model_file")),

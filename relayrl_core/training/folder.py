@@ -1,5 +1,6 @@
 """A run's folder, and what lies where in it."""
 
+import contextlib
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,7 +9,8 @@ from typing import Any
 import tomli_w
 
 from relayrl_core.data.files import write_atomically
-from relayrl_core.errors import ConfigError
+from relayrl_core.errors import ConfigError, ModelError
+from relayrl_core.model.bundle import add_masked_files
 from relayrl_core.model.model import Model
 
 _VERSIONS_AHEAD = 1000
@@ -99,7 +101,10 @@ class RunFolder:
         if not keep or target.exists():
             return
         partial = self._earlier / ".partial"
-        shutil.copytree(self.model, partial, dirs_exist_ok=True)
+        shutil.rmtree(partial, ignore_errors=True)  # A killed copy may have left another model's files.
+        shutil.copytree(self.model, partial)
+        with contextlib.suppress(ModelError):  # A damaged bundle is kept as it is, and must not stop a save.
+            add_masked_files(partial)
         partial.rename(target)
         for old in sorted(self._earlier.glob("[0-9]" * 12))[:-keep]:
             shutil.rmtree(old)

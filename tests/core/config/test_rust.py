@@ -182,3 +182,26 @@ def test_an_agent_takes_each_config_and_its_conversion_alike(tmp_path):
             assert agent.new_actor().request_action([1, 2]).value.tolist() == [1, 4, 1]
         for sink in config.sinks:
             assert list(sink.config.directory.glob("*.csv"))
+
+
+@pytest.mark.parametrize("key", ["algorithm", "algorithm_name"])
+def test_either_name_of_the_key_chooses_the_algorithm(key):
+    listed = {"PPO": {"gamma": 0.5}, "SAC": {"gamma": 0.25}}
+    conversion = from_rust(client(init_hyperparameters=listed, **{key: "SAC"}), "config")
+    assert conversion.tables["algorithm"] == {"name": "sac", "gamma": 0.25}
+
+
+@pytest.mark.parametrize(("older", "left"), [("SAC", []), ("PPO", ["algorithm_name."])])
+def test_the_newer_name_wins_and_an_older_one_that_differs_is_named(older, left):
+    conversion = from_rust({"client_config": {"algorithm_name": older, "algorithm": "SAC"}}, "config")
+    assert conversion.tables["algorithm"] == {"name": "sac"}
+    assert [note.split()[-1] for note in conversion.notes] == left
+
+
+@pytest.mark.parametrize("top", ["client_config", "server_config"])
+def test_the_newer_names_of_other_keys_are_read(top):
+    newer = {"config_polling_seconds": 3, "data_buffer_size": 9, "metrics": {"otlp_endpoint": at(4317)}}
+    conversion = from_rust({top: newer}, "config")
+    assert conversion.tables == {"agent": {"watch_seconds": 3, "buffer_size": 9}}
+    assert conversion.unused == [{"monitors": [{"name": "otlp", "endpoint": "http://127.0.0.1:4317"}]}]
+    assert not [note for note in conversion.notes if "Not carried" in note]

@@ -81,7 +81,7 @@ def test_what_is_no_model_is_refused_by_name(tmp_path):
         (tmp_path, "no metadata.json"),
         (tmp_path / ("x" * 300), "xxx"),
         (7, "not from int"),
-        (b"PK\x03\x04", "Put a metadata.json beside it"),
+        (b"PK\x03\x04", "zip archive that is cut short"),
     ]:
         with pytest.raises(ModelError, match=cause):
             load_model(source)
