@@ -12,13 +12,17 @@ from relayrl_core.acting.loading import make_backend
 from relayrl_core.config.config import Config
 from relayrl_core.config.tables import LinkConfig
 from relayrl_core.environments.opening import open_environment
+from relayrl_core.errors import RelayError
 from relayrl_core.link.client import Client, one_at_a_time
 from relayrl_core.link.payloads import step_bytes, steps_per_frame
 from relayrl_core.link.sender import HEARTBEAT_SECONDS
 from relayrl_core.link.wire import LOCAL_FRAME_LIMIT, Wire
 from relayrl_core.outputs.monitors import Monitors
+from relayrl_core.plugins.environment import Environment
 from relayrl_core.plugins.transport import Endpoint
+from relayrl_core.processes.children import ParentGone
 from relayrl_core.processes.jobs import read_job
+from relayrl_core.tracebacks import explain
 
 
 def run_collector(job: bytes, endpoint: Endpoint) -> None:
@@ -26,11 +30,21 @@ def run_collector(job: bytes, endpoint: Endpoint) -> None:
     config = attrs.evolve(
         read_job(job)[0], link=LinkConfig(max_megabytes=LOCAL_FRAME_LIMIT >> 20, connect_seconds=600)
     )
-    collect(config, lambda: endpoint, None, lambda: False)
+    try:
+        collect(config, lambda: endpoint, None, lambda: False)
+    except (Exception, SystemExit) as cause:
+        # A launcher passes on the text of a RelayError, and the whole traceback of anything else.
+        if isinstance(cause, RelayError) or (text := explain(cause, besides=ParentGone)) is None:
+            raise
+        raise RelayError(text) from cause
 
 
 def collect(
-    config: Config, connect: Callable[[], Endpoint], steps: int | None, stopped: Callable[[], bool]
+    config: Config,
+    connect: Callable[[], Endpoint],
+    steps: int | None,
+    stopped: Callable[[], bool],
+    opened: Callable[[Environment], object] = bool,
 ) -> dict[str, Any]:
     """Runs until `steps` are taken, the learner has enough, or `stopped()`; then until all is acknowledged."""
     wire = Wire(config.codecs, config.context())
@@ -38,6 +52,7 @@ def collect(
         contextlib.closing(open_environment(config)) as env,
         contextlib.closing(Monitors(config, "collector")) as monitors,
     ):
+        opened(env)
         # Collectors share one config, and must not share their episodes.
         backend, entropy = make_backend(config.agent.backend), secrets.randbits(64)
         collector = start_collector(env, backend, config.copies.count, config.run.seed, entropy)

@@ -17,6 +17,7 @@ from relayrl_core.errors import ConfigError, RelayError
 from relayrl_core.plugins.environment import Environment
 from relayrl_core.plugins.offer import Context
 from relayrl_core.plugins.registry import suggest
+from relayrl_core.tracebacks import name_failure
 
 _log = logging.getLogger("relayrl")
 
@@ -94,7 +95,7 @@ def build(config: GymnasiumConfig, context: Context) -> Environment:
             )
         return GymnasiumCopies(functools.partial(_make, config), context.copies)
     except Exception as cause:
-        reason = str(cause) if isinstance(cause, RelayError) else f"{type(cause).__name__}: {cause}."
-        raise ConfigError(
-            f'env.id "{config.id}" cannot be made. {reason} Check env.id, env.kwargs and env.wrappers.'
-        ) from cause
+        reason = str(cause)
+        if not isinstance(cause, RelayError):
+            reason = f"{name_failure(cause).rstrip('.')}. Check its code, env.kwargs and env.wrappers."
+        raise ConfigError(f'env.id "{config.id}" cannot be made. {reason}') from cause

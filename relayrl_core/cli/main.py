@@ -5,14 +5,17 @@ import contextlib
 import json
 import logging
 import os
+import re
 import sys
+import traceback
 from collections.abc import Sequence
 from importlib import metadata
 
 from relayrl_core.cli import files, keys, plugins, serving, training
-from relayrl_core.errors import InputError, RelayError
+from relayrl_core.errors import InputError
 from relayrl_core.plugins.catalogue import may_offer_commands
 from relayrl_core.plugins.registry import Registry, registry
+from relayrl_core.tracebacks import explain
 
 
 def _parser(first: str) -> argparse.ArgumentParser:
@@ -28,6 +31,11 @@ def _parser(first: str) -> argparse.ArgumentParser:
         plugins.add_offered_commands(
             commands, Registry(may_offer_commands) if first.startswith("-") else registry()
         )
+    for command in commands.choices.values():
+        with contextlib.suppress(argparse.ArgumentError):  # A plugin's own flag of that name wins.
+            command.add_argument(
+                "--traceback", action="store_true", dest="show_traceback", help="show an error in full"
+            )
     return parser
 
 
@@ -37,6 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.getLogger("relayrl").setLevel(logging.INFO)
     words = sys.argv[1:] if argv is None else argv
     arguments, answers = _parser(words[0] if words else "--help").parse_args(words), sys.stdout
+    whole = getattr(arguments, "show_traceback", False)
     if arguments.json and argv is None:
         # Native code and subprocesses write to the descriptor itself, some of them only at exit.
         answers = os.fdopen(os.dup(1), "w")
@@ -45,10 +54,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Environments and their libraries print as they please, and standard output is for the answer.
         with contextlib.redirect_stdout(sys.stderr):
             answer = arguments.run(arguments)
-    except (RelayError, OSError) as error:
-        print(f"error: {error}".replace("\n", "\n       "), file=sys.stderr)
+    except (Exception, SystemExit) as error:
+        if (text := explain(error)) is None:
+            raise
+        if whole:
+            traceback.print_exc()
+        elif re.search(r"(?m)^  .+:\d+", text):
+            text += "\nAdd --traceback to see the whole traceback."
+        print(f"error: {text}".replace("\n", "\n       "), file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt as interrupt:
+        if whole:
+            traceback.print_exc()
         print("Interrupted.", *getattr(interrupt, "__notes__", ()), file=sys.stderr)
         return 130
     print(json.dumps(answer.value) if arguments.json else answer.text, file=answers, flush=True)

@@ -9,6 +9,7 @@ from relayrl_core.cli.display import show_progress
 from relayrl_core.cli.training import add_config_arguments, summary
 from relayrl_core.config.config import check_config, default_choice
 from relayrl_core.config.document import read_document
+from relayrl_core.environments.opening import give_cautions
 from relayrl_core.link.wire import Wire
 from relayrl_core.processes.signals import deferred_interrupt
 from relayrl_core.serving.context import Server, ServerContext
@@ -44,5 +45,5 @@ def _collect(arguments: argparse.Namespace) -> Answer:
     config = check_config(document.without("algorithm", "sinks", "collectors"), ["env.id", "transport.name"])
     connect = config.connector("training")
     with deferred_interrupt("The server has every step that was taken.") as interrupted:
-        result = collect(config, connect, arguments.steps, interrupted)
+        result = collect(config, connect, arguments.steps, interrupted, give_cautions)
     return Answer(result, f"Collected {result['steps']:,} steps.")

@@ -1,17 +1,19 @@
 """The commands that make, check, run and score a config."""
 
 import argparse
+import contextlib
 from pathlib import Path
 
 import attrs
 
 from relayrl_core.acting.evaluation import evaluate
+from relayrl_core.acting.trial import try_steps
 from relayrl_core.cli.command import Answer, Commands, add_command
 from relayrl_core.cli.display import show_progress
 from relayrl_core.cli.template import template
-from relayrl_core.config.config import TO_TRAIN, check_config, default_choice
+from relayrl_core.config.config import TO_TRAIN, Config, check_config, default_choice
 from relayrl_core.config.document import read_document
-from relayrl_core.environments.opening import find_task
+from relayrl_core.environments.opening import give_cautions, open_environment
 from relayrl_core.errors import InputError
 from relayrl_core.plugins.registry import registry
 from relayrl_core.training.plot import plot
@@ -62,7 +64,9 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--algorithm", metavar="NAME", help="by default, ppo, or else the first installed")
     parser.add_argument("--env", default="CartPole-v1", metavar="ID", help="default: CartPole-v1")
 
-    add_config_arguments(add_command(commands, "check", "validate a config without running it", _check))
+    parser = add_command(commands, "check", "validate a config without running it", _check)
+    add_config_arguments(parser)
+    parser.add_argument("--step", action="store_true", help="also reset the environment and take some steps")
 
 
 def summary(report: Report) -> Answer:
@@ -121,14 +125,21 @@ def _check(arguments: argparse.Namespace) -> Answer:
     embedded = "transport" in document.tables or (
         isinstance(agent, dict) and bool(agent.keys() - {"backend"})
     )
-    config = check_config(document, () if embedded else TO_TRAIN)
+    config = check_config(document, TO_TRAIN if not embedded else ["env.id"] if arguments.step else ())
     if config.agent.backend is not None:
         default_choice("backend", config.agent.backend, f"{config.label}: agent.backend")
-    if config.env is not None:
-        task = find_task(config)
-        if config.algorithm is not None:
-            build_learner(config, task, fresh=True).models()
+    note = "" if config.env is None else _check_environment(config, arguments.step)
     given = (config.run.steps, config.env, config.algorithm)
     missing = ", ".join(key for key, value in zip(TO_TRAIN, given, strict=True) if value is None)
-    note = f" `relayrl train` would also need {missing}." if missing else ""
+    note += f" `relayrl train` would also need {missing}." if missing else ""
     return Answer(config.to_tables(), f"{arguments.config} is valid.{note}")
+
+
+def _check_environment(config: Config, step: bool) -> str:
+    with contextlib.closing(open_environment(config)) as env:
+        give_cautions(env)
+        models = None if config.algorithm is None else build_learner(config, env.task, fresh=True).models()
+        if not step:
+            return ""
+        taken, ended = try_steps(config, env, models)
+    return f" Its environment took {taken} steps, in which {'an' if ended else 'no'} episode ended."

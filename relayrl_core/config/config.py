@@ -10,6 +10,7 @@ import attrs
 
 from relayrl_core.config.document import Document
 from relayrl_core.config.fields import Schedule, Secret
+from relayrl_core.config.hints import hint
 from relayrl_core.config.imports import Import
 from relayrl_core.config.structure import Mistake, Mistakes, Reader, plain, unknown_key, wrong
 from relayrl_core.config.tables import (
@@ -24,6 +25,7 @@ from relayrl_core.errors import ConfigError, InputError
 from relayrl_core.plugins.offer import Context, Offer
 from relayrl_core.plugins.registry import registry
 from relayrl_core.plugins.transport import Endpoint, Service
+from relayrl_core.tracebacks import with_places
 
 _OWN_TABLES: dict[str, type] = {"run": RunConfig, "agent": AgentConfig, "server": ServerConfig}
 _PLUGIN_TABLES = {
@@ -64,7 +66,7 @@ class Choice:
         try:
             return self.offer.build(self.config, context)
         except InputError as cause:
-            raise type(cause)(f"{self.where}: {cause}") from cause
+            raise type(cause)(with_places(cause, f"{self.where}: {cause}")) from cause
 
     def to_table(self) -> dict[str, Any]:
         return {"name": self.name, **plain(self.config)}
@@ -176,13 +178,17 @@ class _Checker:
     def __init__(self, document: Document) -> None:
         self._label = document.label
         self.reader = Reader(document.folder)
-        self._homes: dict[str, str] = {}
-        for key, kind in (*_OWN_TABLES.items(), ("env", CopiesConfig)):
+        self._keys: list[str] = []
+        """Every key of the core's tables and the chosen plugins', such as "env.count"."""
+        self._algorithm: Offer | None = None
+        for key, kind in _OWN_TABLES.items():
+            self._note_keys(kind, key)
+        for key, (_, kind) in _SHARED_KEYS.items():
             self._note_keys(kind, key)
 
     def _note_keys(self, kind: type, table: str) -> None:
         for field in attrs.fields(attrs.resolve_types(kind)):
-            self._homes.setdefault(field.name, table)
+            self._keys.append(f"{table}.{field.name}")
             if (
                 isinstance(field.type, type)
                 and attrs.has(field.type)
@@ -191,12 +197,27 @@ class _Checker:
                 self._note_keys(field.type, f"{table}.{field.name}")
 
     def word(self, mistake: Mistake) -> str:
-        problem = mistake.problem
-        if mistake.unknown and (home := self._homes.get(mistake.key.rpartition(".")[2])):
-            problem = (
-                f"is in the wrong table. Move it to [{home}], as {home}.{mistake.key.rpartition('.')[2]}."
-            )
-        return f"{self._label}: {mistake.key} {problem}"
+        return (
+            f"{self._label}: {mistake.key} {self._unknown(mistake) if mistake.unknown else mistake.problem}"
+        )
+
+    def _unknown(self, mistake: Mistake) -> str:
+        table, _, name = mistake.key.rpartition(".")
+        if advice := hint(mistake.key, self._keys):
+            return f"is not a known key. {advice}"
+        homes = [key for key in self._keys if key.rpartition(".")[2] == name]
+        # An [agent] key may only share its name with one that a learner has elsewhere.
+        homes.sort(key=lambda key: not key.startswith("algorithm."))
+        if table == "algorithm" and self._algorithm and not any(k.startswith("algorithm.") for k in homes):
+            offers = registry().offers("algorithm")
+            if others := [offer.name for offer in offers if name in attrs.fields_dict(offer.config)]:
+                return f"is a key of {', '.join(others)}, but not of {self._algorithm.name}. Remove it."
+        if homes:
+            return f"is in the wrong table. Move it to [{homes[0].rpartition('.')[0]}], as {homes[0]}."
+        if table in _PLUGIN_TABLES:  # The plugin's class has only some of that table's keys.
+            own = (key.rpartition(".")[2] for key in self._keys if key.rpartition(".")[0] == table)
+            return unknown_key(name, dict.fromkeys(["name", *own])).problem
+        return mistake.problem
 
     def choice(self, table: Any, kind: str, key: str) -> Choice:
         if not isinstance(table, Mapping):
@@ -214,6 +235,8 @@ class _Checker:
         except ConfigError as cause:
             raise Mistakes(Mistake("name", str(cause))) from cause
         self._note_keys(offer.config, key)
+        if kind == "algorithm":
+            self._algorithm = offer
         return Choice(str(name), offer, self.reader.table(rest, offer.config), f"{self._label}: {key}")
 
     def command(self, table: Any, name: str) -> Any:

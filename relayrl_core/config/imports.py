@@ -11,6 +11,7 @@ from typing import Any
 import attrs
 
 from relayrl_core.errors import ConfigError
+from relayrl_core.tracebacks import name_failure
 
 _added: set[str] = set()
 """The folders that were put on the path for a config's sake."""
@@ -45,11 +46,11 @@ class Import:
                 if self.source.endswith(".py")
                 else importlib.import_module(self.source)
             )
-        except Exception as cause:
-            raise ConfigError(
-                f'"{self}" cannot be imported ({type(cause).__name__}: {cause}). '
-                "Check the name, and that its package is installed or its file is beside the config."
-            ) from cause
+        except (Exception, SystemExit) as cause:
+            text = f'"{self}" cannot be imported ({name_failure(cause)}).'
+            if isinstance(cause, ModuleNotFoundError | FileNotFoundError):
+                text += " Check the name, and that its package is installed or its file is beside the config."
+            raise ConfigError(text) from cause
 
     def load(self) -> Any:
         found: Any = self.module()

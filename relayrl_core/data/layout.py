@@ -1,5 +1,6 @@
 """Moves values of a Gymnasium space, however nested, to flat columns and back."""
 
+import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -13,6 +14,17 @@ from relayrl_core.errors import ConfigError, InputError
 
 Space = gym.Space[Any]
 _LEAF_KINDS = (gym.Box, gym.Discrete, gym.MultiDiscrete, gym.MultiBinary)
+# For packages that bring a space of their own, the wrappers that they offer for it.
+_OWN_WRAPPERS = {
+    "minigrid": ' MiniGrid also has "minigrid.wrappers:ImgObsWrapper" for the image alone, and '
+    '"minigrid.wrappers:FlatObsWrapper", which keeps the mission.'
+}
+
+
+def _is_supported(space: Space) -> bool:
+    if isinstance(space, gym.Dict | gym.Tuple):
+        return all(map(_is_supported, space.values() if isinstance(space, gym.Dict) else space))
+    return isinstance(space, _LEAF_KINDS)
 
 
 @attrs.frozen
@@ -76,8 +88,21 @@ class Layout:
             raise ConfigError(
                 f"The space of {self.name('.'.join(map(str, keys)))} is {type(space).__name__}, which is not "
                 "supported. Wrap the environment so that it uses Box, Discrete, MultiDiscrete or "
-                "MultiBinary, alone or in a Dict or Tuple."
+                f"MultiBinary, alone or in a Dict or Tuple.{self._filter_advice(space)}"
             )
+
+    def _filter_advice(self, refused: Space) -> str:
+        if self.role != "observation" or not isinstance(self.space, gym.Dict | gym.Tuple):
+            return ""
+        parts = self.space.spaces
+        pairs = parts.items() if isinstance(parts, dict) else enumerate(parts)
+        if not (kept := [key for key, part in pairs if _is_supported(part)]):
+            return ""
+        advice = (
+            ' To leave that part out, add [[env.wrappers]] with name = "gymnasium.wrappers:FilterObservation" '
+            f"and kwargs = {{ filter_keys = {json.dumps(kept, default=str)} }}."
+        )
+        return advice + _OWN_WRAPPERS.get(type(refused).__module__.partition(".")[0], "")
 
     def name(self, path: str) -> str:
         return f"{self.role}.{path}" if path else self.role

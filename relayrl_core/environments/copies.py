@@ -10,6 +10,7 @@ from relayrl_core.data.arrays import Columns, Floats
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.data.steps import View
 from relayrl_core.environments.checks import observation_columns, stack_masks
+from relayrl_core.environments.layers import check_reset, lost_statistics
 from relayrl_core.errors import ConfigError, RelayError
 from relayrl_core.model.head import Head
 from relayrl_core.model.masks import flatten_mask
@@ -55,6 +56,8 @@ class GymnasiumCopies:
             raise ConfigError(
                 "The function returned the same environment twice. Make a new one on each call."
             )
+        check_reset(first)
+        self.cautions = lost_statistics(first)
         self._spaces = Spaces(first.observation_space, first.action_space)
         self._head = Head(self._spaces.actions)
         self.task = Task({SOLE_AGENT: self._spaces})

@@ -1,6 +1,7 @@
 """Makes the environment that a config describes, or that a function makes."""
 
 import contextlib
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -29,6 +30,12 @@ def open_environment(config: Config, make: Callable[[], Env] | None = None) -> E
             'A function cannot be sent to env.workers. Name the environment as env.id = "file.py:Class".'
         )
     return _open_function(make, config.context())
+
+
+def give_cautions(env: Environment) -> None:
+    """Logs what was found amiss in its wrappers. It is for a command to do once, however many copies it opens."""
+    for caution in getattr(env, "cautions", ()):
+        logging.getLogger("relayrl").warning("%s", caution)
 
 
 def find_task(config: Config) -> Task:

@@ -11,6 +11,7 @@ from relayrl_core.data.arrays import Columns, Flags
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.data.steps import View
 from relayrl_core.environments.checks import observation_columns, stack_masks
+from relayrl_core.environments.layers import lost_statistics
 from relayrl_core.errors import ConfigError
 from relayrl_core.model.head import Head
 from relayrl_core.plugins.environment import SOLE_AGENT, Outcome, Task
@@ -32,6 +33,7 @@ class GymnasiumVector:
 
     def __init__(self, env: gymnasium.vector.VectorEnv[Any, Any, Any]) -> None:
         self._env = env
+        self.cautions = lost_statistics(env)
         self._spaces = Spaces(env.single_observation_space, env.single_action_space)
         self._head = Head(self._spaces.actions)
         self.task = Task({SOLE_AGENT: self._spaces})

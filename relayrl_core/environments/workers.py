@@ -70,25 +70,29 @@ class Workers:
             "relayrl_core.environments.workers:step_share", jobs, "environment's worker", replace=False
         )
         try:
-            first, *others = (answer.fields["task"] for answer in self._gather())
+            ready = self._gather()
+            first, *others = (answer.fields["task"] for answer in ready)
             if any(other != first for other in others):
                 raise ConfigError(
                     f"{config.label}: the environment has other agents or spaces in one worker than in "
                     "another. Make every copy alike."
                 )
             self.task = Task.from_json(first)
+            self.cautions = ready[0].fields["cautions"]
         except BaseException:
-            self.close()
+            self._children.close()
             raise
 
     def _gather(self) -> list[Message]:
         answers: dict[int, Message] = {}
+        self._answered = False
         while len(answers) < len(self._rows):
             if (arrival := self._children.receive(1.0)) is None:
                 self._children.notice_deaths()
             # An interrupt may have left the answers to an earlier request unread.
             elif (answer := LOCAL_WIRE.decode(arrival[1])).fields["turn"] == self._turn:
                 answers[int(arrival[0])] = answer
+        self._answered = True
         return [answers[index] for index in range(len(answers))]
 
     def _ask(self, requests: Iterable[Message]) -> dict[str, list[dict[str, Any]]]:
@@ -127,6 +131,8 @@ class Workers:
 
     def close(self) -> None:
         self._children.close()
+        if self._answered:  # Otherwise the caller has a failure already, which the other workers may share.
+            self._children.raise_last_words()
 
 
 def step_share(job: bytes, parent: Endpoint) -> None:
@@ -134,7 +140,8 @@ def step_share(job: bytes, parent: Endpoint) -> None:
     config, details = read_job(job)
     assert config.env is not None
     with contextlib.closing(attrs.evolve(config.env, where=details["where"]).build(config.context())) as env:
-        parent.send(LOCAL_WIRE.encode(Message("ready", {"turn": 0, "task": env.task.to_json()})))
+        ready = {"turn": 0, "task": env.task.to_json(), "cautions": getattr(env, "cautions", [])}
+        parent.send(LOCAL_WIRE.encode(Message("ready", ready)))
         while (arrival := parent.receive(threading.TIMEOUT_MAX)) is not None:
             request = LOCAL_WIRE.decode(arrival[1])
             if request.kind == "reset":

@@ -8,7 +8,8 @@ from typing import Any, Protocol
 class Command(Protocol):
     """The first line of its config class's docstring is its help.
 
-    That class may have a static method `add_arguments(parser)`, to add to `[CONFIG]`, `--set` and `--json`.
+    That class may have a static method `add_arguments(parser)`, to add to `[CONFIG]`, `--set`, `--json`
+    and `--traceback`.
     """
 
     def run(self, arguments: argparse.Namespace, tables: dict[str, Any]) -> Mapping[str, Any]:

@@ -22,6 +22,7 @@ from relayrl_core.errors import ConfigError, InputError, RelayError
 from relayrl_core.link.inbox import Inbox
 from relayrl_core.plugins.transport import Bytes
 from relayrl_core.processes.forks import after_fork
+from relayrl_core.tracebacks import explain
 
 _PREFIX = struct.Struct("<Q?")  # The length, and whether what follows is the child's last words.
 _MAIN = f"from {__name__} import be_child; be_child()"
@@ -107,10 +108,11 @@ class Children:
             with child.process.stdout as pipe:
                 for frame, last in _frames(pipe):
                     if last:
-                        is_input, text = json.loads(frame)
+                        is_input, text, whole = json.loads(frame)
                         failure = (ConfigError if is_input else RelayError)(
                             f"The {self._role} stopped: {text}"
                         )
+                        failure.__cause__ = RuntimeError(f"In the {self._role}:\n{whole}")
                         break
                     self._inbox.put(frame, b"%d" % index)
             status = child.process.wait()
@@ -199,9 +201,10 @@ def be_child() -> None:
         pass
     except KeyboardInterrupt:
         status = 130
-    except Exception as cause:
-        text = str(cause) if isinstance(cause, RelayError) else traceback.format_exc()
-        _write(writing, json.dumps([isinstance(cause, InputError), text]).encode(), last=True)
+    except (Exception, SystemExit) as cause:
+        whole = traceback.format_exc()
+        words = [isinstance(cause, InputError), explain(cause, besides=ParentGone) or whole, whole]
+        _write(writing, json.dumps(words).encode(), last=True)
         status = 1
     sys.stdout.flush()
     os._exit(status)  # An orderly exit would wait for the thread that is reading the pipe.

@@ -10,6 +10,7 @@ import attrs
 import numpy as np
 import pytest
 
+from relayrl_core.acting.trial import random_steps
 from relayrl_core.data.arrays import Array, Flags
 from relayrl_core.data.steps import View
 from relayrl_core.model.head import Head
@@ -20,18 +21,7 @@ _Step = tuple[Mapping[str, View], Mapping[str, Outcome]]
 
 
 def _play(env: Environment, copies: int, seed: int = 0) -> Iterator[_Step]:
-    """Resets, then takes random allowed actions for ever. Yields what was acted on, and what came of it."""
-    rng = np.random.default_rng(0)
-    heads = {agent: Head(spaces.actions) for agent, spaces in env.task.agents.items()}
-    views = env.reset(range(seed, seed + copies))
-    while True:
-        actions = {}
-        for agent, head in heads.items():
-            level = np.zeros((copies, head.logits + 2 * head.parameters), np.float32)
-            actions[agent] = head.decode(head.sample(level, views[agent].masks, rng))
-        outcomes = env.step(actions)
-        yield views, outcomes
-        views = {agent: outcome.following for agent, outcome in outcomes.items()}
+    return random_steps(env, list(range(seed, seed + copies)))
 
 
 def _plain(step: _Step) -> Any:

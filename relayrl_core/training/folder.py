@@ -1,6 +1,7 @@
 """A run's folder, and what lies where in it."""
 
 import contextlib
+import os
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -27,6 +28,8 @@ class RunFolder:
         self._earlier = path / "earlier"
         self._lease = path / ".next-version"
         self._reserved = 0
+        self._new_folders = [folder for folder in (path, *path.parents) if not os.path.lexists(folder)]
+        self._found: set[Path] = set()
         import filelock  # It is slow to import, and neither acting nor `--help` needs it.
 
         self._lock = filelock.FileLock(path / ".lock", thread_local=False)
@@ -76,11 +79,30 @@ class RunFolder:
         self._lock.release()
 
     def begin(self, tables: dict[str, Any]) -> None:
+        self._found = set(self.path.iterdir())
         for pattern in (".*.partial", "model/**/.*.partial"):
             for leftover in self.path.glob(pattern):
                 leftover.unlink()
         # "." keeps the file right when the folder is moved.
         write_atomically(self.config, tomli_w.dumps(tables | {"run": tables["run"] | {"out": "."}}).encode())
+
+    def take_back(self) -> None:
+        """Removes the run's own files, and the folders made for it if nothing else is in them.
+
+        What was there before `begin` stays, and so does what sinks, monitors or anyone else have written.
+        """
+        # In this order, a kill meanwhile leaves a folder that --resume takes.
+        for path in (self.best, self.model, self.progress, self._lease, self.checkpoint, self.config):
+            if path not in self._found:
+                with contextlib.suppress(OSError):
+                    shutil.rmtree(path) if path.is_dir() else path.unlink()
+        with contextlib.suppress(OSError):
+            Path(self._lock.lock_file).unlink()
+        self.close()
+        inner = [path for path in self.path.glob("*") if self._new_folders or path not in self._found]
+        for folder in (*inner, *self._new_folders):
+            with contextlib.suppress(OSError):
+                folder.rmdir()
 
     def first_version(self, saved: int) -> int:
         """The number for a checkpoint's models: their own, unless a killed run may have gone past it."""

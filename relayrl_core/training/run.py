@@ -28,6 +28,7 @@ from relayrl_core.training.trainer import Trainer
 OnProgress = Callable[[Report], bool | None]
 _STEPS_BETWEEN_REPORTS = 200
 _LONGEST_EPISODE = 100_000  # An episode that never ends must not fill the memory.
+_REPLAY_WORTH_KEEPING = 1000
 _log = logging.getLogger("relayrl")
 
 
@@ -57,7 +58,7 @@ class Run:
         self._algorithm, self._on_progress = config.algorithm.offer.name, on_progress
         self.saved_version = 0
         """The version that the checkpoint holds."""
-        resumed = folder.checkpoint.exists()
+        self._resumed = resumed = folder.checkpoint.exists()
         self.trainer = Trainer(
             build_learner(config, task, not resumed), config.run.steps, config.copies.count - 1
         )
@@ -198,6 +199,13 @@ class Run:
         self._write_models()
         self._saved_step = self.trainer.steps
 
+    @property
+    def worth_keeping(self) -> bool:
+        """Whether it was resumed, has learned, or has gathered more of a replay than a first try does."""
+        trainer = self.trainer
+        replay = trainer.learner.max_version_lag is None and trainer.steps >= _REPLAY_WORTH_KEEPING
+        return self._resumed or bool(trainer.updates or self._saved_step) or replay
+
     def close_sinks(self) -> None:
         try:
             self.sinks.write(self.joiner.rest() if self.joiner else ())
@@ -232,7 +240,10 @@ def open_run(
     source: str = "train",
     make: Callable[[], Env] | None = None,
 ) -> Iterator[Run]:
-    """Checks all that it can before it makes the folder, and saves when the block ends, however it ends."""
+    """Checks all that it can before it makes the folder, and saves when the block ends, however it ends.
+
+    Training that fails with nothing worth keeping takes its files back, so that the next try can start.
+    """
     assert config.run.out is not None
     with contextlib.closing(RunFolder(config.run.out)) as folder, contextlib.ExitStack() as stack:
         folder.check_free(resume)
@@ -247,9 +258,18 @@ def open_run(
         run.monitors = stack.enter_context(contextlib.closing(Monitors(config, source)))
         try:
             yield run
-        except BaseException:
+        except BaseException as failure:
+            mendable = source == "train" and not isinstance(failure, KeyboardInterrupt)
+            if mendable and not run.worth_keeping:
+                try:
+                    stack.close()
+                finally:
+                    folder.take_back()
+                raise
             try:
                 run.save()
+                if mendable:
+                    failure.add_note(f"The run is saved in {folder.path}. Continue it with --resume.")
             except (RelayError, OSError) as cause:
                 _log.error(
                     "The last good model stays in %s, since the newest was not saved: %s", folder.model, cause

@@ -12,7 +12,7 @@ from relayrl_core.acting.loading import make_backend
 from relayrl_core.config.config import TO_TRAIN, Config, check_config
 from relayrl_core.config.document import ConfigSource, read_document
 from relayrl_core.environments.copies import Env
-from relayrl_core.environments.opening import open_environment
+from relayrl_core.environments.opening import give_cautions, open_environment
 from relayrl_core.errors import ConfigError
 from relayrl_core.link.wire import LOCAL_WIRE
 from relayrl_core.processes.jobs import write_job
@@ -62,6 +62,7 @@ def train_checked(
         ) as interrupted,
         open_run(config, env.task, resume, on_progress, make=make) as run,
     ):
+        give_cautions(env)
 
         def stopped() -> bool:
             return run.stopping or interrupted()

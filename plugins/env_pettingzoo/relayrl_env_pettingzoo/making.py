@@ -70,8 +70,9 @@ def open_copies(config: PettingZooConfig, context: Context) -> ParallelCopies:
         except RelayError as cause:
             raise ConfigError(f'"{config.id}" cannot be used. {cause}') from cause
         except Exception as cause:
+            reason = f"{type(cause).__name__}: {cause}".removesuffix(": ")
             raise ConfigError(
-                f'"{config.id}" cannot be made ({type(cause).__name__}: {cause}). Check env.id and env.kwargs.'
+                f'"{config.id}" cannot be made ({reason}). Check its code, and env.kwargs.'
             ) from cause
         on_failure.pop_all()
     return copies

@@ -39,14 +39,14 @@ class CollectorActor:
     def run(self, job: bytes) -> None:
         os.dup2(2, 1)  # Ray repeats each stream on the driver's, and standard output is for the answer.
         sys.stdout = sys.stderr
-        ending = (False, "")
+        ending = (False, "", "")
         try:
             run_collector(job, self._mailbox)
         except _Stopped:
             pass
         except BaseException as cause:
             text = str(cause) if isinstance(cause, RelayError) else traceback.format_exc()
-            ending = (isinstance(cause, InputError), text or repr(cause))
+            ending = (isinstance(cause, InputError), text or repr(cause), traceback.format_exc())
         self._mailbox.outbox.put(ending)
 
     def deliver(self, number: int, frame: bytes) -> None:

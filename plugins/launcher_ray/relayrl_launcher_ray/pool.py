@@ -124,9 +124,10 @@ class CollectorPool:
                 self._pending[collector.actor.take.remote()] = collector
                 continue
             self._release(collector)
-            is_input, text = ending
+            is_input, text, whole = ending
             if text:
-                raise (ConfigError if is_input else RelayError)(f"The collector stopped: {text}")
+                cause = RuntimeError(f"In the collector:\n{whole}")
+                raise (ConfigError if is_input else RelayError)(f"The collector stopped: {text}") from cause
 
     def _replace(self, collector: _Collector, cause: RayError) -> None:
         self._release(collector)

@@ -9,7 +9,7 @@ from relayrl_core import Columns, ConfigError, Layout
 from relayrl_nets.arrays import Array, Floats
 from relayrl_nets.config import NetworkConfig
 from relayrl_nets.graph import Graph
-from relayrl_nets.images import find_images
+from relayrl_nets.images import find_images, report_flattened
 from relayrl_nets.networks.cnn import Cnn
 from relayrl_nets.networks.features import Features, port_dtype, port_name
 
@@ -48,6 +48,7 @@ class Encoder:
                 )
             self.cnns = {path: Cnn(space) for path, space in find_images(layout).items()}
             paths = [path for path in layout.leaves if path not in self.cnns]
+            report_flattened(layout)
         else:
             from relayrl_nets.networks import own_module
 

@@ -1,0 +1,64 @@
+"""Looks through an environment's wrappers for mistakes that show before any step."""
+
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+from relayrl_core.errors import ConfigError
+from relayrl_core.tracebacks import definition
+
+_RESET = "reset(self, *, seed=None, options=None)"
+
+
+def _layers(env: Any) -> Iterator[Any]:
+    """The environment and all that it wraps, outermost first."""
+    seen = set()
+    while env is not None and id(env) not in seen:
+        seen.add(id(env))
+        yield env
+        env = getattr(env, "__dict__", {}).get("env")
+
+
+def check_reset(env: Any) -> None:
+    """Refuses a `reset` that cannot take what we, or Gymnasium's wrappers around it, will pass."""
+    passed = ["seed"]
+    for layer in _layers(env):
+        for name in passed:
+            try:
+                inspect.signature(layer.reset, follow_wrapped=False).bind_partial(**{name: None})
+            except ValueError:  # Compiled code may have no signature.
+                return
+            except TypeError:
+                text = f"{type(layer).__name__}.reset takes no {name}. Define it as {_RESET}."
+                where = [place.strip().partition(": ")[0] for place in definition(layer.reset)]
+                raise ConfigError(": ".join([*where, text])) from None
+        if not str(getattr(layer.reset, "__module__", "")).startswith("gymnasium."):
+            return  # A wrapper of the user's may call what it wraps in any way.
+        passed = ["seed", "options"]
+
+
+def lost_statistics(env: Any) -> list[str]:
+    """A warning for each wrapper that learns running moments, which no model or checkpoint holds."""
+    warnings = []
+    for layer in _layers(env):
+        own = getattr(layer, "__dict__", {})
+        moments = [name for name, value in own.items() if _is_moments(value)]
+        if not moments or not own.get("_update_running_mean", True):
+            continue
+        start = f"{type(layer).__name__} learns statistics that are not saved with the model or the run"
+        if any(not name.lstrip("_").startswith(("ret", "rew")) for name in moments):
+            warnings.append(
+                f"{start}, so evaluation, --resume and your application will give the model other inputs "
+                "than training did. Take it out, and set algorithm.normalize_observations = true."
+            )
+        else:
+            warnings.append(
+                f"{start}, so returns are on a scale that changes, and that starts anew in evaluation and "
+                "with --resume. Take it out; for PPO, set algorithm.normalize_rewards = true."
+            )
+    return warnings
+
+
+def _is_moments(value: Any) -> bool:
+    """Gymnasium's `RunningMeanStd`, or one of the many copies of it."""
+    return {"mean", "var", "count"} <= set(getattr(value, "__dict__", ()))
