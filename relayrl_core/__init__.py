@@ -1,8 +1,9 @@
 """RelayRL: train a policy from a TOML file, and run it inside your program."""
 
 from relayrl_core.acting.collect import run_collector
-from relayrl_core.acting.evaluation import Evaluation, evaluate
+from relayrl_core.acting.evaluation import evaluate
 from relayrl_core.acting.loading import load_model
+from relayrl_core.acting.scoring import Evaluation
 from relayrl_core.agent.actor import Actor
 from relayrl_core.agent.agent import Agent
 from relayrl_core.agent.environments import Learned
@@ -15,6 +16,7 @@ from relayrl_core.data.layout import Layout
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.data.steps import View
 from relayrl_core.data.trajectory import Trajectory
+from relayrl_core.data.values import read_result
 from relayrl_core.environments.copies import GymnasiumCopies, stack_view
 from relayrl_core.environments.vector import GymnasiumVector
 from relayrl_core.errors import ConfigError, InputError, ModelError, RelayError
@@ -109,6 +111,7 @@ __all__ = [
     "evaluate",
     "hookimpl",
     "load_model",
+    "read_result",
     "read_trajectories",
     "run_collector",
     "setting",

@@ -18,7 +18,8 @@ MARK = "<!-- Everything below is written by scripts/document_keys.py. -->"
 TABLES = [
     ("[run]", tables.RunConfig, None),
     ("[env]", tables.CopiesConfig, "environment"),
-    ("[algorithm]", None, "algorithm"),
+    ("[eval]", tables.EvalConfig, None),
+    ("[algorithm]", tables.LearningConfig, "algorithm"),
     ("[agent]", tables.AgentConfig, None),
     ("[[sinks]]", None, "sink"),
     ("[collectors]", tables.CollectorsConfig, "launcher"),

@@ -7,11 +7,12 @@ from typing import Any
 
 import attrs
 
-from relayrl_core.acting.collector import Collector, start_collector
+from relayrl_core.acting.collector import Collector, spawn_seeds, start_collector
 from relayrl_core.acting.loading import make_backend
 from relayrl_core.config.config import Config
 from relayrl_core.config.tables import LinkConfig
 from relayrl_core.environments.opening import open_environment
+from relayrl_core.environments.schedules import Schedules
 from relayrl_core.errors import RelayError
 from relayrl_core.link.client import Client, one_at_a_time
 from relayrl_core.link.payloads import step_bytes, steps_per_frame
@@ -55,7 +56,8 @@ def collect(
         opened(env)
         # Collectors share one config, and must not share their episodes.
         backend, entropy = make_backend(config.agent.backend), secrets.randbits(64)
-        collector = start_collector(env, backend, config.copies.count, config.run.seed, entropy)
+        schedules = Schedules(env, config.copies)
+        collector = start_collector(env, backend, config.copies, config.run.seed, entropy)
         greeting = {"task": env.task.to_json(), "paced": True}
         client = Client(connect, wire, greeting, one_at_a_time, collector.use, config.link.connect_seconds)
         with contextlib.closing(client):
@@ -65,7 +67,11 @@ def collect(
                 def most(limit: int) -> int:  # A collection may overshoot by a step of each copy.
                     return max(steps_per_frame(limit, size) - copies, 1)
 
-                result = _take_steps(collector, client, monitors, steps or 2**63, most, stopped)
+                client.wait(lambda: client.has_model or stopped(), patient=False)
+                if config.copies.schedules and (terms := client.sender.terms) and terms.progress:
+                    schedules.advance(terms.progress)  # The first episodes too are those of this stage.
+                    collector.reset(spawn_seeds(copies, config.run.seed, entropy))
+                result = _take_steps(collector, client, monitors, schedules, steps or 2**63, most, stopped)
             finally:
                 if client.failure is None:
                     # An outage is sat out, unless the user has asked to stop.
@@ -78,13 +84,14 @@ def _take_steps(
     collector: Collector,
     client: Client[Any],
     monitors: Monitors,
+    schedules: Schedules,
     steps: int,
     most_steps: Callable[[int], int],
     stopped: Callable[[], bool],
 ) -> dict[str, Any]:
     sender, taken, episodes = client.sender, 0, 0
-    client.wait(lambda: client.has_model or stopped(), patient=False)
     while (terms := sender.terms) and not (terms.draining or stopped() or taken >= steps):
+        schedules.advance(terms.progress)
         version, most = collector.version, most_steps(client.limit)
         try:
             collector.run(min(terms.steps, most, steps - taken), stopped)

@@ -1,12 +1,14 @@
 """Steps an environment with one policy per agent."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import attrs
 import numpy as np
 
 from relayrl_core.acting.recorder import Recorder
+from relayrl_core.acting.tally import Tally, gather_figures
+from relayrl_core.config.tables import CopiesConfig
 from relayrl_core.data.arrays import Array, Flags, Floats, all_finite
 from relayrl_core.data.batch import Batch, Experience
 from relayrl_core.data.layout import Layout
@@ -38,7 +40,7 @@ def assign_policies(task: Task, models: Mapping[str, Model]) -> dict[str, str]:
 
 def _open_for(model: Model, backend: Backend, task: Task, agents: list[str]) -> Policy:
     spaces = task.agents[agents[0]]
-    policy = model.open(backend, spaces.action)
+    policy = model.open(backend, spaces.action, spaces.observation)
     for own, agent in {task.agents[agent]: agent for agent in agents}.items():
         whose = "the environment" if len(task.agents) == 1 else f"the environment's agent {agent}"
         policy.check_fits(own.observation, own.action, f"{whose} has")
@@ -71,19 +73,23 @@ class BlockNoise(np.random.Generator):
 
 
 class Collector:
-    """With `rng` its actors sample; without, they take the best action."""
+    """With `rng` its actors sample; without, they take the best action. `metrics` are keys of `info`."""
 
     def __init__(
-        self, env: Environment, backend: Backend, rng: np.random.Generator | None, actor_id: str | None = None
+        self,
+        env: Environment,
+        backend: Backend,
+        rng: np.random.Generator | None,
+        actor_id: str | None = None,
+        metrics: Sequence[str] = (),
     ) -> None:
-        self._env, self._backend, self._actor_id = env, backend, actor_id
+        self._env, self._backend, self._actor_id, self._metrics = env, backend, actor_id, metrics
         self._rng = None if rng is None else BlockNoise(rng)
         self._agents = list(env.task.agents)
         self._assigned: dict[str, str] = {}
         self._models: Mapping[str, Model] = {}
         self._policies: dict[str, Policy] = {}
         self._taken = self._pending = 0
-        self._returns: list[float] = []
 
     def use(self, models: Mapping[str, Model]) -> None:
         """Acts with these models from the next step on. Another thread may be stepping meanwhile."""
@@ -104,12 +110,10 @@ class Collector:
 
     def reset(self, seeds: list[int]) -> None:
         """Starts the environment, with one seed per copy."""
-        self._copies = len(seeds)
-        self._recorders = {agent: Recorder(self._copies, self._actor_id) for agent in self._agents}
-        self._running = np.zeros(self._copies)
-        self._took_part = np.zeros((len(self._agents), self._copies), bool)
-        self._views = dict(self._env.reset(seeds))
-        for agent, view in self._views.items():
+        self._recorders = {agent: Recorder(len(seeds), self._actor_id) for agent in self._agents}
+        self.tally = Tally(len(self._agents), len(seeds), self._metrics)
+        self.views = dict(self._env.reset(seeds))
+        for agent, view in self.views.items():
             self._check_view(agent, view)
 
     def run(self, steps: int, stopped: Callable[[], bool] = bool) -> None:
@@ -122,9 +126,9 @@ class Collector:
             # Whoever gave the config is not at fault for what the environment or a model did later.
             raise RelayError(f"After {self._taken + self._pending:,} steps: {cause}") from cause
 
-    def step(self) -> Array:
+    def step(self) -> list[int]:
         """Steps every copy once, and returns the indices of those whose episode ended."""
-        views, policies, steps, actions = self._views, self._policies, {}, {}
+        views, policies, steps, actions = self.views, self._policies, {}, {}
         for agent, view in views.items():
             policy = policies[self._assigned[agent]]
             if policy.spaces.observations.discrete:
@@ -146,29 +150,20 @@ class Collector:
                     _check_within(
                         layout, outcome.reached, used if outcome.observed is None else used & outcome.observed
                     )
-        self._pending += self._count_active()
+            if outcome.counted is not None:
+                active = views[agent].active
+                views[agent].active = outcome.counted if active is None else active & outcome.counted
+        taken, over = self.tally.add(views, outcomes)
+        self._pending += taken
         for agent, outcome in outcomes.items():
             self._recorders[agent].record((views[agent].active, steps[agent], outcome))
             views[agent] = outcome.following
-            self._running += outcome.rewards
-        (over,) = outcome.over.nonzero()
-        for copy in over.tolist():
-            agents = 1
-            if len(views) > 1:
-                agents, self._took_part[:, copy] = max(int(self._took_part[:, copy].sum()), 1), False
-            self._returns.append(self._running.item(copy) / agents)
-            self._running[copy] = 0
         return over
 
-    def _count_active(self) -> int:
-        if len(self._views) == 1:
-            active = self._views[self._agents[0]].active
-        else:
-            everyone = np.ones(self._copies, bool)
-            each = np.array([everyone if v.active is None else v.active for v in self._views.values()])
-            self._took_part |= each
-            active = np.asarray(each.any(axis=0))
-        return self._copies if active is None else int(np.count_nonzero(active))
+    def discard(self) -> None:
+        """Forgets the steps since the last call, where nothing is to learn from them or store them."""
+        for recorder in self._recorders.values():
+            recorder.clear()
 
     def take(self) -> Experience:
         """All that happened since the last call."""
@@ -176,10 +171,14 @@ class Collector:
         for agent, name in self._assigned.items():
             if (batch := self._recorders[agent].take(self._policies[name])) is not None:
                 parts.setdefault(name, []).append(batch)
+        tally = self.tally
         experience = Experience(
-            {n: Batch.concatenate(p) for n, p in parts.items()}, self._pending, self._returns
+            {name: Batch.concatenate(each) for name, each in parts.items()},
+            self._pending,
+            [ending.earned for ending in tally.endings],
+            gather_figures(tally.endings, [score for _, score in tally.games]) if tally.endings else {},
         )
-        self._taken, self._pending, self._returns = self._taken + self._pending, 0, []
+        self._taken, self._pending, tally.endings, tally.games = self._taken + self._pending, 0, [], []
         return experience
 
     def _check_view(self, agent: str, view: View) -> None:
@@ -201,13 +200,14 @@ class Collector:
 def start_collector(
     env: Environment,
     backend: Backend,
-    copies: int,
+    copies: CopiesConfig,
     *entropy: int,
     best: bool = False,
     actor_id: str | None = None,
 ) -> Collector:
     """Its episodes come from `entropy`, and so does its noise, unless it takes the `best` action."""
-    *seeds, acting = spawn_seeds(copies + 1, *entropy)
-    collector = Collector(env, backend, None if best else np.random.default_rng(acting), actor_id)
+    *seeds, acting = spawn_seeds(copies.count + 1, *entropy)
+    rng = None if best else np.random.default_rng(acting)
+    collector = Collector(env, backend, rng, actor_id, copies.metrics)
     collector.reset(seeds)
     return collector

@@ -1,5 +1,6 @@
 """Opens models on a backend."""
 
+import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,6 +15,7 @@ from relayrl_core.model.backend import Backend
 from relayrl_core.model.bundle import find_bundles, parse_metadata, read_bundle
 from relayrl_core.model.metadata import Metadata
 from relayrl_core.model.model import Model
+from relayrl_core.model.onnx_file import embed_weights
 from relayrl_core.model.other_formats import ZIP_MARK, explain_bare_archive, explain_other_format
 from relayrl_core.model.runner import describe_graph
 from relayrl_core.plugins.formats import find_format
@@ -71,9 +73,16 @@ def load_model(
         if described is None and data.startswith(ZIP_MARK):
             raise ModelError(explain_bare_archive(data))
         opened = make_backend(backend, described.model_type if described else "onnx", device)
-        described = described or describe_graph(opened.open(data, None, {}), name)
+        if described is None or described.model_type == "onnx":
+            data = embed_weights(data, file)
+        bare, described = described is None, described or describe_graph(opened.open(data, None, {}), name)
         model = Model(data, described, backend=opened, action_space=action_space)
-        model.policy  # noqa: B018 (Opening it is the check.)
+        if (runner := model.policy.runner).roles.guessed and bare:  # Opening it is the check.
+            logging.getLogger("relayrl").warning(
+                '%s: the output "%s" is taken for the action, since no name says which it is (%s). If it is '
+                'another, export that one as "action".',
+                *(where, runner.first_output, ", ".join(port.name for port in runner.session.outputs)),
+            )
     except ModelError as cause:
         if file is not None and find_format(file):
             raise ModelError(

@@ -34,7 +34,7 @@ class Recorder:
         self._positions = np.zeros(copies, np.int64)
         self._warned = False
         self._steps: list[tuple[Flags | None, Step, Outcome]] = []
-        self.record = self._steps.append
+        self.clear, self.record = self._steps.clear, self._steps.append
         """Takes the active copies, what was seen and chosen, and what came of it."""
 
     def take(self, policy: Policy) -> Batch | None:

@@ -43,7 +43,7 @@ def try_steps(config: Config, env: Environment, models: Mapping[str, Model] | No
         steps = random_steps(env, spawn_seeds(copies, seed))
         ends = (any(outcome.over.any() for outcome in outcomes.values()) for _, outcomes in steps)
     else:
-        collector = start_collector(env, make_backend(config.agent.backend), copies, seed, 0)
+        collector = start_collector(env, make_backend(config.agent.backend), config.copies, seed, 0)
         collector.use(models)
         ends = (len(collector.step()) > 0 for _ in itertools.count())
     for taken, ended in enumerate(itertools.islice(ends, _MOST_STEPS), 1):

@@ -1,28 +1,25 @@
 """An actor whose loop the application owns."""
 
-import math
 import time
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from relayrl_core.acting.evaluation import Evaluation
+from relayrl_core.acting.scoring import Evaluation
 from relayrl_core.agent.actor_state import ActorState
 from relayrl_core.agent.environments import ActorEnvironments, EnvSource, Learned
 from relayrl_core.data.steps import View
+from relayrl_core.data.values import read_flag, read_reward
 from relayrl_core.errors import InputError
+from relayrl_core.model.masks import unpack_masked
 from relayrl_core.model.policy import Action
 
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
 
 
 def check_reward(reward: Any) -> float:
-    try:
-        value = math.nan if isinstance(reward, str | bytes) else float(np.asarray(reward).item())
-    except (TypeError, ValueError, OverflowError):
-        value = math.nan
-    if not abs(value) <= _LARGEST_REWARD:
+    if not abs(value := read_reward(reward)) <= _LARGEST_REWARD:
         raise InputError(f"The reward is {reward!r}, but it must be one finite number, and no NaN.")
     return value
 
@@ -80,9 +77,7 @@ class Actor:
     ) -> None:
         """Ends the episode. A truncated one needs its `final_observation` for its last step to be learned from."""
         reward = check_reward(reward)
-        if np.size(truncated) != 1:
-            raise InputError(f"truncated is {truncated!r:.60}, but it must be true or false.")
-        state, truncated = self._state, bool(truncated)
+        state, truncated = self._state, read_flag(truncated, "truncated")
         with state.lock:
             state.check_open()
             policy = state.handle.policy
@@ -90,8 +85,11 @@ class Actor:
                 raise InputError(f"{self} has no action to flag as its last. Call request_action first.")
             final = None
             if final_observation is not None:
-                columns = policy.spaces.observations.one(final_observation)
-                final = View(columns, policy.head.find_masks(columns, None) if policy.head else None)
+                layout = policy.spaces.observations
+                final_observation, mask = unpack_masked(layout, final_observation, None)
+                # Nothing is learned from a terminal observation, and some lie outside their space.
+                columns = layout.one(final_observation, within=truncated)
+                final = View(columns, policy.head.find_masks(columns, mask) if policy.head else None)
             state.end(policy, reward, final, truncated)
 
     def set_env(self, env: EnvSource, count: int | None = None) -> None:

@@ -10,18 +10,19 @@ from typing import Any
 import attrs
 
 from relayrl_core.acting.collector import Collector, start_collector
-from relayrl_core.acting.evaluation import Evaluation, check_count, play
+from relayrl_core.acting.evaluation import check_count, open_fitting
 from relayrl_core.acting.loading import backend_for
+from relayrl_core.acting.scoring import Evaluation, play
 from relayrl_core.agent.actor_state import ActorState
 from relayrl_core.agent.handles import ModelHandle
-from relayrl_core.config.config import Choice, check_config
+from relayrl_core.config.config import Config, check_config
 from relayrl_core.config.document import Document
 from relayrl_core.config.tables import CopiesConfig
 from relayrl_core.data.batch import Experience
 from relayrl_core.data.pieces import Joiner
 from relayrl_core.data.trajectory import Trajectory
 from relayrl_core.environments.copies import Env
-from relayrl_core.environments.opening import open_environment
+from relayrl_core.environments.schedules import Schedules
 from relayrl_core.errors import ConfigError, InputError, ModelError, RelayError
 from relayrl_core.model.model import SOLE_POLICY, Model
 from relayrl_core.outputs.sinks import Delivery
@@ -43,6 +44,8 @@ class Learned:
     mean_return: float | None
     models: Mapping[str, Model]
     """By policy name."""
+    metrics: Mapping[str, float] = attrs.field(factory=dict)
+    """The last 100 episodes' further figures, such as `mean_length`."""
 
     @property
     def model(self) -> Model:
@@ -61,7 +64,8 @@ class ActorEnvironments:
         self.count = self._runs = 0
         self._busy = threading.Lock()
         self._runner: int | None = None
-        self._trained: tuple[tuple[Choice, int, object], Trainer] | None = None
+        self._copies = CopiesConfig()
+        self._trained: tuple[tuple[Config, int, object], Trainer] | None = None
         self._team: Mapping[str, Model] = {}
         """The policies last learned, where there are several."""
 
@@ -94,24 +98,30 @@ class ActorEnvironments:
                 self._env = None
 
     def _make(self, source: EnvSource, count: int) -> Environment:
-        run = attrs.evolve(self._agent.config.run, seed=self._seed)
-        if callable(source):
-            config = attrs.evolve(self._agent.config, run=run, copies=CopiesConfig(count=count))
-            return open_environment(config, source)
-        if not isinstance(source, str | Mapping):
+        if not (isinstance(source, str | Mapping) or callable(source)):
             raise ConfigError(
                 "An environment is an id, an [env] table, or a function that makes one, such as lambda: MyEnv()."
             )
-        table = {"id": source} if isinstance(source, str) else source
-        config = check_config(Document({"env": {**table, "count": count}}), ["env.id"])
-        return open_environment(attrs.evolve(config, run=run))
+        table = {} if callable(source) else {"id": source} if isinstance(source, str) else source
+        config = check_config(
+            Document({"env": {**table, "count": count}}), () if callable(source) else ["env.id"]
+        )
+        config = attrs.evolve(config, run=attrs.evolve(self._agent.config.run, seed=self._seed))
+        model = self._actor.handle.model
+        models = self._team or ({SOLE_POLICY: model} if model else {})
+        backend = backend_for(model, self._agent.handles.config.backend) if models else None
+        env = open_fitting(config, source if callable(source) else None, models, backend)
+        self._copies = config.copies
+        return env
 
     def _replace(self, source: EnvSource | None, count: int) -> None:
         with self._occupied():
-            env = None if source is None else self._make(source, count)
-            if self._env is not None:
-                self._env.close()
-            self._source, self._env, self.count = source, env, count
+            # First, since a simulator may open only once. If the new one fails, the old is made again.
+            if (old := self._env) is not None:
+                self._env = None
+                old.close()
+            self._env = None if source is None else self._make(source, count)
+            self._source, self.count = source, count
 
     def set_env(self, source: EnvSource, count: int | None) -> None:
         if count is None:
@@ -140,7 +150,9 @@ class ActorEnvironments:
         self._runs += 1
         backend = backend_for(model, self._agent.handles.config.backend, actor.handle.device)
         env, entropy = self._environment(), (self._seed, self._runs)
-        collector = start_collector(env, backend, self.count, *entropy, best=not sampling, actor_id=actor.id)
+        collector = start_collector(
+            env, backend, self._copies, *entropy, best=not sampling, actor_id=actor.id
+        )
         joiner, routers, queue = Joiner(actor.longest), actor.routers, actor.queue.outbox
 
         def send(trajectories: Iterable[Trajectory]) -> None:
@@ -174,44 +186,48 @@ class ActorEnvironments:
             models, sampling = self._models(), self._actor.rng is not None
             with self._collecting(next(iter(models.values())), sampling) as (collector, deliver):
                 collector.use(models)
-                return play(collector, self.count, episodes, deliver)
+                return play(collector, self._environment(), self.count, episodes, deliver=deliver)
 
     def learn(self, algorithm: str | Mapping[str, Any], steps: int) -> Learned:
         check_count("steps", steps)
         table = {"name": algorithm} if isinstance(algorithm, str) else algorithm
-        choice = check_config(Document({"algorithm": table}), ["algorithm.name"]).algorithm
-        assert choice is not None
+        config = check_config(Document({"algorithm": table}), ["algorithm.name"])
         began, actor = time.perf_counter(), self._actor
         with self._occupied():
             if self._agent.config.agent.learn:
                 raise RelayError(
                     "The agent's learner owns the model. Use an Agent without agent.learn for this."
                 )
-            trainer = self._trainer(choice)
+            trainer = self._trainer(config)
             before = (trainer.steps, trainer.episodes, trainer.updates)
             trainer.total = trainer.steps + steps
+            schedules = Schedules(self._environment(), self._copies, trainer.progress)
             with self._collecting(None, sampling=True) as (collector, send):
 
                 def deliver(experience: Experience) -> bool:
                     send(experience)
                     return trainer.add(experience)
 
-                take_turns(collector, trainer, deliver, lambda: actor.closed is not None)
+                take_turns(collector, trainer, schedules, deliver, lambda: actor.closed is not None)
             models = self._adopt(trainer.models())
-            self._trained = ((choice, self.count, (self._source, actor.handle.model)), trainer)
+            self._trained = ((config, self.count, (self._source, actor.handle.model)), trainer)
         done = (trainer.steps - before[0], trainer.episodes - before[1], trainer.updates - before[2])
-        return Learned(*done, time.perf_counter() - began, trainer.mean_return, models)
+        return Learned(
+            *done, time.perf_counter() - began, trainer.mean_return, models, trainer.scores.means()
+        )
 
-    def _trainer(self, choice: Choice) -> Trainer:
+    def _trainer(self, config: Config) -> Trainer:
         """The last one, if nothing has changed since; else a new one, which starts from the actor's model."""
         handle, last = self._actor.handle, self._trained
         self._trained = None
-        if last is not None and last[0] == (choice, self.count, (self._source, handle.model)):
+        choice = config.algorithm
+        assert choice is not None
+        if last is not None and last[0] == (config, self.count, (self._source, handle.model)):
             return last[1]
         context = self._agent.config.context(
             seed=self._seed, copies=self.count, task=self._environment().task
         )
-        trainer = Trainer(choice.build(context), None, self.count - 1)
+        trainer = Trainer(choice.build(context), None, self.count - 1, config.learning.clip_rewards)
         if models := self._models():
             trainer.version = max(model.version for model in models.values()) + 1
             try:

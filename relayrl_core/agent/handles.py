@@ -135,7 +135,11 @@ class ModelHandles:
 
     def _open(self, model: Model, handle: ModelHandle) -> Policy:
         old, backend = handle.policy, backend_for(model, self.config.backend, handle.device)
-        policy = self.fit(functools.partial(model.open, backend), model.action_space, old)
+        policy = self.fit(
+            functools.partial(model.open, backend, observation_space=self.observation_space),
+            model.action_space,
+            old,
+        )
         if self.config.learn and self.observation_space is not None and model.metadata.meaning is None:
             raise ModelError(
                 "agent.learn cannot start from a model that RelayRL did not train. Leave the model out."

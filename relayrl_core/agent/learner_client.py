@@ -13,6 +13,7 @@ from relayrl_core.agent.episode import Piece
 from relayrl_core.config.config import Config
 from relayrl_core.data.batch import Batch, Experience
 from relayrl_core.data.layout import Space
+from relayrl_core.data.scores import LENGTH
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.environments.opening import find_task
 from relayrl_core.errors import ConfigError, RelayError
@@ -101,8 +102,9 @@ class LearnerClient:
                 pieces.append(piece)
                 steps += len(piece)
         returns = [piece.episode_return for piece in pieces if piece.episode_return is not None]
+        lengths = [float(p.first_step + len(p)) for p in pieces if p.episode_return is not None]
         batches = {self._policy: Batch.concatenate([piece.batch() for piece in pieces])} if pieces else {}
-        return Experience(batches, steps, returns), taken
+        return Experience(batches, steps, returns, {LENGTH: lengths} if lengths else {}), taken
 
     def has_room(self) -> bool:
         return self._finished or self.client.outbox.has_room()
@@ -156,5 +158,5 @@ def _start_child(config: Config, task: Task, first: Model | None) -> Children:
         config = attrs.evolve(
             config, run=attrs.evolve(config.run, start_from=first.save(config.run.out / "start"))
         )
-    job = write_job(config, ("run", "env", "algorithm"), task=task.to_json())
+    job = write_job(config, ("run", "env", "eval", "algorithm"), task=task.to_json())
     return Children("relayrl_core.serving.child_learner:learn", [job], "learner", _CHILD_SECONDS)

@@ -54,6 +54,7 @@ class Outputs:
         self.latencies: collections.deque[float] | None = None
         """The seconds that the last requests took. They are timed only for monitors."""
         self._returns: collections.deque[float] = collections.deque(maxlen=100)
+        self._lengths: collections.deque[int] = collections.deque(maxlen=100)
         self._steps = self._episodes = 0
         self._began = time.monotonic()
 
@@ -87,6 +88,7 @@ class Outputs:
         self._steps += len(piece.rewards)  # `len(piece)` would let another thread in between read and write.
         if piece.episode_return is not None:
             self._episodes += 1
+            self._lengths.append(piece.first_step + len(piece))
             self._returns.append(piece.episode_return)
 
     def stats(self) -> dict[str, float]:
@@ -102,6 +104,7 @@ class Outputs:
         }
         if returns := self._returns.copy():
             stats["mean_return"] = statistics.fmean(returns)
+            stats["mean_length"] = statistics.fmean(self._lengths.copy())
         if learner is not None:
             stats = learner.figures | stats | {"refused_frames": learner.client.refused}
         if self.latencies:

@@ -1,25 +1,21 @@
 """The environment provider `gymnasium`."""
 
 import functools
-import inspect
-import logging
 from typing import Any
 
 import attrs
 import gymnasium
-from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from relayrl_core.builtin.vector_form import choose_vector, creator, make_vector
+from relayrl_core.config.arguments import call_with
 from relayrl_core.config.fields import setting
 from relayrl_core.config.imports import Import
 from relayrl_core.environments.copies import Env, GymnasiumCopies
-from relayrl_core.environments.vector import GymnasiumVector
 from relayrl_core.errors import ConfigError, RelayError
 from relayrl_core.plugins.environment import Environment
 from relayrl_core.plugins.offer import Context
 from relayrl_core.plugins.registry import suggest
 from relayrl_core.tracebacks import name_failure
-
-_log = logging.getLogger("relayrl")
 
 
 def _is_registered(name: str) -> bool:
@@ -59,40 +55,28 @@ def _make(config: GymnasiumConfig) -> Env:
         if name.name.isidentifier() and not _is_registered(name.name):
             raise ConfigError(f'{name.source} neither defines nor registers "{name.name}".')
         name = name.name  # Importing the module has registered it.
-    env: Env = (
-        name.load()(**config.kwargs) if isinstance(name, Import) else gymnasium.make(name, **config.kwargs)
-    )
+    if isinstance(name, Import):
+        env: Env = name.call(kwargs=config.kwargs)
+    else:
+        entry = spec.entry_point if (spec := gymnasium.registry.get(name)) else None
+        env = call_with(gymnasium.make, config.kwargs, name, like=entry and creator(entry))
     for wrapper in config.wrappers:
-        env = wrapper.name.load()(env, **wrapper.kwargs)
+        try:
+            env = wrapper.name.call(env, kwargs=wrapper.kwargs)
+        except BaseException:
+            env.close()
+            raise
     return env
-
-
-def _vector_spec(config: GymnasiumConfig) -> EnvSpec | None:
-    """The environment's registration, if its vector form can stand in for its copies."""
-    if isinstance(config.id, Import):
-        config.id.module()
-    spec = gymnasium.registry.get(config.id.name if isinstance(config.id, Import) else config.id)
-    if spec is None or spec.vector_entry_point is None or spec.additional_wrappers or config.wrappers:
-        return None
-    entry = spec.vector_entry_point
-    signature = inspect.signature(load_env_creator(entry) if isinstance(entry, str) else entry)
-    limit = {} if spec.max_episode_steps is None else {"max_episode_steps": spec.max_episode_steps}
-    try:
-        signature.bind(num_envs=1, **limit | spec.kwargs | config.kwargs)
-    except TypeError as cause:
-        _log.warning(
-            "The vector form of %s does not fit (%s), so its copies are stepped in a loop.", spec.id, cause
-        )
-        return None
-    return spec
 
 
 def build(config: GymnasiumConfig, context: Context) -> Environment:
     try:
-        if config.vector and context.copies > 1 and (spec := _vector_spec(config)):
-            return GymnasiumVector(
-                gymnasium.make_vec(spec.id, context.copies, "vector_entry_point", **config.kwargs)
-            )
+        if isinstance(config.id, Import):
+            config.id.module()
+        spec = gymnasium.registry.get(config.id.name if isinstance(config.id, Import) else config.id)
+        usable = spec is not None and config.vector and not config.wrappers
+        if spec and usable and choose_vector(spec, config.kwargs, context.training_copies or context.copies):
+            return make_vector(spec, config.kwargs, context.copies)
         return GymnasiumCopies(functools.partial(_make, config), context.copies)
     except Exception as cause:
         reason = str(cause)

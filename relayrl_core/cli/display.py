@@ -1,10 +1,12 @@
 """Shows a run's progress on standard error."""
 
 import contextlib
+import math
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from relayrl_core.data.scores import INFO, LENGTH, SCORE, SUCCESS
 from relayrl_core.training.report import Report
 
 _BLOCKS = "▁▂▃▄▅▆▇█"
@@ -20,9 +22,15 @@ def curve(values: Sequence[float], width: int = _CURVE_WIDTH) -> str:
     return "".join(_BLOCKS[round((value - low) / (high - low or 1) * (len(_BLOCKS) - 1))] for value in picked)
 
 
+def describe_scores(metrics: Mapping[str, float]) -> list[str]:
+    words = {SCORE: "score {:,.2f}", LENGTH: "length {:,.1f}", SUCCESS: "success {:.0%}"}
+    named = [words[name].format(metrics[name]) for name in words if name in metrics]
+    return named + [f"{name} {value:.4g}" for name, value in metrics.items() if name.startswith(INFO)]
+
+
 def _figures(report: Report) -> tuple[str, str]:
     score = "no episode yet" if report.mean_return is None else f"return {report.mean_return:,.2f}"
-    return f"{report.steps_per_second:,.0f} steps/s", score
+    return f"{report.steps_per_second:,.0f} steps/s", "  ".join([score, *describe_scores(report.metrics)])
 
 
 def _time_left(report: Report) -> str:
@@ -69,8 +77,11 @@ class _Lines:
         self._due = 0.0
 
     def show(self, report: Report) -> None:
-        if time.monotonic() >= self._due or report.steps >= (report.total_steps or report.steps + 1):
+        evaluated = (
+            [f"evaluation {report.metrics['eval_return']:,.2f}"] if "eval_return" in report.metrics else []
+        )
+        if evaluated or time.monotonic() >= self._due or report.steps >= (report.total_steps or math.inf):
             self._due = time.monotonic() + _SECONDS_BETWEEN_LINES
             total = f"/{report.total_steps:,}" if report.total_steps else ""
-            parts = (f"{report.steps:,}{total} steps", *_figures(report), _time_left(report))
+            parts = (f"{report.steps:,}{total} steps", *_figures(report), *evaluated, _time_left(report))
             print(*parts, sep="  ", file=sys.stderr, flush=True)

@@ -15,9 +15,12 @@ from relayrl_core.config.document import Document, read_document, read_rust_conf
 from relayrl_core.config.rust import Conversion
 from relayrl_core.config.structure import plain
 from relayrl_core.data.files import reading, write_atomically
-from relayrl_core.errors import InputError
-from relayrl_core.model.bundle import find_bundles
+from relayrl_core.errors import InputError, ModelError
+from relayrl_core.model.backend import Port
+from relayrl_core.model.bundle import find_bundles, read_bundle
+from relayrl_core.model.head import Head
 from relayrl_core.model.model import METADATA_FILE, Model
+from relayrl_core.model.onnx_file import read_ports
 from relayrl_core.model.other_formats import explain_other_format
 from relayrl_core.plugins.formats import find_format
 from relayrl_core.training.folder import RunFolder
@@ -62,8 +65,37 @@ def _inspect(arguments: argparse.Namespace) -> Answer:
     elif len(find_bundles(path)) > 1:
         facts = {"kind": "models", "models": _models_facts(path, arguments.backend)}
     else:
-        facts = {"kind": "model", **_model_facts(load_model(path, arguments.backend))}
+        facts = {"kind": "model", **_file_facts(path, arguments.backend)}
     return Answer.of_facts(facts)
+
+
+def _file_facts(path: Path, backend: str | None) -> dict[str, Any]:
+    """A bare graph is described even if it cannot act."""
+    try:
+        return _model_facts(load_model(path, backend))
+    except ModelError as cause:
+        file, data, described = read_bundle(*find_bundles(path).values())
+        if described is not None or (ports := read_ports(data)) is None:
+            raise
+        facts = {"model_file": file.name, "model_type": "onnx", "bytes": len(data), **_port_facts(*ports)}
+        return facts | {"cannot_act": str(cause).removeprefix(f"{file}: ")}
+
+
+def _port_facts(inputs: Sequence[Port], outputs: Sequence[Port]) -> dict[str, dict[str, str]]:
+    def describe(port: Port) -> str:
+        shape = "" if port.shape is None else f" [{', '.join(str(n or 'N') for n in port.shape)}]"
+        return f"{port.dtype}{shape}{', optional' if port.optional else ''}"
+
+    return {
+        role: {p.name: describe(p) for p in ports}
+        for role, ports in (("inputs", inputs), ("outputs", outputs))
+    }
+
+
+def _head_words(head: Head) -> str:
+    if head.kind == "greedy" or not head.logits:
+        return head.kind
+    return f"categorical and {head.kind}" if head.parameters else "categorical"
 
 
 def _model_facts(model: Model) -> dict[str, Any]:
@@ -78,15 +110,14 @@ def _model_facts(model: Model) -> dict[str, Any]:
         "output_shape": list(metadata.output_shape),
         "default_device": metadata.default_device,
     }
-    for role, ports in (("inputs", session.inputs), ("outputs", session.outputs)):
-        facts[role] = {}
-        for port in ports:
-            shape = "" if port.shape is None else f" [{', '.join(str(n or 'N') for n in port.shape)}]"
-            facts[role][port.name] = f"{port.dtype}{shape}{', optional' if port.optional else ''}"
-    if meaning := metadata.meaning:
+    facts |= _port_facts(session.inputs, session.outputs)
+    if (meaning := metadata.meaning) is None:
+        facts["action_outputs"] = model.policy.drawing_outputs
+    else:
         facts["observation_space"] = " ".join(str(meaning.spaces.observation).split())
         facts["action_space"] = " ".join(str(meaning.spaces.action).split())
-        facts |= {"head": meaning.head, "agents": list(meaning.agents), "origin": dict(meaning.origin)}
+        facts["head"] = _head_words(Head(meaning.spaces.actions, meaning.head))
+        facts |= {"agents": list(meaning.agents), "origin": dict(meaning.origin)}
     return facts
 
 

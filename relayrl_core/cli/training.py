@@ -2,20 +2,22 @@
 
 import argparse
 import contextlib
+from collections.abc import Mapping
 from pathlib import Path
-
-import attrs
 
 from relayrl_core.acting.evaluation import evaluate
 from relayrl_core.acting.trial import try_steps
 from relayrl_core.cli.command import Answer, Commands, add_command
-from relayrl_core.cli.display import show_progress
+from relayrl_core.cli.display import describe_scores, show_progress
 from relayrl_core.cli.template import template
 from relayrl_core.config.config import TO_TRAIN, Config, check_config, default_choice
 from relayrl_core.config.document import read_document
 from relayrl_core.environments.opening import give_cautions, open_environment
+from relayrl_core.environments.schedules import Schedules
 from relayrl_core.errors import InputError
 from relayrl_core.plugins.registry import registry
+from relayrl_core.processes.signals import handling_stops
+from relayrl_core.training.evaluator import PeriodicEvaluator
 from relayrl_core.training.plot import plot
 from relayrl_core.training.report import Report
 from relayrl_core.training.run import build_learner
@@ -42,6 +44,10 @@ def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "eval", "play a model's best action and score it", _evaluate)
     parser.add_argument("model", type=Path, metavar="MODEL", help="a bundle or a run")
     parser.add_argument("--env", metavar="ID", help="by default, the environment trained on")
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="override a key of [env] or [eval]"
+    )
+    parser.add_argument("--sample", action="store_true", help="sample actions, as training does")
     parser.add_argument("--episodes", type=int, default=10, metavar="N", help="default: 10")
     parser.add_argument("--seed", type=int, default=0, metavar="S", help="default: 0")
     parser.add_argument(
@@ -69,11 +75,16 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--step", action="store_true", help="also reset the environment and take some steps")
 
 
+def _further(metrics: Mapping[str, float]) -> str:
+    return f"\nMeans: {', '.join(scores)}" if (scores := describe_scores(metrics)) else ""
+
+
 def summary(report: Report) -> Answer:
     score = (
         "" if report.mean_return is None else f" Mean return of the last episodes: {report.mean_return:.2f}."
     )
-    text = f"Trained {report.steps:,} steps in {report.seconds:.1f} s.{score}\nThe model is in {report.model}"
+    text = f"Trained {report.steps:,} steps in {report.seconds:.1f} s.{score}{_further(report.metrics)}"
+    text += f"\nThe model is in {report.model}"
     return Answer(report.to_json(), text)
 
 
@@ -84,16 +95,19 @@ def _train(arguments: argparse.Namespace) -> Answer:
 
 
 def _evaluate(arguments: argparse.Namespace) -> Answer:
-    score = evaluate(
-        arguments.model,
-        arguments.episodes,
-        env=arguments.env,
-        seed=arguments.seed,
-        backend=arguments.backend,
-        video=arguments.video,
-    )
+    with handling_stops():
+        score = evaluate(
+            arguments.model,
+            arguments.episodes,
+            env=arguments.env,
+            seed=arguments.seed,
+            backend=arguments.backend,
+            video=arguments.video,
+            overrides=arguments.set + ["eval.deterministic=false"] * arguments.sample,
+        )
     text = f"Mean return over {score.episodes} episodes: {score.mean_return:.2f} +/- {score.std_return:.2f}"
-    return Answer(attrs.asdict(score), text)
+    returns = {"episodes": score.episodes, "mean_return": score.mean_return, "std_return": score.std_return}
+    return Answer(returns | score.metrics, text + _further(score.metrics))
 
 
 def _plot(arguments: argparse.Namespace) -> Answer:
@@ -139,6 +153,9 @@ def _check_environment(config: Config, step: bool) -> str:
     with contextlib.closing(open_environment(config)) as env:
         give_cautions(env)
         models = None if config.algorithm is None else build_learner(config, env.task, fresh=True).models()
+        Schedules(env, config.copies)
+        if models is not None and config.run.eval_steps:
+            PeriodicEvaluator(config, None).try_opening(models)
         if not step:
             return ""
         taken, ended = try_steps(config, env, models)

@@ -1,6 +1,7 @@
 """A whole configuration, checked against the core's tables and the chosen plugins'."""
 
 import functools
+import logging
 import re
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 import attrs
 
+from relayrl_core.config.arguments import read_tuples
 from relayrl_core.config.document import Document
 from relayrl_core.config.fields import Schedule, Secret
 from relayrl_core.config.hints import hint
@@ -17,6 +19,8 @@ from relayrl_core.config.tables import (
     AgentConfig,
     CollectorsConfig,
     CopiesConfig,
+    EvalConfig,
+    LearningConfig,
     LinkConfig,
     RunConfig,
     ServerConfig,
@@ -27,7 +31,12 @@ from relayrl_core.plugins.registry import registry
 from relayrl_core.plugins.transport import Endpoint, Service
 from relayrl_core.tracebacks import with_places
 
-_OWN_TABLES: dict[str, type] = {"run": RunConfig, "agent": AgentConfig, "server": ServerConfig}
+_OWN_TABLES: dict[str, type] = {
+    "run": RunConfig,
+    "eval": EvalConfig,
+    "agent": AgentConfig,
+    "server": ServerConfig,
+}
 _PLUGIN_TABLES = {
     "env": "environment",
     "algorithm": "algorithm",
@@ -37,9 +46,12 @@ _PLUGIN_TABLES = {
 # The core's own keys within a plugin's table: where `Config` keeps them, and their class.
 _SHARED_KEYS: dict[str, tuple[str, type]] = {
     "env": ("copies", CopiesConfig),
+    "algorithm": ("learning", LearningConfig),
     "transport": ("link", LinkConfig),
     "collectors": ("collection", CollectorsConfig),
 }
+_LATER_KEYS = ("metrics", "schedules", "clip_rewards")
+"""Those of them that came after the first release. A plugin that has such a key keeps it."""
 _DEFAULT_NAMES = {"environment": "gymnasium", "launcher": "process"}
 _PLUGIN_ARRAYS = {"sinks": "sink", "codecs": "codec", "monitors": "monitor"}
 _REMEDIES = {
@@ -79,7 +91,13 @@ class Config:
     run: RunConfig = RunConfig()
     copies: CopiesConfig = CopiesConfig()
     env: Choice | None = None
+    training_copies: int | None = None
+    """How many copies training steps together, where these are only a part of them or are for evaluation."""
+    eval: EvalConfig = EvalConfig()
+    eval_env: Choice | None = None
+    """`env` with the changes of `eval.env`, if there are any."""
     algorithm: Choice | None = None
+    learning: LearningConfig = LearningConfig()
     agent: AgentConfig = AgentConfig()
     server: ServerConfig = ServerConfig()
     transport: Choice | None = None
@@ -102,8 +120,24 @@ class Config:
             copies=self.copies.count,
             frame_limit=self.link.max_megabytes << 20,
             connect_seconds=self.link.connect_seconds,
+            training_copies=self.training_copies,
         )
         return attrs.evolve(context, **changes)
+
+    @property
+    def copies_together(self) -> int:
+        """The most copies that one process steps in training."""
+        return self.training_copies or -(-self.copies.count // max(self.copies.workers, 1))
+
+    def with_one_copy(self) -> "Config":
+        """In the form that training has, and in this process."""
+        copies = CopiesConfig(metrics=self.copies.metrics)
+        return attrs.evolve(self, copies=copies, training_copies=self.copies_together)
+
+    def for_evaluation(self) -> "Config":
+        single = self.with_one_copy()
+        copies = CopiesConfig(metrics=tuple(self.eval.env.get("metrics", self.copies.metrics)))
+        return attrs.evolve(single, copies=copies, env=self.eval_env or self.env)
 
     def connector(self, service: Service) -> Callable[[], Endpoint]:
         """A function that opens a connection over `[transport]`, which must be given."""
@@ -125,7 +159,10 @@ class Config:
         tables |= {key: choice.to_table() for key in _PLUGIN_TABLES if (choice := getattr(self, key))}
         for key, (field, kind) in _SHARED_KEYS.items():
             if key in tables or getattr(self, field) != kind():
-                tables[key] = tables.get(key, {}) | plain(getattr(self, field))
+                own, shared = tables.get(key, {}), plain(getattr(self, field))
+                tables[key] = own | {
+                    k: v for k, v in shared.items() if k not in own and (v or k not in _LATER_KEYS)
+                }
         for key in _PLUGIN_ARRAYS:
             if choices := getattr(self, key):
                 tables[key] = [choice.to_table() for choice in choices]
@@ -149,7 +186,7 @@ def check_config(document: Document, required: Collection[str] = ()) -> Config:
     tables = dict(document.tables)
     for key, (field, kind) in _SHARED_KEYS.items():
         if isinstance(table := tables.get(key), Mapping):
-            shared = attrs.fields_dict(kind)
+            shared = attrs.fields_dict(kind).keys() - _kept_by_plugin(table, key)
             with mistakes.under(key):
                 fields[field] = checker.reader.table({k: v for k, v in table.items() if k in shared}, kind)
             tables[key] = {k: v for k, v in table.items() if k not in shared}
@@ -165,6 +202,11 @@ def check_config(document: Document, required: Collection[str] = ()) -> Config:
                 fields[key] = checker.choices(table, _PLUGIN_ARRAYS[key], key)
             else:
                 commands[key] = checker.command(table, str(key))
+    if (scoring := fields.get("eval")) is not None and not mistakes.found:
+        if scoring.stop_at is not None and not fields.get("run", RunConfig()).eval_steps:
+            mistakes.found.append(Mistake("eval.stop_at", "needs evaluations. Add eval_steps under [run]."))
+        with mistakes.under("eval.env"):
+            fields |= checker.evaluation(scoring, tables.get("env", {}))
     for key in required:
         table = tables.get(key.partition(".")[0], {})
         if table == {} or (key == "run.steps" and isinstance(table, Mapping) and table.get("steps") is None):
@@ -172,6 +214,29 @@ def check_config(document: Document, required: Collection[str] = ()) -> Config:
     if mistakes.found:
         raise ConfigError("\n".join(map(checker.word, mistakes.found)))
     return Config(label=document.label, file=document.file, commands=commands, **fields)
+
+
+def _kept_by_plugin(table: Mapping[str, Any], key: str) -> set[str]:
+    if not (later := [name for name in _LATER_KEYS if name in table]):
+        return set()
+    kind = _PLUGIN_TABLES[key]
+    try:
+        offer = registry().choose(kind, str(table.get("name", _DEFAULT_NAMES.get(kind))))
+    except ConfigError:
+        return set()
+    kept = attrs.fields_dict(offer.config).keys() & later
+    for name in kept:
+        logging.getLogger("relayrl").warning(
+            '%s.%s is read by the plugin "%s", and not as RelayRL\'s key of that name.', key, name, offer.name
+        )
+    return kept
+
+
+def merge_env(table: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    merged = {**table, **changes}
+    if all(isinstance(each.get("kwargs"), Mapping) for each in (table, changes)):
+        merged["kwargs"] = {**table["kwargs"], **changes["kwargs"]}
+    return merged
 
 
 class _Checker:
@@ -238,6 +303,21 @@ class _Checker:
         if kind == "algorithm":
             self._algorithm = offer
         return Choice(str(name), offer, self.reader.table(rest, offer.config), f"{self._label}: {key}")
+
+    def evaluation(self, scoring: EvalConfig, env: Mapping[str, Any]) -> dict[str, Any]:
+        """The fields of `Config`. `env` is the training environment's table, without the core's keys."""
+        shared = {key: value for key, value in scoring.env.items() if key in attrs.fields_dict(CopiesConfig)}
+        for key, value in plain(self.reader.table(shared, CopiesConfig)).items():
+            if key != "metrics" and value != getattr(CopiesConfig(), key):
+                raise Mistakes(
+                    Mistake(key, "cannot be set: an evaluation has one copy, as it is made. Remove it.")
+                )
+        if not (changes := {key: value for key, value in scoring.env.items() if key not in shared}):
+            return {}
+        chosen = self.choice(merge_env(env, changes), "environment", "eval.env")
+        # With their paths made absolute, and with kwargs whole.
+        settled = {key: value for key, value in chosen.to_table().items() if key in changes}
+        return {"eval": attrs.evolve(scoring, env=shared | read_tuples(settled)), "eval_env": chosen}
 
     def command(self, table: Any, name: str) -> Any:
         names = {offer.name: None for offer in registry().offers("command")}

@@ -30,6 +30,10 @@ _NAMES = {
     "algorithm.normalize_advantage": "norm_adv",
     "algorithm.normalize_observations": "normalize norm_obs normalize_obs vec_normalize observation_filter",
     "algorithm.normalize_rewards": "normalize norm_reward normalize_reward vec_normalize",
+    "algorithm.clip_rewards": "clip_reward reward_clip reward_clipping",
+    "eval.stop_at": "reward_threshold stop_reward",
+    "eval.deterministic": "deterministic_eval",
+    "env.metrics": "info_keywords monitor_kwargs",
     "algorithm.buffer_size": "replay_buffer_config replay_buffer_size capacity",
     "algorithm.learning_starts": "num_steps_sampled_before_learning_starts",
     "algorithm.target_update_interval": "target_network_update_freq target_network_frequency",
@@ -58,7 +62,7 @@ _ADVICE = {
     "use_sde sde_sample_freq use_sde_at_warmup": "Remove it: there is no gSDE.",
     "verbose progress_bar log_interval stats_window_size framework optimize_memory_usage action_noise "
     "replay_buffer_class replay_buffer_kwargs clip_range_vf ortho_init kl_coeff kl_target use_gae "
-    "clip_obs clip_reward": "Remove it: there is no such setting.",
+    "clip_obs": "Remove it: there is no such setting.",
 }
 
 

@@ -4,12 +4,14 @@ import hashlib
 import importlib
 import importlib.util
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import attrs
 
+from relayrl_core.config.arguments import call_with
 from relayrl_core.errors import ConfigError
 from relayrl_core.tracebacks import name_failure
 
@@ -58,6 +60,10 @@ class Import:
             if (found := getattr(found, part, None)) is None:
                 raise ConfigError(f'{self.source} has nothing called "{self.name}". Check the name.')
         return found
+
+    def call(self, *args: Any, kwargs: Mapping[str, Any]) -> Any:
+        """Calls it with a config's `kwargs`, whose lists become tuples where it wants those."""
+        return call_with(self.load(), kwargs, *args)
 
 
 def _put_on_path(folders: list[Path]) -> None:

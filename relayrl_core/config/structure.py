@@ -16,6 +16,7 @@ from typing import Any
 import attrs
 import cattrs
 
+from relayrl_core.config.arguments import mark_tuples, read_tuples
 from relayrl_core.config.document import Typed
 from relayrl_core.config.fields import Schedule, Secret
 from relayrl_core.config.imports import Import
@@ -197,7 +198,7 @@ class Reader:
         mistakes, items = Mistakes(), {}
         for key, item in value.items():
             with mistakes.under(str(key)):
-                items[key] = self._converter.structure(item, item_kind)
+                items[key] = self._converter.structure(read_tuples(item), item_kind)
         mistakes.raise_any()
         return items
 
@@ -238,7 +239,9 @@ def plain(value: Any) -> Any:
     if isinstance(value, Schedule) and value.start == value.end:
         return value.start
     if attrs.has(type(value)) and not isinstance(value, Import):
-        return plain({f.name: getattr(value, f.name) for f in attrs.fields(type(value)) if f.init})
+        fields = {f.name: getattr(value, f.name) for f in attrs.fields(type(value)) if f.init}
+        # A dict holds a user's own arguments, so no field's type will say what was a tuple.
+        return plain({name: mark_tuples(v) if type(v) is dict else v for name, v in fields.items()})
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items() if item is not None}
     if isinstance(value, list | tuple):

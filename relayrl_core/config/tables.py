@@ -6,7 +6,15 @@ from typing import Any, Literal
 
 import attrs
 
-from relayrl_core.config.fields import setting, within
+from relayrl_core.config.fields import Schedule, setting, within
+from relayrl_core.data.scores import INFO, LONGEST_KEY, MOST_KEYS, is_score
+
+
+def _check_metrics(_: Any, __: Any, keys: tuple[str, ...]) -> None:
+    if len(keys) > MOST_KEYS or not all(key and is_score(INFO + key) for key in keys):
+        raise ValueError(
+            f"it must be at most {MOST_KEYS} keys, each one line of 1 to {LONGEST_KEY} characters"
+        )
 
 
 def check_device(_: Any, __: Any, device: str) -> None:
@@ -38,6 +46,33 @@ class CopiesConfig:
 
     count: int = setting(1, "Copies of the environment, stepped together.", within(1, 1 << 20))
     workers: int = setting(0, "Processes that share the copies. 0 steps them in this one.", within(0, 1024))
+    metrics: tuple[str, ...] = setting(
+        (), "Keys of info, read at an episode's end and reported as info.KEY.", _check_metrics
+    )
+    schedules: dict[str, Schedule] = setting(
+        attrs.Factory(dict), "Attributes of the training copies, each set by a schedule as the run goes on."
+    )
+
+
+@attrs.frozen(kw_only=True)
+class LearningConfig:
+    """The keys of `[algorithm]` that are the same for every algorithm."""
+
+    clip_rewards: bool = setting(
+        False, "Clip rewards to ±1 for learning. Scores and sinks keep the real ones."
+    )
+
+
+@attrs.frozen(kw_only=True)
+class EvalConfig:
+    """For `run.eval_steps` and `relayrl eval`."""
+
+    deterministic: bool = setting(True, "Take the best action. If false, sample as training does.")
+    max_episode_steps: int | None = setting(None, "Truncate an episode after this many steps.", within(1))
+    stop_at: float | None = setting(None, "End the run once an evaluation's mean return reaches this.")
+    env: dict[str, Any] = setting(
+        attrs.Factory(dict), "The keys of [env] that differ. Its kwargs are merged."
+    )
 
 
 @attrs.frozen(kw_only=True)

@@ -8,6 +8,7 @@ import attrs
 import numpy as np
 
 from relayrl_core.data.arrays import Array, Columns, Flags, Floats, Integers, join_masks, join_rows, take_rows
+from relayrl_core.data.scores import Figures
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.data.trajectory import Trajectory
 
@@ -165,6 +166,7 @@ class Experience:
     """Environment steps: summed over copies but not over agents."""
     returns: Sequence[float] = ()
     """Of the episodes that ended, each a mean over its agents."""
+    figures: Figures = attrs.field(factory=dict)
 
     def trajectories(self) -> Iterator[Trajectory]:
         return (piece for batch in self.batches.values() for piece in batch.trajectories())

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from relayrl_core.data.arrays import Array, Columns, all_finite, any_outside
+from relayrl_core.data.values import read_array
 from relayrl_core.errors import ConfigError, InputError
 
 Space = gym.Space[Any]
@@ -129,9 +130,9 @@ class Layout:
         rows = [self.split(value) for value in values]
         return {path: [row[path] for row in rows] for path in self.leaves}
 
-    def one(self, value: Any) -> Columns:
-        """A checked copy of one value, as columns of one row."""
-        return {path: self._convert(path, part, False) for path, part in self.split(value).items()}
+    def one(self, value: Any, *, within: bool = True) -> Columns:
+        """A checked copy of one value, as columns of one row. Its discrete parts must be `within` their space."""
+        return {path: self._convert(path, part, False, within) for path, part in self.split(value).items()}
 
     def many(self, values: Any) -> Columns:
         """A checked copy of several values: a list of them, or one whose leaves have a batch axis."""
@@ -143,29 +144,12 @@ class Layout:
             )
         return columns
 
-    def _convert(self, path: str, part: Any, batched: bool) -> Array:
+    def _convert(self, path: str, part: Any, batched: bool, within: bool = True) -> Array:
         leaf, name = self.leaves[path], self.name(path)
-        try:
-            given = np.asarray(part)
-        except (ValueError, TypeError) as cause:
-            raise InputError(f"{name} is not an array of shape {leaf.shape}: {cause}") from cause
-        if given.dtype.kind not in "biuf":
-            raise InputError(f"{name} holds {given.dtype} values. Pass numbers of shape {leaf.shape}.")
-        if not batched and given.shape == leaf.shape:
-            given = given[None]
-        elif given.ndim == 0 or given.shape[1:] != leaf.shape or not (batched or len(given) == 1):
-            wanted = f"{leaf.shape} after a batch axis" if batched else leaf.shape
-            raise InputError(f"{name} has shape {given.shape}, but the shape must be {wanted}.")
-        if not all_finite(given):
+        column = read_array(part, name, leaf.shape, leaf.dtype, batched)
+        if not all_finite(column):
             raise InputError(f"{name} holds a NaN or an infinity. Pass finite numbers.")
-        if given.dtype == leaf.dtype:
-            column = given.copy()
-        else:
-            with np.errstate(over="ignore", invalid="ignore"):
-                column = given.astype(leaf.dtype)
-            if not (all_finite(column) if leaf.dtype.kind == "f" else np.array_equal(column, given)):
-                raise InputError(f"{name} holds values that {leaf.dtype} cannot. Convert it first.")
-        if path in self.discrete and leaf.strays(column):
+        if within and path in self.discrete and leaf.strays(column):
             raise InputError(f"{name} is outside its space, {leaf.space}.")
         return column
 

@@ -5,22 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from relayrl_core.data.arrays import Array, Columns, Flags
+from relayrl_core.data.arrays import Array, Columns, Flags, Floats
 from relayrl_core.data.layout import Layout
-from relayrl_core.errors import InputError, RelayError
+from relayrl_core.data.values import read_array, read_result
+from relayrl_core.errors import ConfigError, InputError, RelayError
 from relayrl_core.model.head import Head
 from relayrl_core.model.masks import flatten_mask
-
-
-def _whole_numbers(values: Any, dtype: np.dtype[Any]) -> Array:
-    """A plain cast would turn a NaN, a fraction or too large a number into some other number."""
-    if (given := np.array(values)).dtype == dtype:
-        return given
-    with np.errstate(invalid="ignore"):
-        column = given.astype(dtype)
-    if np.count_nonzero(changed := column != given):
-        raise ValueError(f"it holds {given[changed][0]}, which is no {dtype}")
-    return column
 
 
 def observation_columns(layout: Layout, parts: dict[str, Any], rows: int) -> Columns:
@@ -28,16 +18,48 @@ def observation_columns(layout: Layout, parts: dict[str, Any], rows: int) -> Col
     columns = {}
     for path, leaf in layout.leaves.items():
         try:
-            convert = np.array if leaf.dtype.kind == "f" else _whole_numbers
-            columns[path] = column = convert(parts[path], leaf.dtype)
-            if column.shape != (rows, *leaf.shape):
-                raise ValueError(f"its shape is {column.shape[1:]}")
-        except (ValueError, TypeError, OverflowError) as cause:
-            raise RelayError(
-                f"The environment's {layout.name(path)} does not fit its space, {leaf.space}: {cause}. "
-                "Mend the environment or its observation_space."
-            ) from cause
+            columns[path] = column = read_array(parts[path], "it", leaf.shape, leaf.dtype, True)
+            if len(column) != rows:
+                raise InputError(f"it has {len(column)} rows for {rows} copies.")
+        except InputError:
+            columns[path] = _read_each(layout, path, parts[path], rows)
     return columns
+
+
+def _read_each(layout: Layout, path: str, values: Any, rows: int) -> Array:
+    """As an `Agent` reads them, so with the same words for a fault."""
+    leaf, name = layout.leaves[path], layout.name(path)
+    try:
+        if not hasattr(values, "__len__") or len(values) != rows:
+            raise InputError(f"{name} needs a row for each of the {rows} copies.")
+        return np.concatenate([read_array(value, name, leaf.shape, leaf.dtype, False) for value in values])
+    except InputError as cause:
+        raise RelayError(
+            f"The environment's {name} does not fit its space, {leaf.space}: {cause} "
+            "Mend the environment or its observation_space."
+        ) from cause
+
+
+def result_columns(rewards: Any, terminated: Any, truncated: Any, rows: int) -> tuple[Floats, Flags, Flags]:
+    """Each argument has an entry per copy."""
+    try:
+        earned, ended, timed_out = np.array(rewards), np.array(terminated), np.array(truncated)
+        plain = earned.dtype.kind in "fi" and ended.dtype == timed_out.dtype == bool
+        if plain and earned.shape == ended.shape == timed_out.shape == (rows,):
+            return earned.astype(np.float32), ended, timed_out
+    except (TypeError, ValueError, RuntimeError):
+        pass  # `read_result` takes more kinds, and says what is wrong with the rest.
+    if any(not hasattr(each, "__len__") or len(each) != rows for each in (rewards, terminated, truncated)):
+        raise InputError(f"The environment must give a reward and both flags for each of its {rows} copies.")
+    columns = list(zip(*map(read_result, rewards, terminated, truncated), strict=True))
+    return np.array(columns[0], np.float32), np.array(columns[1]), np.array(columns[2])
+
+
+def lacks_attribute(name: str, remedy: str = "") -> ConfigError:
+    return ConfigError(
+        f'env.schedules.{name} cannot be set, since the environment has no attribute "{name}". '
+        f"Check the name, or set it in the constructor.{remedy}"
+    )
 
 
 def stack_masks(head: Head, masks: Sequence[Any]) -> Flags:

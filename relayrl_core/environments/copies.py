@@ -6,14 +6,15 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from relayrl_core.data.arrays import Columns, Floats
+from relayrl_core.data.arrays import Columns
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.data.steps import View
-from relayrl_core.environments.checks import observation_columns, stack_masks
-from relayrl_core.environments.layers import check_reset, lost_statistics
+from relayrl_core.environments.checks import lacks_attribute, observation_columns, result_columns, stack_masks
+from relayrl_core.environments.game_score import GameScore, may_change_score
+from relayrl_core.environments.layers import check_reset, layers, lost_statistics
 from relayrl_core.errors import ConfigError, RelayError
 from relayrl_core.model.head import Head
-from relayrl_core.model.masks import flatten_mask
+from relayrl_core.model.masks import flatten_mask, unpack_masked
 from relayrl_core.plugins.environment import SOLE_AGENT, Outcome, Task
 
 Env = gymnasium.Env[Any, Any]
@@ -22,23 +23,14 @@ Env = gymnasium.Env[Any, Any]
 def stack_view(head: Head, spaces: Spaces, observations: Sequence[Any], masks: Sequence[Any]) -> View:
     """One view from each copy's observation and mask. The observation's own mask applies too."""
     layout = spaces.observations
+    if layout.flat and dict in map(type, observations):
+        pairs = [unpack_masked(layout, *pair) for pair in zip(observations, masks, strict=True)]
+        observations, masks = zip(*pairs, strict=True)
     columns = observation_columns(layout, layout.split_each(observations), len(observations))
     given = None
     if head.logits and any(mask is not None for mask in masks):
         given = stack_masks(head, masks)
     return View(columns, head.find_masks(columns, given))
-
-
-def _stack_rewards(rewards: Sequence[Any]) -> Floats:
-    try:
-        return np.array(rewards, np.float32).reshape(len(rewards))
-    except (TypeError, ValueError):
-        try:
-            return np.array([np.asarray(reward).item() for reward in rewards], np.float32)
-        except (TypeError, ValueError) as cause:
-            raise RelayError(
-                f"The environment's rewards are {rewards!r:.200}. Return one number for each step."
-            ) from cause
 
 
 class GymnasiumCopies:
@@ -48,10 +40,18 @@ class GymnasiumCopies:
     """
 
     def __init__(self, make: Callable[[], Env], count: int) -> None:
-        self._envs = [make() for _ in range(count)]
-        first = self._envs[0]
-        if not isinstance(first, gymnasium.Env):
-            raise ConfigError(f"The environment is a {type(first).__name__}. Make a gymnasium.Env.")
+        self._envs: list[Env] = []
+        try:
+            for _ in range(count):
+                if not isinstance(env := make(), gymnasium.Env):
+                    raise ConfigError(f"The environment is a {type(env).__name__}. Make a gymnasium.Env.")
+                self._envs.append(env)
+            self._examine(self._envs[0], count)
+        except BaseException:
+            self.close()
+            raise
+
+    def _examine(self, first: Env, count: int) -> None:
         if len(set(map(id, self._envs))) < count:
             raise ConfigError(
                 "The function returned the same environment twice. Make a new one on each call."
@@ -64,6 +64,9 @@ class GymnasiumCopies:
         self._has_method = first.has_wrapper_attr("action_masks")
         if self._has_method and not callable(first.get_wrapper_attr("action_masks")):
             raise ConfigError("The environment's action_masks is no method. Make it one, or rename it.")
+        self._games = [GameScore(env) for env in self._envs] if may_change_score(first) else []
+        self._truncating = False
+        self.has_time_limit = any(isinstance(layer, gymnasium.wrappers.TimeLimit) for layer in layers(first))
 
     def _mask(self, env: Env, info: Mapping[str, Any]) -> Any:
         if self._has_method:
@@ -93,19 +96,41 @@ class GymnasiumCopies:
                 "as Gymnasium's does."
             ) from cause
         masks = [self._mask(env, info) for env, info in zip(self._envs, infos, strict=True)]
-        reached = following = stack_view(self._head, self._spaces, observations, masks)
-        count = len(self._envs)
-        ended, timed_out = np.array(terminated, bool).reshape(count), np.array(truncated, bool).reshape(count)
-        over = ended | timed_out
-        if np.count_nonzero(over):
-            for index in np.flatnonzero(over):
+        reached = stack_view(self._head, self._spaces, observations, masks)
+        earned, ended, timed_out = result_columns(rewards, terminated, truncated, len(results))
+        cutting, self._truncating = self._truncating, False
+        if cutting:
+            timed_out = timed_out | ~ended
+        outcome = Outcome(earned, ended, timed_out, ended | timed_out, reached, reached)
+        if np.count_nonzero(outcome.over):
+            # Copies, since the reset may overwrite them.
+            outcome.infos = {
+                index: dict(infos[index] or {}) for index in np.flatnonzero(outcome.over).tolist()
+            }
+            for game in self._games:
+                game.finished = None
+                if cutting:
+                    game.finish()
+            for index in outcome.infos:
                 observations[index], info = self._envs[index].reset()
                 masks[index] = self._mask(self._envs[index], info)
-            following = stack_view(self._head, self._spaces, observations, masks)
-        return {SOLE_AGENT: Outcome(_stack_rewards(rewards), ended, timed_out, over, reached, following)}
+            outcome.following = stack_view(self._head, self._spaces, observations, masks)
+            if self._games:
+                outcome.scores = {n: g.finished for n, g in enumerate(self._games) if g.finished is not None}
+        return {SOLE_AGENT: outcome}
+
+    def truncate_next(self) -> None:
+        self._truncating = True
+
+    def set_attributes(self, values: Mapping[str, float]) -> None:
+        for env in self._envs:
+            for name, value in values.items():
+                if not env.has_wrapper_attr(name):
+                    raise lacks_attribute(name)
+                env.set_wrapper_attr(name, value)
 
     def render(self) -> tuple[Any, float]:
-        return self._envs[0].render(), self._envs[0].metadata.get("render_fps", 30)
+        return self._envs[0].render(), self._envs[0].metadata.get("render_fps") or 30
 
     def close(self) -> None:
         for env in self._envs:

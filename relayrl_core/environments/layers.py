@@ -10,7 +10,7 @@ from relayrl_core.tracebacks import definition
 _RESET = "reset(self, *, seed=None, options=None)"
 
 
-def _layers(env: Any) -> Iterator[Any]:
+def layers(env: Any) -> Iterator[Any]:
     """The environment and all that it wraps, outermost first."""
     seen = set()
     while env is not None and id(env) not in seen:
@@ -22,7 +22,7 @@ def _layers(env: Any) -> Iterator[Any]:
 def check_reset(env: Any) -> None:
     """Refuses a `reset` that cannot take what we, or Gymnasium's wrappers around it, will pass."""
     passed = ["seed"]
-    for layer in _layers(env):
+    for layer in layers(env):
         for name in passed:
             try:
                 inspect.signature(layer.reset, follow_wrapped=False).bind_partial(**{name: None})
@@ -40,7 +40,7 @@ def check_reset(env: Any) -> None:
 def lost_statistics(env: Any) -> list[str]:
     """A warning for each wrapper that learns running moments, which no model or checkpoint holds."""
     warnings = []
-    for layer in _layers(env):
+    for layer in layers(env):
         own = getattr(layer, "__dict__", {})
         moments = [name for name, value in own.items() if _is_moments(value)]
         if not moments or not own.get("_update_running_mean", True):

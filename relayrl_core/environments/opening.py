@@ -10,6 +10,7 @@ import gymnasium
 
 from relayrl_core.config.config import Config
 from relayrl_core.environments.copies import Env, GymnasiumCopies
+from relayrl_core.environments.vector import GymnasiumVector
 from relayrl_core.environments.workers import Workers
 from relayrl_core.errors import ConfigError
 from relayrl_core.plugins.environment import Environment, Task
@@ -39,7 +40,7 @@ def give_cautions(env: Environment) -> None:
 
 
 def find_task(config: Config) -> Task:
-    with contextlib.closing(open_environment(config)) as env:
+    with contextlib.closing(open_environment(config.with_one_copy())) as env:
         return env.task
 
 
@@ -51,7 +52,16 @@ def _open_function(make: Callable[[], Any], context: Context) -> Environment:
     def make_next() -> Any:
         return unused.pop() if unused else make()
 
-    if isinstance(first, gymnasium.Env) or not hasattr(first, "possible_agents"):
+    if isinstance(first, gymnasium.vector.VectorEnv):
+        if first.num_envs != context.copies:
+            first.close()
+            raise ConfigError(
+                f"The function makes a vector environment of {first.num_envs} copies, but {context.copies} "
+                "are to be stepped: env.count in training, and 1 in evaluation. Make a single environment."
+            )
+        return GymnasiumVector(first)
+    has_agents = hasattr(first, "possible_agents") or callable(getattr(first, "action_space", None))
+    if isinstance(first, gymnasium.Env) or not has_agents:
         return GymnasiumCopies(make_next, context.copies)
     offer = registry().choose(
         "environment", "pettingzoo", "The environment has several agents, so its provider"

@@ -1,18 +1,17 @@
 """A Gymnasium vector environment, which steps all of its copies in one call."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from relayrl_core.data.arrays import Columns, Flags
+from relayrl_core.data.arrays import Array, Columns, Flags
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.data.steps import View
-from relayrl_core.environments.checks import observation_columns, stack_masks
-from relayrl_core.environments.layers import lost_statistics
-from relayrl_core.errors import ConfigError
+from relayrl_core.environments.checks import lacks_attribute, observation_columns, result_columns, stack_masks
+from relayrl_core.environments.layers import layers, lost_statistics
 from relayrl_core.model.head import Head
 from relayrl_core.plugins.environment import SOLE_AGENT, Outcome, Task
 
@@ -20,7 +19,9 @@ from relayrl_core.plugins.environment import SOLE_AGENT, Outcome, Task
 def _row(values: Any, index: int) -> Any:
     """One copy's part of an info, where a key with an underscore says which copies gave its namesake."""
     if not isinstance(values, Mapping):
-        return values[index]
+        return (
+            values[index] if isinstance(values, np.ndarray | list | tuple) and np.ndim(values[:0]) else values
+        )
     return {
         key: _row(value, index) if f"_{key}" not in values or values[f"_{key}"][index] else None
         for key, value in values.items()
@@ -29,17 +30,25 @@ def _row(values: Any, index: int) -> Any:
 
 
 class GymnasiumVector:
-    """An `Environment` from a vector one, with either kind of automatic reset, as its `metadata` declares."""
+    """An `Environment` from a vector one, in whichever mode of reset its `metadata` declares.
 
-    def __init__(self, env: gymnasium.vector.VectorEnv[Any, Any, Any]) -> None:
-        self._env = env
+    For an emulator that clips rewards or ends an episode at a lost life, `game` takes a step's infos. It
+    returns each copy's unclipped reward, and whether an episode that ends there ends its game too.
+    """
+
+    def __init__(
+        self,
+        env: gymnasium.vector.VectorEnv[Any, Any, Any],
+        game: Callable[[Mapping[str, Any]], tuple[Array, Array]] | None = None,
+    ) -> None:
+        self._env, self._game = env, game
+        self._scores, self._truncating = np.zeros(env.num_envs), False
         self.cautions = lost_statistics(env)
         self._spaces = Spaces(env.single_observation_space, env.single_action_space)
         self._head = Head(self._spaces.actions)
         self.task = Task({SOLE_AGENT: self._spaces})
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
-        if self._mode is AutoresetMode.DISABLED:
-            raise ConfigError("The vector environment does not reset itself. Set env.vector = false.")
+        self.has_time_limit = (getattr(getattr(env, "spec", None), "max_episode_steps", None) or 0) > 0
         self._method = getattr(env.unwrapped, "action_masks", None)
         self._resetting: Flags | None = None
 
@@ -64,26 +73,67 @@ class GymnasiumVector:
         return flags
 
     def reset(self, seeds: Sequence[int]) -> Mapping[str, View]:
-        self._resetting = None
+        self._resetting, self._scores[:] = None, 0
         return {SOLE_AGENT: self._view(*self._env.reset(seed=seeds[0]))}
 
     def step(self, actions: Mapping[str, Columns]) -> Mapping[str, Outcome]:
         chosen = self._spaces.actions.nest({path: a.copy() for path, a in actions[SOLE_AGENT].items()})
         observations, rewards, terminated, truncated, infos = self._env.step(chosen)
-        earned = np.array(rewards, np.float32)
-        terminated, truncated = np.array(terminated, bool), np.array(truncated, bool)
+        earned, terminated, truncated = result_columns(rewards, terminated, truncated, len(self._scores))
         if self._resetting is not None:
             # These copies ignored their actions and began anew: that is no transition.
             earned[self._resetting] = terminated[self._resetting] = truncated[self._resetting] = False
-        reached = following = self._view(observations, infos)
-        over = terminated | truncated
-        self._resetting = None
-        if np.count_nonzero(over):
-            if self._mode is AutoresetMode.NEXT_STEP:
-                self._resetting, following.active = over, ~over
+        reached, over = self._view(observations, infos), terminated | truncated
+        outcome = Outcome(earned, terminated, truncated, over, reached, reached)
+        cutting = self._truncating and self._resetting is None
+        self._truncating, self._resetting = self._truncating and not cutting, None
+        if self._game is not None:
+            own, last = self._game(infos)
+            self._scores += own
+        if cutting and not over.any():
+            truncated[:] = over[:] = True
+            outcome.infos = {0: _row(infos, 0)}
+            outcome.following = self._view(*self._env.reset())
+        elif np.count_nonzero(over):
+            self._begin_anew(outcome, infos)
+        if self._game is not None and outcome.infos:
+            ended = over & (truncated | cutting | last.astype(bool))
+            outcome.scores = {index: self._scores.item(index) for index in np.flatnonzero(ended).tolist()}
+            self._scores[ended] = 0
+        return {SOLE_AGENT: outcome}
+
+    def _begin_anew(self, outcome: Outcome, infos: Mapping[str, Any]) -> None:
+        over, same_step = outcome.over, self._mode is AutoresetMode.SAME_STEP
+        finals = infos.get("final_info", infos) if same_step else infos
+        outcome.infos = {index: _row(finals, index) or {} for index in np.flatnonzero(over).tolist()}
+        if same_step:
+            outcome.reached = self._with_finals(outcome.following, over, infos)
+        elif self._mode is AutoresetMode.NEXT_STEP:
+            self._resetting, outcome.following.active = over, ~over
+        else:
+            # Such a reset need give infos, and so masks, only for the copies that it resets.
+            new, old = self._view(*self._env.reset(options={"reset_mask": over.copy()})), outcome.reached
+            if old.masks is not None:
+                new.masks = np.where(over[:, None], True if new.masks is None else new.masks, old.masks)
+            outcome.following = new
+
+    def truncate_next(self) -> None:
+        self._truncating = True
+
+    def set_attributes(self, values: Mapping[str, float]) -> None:
+        inner: Any = self._env.unwrapped
+        for name, value in values.items():
+            owner = next((layer for layer in layers(self._env) if hasattr(layer, name)), None)
+            if owner is not None:
+                setattr(owner, name, value)
+            elif hasattr(inner, "set_attr") and all(inner.call("has_wrapper_attr", name)):
+                inner.set_attr(name, value)
             else:
-                reached = self._with_finals(following, over, infos)
-        return {SOLE_AGENT: Outcome(earned, terminated, truncated, over, reached, following)}
+                raise lacks_attribute(name, " If only its single form has it, set env.vector = false.")
+
+    def render(self) -> tuple[Any, float]:
+        frames = self._env.render()
+        return None if frames is None else frames[0], self._env.metadata.get("render_fps") or 30
 
     def _with_finals(self, view: View, over: Flags, infos: Mapping[str, Any]) -> View:
         columns = {path: column.copy() for path, column in view.observations.items()}

@@ -9,9 +9,10 @@ from typing import Any
 import attrs
 
 from relayrl_core.config.config import Config
-from relayrl_core.config.tables import CopiesConfig
 from relayrl_core.data.arrays import Array, Columns, join_masks, join_rows, take_rows
+from relayrl_core.data.scores import SUCCESS_KEY, read_info
 from relayrl_core.data.steps import View
+from relayrl_core.environments.schedules import Schedules
 from relayrl_core.errors import ConfigError
 from relayrl_core.link.wire import LOCAL_WIRE, Message
 from relayrl_core.plugins.environment import Outcome, Task
@@ -22,8 +23,11 @@ from relayrl_core.processes.jobs import read_job, write_job
 
 def _pack(value: Any, arrays: dict[str, Array]) -> Any:
     """Moves the arrays of a view, an outcome or some columns to `arrays`, and leaves their names in their places."""
-    if isinstance(value, Outcome) and value.following is value.reached:
-        value = attrs.asdict(value, recurse=False) | {"following": None}
+    if isinstance(value, Outcome):
+        left_out = {"infos": None, "scores": None} | (
+            {"following": None} if value.following is value.reached else {}
+        )
+        value = attrs.asdict(value, recurse=False) | left_out
     if attrs.has(type(value)):
         value = attrs.asdict(value, recurse=False)
     if isinstance(value, Mapping):
@@ -49,10 +53,18 @@ def _read(message: Message, task: Task) -> Any:
     return _unpack(dict(zip(task.agents, message.fields["agents"], strict=True)), message.arrays)
 
 
+def _endings(outcome: Outcome, keys: Sequence[str]) -> dict[str, list[Any]]:
+    """Its fields that go by copy, as JSON can hold them."""
+    infos = (
+        {"infos": [(n, read_info(info, keys)) for n, info in outcome.infos.items()]} if outcome.infos else {}
+    )
+    return infos | ({} if outcome.scores is None else {"scores": list(outcome.scores.items())})
+
+
 def _write_job(config: Config, copies: int) -> bytes:
     assert config.env is not None
-    share = attrs.evolve(config, copies=CopiesConfig(count=copies))
-    return write_job(share, ("run", "env"), where=config.env.where)
+    share = attrs.evolve(config, copies=attrs.evolve(config.copies, count=copies, workers=0))
+    return write_job(share, ("run", "env"), where=config.env.where, together=config.copies_together)
 
 
 class Workers:
@@ -101,7 +113,9 @@ class Workers:
         for index, request in enumerate(requests):
             request.fields["turn"] = self._turn
             self._children.send(LOCAL_WIRE.encode(request), b"%d" % index)
-        answers = [_read(answer, self.task) for answer in self._gather()]
+        messages = self._gather()
+        self._endings = [message.fields.get("endings") for message in messages]
+        answers = [_read(message, self.task) for message in messages]
         return {agent: [answer[agent] for answer in answers] for agent in self.task.agents}
 
     def _join(self, parts: Sequence[dict[str, Any]]) -> dict[str, Any]:
@@ -127,7 +141,16 @@ class Workers:
         answers = self._ask(
             _message("step", self.task, take_rows(dict(actions), rows)) for rows in self._rows
         )
-        return {agent: self._outcome(parts) for agent, parts in answers.items()}
+        outcomes = {agent: self._outcome(parts) for agent, parts in answers.items()}
+        for rows, endings in zip(self._rows, self._endings, strict=True):
+            for agent, fields in (endings or {}).items():
+                for name, by_copy in fields.items():
+                    moved = {rows.start + copy: value for copy, value in by_copy}
+                    setattr(outcomes[agent], name, (getattr(outcomes[agent], name) or {}) | moved)
+        return outcomes
+
+    def set_attributes(self, values: Mapping[str, float]) -> None:
+        self._ask(Message("set", {"values": dict(values)}) for _ in self._rows)
 
     def close(self) -> None:
         self._children.close()
@@ -139,14 +162,21 @@ def step_share(job: bytes, parent: Endpoint) -> None:
     """A worker's life, which ends when its parent closes the pipe."""
     config, details = read_job(job)
     assert config.env is not None
-    with contextlib.closing(attrs.evolve(config.env, where=details["where"]).build(config.context())) as env:
+    context = config.context(training_copies=details["together"])
+    with contextlib.closing(attrs.evolve(config.env, where=details["where"]).build(context)) as env:
+        Schedules(env, config.copies)
         ready = {"turn": 0, "task": env.task.to_json(), "cautions": getattr(env, "cautions", [])}
         parent.send(LOCAL_WIRE.encode(Message("ready", ready)))
         while (arrival := parent.receive(threading.TIMEOUT_MAX)) is not None:
             request = LOCAL_WIRE.decode(arrival[1])
             if request.kind == "reset":
                 answer = _message("answer", env.task, env.reset(request.fields["seeds"]))
+            elif request.kind == "set":
+                env.set_attributes(request.fields["values"])
+                answer = _message("answer", env.task, dict.fromkeys(env.task.agents))
             else:
-                answer = _message("answer", env.task, env.step(_read(request, env.task)))
+                answer = _message("answer", env.task, outcomes := env.step(_read(request, env.task)))
+                keys = (SUCCESS_KEY, *config.copies.metrics)
+                answer.fields["endings"] = {agent: _endings(each, keys) for agent, each in outcomes.items()}
             answer.fields["turn"] = request.fields["turn"]
             parent.send(LOCAL_WIRE.encode(answer))

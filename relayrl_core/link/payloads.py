@@ -9,6 +9,7 @@ import numpy as np
 
 from relayrl_core.data.arrays import Array, all_finite, any_outside
 from relayrl_core.data.batch import END_FIELDS, STEP_FIELDS, Batch, Experience
+from relayrl_core.data.scores import is_score
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.errors import ModelError
 from relayrl_core.link.wire import FrameError, Message
@@ -23,7 +24,7 @@ _OPTIONAL = (("masks", "final_masks"), ("samples", "log_probs"))
 
 def experience_message(experience: Experience) -> Message:
     """An array is named for its policy's place in `policies`, its field and, if it has one, its leaf."""
-    arrays = {}
+    arrays: dict[str, Array] = {}
     for index, batch in enumerate(experience.batches.values()):
         for name in STEP_FIELDS + END_FIELDS:
             if isinstance(value := getattr(batch, name), dict):
@@ -32,7 +33,10 @@ def experience_message(experience: Experience) -> Message:
             elif value is not None:
                 arrays[f"{index}/{name}"] = value
     arrays["returns"] = np.array(experience.returns, np.float64)
-    return Message("batch", {"policies": list(experience.batches), "steps": experience.steps}, arrays)
+    fields: dict[str, Any] = {"policies": list(experience.batches), "steps": experience.steps}
+    for name, values in experience.figures.items():
+        fields.setdefault("figures", {})[name] = list(values)
+    return Message("batch", fields, arrays)
 
 
 class Schema:
@@ -125,7 +129,15 @@ def read_experience(message: Message, schemas: Mapping[str, Schema]) -> Experien
         raise FrameError("the batch is malformed: it counts more steps than it holds")
     if returns is None or returns.ndim != 1 or returns.dtype != np.float64 or not all_finite(returns):
         raise FrameError("the batch is malformed: its returns are not finite numbers")
-    return Experience(batches, steps, returns.tolist())
+    figures = message.fields.get("figures", {})
+    if not isinstance(figures, dict) or not all(
+        is_score(name)
+        and isinstance(values, list)
+        and all(type(v) is float and abs(v) < 1e300 for v in values)
+        for name, values in figures.items()
+    ):
+        raise FrameError("the batch is malformed: its episodes' figures are not finite numbers by name")
+    return Experience(batches, steps, returns.tolist(), figures)
 
 
 def model_message(models: Mapping[str, Model], run: str, version: int) -> Message:

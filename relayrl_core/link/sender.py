@@ -34,11 +34,14 @@ class Terms:
     draining: bool
     limit: int
     """The bytes in the largest frame that it takes."""
+    progress: float = 0.0
+    """From 0 to 1 over the run, for `[env.schedules]`. The first release's servers do not send it."""
 
     @classmethod
     def read(cls, message: Message) -> "Terms":
         kinds: dict[str, Any] = cls.__annotations__
-        return cls(**{name: message.field(name, kind) for name, kind in kinds.items()})
+        sent = [name for name in kinds if name in message.fields or name != "progress"]
+        return cls(**{name: message.field(name, kinds[name]) for name in sent})
 
 
 class Sender:

@@ -46,8 +46,7 @@ class ServedModel:
         ]
         if metadata.meaning is not None:
             metadata = attrs.evolve(metadata, meaning=attrs.evolve(metadata.meaning, origin={}, epsilon=0.0))
-        names = list(dict.fromkeys([*policy.drawing_outputs, *(policy.best_outputs or ())]))
-        self._sample = dict(zip(names, policy.runner.run(names, layout.zeros(1)), strict=True))
+        self._sample = policy.tried
         # Whatever batches the graph takes, the server takes any, so the ports it describes have a free axis.
         dtypes = {port.name: port.dtype for port in runner.session.inputs}
         inputs = [[name, dtypes[name], layout.leaves[path].shape] for path, name, _ in runner.feeds]

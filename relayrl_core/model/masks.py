@@ -13,6 +13,13 @@ from relayrl_core.errors import InputError
 KEY = "action_mask"
 
 
+def unpack_masked(layout: Layout, observation: Any, mask: Any) -> tuple[Any, Any]:
+    """PettingZoo's tutorial packs an observation with its mask, and gives only the observation's space."""
+    if layout.flat and type(observation) is dict and "observation" in observation:
+        return observation["observation"], observation.get(KEY) if mask is None else mask
+    return observation, mask
+
+
 def mask_paths(observed: Iterable[str], actions: Layout) -> list[str]:
     """Those of an observation's paths that hold its mask, in the order of the action's choices."""
     paths = [path for path in observed if path == KEY or path.startswith(f"{KEY}.")]

@@ -14,7 +14,7 @@ import numpy as np
 
 from relayrl_core.data.arrays import Array
 from relayrl_core.data.files import staged
-from relayrl_core.data.layout import Space
+from relayrl_core.data.layout import Layout, Space
 from relayrl_core.errors import InputError, ModelError
 from relayrl_core.model.backend import Backend
 from relayrl_core.model.masked_graph import MASKED_FILE, require_mask
@@ -22,6 +22,7 @@ from relayrl_core.model.metadata import Metadata
 from relayrl_core.model.policy import Policy
 from relayrl_core.model.runner import Runner
 
+_RANDOM = (b"Random", b"Multinomial", b"Bernoulli", b"Dropout")
 METADATA_FILE = "metadata.json"
 SOLE_POLICY = "default"
 """The policy's name when there is only one."""
@@ -61,12 +62,27 @@ class Model:
         """This model as it is now, whatever its learner does next."""
         return self if self.live is None else attrs.evolve(self, data=self.live.export(), live=None)
 
-    def open(self, backend: Backend, action_space: Space | None = None) -> Policy:
+    def open(
+        self, backend: Backend, action_space: Space | None = None, observation_space: Space | None = None
+    ) -> Policy:
         """Opens a new session, and checks it against the metadata by running it."""
         session = backend.open(self.data, self.metadata, self.live.arrays if self.live else {})
-        runner = Runner(session, self.metadata)
+        foreign = self.metadata.meaning is None
+        observed = Layout(observation_space) if foreign and observation_space is not None else None
+        runner = Runner(session, self.metadata, observed)
         action_space = self.action_space if action_space is None else action_space
-        return Policy.open(runner, self.metadata, self.version, action_space)
+        policy = Policy.open(runner, self.metadata, self.version, action_space, observed)
+        if foreign and self.has_state:
+            return attrs.evolve(policy, runner=runner.on(backend.open(self.data, self.metadata, {})))
+        return policy
+
+    @property
+    def has_state(self) -> bool:
+        """Whether running it may change it: TorchScript keeps attributes, and a graph its random generators."""
+        kind = self.metadata.model_type
+        return self.metadata.meaning is None and (
+            kind != "onnx" or any(name in self.data for name in _RANDOM)
+        )
 
     @functools.cached_property
     def policy(self) -> Policy:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -14,10 +14,14 @@ from relayrl_core.data.layout import Layout, Space
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.data.steps import Step
 from relayrl_core.errors import InputError, ModelError
+from relayrl_core.model.decoding import decode, gives_indices
 from relayrl_core.model.fitting import can_read, same_actions, uneven_observation
 from relayrl_core.model.head import Head, read_masks
+from relayrl_core.model.masks import unpack_masked
 from relayrl_core.model.metadata import Metadata
 from relayrl_core.model.runner import Runner, run_failure
+
+_HYBRID = ("discrete", "continuous")
 
 
 @attrs.define(eq=False)
@@ -33,6 +37,27 @@ class Action:
 @functools.lru_cache(256)
 def _choice_column(choice: int) -> Columns:
     return {"": np.array([choice], np.int64)}
+
+
+def _space_of(runner: Runner, observed: Layout | None) -> Space:
+    """What a model from elsewhere takes: nested as `observed` is, or else with a key for each of its inputs."""
+    boxes = {path: _box_of(runner.observation_shapes[path], dtype) for path, _, dtype in runner.feeds}
+    if observed is None or observed.leaves.keys() != boxes.keys():
+        return boxes[""] if "" in boxes else gym.Dict(list(boxes.items()))
+
+    def build(part: Any) -> Space:
+        if isinstance(part, dict):
+            return gym.Dict([(key, build(child)) for key, child in part.items()])
+        return gym.Tuple(map(build, part)) if isinstance(part, tuple) else part
+
+    return build(observed.nest(boxes))
+
+
+def _join(results: Sequence[Array]) -> Array:
+    """The outputs for a hybrid action, as one."""
+    if len(results) == 1:
+        return results[0]
+    return np.concatenate([result.reshape(len(result), -1) for result in results], 1, dtype=np.float64)
 
 
 def _box_of(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Space:
@@ -60,6 +85,8 @@ class Policy:
     """Policies with the same source act alike, though each may have a session of its own."""
     remote: Callable[[Columns, Flags | None, np.random.Generator | None], Step] | None = None
     """Decides in this one's place, if the model is on a server."""
+    tried: Mapping[str, Array] = attrs.field(factory=dict)
+    """Its outputs for an observation of zeros."""
     _usual: tuple[Any, ...] | None = attrs.field(init=False)
     _draws_one_choice: bool = attrs.field(init=False)
 
@@ -82,7 +109,14 @@ class Policy:
         return plain and not self.epsilon and self.spaces.action.dtype == np.intp
 
     @classmethod
-    def open(cls, runner: Runner, metadata: Metadata, version: int, action_space: Space | None) -> "Policy":
+    def open(
+        cls,
+        runner: Runner,
+        metadata: Metadata,
+        version: int,
+        action_space: Space | None,
+        observed: Layout | None = None,
+    ) -> "Policy":
         """Checks the model by running it. `action_space` decodes the output of a bundle from elsewhere."""
         first, meaning = runner.first_output, metadata.meaning
         if meaning is not None:
@@ -97,17 +131,22 @@ class Policy:
             policy = cls(runner, spaces, head, version, meaning.epsilon, best, drawing)
             policy.check_fits(None, action_space, "it is to act in")
         else:
-            observations = Layout(_box_of(runner.observation_shape, runner.feeds[0][2]))
-            (output,) = runner.run([first], observations.zeros(1))
-            spaces = Spaces(observations.space, action_space or _box_of(output.shape[1:], output.dtype))
+            observations, names = (
+                Layout(_space_of(runner, observed)),
+                [port.name for port in runner.roles.actions],
+            )
+            boxes = [_box_of(each.shape[1:], each.dtype) for each in runner.run(names, observations.zeros(1))]
+            own = boxes[0] if len(boxes) == 1 else gym.Dict(list(zip(_HYBRID, boxes, strict=True)))
+            spaces = Spaces(observations.space, action_space or own)
             decoder = None if action_space is None else Head(spaces.actions)
-            policy = cls(runner, spaces, decoder, version, 0.0, None, [first])
-        policy._try_out(metadata)
-        return policy
+            policy = cls(runner, spaces, decoder, version, 0.0, None, names)
+        return attrs.evolve(policy, tried=policy._try_out(metadata))
 
-    def _try_out(self, metadata: Metadata) -> None:
+    def _try_out(self, metadata: Metadata) -> dict[str, Array]:
         observations = self.spaces.observations.zeros(1)
-        results = self.runner.run(self.drawing_outputs, observations)
+        names = list(dict.fromkeys([*self.drawing_outputs, *(self.best_outputs or ())]))
+        tried = dict(zip(names, self.runner.run(names, observations), strict=True))
+        results = [tried[name] for name in self.drawing_outputs]
         stated = metadata.output_shape
         if results[0][0].size not in (math.prod(stated), math.prod(stated[1:])):
             raise ModelError(
@@ -115,10 +154,14 @@ class Policy:
                 f"{list(results[0].shape)}. Correct the metadata."
             )
         if self.head is not None:
-            width = self.head.logits + self.head.parameters * len(self.drawing_outputs)
-            if results[-1].size != width:
+            ours = self.best_outputs is not None
+            output, width = (
+                results[-1] if ours else _join(results),
+                self.head.logits + self.head.parameters * (1 + ours),
+            )
+            if output.size != width and (ours or not gives_indices(self.head, output)):
                 raise ModelError(
-                    f"the model returns {results[-1].size} numbers, but actions in {self.spaces.action} "
+                    f"the model returns {output.size} numbers, but actions in {self.spaces.action} "
                     f"need {width}. Use a model made for this action space."
                 )
         # A model may rightly divide by its input, so zeros alone prove nothing.
@@ -129,8 +172,7 @@ class Policy:
                     "the model returns a NaN or an infinity for each observation that was tried. "
                     "Check its weights, or use an earlier model."
                 )
-        elif self.best_outputs is not None:
-            self.runner.run(self.best_outputs, observations)
+        return tried
 
     def _is_sound(self, output: Array) -> bool:
         """A model from elsewhere may itself mask with minus infinity."""
@@ -188,7 +230,15 @@ class Policy:
                     raise run_failure(cause) from cause
                 finally:
                     idle.append(buffers)
-        columns = self.spaces.observations.one(observation)
+        layout = self.spaces.observations
+        observation, mask = unpack_masked(layout, observation, mask)
+        if (
+            self.best_outputs is None
+            and isinstance(observation, list | tuple)
+            and isinstance(layout.space, gym.Dict)
+        ):
+            observation = dict(zip(layout.space, observation, strict=False))  # ML-Agents gives a list.
+        columns = layout.one(observation)
         step = self.decide(columns, self.find_masks(columns, mask), rng)
         return step, self.action(step)
 
@@ -219,7 +269,7 @@ class Policy:
         """The step, given the model's `outputs_for` these masks and `rng`."""
         head, output, version = self.head, results[0], self.version
         if head is None or self.best_outputs is None:
-            return Step(observations, masks, self._interpret(output, masks, rng), output, version)
+            return Step(observations, masks, self._interpret(results, masks, rng), output, version)
         if rng is None and masks is None:
             self._check(output)
             # In the model's order, which `spaces` may not have.
@@ -234,23 +284,16 @@ class Policy:
         drawn = distribution if rng is not None and not self.epsilon and head.kind != "greedy" else None
         return Step(observations, masks, head.decode(samples), output, version, samples, drawn)
 
-    def _interpret(self, output: Array, masks: Flags | None, rng: np.random.Generator | None) -> Columns:
-        """Actions from a model that does not say what its output means."""
-        if not self._is_sound(output):
+    def _interpret(
+        self, results: Sequence[Array], masks: Flags | None, rng: np.random.Generator | None
+    ) -> Columns:
+        if not self._is_sound(output := _join(results)):
             self._check(output)
-        head = self.head
-        if rng is not None and (head is None or head.parameters):
-            raise ModelError(
-                "This model gives no distribution to sample from. Act deterministically, or, if its "
-                "output is logits, give the Agent a discrete action_space."
-            )
-        if head is None:
-            if masks is not None and masks.size == output.size:
-                output = np.where(masks.reshape(output.shape), output, output.dtype.type(0))
-            return {"": output}
-        values = output.reshape(len(output), -1).astype(np.float64)
-        choices = head.sample(np.maximum(values, -1e30), masks, rng)
-        return head.assemble(choices, values[:, head.logits :])
+        if self.head is None and len(results) > 1 and rng is None:
+            return dict(zip(_HYBRID, results, strict=True))
+        # A graph that takes the mask has applied it, and may return an index where the mask has a flag.
+        applied = self.head is None and self.runner.mask_port is not None and output.dtype.kind != "f"
+        return decode(self.head, output, None if applied else masks, rng)
 
     def _check(self, output: Array) -> None:
         if not all_finite(output):

@@ -1,5 +1,6 @@
 """Runs a session on batches of any size, once its graph is known to match its metadata."""
 
+import copy
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ from relayrl_core.data.arrays import Array, Columns, Flags, all_finite
 from relayrl_core.data.layout import Layout
 from relayrl_core.errors import ModelError, RelayError
 from relayrl_core.model.backend import Port, Session
+from relayrl_core.model.conventions import Roles, find_roles, match_inputs
 from relayrl_core.model.metadata import DTYPES, Metadata, host_dtype, is_model_file_name
 
 _LARGEST_OBSERVATION = 1 << 25
@@ -23,7 +25,8 @@ def run_failure(cause: Exception) -> RelayError:
 
 def describe_graph(session: Session, model_file: str) -> Metadata:
     """Metadata for a bare model file, from its own graph."""
-    ports = (_observation_port(session), session.outputs[0])
+    roles = find_roles(session)
+    ports = (roles.observations[0], roles.actions[0])
     for port in ports:
         if port.dtype not in DTYPES.values():
             raise ModelError(
@@ -34,7 +37,7 @@ def describe_graph(session: Session, model_file: str) -> Metadata:
         input_dtype=ports[0].dtype,
         output_dtype=ports[1].dtype,
         input_shape=_one_row(ports[0]) or (1,),
-        output_shape=(_try_shape(session) if _is_open(ports[1]) else _one_row(ports[1])) or (1,),
+        output_shape=(_try_shape(session, roles) if _is_open(ports[1]) else _one_row(ports[1])) or (1,),
     )
 
 
@@ -51,27 +54,17 @@ def _one_row(port: Port) -> tuple[int, ...]:
     return shape
 
 
-def _try_shape(session: Session) -> tuple[int, ...]:
-    """The first output's shape, for a graph that does not state it."""
+def _try_shape(session: Session, roles: Roles) -> tuple[int, ...]:
+    """The action's shape, for a graph that does not state it."""
     inputs = {
-        port.name: np.full(_one_row(port), port.name == "mask", host_dtype(port.dtype))
+        port.name: np.full(_one_row(port), port is roles.mask, host_dtype(port.dtype))
         for port in session.inputs
         if not port.optional and port.dtype in DTYPES.values()
     }
     try:
-        return tuple(session.run([session.outputs[0].name], inputs)[0].shape)
+        return tuple(session.run([roles.actions[0].name], inputs)[0].shape)
     except Exception as cause:
         raise run_failure(cause) from cause
-
-
-def _observation_port(session: Session) -> Port:
-    required = [port for port in session.inputs if not port.optional and port.name != "mask"]
-    if len(required) != 1 or not session.outputs:
-        names = ", ".join(port.name for port in required) or "none"
-        raise ModelError(
-            f"the graph must have one input for the observation and an output; it needs: {names}."
-        )
-    return required[0]
 
 
 def _fits(shape: Sequence[int | None] | None, stated: Sequence[int]) -> bool:
@@ -118,37 +111,60 @@ class Buffers:
 class Runner:
     """Any number of threads may run it. It has as many buffers as calls were ever under way at once."""
 
-    def __init__(self, session: Session, metadata: Metadata) -> None:
+    def __init__(self, session: Session, metadata: Metadata, observed: Layout | None = None) -> None:
+        """`observed` is what a model from elsewhere will be given, if that is known."""
         if not session.outputs:
             raise ModelError("the graph has no output. Export it again.")
         self.session = session
-        self.first_output = session.outputs[0].name
-        self.mask_port = next((port for port in session.inputs if port.name == "mask"), None)
-        self.mask_width = self.mask_port.shape[-1] if self.mask_port and self.mask_port.shape else None
-        self._needs_mask = self.mask_port is not None and not self.mask_port.optional
-        self._open_width = self.mask_width or metadata.output_shape[-1]
         self._idle: dict[tuple[object, ...], list[Buffers]] = {}
         self._fixed_rows: int | None = None
         self._batched = True
-        _check_port(session.outputs[0], "output", metadata.output_dtype, metadata.output_shape)
-        if metadata.meaning is None or metadata.meaning.spaces.observations.flat:
-            port = _observation_port(session)
-            _check_port(port, "input", metadata.input_dtype, metadata.input_shape)
         if metadata.meaning is None:
-            ports = {"": port}
-            self.observation_shape = self._find_batch_axis(port, metadata)
+            roles = find_roles(session)
+            ports = match_inputs(roles.observations, observed)
+            _check_port(roles.observations[0], "input", metadata.input_dtype, metadata.input_shape)
         else:
             ports = self._find_leaves(metadata)
-        for port in (*ports.values(), *filter(None, [self.mask_port])):
+            mask = next((port for port in session.inputs if port.name == "mask"), None)
+            roles = Roles(list(ports.values()), mask, [], [session.outputs[0]], False)
+            if "" in ports:
+                _check_port(ports[""], "input", metadata.input_dtype, metadata.input_shape)
+        self.roles, output = roles, roles.actions[0]
+        _check_port(output, "output", metadata.output_dtype, metadata.output_shape)
+        self.first_output, self.mask_port = output.name, roles.mask
+        self.mask_width = self.mask_port.shape[-1] if self.mask_port and self.mask_port.shape else None
+        self._needs_mask = self.mask_port is not None and not self.mask_port.optional
+        self._open_width = self.mask_width or metadata.output_shape[-1]
+        if metadata.meaning is None:
+            self.observation_shapes = self._find_shapes(ports, metadata, observed)
+        for port in (*ports.values(), *roles.unused, *filter(None, [self.mask_port])):
             if port.dtype not in (*DTYPES.values(), "uint16", "uint32", "uint64"):
                 raise ModelError(
                     f'the input "{port.name}" is {port.dtype}. Export it as a tensor of numbers.'
                 )
         # A model from elsewhere may leave the batch axis out, or change its output's shape from call to call.
-        shape = session.outputs[0].shape or ()
-        steady = not _is_open(session.outputs[0]) and shape[:1] in ((None,), (self._fixed_rows,))
+        steady = not _is_open(output) and (output.shape or ())[:1] in ((None,), (self._fixed_rows,))
+        steady &= len(roles.actions) == 1
         self._binds = hasattr(session, "bind") and (metadata.meaning is not None or steady)
         self.feeds = [(path, port.name, host_dtype(port.dtype)) for path, port in ports.items()]
+
+    def on(self, session: Session) -> "Runner":
+        """The same, for another session of the same model."""
+        other = copy.copy(self)
+        other.session, other._idle = session, {}
+        return other
+
+    def _find_shapes(
+        self, ports: dict[str, Port], metadata: Metadata, observed: Layout | None
+    ) -> dict[str, tuple[int, ...]]:
+        """Of one observation, by path."""
+        first = self.roles.observations[0]
+        shape = self._find_batch_axis(first, metadata)
+        shapes = {p: shape if port is first else _one_row(port)[self._batched :] for p, port in ports.items()}
+        for path, leaf in observed.leaves.items() if observed else ():
+            if shapes.get(path) == (1,) and not leaf.shape and not self._batched:
+                shapes[path], self._batched = (), True  # A Discrete, with a fixed batch of one.
+        return shapes
 
     def idle_buffers(self, outputs: list[str], rows: int) -> list[Buffers] | None:
         """Those for such a call without a mask, to pop from and append to. None if it is not to be bound."""
@@ -188,9 +204,10 @@ class Runner:
                 self._batched = rows in (None, 1, metadata.output_shape[0])
             observation = stated[1:] if self._batched else stated
         self._fixed_rows = shape[0] if self._batched else 1
-        output = self.session.outputs[0].shape
-        if self._fixed_rows is None and output is not None and output[:1] != (None,):
-            self._fixed_rows = 1  # The input's batch axis is free, but the output has none, or a fixed one.
+        output = self.roles.actions[0].shape
+        others = [port.shape for port in (*self.roles.observations, *self.roles.unused) if port.shape]
+        if self._fixed_rows is None and any(s is not None and s[:1] != (None,) for s in (output, *others)):
+            self._fixed_rows = 1  # The input's batch axis is free, but another port has none, or a fixed one.
         if math.prod(observation) > _LARGEST_OBSERVATION:
             raise ModelError(f"input_shape {list(stated)} is too large to be an observation. Correct it.")
         return observation
@@ -211,7 +228,9 @@ class Runner:
             inputs = {name: observations[path].astype(dtype, copy=False) for path, name, dtype in self.feeds}
             if port is not None and (masks is not None or self._needs_mask):
                 allowed = np.ones((rows, self._open_width), bool) if masks is None else masks
-                inputs["mask"] = allowed.astype(host_dtype(port.dtype), copy=False)
+                inputs[port.name] = allowed.astype(host_dtype(port.dtype), copy=False)
+            for unused in self.roles.unused:
+                inputs[unused.name] = np.zeros(rows, host_dtype(unused.dtype))
             size = self._fixed_rows
             results = (
                 self.session.run(outputs, inputs)
@@ -233,6 +252,11 @@ class Runner:
             # A short last part repeats its last row.
             chosen = np.minimum(np.arange(start, start + size), rows - 1)
             fed = {name: a[chosen] if self._batched else a[start, ...] for name, a in inputs.items()}
+            fed |= {
+                port.name: np.zeros(_one_row(port), fed[port.name].dtype)
+                for port in self.roles.unused
+                if port.shape != (None,) and port.shape
+            }
             results = self.session.run(outputs, fed)
             parts.append([a if self._batched and a.shape[:1] == (size,) else a[None] for a in results])
         return [np.concatenate(column)[:rows] for column in zip(*parts, strict=True)]

@@ -55,12 +55,25 @@ class Outcome:
     """What to act on next: `reached`, but for copies that were reset."""
     observed: Flags | None = None
     """The copies in which `reached` has a real observation and no filler. None means all."""
+    counted: Flags | None = None
+    """False in an active copy whose action turned out to be no step. None means all were."""
+    infos: Mapping[int, Mapping[str, Any]] | None = None
+    """For copies that are `over`, by index, the agent's last `info`."""
+    scores: Mapping[int, float] | None = None
+    """For copies whose game has ended, its own score. A game may span several episodes, such as one a life.
+
+    None, unless some copy is `over` and the rewards or ends may differ from the game's.
+    """
 
 
 class Environment(Protocol):
     """Copies reset themselves when their episode is over.
 
-    For videos it may also have `render()`, which returns the first copy's picture and its frames per second.
+    It may also have these methods:
+
+    - `render()`, for videos, returns the first copy's picture and its frames per second;
+    - `set_attributes(values)`, for `[env.schedules]`, sets each name to its value in every copy;
+    - `truncate_next()`, for an evaluation's step limit, makes the next step end its one copy's episode.
     """
 
     @property

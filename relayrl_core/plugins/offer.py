@@ -32,6 +32,8 @@ class Context:
     """The most bytes in a frame of the link."""
     connect_seconds: float = 30.0
     """How long to wait for a broker or server that has never answered."""
+    training_copies: int | None = None
+    """How many copies training steps together, if not `copies`. A provider with two forms chooses by it."""
 
     @property
     def spaces(self) -> Spaces:

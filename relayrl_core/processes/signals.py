@@ -4,6 +4,30 @@ import contextlib
 import signal
 import threading
 from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class _Abandon(KeyboardInterrupt):
+    pass
+
+
+class _Deferral(threading.local):
+    came = abandons = False
+
+
+_deferral = _Deferral()
+
+
+@contextlib.contextmanager
+def handling_stops(handle: Callable[..., object] = signal.default_int_handler) -> Iterator[None]:
+    """Has Ctrl-C and SIGTERM handled alike, by default with a `KeyboardInterrupt`."""
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                stack.callback(signal.signal, number, signal.signal(number, handle) or signal.SIG_DFL)
+        yield
 
 
 @contextlib.contextmanager
@@ -18,14 +42,28 @@ def deferred_interrupt(note: str) -> Iterator[Callable[[], bool]]:
         nonlocal came
         if came:
             raise KeyboardInterrupt
-        came = True
+        came = _deferral.came = True
+        if _deferral.abandons:
+            raise _Abandon
 
-    with contextlib.ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                stack.callback(signal.signal, number, signal.signal(number, handle) or signal.SIG_DFL)
-        yield lambda: came
+    try:
+        with handling_stops(handle):
+            yield lambda: came
+    finally:
+        _deferral.came = False
     if came:
         interrupt = KeyboardInterrupt()
         interrupt.add_note(note)
         raise interrupt
+
+
+def unless_interrupted(work: Callable[[], T]) -> T | None:
+    """For work that changes nothing, within `deferred_interrupt`: a signal abandons it at once."""
+    try:
+        try:
+            _deferral.abandons = True
+            return None if _deferral.came else work()
+        finally:
+            _deferral.abandons = False
+    except _Abandon:
+        return None

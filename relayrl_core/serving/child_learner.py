@@ -26,4 +26,4 @@ def learn(job: bytes, endpoint: Endpoint) -> None:
         contextlib.suppress(ParentGone),
     ):
         run.trainer.endless = True
-        TrainingService(run, endpoint, LOCAL_WIRE).serve(bool, interrupted)
+        TrainingService(run, endpoint, LOCAL_WIRE).serve(lambda: run.stopping, interrupted)

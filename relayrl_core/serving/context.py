@@ -135,8 +135,9 @@ class ServerContext:
             resumed, task = folder.checkpoint.exists(), self._find_task(endpoint, folder)
         with open_run(config, task, self._resume, self._on_progress, "training_server") as run:
             run.joiner = None  # A piece is acknowledged once it is stored, so none can be held back.
+            run.try_evaluator()
             TrainingService(run, endpoint, self.wire).serve(
-                lambda: run.trainer.finished, self.interrupted, linger=resumed
+                lambda: run.trainer.finished or run.stopping, self.interrupted, linger=resumed
             )
         return run.report()
 

@@ -13,9 +13,11 @@ import pytest
 
 from relayrl_core.acting.collector import Collector
 from relayrl_core.acting.loading import load_model, make_backend
+from relayrl_core.config.tables import CopiesConfig
 from relayrl_core.data.arrays import Array, Floats
 from relayrl_core.data.batch import Experience
 from relayrl_core.environments.copies import GymnasiumCopies
+from relayrl_core.environments.schedules import Schedules
 from relayrl_core.errors import ConfigError
 from relayrl_core.model.model import Model
 from relayrl_core.plugins.environment import Environment
@@ -59,7 +61,7 @@ def _collector(env: Environment, models: Mapping[str, Model], sampling: bool = T
 
 def _train(learner: Learner, env: Environment, steps: int) -> Trainer:
     trainer = Trainer(learner, steps)
-    take_turns(_collector(env, trainer.models()), trainer, trainer.add, bool)
+    take_turns(_collector(env, trainer.models()), trainer, Schedules(env, CopiesConfig()), trainer.add, bool)
     return trainer
 
 

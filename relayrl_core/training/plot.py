@@ -9,7 +9,13 @@ from relayrl_core.plugins.catalogue import needing
 from relayrl_core.training.folder import RunFolder
 from relayrl_core.training.progress_file import read_progress
 
-_LABELS = {"mean_return": "return, mean of the last 100 episodes", "steps": "environment steps"}
+_LABELS = {
+    "mean_return": "return, mean of the last 100 episodes",
+    "mean_length": "steps, mean of the last 100 episodes",
+    "mean_score": "the game's score, mean of the last 100 games",
+    "success_rate": "successes, share of the last 100 episodes",
+    "steps": "environment steps",
+}
 
 
 def _points(run: Path, x: str, y: str, required: bool = True) -> list[tuple[float, float]]:
@@ -45,9 +51,9 @@ def plot(runs: Sequence[Path], out: Path, x: str, y: str) -> None:
         axes, lines = figure.subplots(), []
         for run, points in zip(runs, curves, strict=True):
             lines += axes.plot(*zip(*points, strict=True), marker="." if len(points) < 10 else None)
-            if y == "mean_return" and (scores := _points(run, x, "eval_return", required=False)):
+            if scores := _points(run, x, f"eval_{y.removeprefix('mean_')}", required=False):
                 axes.plot(*zip(*scores, strict=True), "o", color=lines[-1].get_color(), fillstyle="none")
-                axes.set_title("circles: evaluations of the best action", loc="right", fontsize="small")
+                axes.set_title("circles: evaluations", loc="right", fontsize="small")
         axes.set(xlabel=_LABELS.get(x, x), ylabel=_LABELS.get(y, y))
         axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)

@@ -6,6 +6,8 @@ from typing import Any
 
 import attrs
 
+from relayrl_core.data.scores import is_score
+
 COLUMNS = ("steps", "episodes", "updates", "seconds", "mean_return", "steps_per_second", "stale_steps")
 
 
@@ -25,11 +27,12 @@ class Report:
     stale_steps: int
     """Steps that came from too old a model to learn from."""
     metrics: Mapping[str, float]
-    """The last update's figures, such as losses."""
+    """The last 100 episodes' further figures, such as `mean_length`, and the last update's, such as losses."""
 
     def figures(self) -> dict[str, float | None]:
         """Every number, by name."""
         return {**{name: getattr(self, name) for name in COLUMNS}, **self.metrics}
 
     def to_json(self) -> dict[str, Any]:
-        return attrs.asdict(self) | {"model": str(self.model)}
+        scores = {name: value for name, value in self.metrics.items() if is_score(name)}
+        return attrs.asdict(self) | scores | {"model": str(self.model)}

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from relayrl_core.acting.loading import load_models, make_backend, with_origin
+from relayrl_core.acting.origin import describe_environment
 from relayrl_core.config.config import Config
 from relayrl_core.data.batch import Experience
 from relayrl_core.data.pieces import Joiner
@@ -54,13 +55,16 @@ class Run:
         assert config.algorithm is not None
         self.config, self.task, self.folder = config, task, folder
         self.stopping = False
-        """Whether `on_progress` has asked to stop."""
+        """Whether `on_progress` has asked to stop, or an evaluation has reached `eval.stop_at`."""
         self._algorithm, self._on_progress = config.algorithm.offer.name, on_progress
         self.saved_version = 0
         """The version that the checkpoint holds."""
         self._resumed = resumed = folder.checkpoint.exists()
         self.trainer = Trainer(
-            build_learner(config, task, not resumed), config.run.steps, config.copies.count - 1
+            build_learner(config, task, not resumed),
+            config.run.steps,
+            config.copies.count - 1,
+            config.learning.clip_rewards,
         )
         self._seconds_before = self._resume() if resumed else 0.0
         self.trainer.learner.models()  # Whatever a learner put off until first use fails before a folder is made.
@@ -142,14 +146,29 @@ class Run:
 
     def evaluate(self) -> None:
         """Scores the model, if the config asks for that and there have been steps since the last time."""
-        if self.evaluator is not None and self.trainer.steps > self._evaluated_step:
-            self._evaluated_step = self.trainer.steps
-            self._eval_figures = {"eval_return": self.evaluator.evaluate(self._described_models())}
-            self.announce()
-            self._eval_figures = {}
+        if self.evaluator is None or self.trainer.steps <= self._evaluated_step or self.stopping:
+            return
+        self._evaluated_step = self.trainer.steps
+        if (result := self.evaluator.evaluate(self._described_models(), self.folder.best)) is None:
+            return
+        figures = {"mean_return": result.mean_return, **result.metrics}
+        self._eval_figures = {f"eval_{name.removeprefix('mean_')}": value for name, value in figures.items()}
+        self.announce()
+        self._eval_figures = {}
+        if (goal := self.config.eval.stop_at) is not None and result.mean_return >= goal:
+            _log.info(
+                "The evaluation's return of %g reaches eval.stop_at, so the run ends.", result.mean_return
+            )
+            self.stopping = True
+
+    def try_evaluator(self) -> None:
+        if self.evaluator is not None:
+            self.evaluator.try_opening(self.trainer.models())
 
     def report(self) -> Report:
         trainer, seconds = self.trainer, time.perf_counter() - self._began
+        settings = {f"env.{name}": at(trainer.progress) for name, at in self.config.copies.schedules.items()}
+        learned = {name: float(value) for name, value in trainer.metrics.items()}
         return Report(
             steps=trainer.steps,
             episodes=trainer.episodes,
@@ -160,7 +179,7 @@ class Run:
             total_steps=trainer.total,
             steps_per_second=(trainer.steps - self._first_step) / seconds,
             stale_steps=trainer.stale_steps,
-            metrics={name: float(value) for name, value in trainer.metrics.items()} | self._eval_figures,
+            metrics=trainer.scores.means() | settings | learned | self._eval_figures,
         )
 
     def announce(self) -> None:
@@ -204,7 +223,8 @@ class Run:
         """Whether it was resumed, has learned, or has gathered more of a replay than a first try does."""
         trainer = self.trainer
         replay = trainer.learner.max_version_lag is None and trainer.steps >= _REPLAY_WORTH_KEEPING
-        return self._resumed or bool(trainer.updates or self._saved_step) or replay
+        learner_failed = not self._learner_is_whole  # Its first model is still good.
+        return self._resumed or learner_failed or bool(trainer.updates or self._saved_step) or replay
 
     def close_sinks(self) -> None:
         try:
@@ -226,8 +246,7 @@ class Run:
     def _described_models(self) -> dict[str, Model]:
         origin: dict[str, Any] = {"algorithm": self._algorithm, "steps": self.trainer.steps}
         origin |= {"episodes": self.trainer.episodes, "version": self.trainer.version}
-        if self.config.env is not None:
-            origin["env"] = self.config.env.to_table()
+        origin |= describe_environment(self.config)
         return {name: with_origin(model, origin) for name, model in self.trainer.models().items()}
 
 
@@ -248,7 +267,7 @@ def open_run(
     with contextlib.closing(RunFolder(config.run.out)) as folder, contextlib.ExitStack() as stack:
         folder.check_free(resume)
         run = Run(config, task, folder, on_progress)
-        run.evaluator = PeriodicEvaluator(config, folder, make) if config.run.eval_steps else None
+        run.evaluator = PeriodicEvaluator(config, make) if config.run.eval_steps else None
         run.sinks = Sinks(config.sinks, config.context())
         stack.callback(run.close_sinks)
         folder.lock()

@@ -108,6 +108,7 @@ class TrainingService:
             ahead=0 if lag == 0 else 2 if paced == 1 else 1,
             draining=self._draining,
             limit=self._wire.limit,
+            progress=trainer.progress,
         )
 
     def _model_frame(self) -> bytes:

@@ -13,6 +13,7 @@ from relayrl_core.config.config import TO_TRAIN, Config, check_config
 from relayrl_core.config.document import ConfigSource, read_document
 from relayrl_core.environments.copies import Env
 from relayrl_core.environments.opening import give_cautions, open_environment
+from relayrl_core.environments.schedules import Schedules
 from relayrl_core.errors import ConfigError
 from relayrl_core.link.wire import LOCAL_WIRE
 from relayrl_core.processes.jobs import write_job
@@ -55,8 +56,11 @@ def train_checked(
         config = attrs.evolve(config, env=None)
     job = None if config.collectors is None else write_job(config, ("run", "env", "agent"))
     backend = make_backend(config.agent.backend)
+    # With collectors, this process has one copy, and only until they start.
+    env = open_environment(config if job is None else config.with_one_copy(), make)
+    (opened := contextlib.ExitStack()).callback(env.close)
     with (
-        contextlib.closing(open_environment(config, make)) as env,
+        opened,
         deferred_interrupt(
             f"The run is saved in {config.run.out}. Continue it with --resume."
         ) as interrupted,
@@ -67,12 +71,16 @@ def train_checked(
         def stopped() -> bool:
             return run.stopping or interrupted()
 
+        schedules = Schedules(env, config.copies, run.trainer.progress)
         if job is not None:
+            run.try_evaluator()
+            opened.close()
             _train_with_collectors(run, job, stopped)
         else:
             # A resumed run must not replay the episodes and the noise that it began with.
-            collector = start_collector(env, backend, config.copies.count, config.run.seed, run.trainer.steps)
-            take_turns(collector, run.trainer, run.add, stopped)
+            collector = start_collector(env, backend, config.copies, config.run.seed, run.trainer.steps)
+            run.try_evaluator()
+            take_turns(collector, run.trainer, schedules, run.add, stopped)
     return run.report()
 
 

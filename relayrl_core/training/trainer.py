@@ -9,6 +9,8 @@ import attrs
 
 from relayrl_core.acting.collector import Collector
 from relayrl_core.data.batch import Batch, Experience
+from relayrl_core.data.scores import RecentScores
+from relayrl_core.environments.schedules import Schedules
 from relayrl_core.model.model import Model
 from relayrl_core.plugins.learner import Learner
 
@@ -16,7 +18,9 @@ from relayrl_core.plugins.learner import Learner
 class Trainer:
     """`total` is the run's length in steps, for schedules. A collection may overshoot by `slack`."""
 
-    def __init__(self, learner: Learner, total: int | None, slack: int = 0) -> None:
+    def __init__(
+        self, learner: Learner, total: int | None, slack: int = 0, clip_rewards: bool = False
+    ) -> None:
         self.learner = learner
         self.total = total
         self.steps = self.episodes = self.updates = self.stale_steps = self.version = 0
@@ -26,7 +30,8 @@ class Trainer:
         self.reserve_version: Callable[[int], None] = lambda _: None
         """Called with each version before its models are handed out."""
         self._returns: collections.deque[float] = collections.deque(maxlen=100)
-        self._slack = slack
+        self.scores = RecentScores()
+        self._slack, self._clip_rewards = slack, clip_rewards
         self._waiting: dict[str, list[Batch]] = {}
         self._gathered = self._credit = 0
         self._models: Mapping[str, Model] | None = None
@@ -34,6 +39,10 @@ class Trainer:
     @property
     def mean_return(self) -> float | None:
         return statistics.fmean(self._returns) if self._returns else None
+
+    @property
+    def progress(self) -> float:
+        return min(self.steps / self.total, 1.0) if self.total else 0.0
 
     @property
     def finished(self) -> bool:
@@ -59,6 +68,7 @@ class Trainer:
         self.steps += experience.steps
         self.episodes += len(experience.returns)
         self._returns.extend(experience.returns)
+        self.scores.add(experience.figures)
         lag, given, kept = self.learner.max_version_lag, 0, 0
         for name, batch in experience.batches.items():
             given += len(batch)
@@ -89,8 +99,9 @@ class Trainer:
     def _learn(self) -> bool:
         batches = {name: Batch.concatenate(parts) for name, parts in self._waiting.items()}
         steps, self._waiting, self._gathered = self._gathered, {}, 0
-        progress = min(self.steps / self.total, 1.0) if self.total else 0.0
-        metrics = self.learner.learn(batches, steps, progress) if batches else None
+        if self._clip_rewards:
+            batches = {name: attrs.evolve(b, rewards=b.rewards.clip(-1, 1)) for name, b in batches.items()}
+        metrics = self.learner.learn(batches, steps, self.progress) if batches else None
         if metrics is None:
             return False
         self.metrics, self._models = metrics, None
@@ -101,22 +112,31 @@ class Trainer:
 
     def counters(self) -> dict[str, Any]:
         names = ("steps", "episodes", "updates", "stale_steps", "version")
-        return {name: getattr(self, name) for name in names} | {"returns": list(self._returns)}
+        return {name: getattr(self, name) for name in names} | {
+            "returns": list(self._returns),
+            "scores": self.scores.values(),
+        }
 
     def restore(self, counters: Mapping[str, Any], version: int) -> None:
         self.steps, self.episodes, self.updates = counters["steps"], counters["episodes"], counters["updates"]
         self.stale_steps, self.version, self._models = counters["stale_steps"], version, None
         self._returns.extend(counters["returns"])
+        self.scores.add(counters.get("scores", {}))
 
 
 def take_turns(
-    collector: Collector, trainer: Trainer, deliver: Callable[[Experience], bool], stopped: Callable[[], bool]
+    collector: Collector,
+    trainer: Trainer,
+    schedules: Schedules,
+    deliver: Callable[[Experience], bool],
+    stopped: Callable[[], bool],
 ) -> None:
     """Runs until the trainer has finished. `deliver` feeds it, and returns whether its models changed."""
     changed = True
     while not (trainer.finished or stopped()):
         if changed:
             collector.use(trainer.models())
+        schedules.advance(trainer.progress)
         try:
             collector.run(trainer.wanted, stopped)
         finally:

@@ -11,9 +11,9 @@ from typing import Any, BinaryIO
 import attrs
 import numpy as np
 import safetensors
+from numpy.typing import NDArray
 
 from relayrl_core import ModelError
-from relayrl_nets.arrays import Floats
 
 _HEADER_LIMIT, _NAME_LIMIT, _RANK_LIMIT, _TENSOR_LIMIT = 10 << 20, 1024, 8, 4096
 _PEEK = 1 << 16
@@ -27,7 +27,7 @@ class RustCheckpoint:
 
     header: Mapping[str, Any]
     """Empty for the twin."""
-    tensors: Mapping[str, Floats]
+    tensors: Mapping[str, NDArray[np.float32]]
     inputs: int
     hidden: tuple[int, ...]
     choices: int
@@ -66,7 +66,7 @@ def read_checkpoint(path: Path) -> RustCheckpoint:
         ) from cause
 
 
-def _read_twin(path: Path) -> dict[str, Floats]:
+def _read_twin(path: Path) -> dict[str, NDArray[np.float32]]:
     with safetensors.safe_open(path, "numpy") as opened:
         names = opened.keys()
         for name in names:
@@ -75,7 +75,7 @@ def _read_twin(path: Path) -> dict[str, Floats]:
         return {name: opened.get_tensor(name) for name in names}
 
 
-def _read_container(file: BinaryIO) -> tuple[dict[str, Any], dict[str, Floats]]:
+def _read_container(file: BinaryIO) -> tuple[dict[str, Any], dict[str, NDArray[np.float32]]]:
     size = os.fstat(file.fileno()).st_size
 
     def take(count: int, what: str) -> bytes:
@@ -106,7 +106,7 @@ def _read_container(file: BinaryIO) -> tuple[dict[str, Any], dict[str, Floats]]:
     return header, tensors
 
 
-def _measure(header: Mapping[str, Any], tensors: Mapping[str, Floats]) -> RustCheckpoint:
+def _measure(header: Mapping[str, Any], tensors: Mapping[str, NDArray[np.float32]]) -> RustCheckpoint:
     unknown = set(tensors)
 
     def check(name: str, *shape: int | None) -> tuple[int, ...]:

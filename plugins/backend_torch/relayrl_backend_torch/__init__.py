@@ -11,20 +11,22 @@ import attrs
 from relayrl_core import Backend, Context, Offer, hookimpl
 
 if TYPE_CHECKING:
-    from relayrl_backend_torch.general import TorchEncoder, TorchMlp
-    from relayrl_backend_torch.kernel import Kernel
-    from relayrl_backend_torch.symbols import Symbol
-    from relayrl_backend_torch.tuned import Pass, TunedMlp
     from relayrl_nets import (
         Adam,
         Compute,
         Encoder,
         Exporter,
         Features,
+        Kernel,
         Mlp,
         NetworkConfig,
         Parameters,
+        Pass,
         RunningMoments,
+        Symbol,
+        TorchEncoder,
+        TorchMlp,
+        TunedMlp,
         log_prob_and_entropy,
     )
 
@@ -47,16 +49,6 @@ __all__ = [
     "log_prob_and_entropy",
 ]
 
-_MODULES = {
-    "Kernel": "kernel",
-    "Pass": "tuned",
-    "Symbol": "symbols",
-    "TorchEncoder": "general",
-    "TorchMlp": "general",
-    "TunedMlp": "tuned",
-}
-"""The other names are the toolkit's."""
-
 
 @attrs.frozen
 class TorchConfig:
@@ -78,6 +70,4 @@ def __getattr__(name: str) -> Any:
     # Every plugin is loaded at start-up, so torch, onnx and onnxruntime wait for their first use.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(
-        importlib.import_module(f"{__name__}.{_MODULES[name]}" if name in _MODULES else "relayrl_nets"), name
-    )
+    return getattr(importlib.import_module("relayrl_nets"), name)

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from relayrl_core import Metadata, ModelError, Port
-from relayrl_nets.weights.devices import find_device
+from relayrl_nets import find_device
 
 Shape = tuple[int, ...]
 _LARGEST_INPUT = 1 << 25
@@ -34,7 +34,12 @@ def _entry(module: Any) -> tuple[Callable[..., Any], bool]:
 class ScriptSession:
     """TorchScript states no shapes, so the ports are the metadata's, settled by running the model."""
 
-    def __init__(self, module: Any, metadata: Metadata, device: torch.device) -> None:
+    def __init__(self, load: Callable[[], Any], metadata: Metadata, device: torch.device) -> None:
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            self._settle_ports(load(), metadata, device)
+        self._method, _ = _entry(load())  # The trials may have changed the first module's attributes.
+
+    def _settle_ports(self, module: Any, metadata: Metadata, device: torch.device) -> None:
         self._method, self._takes_mask = _entry(module)
         self._device = device
         self._dtype: torch.dtype = getattr(torch, metadata.input_dtype)
@@ -135,11 +140,13 @@ class ScriptBackend:
     ) -> ScriptSession:
         if metadata is None or metadata.model_type != "pt" or weights:
             raise ModelError('the backend "torch" runs only TorchScript. For ONNX, use "onnx" or "numpy".')
+        return ScriptSession(lambda: self._load(data), metadata, self._device)
+
+    def _load(self, data: bytes) -> Any:
         try:
-            module = torch.jit.load(io.BytesIO(data), map_location=self._device)  # type: ignore[no-untyped-call]
+            return torch.jit.load(io.BytesIO(data), map_location=self._device).eval()  # type: ignore[no-untyped-call]
         except Exception as cause:  # A damaged archive fails in many ways.
             raise ModelError(
                 f"not a whole, valid TorchScript model ({_last_line(cause)}). "
                 "Restore the file, or write it again with torch.jit.save."
             ) from cause
-        return ScriptSession(module.eval(), metadata, self._device)

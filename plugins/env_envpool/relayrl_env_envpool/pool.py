@@ -12,6 +12,12 @@ from gymnasium.vector import VectorWrapper
 from relayrl_core import Columns, ConfigError, GymnasiumVector, Outcome, RelayError, View
 from relayrl_env_envpool.config import EnvPoolConfig
 
+_NO_LIMIT = 2**30
+
+
+def _own_game(infos: Mapping[str, Any]) -> tuple[Any, Any]:
+    return infos["reward"], infos["terminated"]
+
 
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -55,16 +61,21 @@ class Pool:
             ) from cause
 
     def _make(self, seeds: Sequence[int]) -> GymnasiumVector:
+        kwargs = dict(self._config.kwargs)
+        if kwargs.get("max_episode_steps") == -1:  # No limit, as in Gymnasium.
+            kwargs["max_episode_steps"] = _NO_LIMIT
         pool: Any = envpool.make_gymnasium(
             self._config.id,
             num_envs=len(seeds),
             num_threads=min(self._threads, len(seeds)),
             env_seed=[seed % 2**31 for seed in seeds],
-            **self._config.kwargs,
+            **kwargs,
         )
         if (players := pool.config["max_num_players"]) > 1:
             raise ConfigError(f"It has {players} players, and this provider takes environments for one.")
-        return GymnasiumVector(_Conforming(pool))
+        self.has_time_limit = pool.config["max_episode_steps"] < _NO_LIMIT
+        changes_score = pool.config.get("reward_clip") or pool.config.get("episodic_life")
+        return GymnasiumVector(_Conforming(pool), _own_game if changes_score else None)
 
     def reset(self, seeds: Sequence[int]) -> Mapping[str, View]:
         self.close()
@@ -72,9 +83,18 @@ class Pool:
         return self._vector.reset(seeds)
 
     def step(self, actions: Mapping[str, Columns]) -> Mapping[str, Outcome]:
+        return self._started().step(actions)
+
+    def truncate_next(self) -> None:
+        self._started().truncate_next()
+
+    def render(self) -> tuple[Any, float]:
+        return self._started().render() if "render_mode" in self._config.kwargs else (None, 30)
+
+    def _started(self) -> GymnasiumVector:
         if self._vector is None:
             raise RelayError("The environment is closed or has not been reset. Call reset first.")
-        return self._vector.step(actions)
+        return self._vector
 
     def close(self) -> None:
         # A pool's threads end only when the last reference to it goes.

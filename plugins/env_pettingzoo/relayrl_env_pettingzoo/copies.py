@@ -28,7 +28,11 @@ class ParallelCopies:
     def __init__(self, envs: Sequence[Any], state: StateSource, seed: int) -> None:
         self._episodes = [Episode(env) for env in envs]
         first = envs[0]
-        agents = list(getattr(first, "possible_agents", ()))
+        self._episodes[0].reset(seed)  # Its agents, their spaces and its state() may be known only then.
+        agents = self._episodes[0].possible
+        for episode in self._episodes:
+            episode.possible = agents
+        self._truncating = False
         if not agents or len(set(map(str, agents))) < len(agents):
             raise ConfigError(
                 f"Its possible_agents are {agents}. List every agent that may appear, each under its own name."
@@ -40,7 +44,6 @@ class ParallelCopies:
                 self._spaces[agent] = Spaces(first.observation_space(agent), first.action_space(agent))
                 self._heads[agent] = Head(self._spaces[agent].actions)
         self._fillers = {a: s.observations.row(s.observations.zeros(1), 0) for a, s in self._spaces.items()}
-        self._episodes[0].reset(seed)  # Only then may state() be called, to see whether there is one.
         self._state = GlobalState(first, self._spaces, state)
         self.task = Task({str(agent): spaces for agent, spaces in self._spaces.items()}, self._state.size)
 
@@ -52,14 +55,19 @@ class ParallelCopies:
     def step(self, actions: Mapping[str, Columns]) -> Mapping[str, Outcome]:
         episodes = self._episodes
         results = [
-            episode.step({a: self._spaces[a].actions.row(actions[str(a)], index) for a in episode.live})
+            episode.step(
+                {a: self._spaces[a].actions.row(actions[str(a)], index) for a in episode.live},
+                self._truncating,
+            )
             for index, episode in enumerate(episodes)
         ]
+        self._truncating = False
         reached = following = self._views()
         observed = {a: np.array([a in episode.observations for episode in episodes]) for a in self._spaces}
         over = np.array([not episode.live for episode in episodes])
-        if over.any():
-            for index in np.flatnonzero(over):
+        infos = {index: episodes[index].last_infos for index in np.flatnonzero(over).tolist()}
+        if infos:
+            for index in infos:
                 episodes[index].reset()
             following = self._views()
         outcomes = {}
@@ -73,8 +81,27 @@ class ParallelCopies:
                 reached=reached[agent],
                 following=following[agent],
                 observed=observed[agent],
+                counted=np.array([result.counted for result in own]),
+                infos={index: last[agent] for index, last in infos.items() if agent in last},
             )
         return outcomes
+
+    def truncate_next(self) -> None:
+        self._truncating = True
+
+    def set_attributes(self, values: Mapping[str, float]) -> None:
+        for episode in self._episodes:
+            layers = [episode.env]
+            while inner := next(filter(None, map(vars(layers[-1]).get, ("env", "aec_env"))), None):
+                layers.append(inner)
+            for name, value in values.items():
+                # The innermost that has it: PettingZoo's wrappers pass a read on, but not a write.
+                if (owner := next((each for each in layers[::-1] if hasattr(each, name)), None)) is None:
+                    raise ConfigError(
+                        f'env.schedules.{name} cannot be set, since the environment has no attribute "{name}". '
+                        "Check the name, or set it in the constructor."
+                    )
+                setattr(owner, name, value)
 
     def _views(self) -> dict[Any, View]:
         episodes, views = self._episodes, {}
@@ -90,8 +117,8 @@ class ParallelCopies:
 
     def render(self) -> tuple[object, float]:
         env = self._episodes[0].env
-        return env.render(), getattr(env, "metadata", {}).get("render_fps", 30)
+        return env.render(), getattr(env, "metadata", {}).get("render_fps") or 30
 
     def close(self) -> None:
         for episode in self._episodes:
-            episode.env.close()
+            getattr(episode.env, "close", bool)()

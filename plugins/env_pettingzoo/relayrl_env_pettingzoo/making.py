@@ -31,7 +31,7 @@ def _make(config: PettingZooConfig) -> Any:
     name = config.id
     if isinstance(name, Import):
         if hasattr(name.module(), name.name.partition(".")[0]):
-            return name.load()(**config.kwargs)
+            return name.call(kwargs=config.kwargs)
         name = name.name  # Importing the module has registered it.
     if _registered("parallel", name):
         return pettingzoo.make("parallel", name, **config.kwargs)
@@ -51,7 +51,7 @@ def _check_parallel(env: Any) -> None:
         raise ConfigError(_TURN_BASED)
     if isinstance(env, gymnasium.Env):
         raise ConfigError('It is a Gymnasium environment. Set env.name to "gymnasium".')
-    if not isinstance(env, pettingzoo.ParallelEnv):
+    if not all(callable(getattr(env, name, None)) for name in ("reset", "step", "action_space")):
         raise ConfigError(f"It is a {type(env).__name__}. Make a pettingzoo.ParallelEnv.")
 
 
@@ -64,7 +64,7 @@ def open_copies(config: PettingZooConfig, context: Context) -> ParallelCopies:
                 _check_parallel(env := make())
                 if any(env is other for other in envs):
                     raise ConfigError("The same environment came twice. Make a new one on each call.")
-                on_failure.callback(env.close)
+                on_failure.callback(getattr(env, "close", bool))
                 envs.append(env)
             copies = ParallelCopies(envs, config.state, context.seed)
         except RelayError as cause:

@@ -25,7 +25,11 @@ def _flat_state(env: Any) -> NDArray[np.float32]:
 def _own_size(env: Any) -> int | None:
     """None if the environment has no state."""
     try:
-        return None if env.state() is None else _flat_state(env).size or None
+        return (
+            None
+            if not hasattr(env, "state") or not callable(env.state) or env.state() is None
+            else _flat_state(env).size or None
+        )
     except NotImplementedError:
         return None
     except AttributeError as error:

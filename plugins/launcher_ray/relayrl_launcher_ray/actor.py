@@ -8,7 +8,7 @@ import traceback
 
 from relayrl_core import Bytes, Inbox, InputError, RelayError, run_collector
 
-Ending = tuple[bool, str]
+Ending = tuple[bool, str, str]
 """Whether bad input was at fault, and what went wrong: nothing, if the collector finished."""
 
 

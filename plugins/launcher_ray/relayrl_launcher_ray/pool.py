@@ -126,8 +126,8 @@ class CollectorPool:
             self._release(collector)
             is_input, text, whole = ending
             if text:
-                cause = RuntimeError(f"In the collector:\n{whole}")
-                raise (ConfigError if is_input else RelayError)(f"The collector stopped: {text}") from cause
+                remote = RuntimeError(f"In the collector:\n{whole}")
+                raise (ConfigError if is_input else RelayError)(f"The collector stopped: {text}") from remote
 
     def _replace(self, collector: _Collector, cause: RayError) -> None:
         self._release(collector)

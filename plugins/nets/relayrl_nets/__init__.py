@@ -12,6 +12,10 @@ from relayrl_nets.config import NetworkConfig
 if TYPE_CHECKING:
     from relayrl_nets.engines.minibatch import Minibatch, Steps
     from relayrl_nets.engines.step import GradientStep
+    from relayrl_nets.explicit.general import TorchEncoder, TorchMlp
+    from relayrl_nets.explicit.kernel import Kernel
+    from relayrl_nets.explicit.symbols import Symbol
+    from relayrl_nets.explicit.tuned import Pass, TunedMlp
     from relayrl_nets.export.exporter import Exporter
     from relayrl_nets.networks.distributions import log_prob_and_entropy, masked, squashed_gaussian
     from relayrl_nets.networks.encoder import Encoder
@@ -25,6 +29,7 @@ if TYPE_CHECKING:
     from relayrl_nets.tensors.functions import Tensor, cat, softplus, stack, where
     from relayrl_nets.weights.adam import Adam
     from relayrl_nets.weights.compute import Compute
+    from relayrl_nets.weights.devices import find_device
     from relayrl_nets.weights.parameters import Parameters
     from relayrl_nets.weights.running import stop_above
 
@@ -35,20 +40,27 @@ __all__ = [
     "Exporter",
     "Features",
     "GradientStep",
+    "Kernel",
     "Minibatch",
     "Mlp",
     "Network",
     "NetworkConfig",
     "Parameters",
     "Parts",
+    "Pass",
     "Replay",
     "RunningMoments",
     "Steps",
+    "Symbol",
     "Targets",
     "Tensor",
+    "TorchEncoder",
+    "TorchMlp",
     "Transitions",
+    "TunedMlp",
     "Vector",
     "cat",
+    "find_device",
     "log_prob_and_entropy",
     "masked",
     "read_batches",
@@ -60,6 +72,11 @@ __all__ = [
 ]
 
 _MODULES = {
+    "weights.devices": ("find_device",),
+    "explicit.tuned": ("Pass", "TunedMlp"),
+    "explicit.symbols": ("Symbol",),
+    "explicit.kernel": ("Kernel",),
+    "explicit.general": ("TorchEncoder", "TorchMlp"),
     "engines.minibatch": ("Minibatch", "Steps"),
     "weights.running": ("stop_above",),
     "engines.step": ("GradientStep",),

@@ -23,6 +23,7 @@ from relayrl_nets.weights.parameters import Parameters
 Scheme = Literal["orthogonal", "uniform"]
 _Part = TypeVar("_Part", Network, Vector)
 _TARGET = "target."
+_NO_BOUND = 1e30  # `Head` takes such an action as it is drawn, which after tanh is within ±1.
 _MOMENTS_BY_NAME = 2  # The checkpoint's version.
 
 
@@ -47,6 +48,11 @@ class Parts:
     ) -> None:
         self._config, self._agents, self.spaces = network, agents, spaces or context.spaces
         self.head = Head(self.spaces.actions, head)
+        if head == "squashed" and (np.abs([self.head.low, self.head.high]) >= _NO_BOUND).any():
+            raise ConfigError(
+                f"The action space is {self.spaces.action}, and so large a bound stands for none. This algorithm "
+                "needs finite bounds on every continuous action. Wrap the environment, or choose another algorithm."
+            )
         self.compute = compute or Compute(context, network)
         # A child of the seed, so that these draws are unrelated to those of an actor with the same seed.
         self.rng = rng or np.random.default_rng(context.seed).spawn(1)[0]

@@ -121,7 +121,7 @@ def test_convert_writes_a_new_bundle_and_overwrites_none(tmp_path, capsys):
     assert main(command) != 0
     assert "already exists" in capsys.readouterr().err
     assert main(["convert", str(OLD_RUN.with_name("mappo")), str(tmp_path / "team")]) == 0
-    assert "none needs model.masked.onnx" in capsys.readouterr().out
+    assert "scout/model.masked.onnx has mask as a required input" in capsys.readouterr().out
     assert [bundle.name for bundle in bundles(tmp_path / "team")] == ["pilot", "scout"]
 
 

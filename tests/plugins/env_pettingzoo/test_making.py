@@ -41,7 +41,7 @@ def test_a_class_in_a_file_may_number_its_agents(tmp_path):
         ({"id": "mpe2:mpe/simple_sprad-v4"}, 'Did you mean "mpe/simple_spread-v4"'),
         ({"id": "CartPole-v1"}, "PettingZoo has no environment"),
         ({"id": "tests.tasks:Counter"}, 'Set env.name to "gymnasium"'),
-        ({"id": "tests.teams:Guess", "kwargs": {"colour": 1}}, "colour.*Check env.id and env.kwargs"),
+        ({"id": "tests.teams:Guess", "kwargs": {"colour": 1}}, "colour.*Check its code, and env.kwargs"),
         ({"id": "tests.teams:Guess", "kwargs": {"names": []}}, "possible_agents"),
         ({"id": "tests.teams:Relay", "state": "environment"}, "has no state"),
         ({"id": "tests.teams:Guess", "algorithm": "ppo"}, '"ippo" or "mappo"'),

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from relayrl_backend_torch.symbols import Symbol
-from relayrl_nets import Parameters
 from relayrl_nets.arrays import Array, Floats
 from relayrl_nets.engines.compiled import Compiled
 from relayrl_nets.engines.minibatch import is_setting
+from relayrl_nets.explicit.symbols import Symbol
 from relayrl_nets.tensors.nodes import ROWS, Node, placeholder
+from relayrl_nets.weights.parameters import Parameters
 
 Function = Callable[..., tuple[Sequence[Symbol], Mapping[str, Symbol]]]
 

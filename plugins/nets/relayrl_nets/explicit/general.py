@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 
-from relayrl_nets import Encoder, Mlp, Parameters, Tensor
-from relayrl_nets.networks.encoder import PREFIX
+from relayrl_nets.networks.encoder import PREFIX, Encoder
+from relayrl_nets.networks.mlp import Mlp
+from relayrl_nets.tensors.functions import Tensor
+from relayrl_nets.weights.parameters import Parameters
 
 
 class TorchMlp:

@@ -1,12 +1,14 @@
 """An MLP for a `Kernel`'s function. The toolkit records its layers and differentiates them."""
 
-from relayrl_backend_torch.symbols import Symbol
-from relayrl_nets import Mlp, Network, Parameters
 from relayrl_nets.arrays import Floats
+from relayrl_nets.explicit.symbols import Symbol
+from relayrl_nets.networks.mlp import Mlp
+from relayrl_nets.networks.network import Network
 from relayrl_nets.tensors import nodes
 from relayrl_nets.tensors.axes import ROW_DIMENSION, node_shape
 from relayrl_nets.tensors.gradients import gradients
 from relayrl_nets.tensors.tensor import Recorded
+from relayrl_nets.weights.parameters import Parameters
 
 
 class Pass:

@@ -1,0 +1,93 @@
+"""Adds up each copy's episode as it is played."""
+
+import logging
+import math
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from relayrl_core.data.arrays import Flags
+from relayrl_core.data.scores import INFO, LENGTH, SCORE, SUCCESS, SUCCESS_KEY, read_info
+from relayrl_core.data.steps import View
+from relayrl_core.plugins.environment import Outcome
+
+
+class Ending(NamedTuple):
+    copy: int
+    earned: float
+    """With several agents, this and each figure is the mean over them."""
+    figures: dict[str, float]
+
+
+def gather_figures(endings: Iterable[Ending], scores: Sequence[float]) -> dict[str, list[float]]:
+    figures: dict[str, list[float]] = {}
+    for ending in endings:
+        for name, value in ending.figures.items():
+            figures.setdefault(name, []).append(value)
+    return figures | ({SCORE: list(scores)} if scores else {})
+
+
+class Tally:
+    """`keys` are those of `info` to report. Whoever takes `endings` or `games` clears them."""
+
+    def __init__(self, agents: int, copies: int, keys: Sequence[str]) -> None:
+        self.endings: list[Ending] = []
+        self.games: list[tuple[int, float]] = []
+        """The copy and the score of each game that has ended."""
+        self.keeps_games = False
+        self._keys, self._missed = keys, set[str]()
+        self._steps, self._began = 0, np.zeros(copies, np.int64)
+        self._earned = np.zeros(copies)
+        self._took_part = np.zeros((agents, copies), bool) if agents > 1 else None
+
+    def add(self, views: Mapping[str, View], outcomes: Mapping[str, Outcome]) -> tuple[int, list[int]]:
+        """Returns how many copies took a step, and which of them ended an episode."""
+        taken, active = len(self._earned), self._find_active(views)
+        self._steps += 1
+        if active is not None:
+            self._began += ~active
+            taken = int(np.count_nonzero(active))
+        for outcome in outcomes.values():
+            self._earned += outcome.rewards
+        over: list[int] = outcome.over.nonzero()[0].tolist()
+        for copy in over:
+            self.end(copy, [read for each in outcomes.values() if (read := self._read(each, copy))])
+        if outcome.scores is not None:
+            self.keeps_games = True
+            self.games += [game for game in outcome.scores.items() if math.isfinite(game[1])]
+        return taken, over
+
+    def length(self, copy: int) -> int:
+        """Of its present episode."""
+        return self._steps - int(self._began.item(copy))
+
+    def end(self, copy: int, infos: Sequence[Mapping[str, float]] = ()) -> None:
+        figures, agents = {LENGTH: float(self.length(copy))}, 1
+        for key, name in ((SUCCESS_KEY, SUCCESS), *((key, INFO + key) for key in self._keys)):
+            if values := [info[key] for info in infos if math.isfinite(info.get(key, math.nan))]:
+                figures[name] = statistics.fmean(values)
+            elif name != SUCCESS and key not in self._missed:
+                self._missed.add(key)
+                logging.getLogger("relayrl").warning(
+                    "env.metrics has %r, but an episode ended with no finite number at that key of info. "
+                    "Such episodes are left out of %s.",
+                    *(key, name),
+                )
+        if self._took_part is not None:
+            agents, self._took_part[:, copy] = max(int(self._took_part[:, copy].sum()), 1), False
+        self.endings.append(Ending(copy, self._earned.item(copy) / agents, figures))
+        self._earned[copy], self._began[copy] = 0, self._steps
+
+    def _read(self, outcome: Outcome, copy: int) -> dict[str, float] | None:
+        info = outcome.infos.get(copy) if outcome.infos else None
+        return read_info(info, (SUCCESS_KEY, *self._keys)) if info else None
+
+    def _find_active(self, views: Mapping[str, View]) -> Flags | None:
+        if self._took_part is None:
+            return next(iter(views.values())).active
+        everyone = np.ones(len(self._earned), bool)
+        each = np.array([everyone if view.active is None else view.active for view in views.values()])
+        self._took_part |= each
+        return np.asarray(each.any(axis=0))
