@@ -8,7 +8,7 @@ import numpy as np
 from relayrl_core.data.arrays import Array, all_finite
 from relayrl_core.errors import InputError
 
-_NO_NUMBERS = (TypeError, ValueError, OverflowError)
+_NO_NUMBERS = (TypeError, ValueError, OverflowError, RuntimeError)  # The last is torch's.
 
 
 def _numbers(value: Any) -> Array:

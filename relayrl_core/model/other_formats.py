@@ -32,6 +32,7 @@ class BestAction(torch.nn.Module):
         low, high = torch.tensor(self.policy.action_space.low), torch.tensor(self.policy.action_space.high)
         return low + (action + 1) / 2 * (high - low)
 
+torch.distributions.Distribution.set_default_validate_args(False)  # The exporter cannot follow its checks.
 policy = Algorithm.load({path!r}, device="cpu").policy
 observations = policy.obs_to_tensor(policy.observation_space.sample())[0]
 network = BestAction(policy).eval()

@@ -252,11 +252,7 @@ class Runner:
             # A short last part repeats its last row.
             chosen = np.minimum(np.arange(start, start + size), rows - 1)
             fed = {name: a[chosen] if self._batched else a[start, ...] for name, a in inputs.items()}
-            fed |= {
-                port.name: np.zeros(_one_row(port), fed[port.name].dtype)
-                for port in self.roles.unused
-                if port.shape != (None,) and port.shape
-            }
+            fed |= {port.name: np.zeros(size, host_dtype(port.dtype)) for port in self.roles.unused}
             results = self.session.run(outputs, fed)
             parts.append([a if self._batched and a.shape[:1] == (size,) else a[None] for a in results])
         return [np.concatenate(column)[:rows] for column in zip(*parts, strict=True)]

@@ -111,7 +111,7 @@ class ParallelCopies:
                 view = stack_view(self._heads[agent], spaces, observations, [e.mask(agent) for e in episodes])
             view.active = np.array([agent in episode.live for episode in episodes])
             views[agent] = view
-        for agent, states in self._state.read(episodes).items():
+        for agent, states in self._state.read(episodes, views).items():
             views[agent].states = states
         return views
 

@@ -62,7 +62,9 @@ class Episode:
         self._left, self._early, self._doubtful, self.last_infos = set(), {}, set(), {}
         self._find_live(set())
         if not self.live:
-            raise RelayError("The environment has no agent after its reset. Set its `agents` in reset.")
+            raise RelayError(
+                "The environment has no agent after its reset. Set its `possible_agents`, and its `agents` in reset."
+            )
 
     def _observe(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any]) -> None:
         self.observations, self.infos, self._masks = dict(observations), infos, {}

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces as gym
 from numpy.typing import NDArray
 
-from relayrl_core import ConfigError, RelayError, Spaces
+from relayrl_core import ConfigError, RelayError, Spaces, View
 from relayrl_env_pettingzoo.config import StateSource
 from relayrl_env_pettingzoo.episode import Episode
 
@@ -58,7 +58,7 @@ class GlobalState:
         wanted = source != "none" and (source != "auto" or self._shared <= _MOST_UNASKED)
         self.size = self._shared + len(spaces) if wanted else 0
 
-    def read(self, episodes: Sequence[Episode]) -> dict[Any, NDArray[np.float32]]:
+    def read(self, episodes: Sequence[Episode], views: Mapping[Any, View]) -> dict[Any, NDArray[np.float32]]:
         """For each agent, [copies, size]. Empty if there is no state."""
         if not self.size:
             return {}
@@ -74,7 +74,8 @@ class GlobalState:
                 continue
             for agent, span in self._spans.items():
                 if agent in episode.observations:
-                    space = self._spaces[agent].observation
-                    states[:, index, span] = np.asarray(gym.flatten(space, episode.observations[agent]))
+                    layout = self._spaces[agent].observations
+                    seen = layout.row(views[agent].observations, index)
+                    states[:, index, span] = np.asarray(gym.flatten(layout.space, seen))
         states[:, :, self._shared :] = np.eye(len(self._spaces))[:, None]
         return dict(zip(self._spaces, states, strict=True))

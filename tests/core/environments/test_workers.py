@@ -83,6 +83,8 @@ def play(table):
                 actions[agent] = {"": column}
             outcomes = env.step(actions)
             views = {agent: outcome.following for agent, outcome in outcomes.items()}
+            for outcome in outcomes.values():  # Of an info, a worker sends only the keys that are reported.
+                outcome.infos = {n: info.get("is_success") for n, info in (outcome.infos or {}).items()}
             record.append({agent: attrs.asdict(outcome) for agent, outcome in outcomes.items()})
         return record
 

@@ -75,7 +75,9 @@ def holding(tensor, place):
 
 @pytest.mark.parametrize("place", ["initializer", "attribute", "subgraph", "function"])
 @pytest.mark.parametrize("location", ["weights.bin", "{folder}/weights.bin", "../..{folder}/weights.bin"])
-def test_external_data_is_refused_although_its_file_is_there(tmp_path, monkeypatch, backend, place, location):
+def test_external_data_is_read_only_from_the_folder_of_a_file(
+    tmp_path, monkeypatch, backend, place, location
+):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "weights.bin").write_bytes(WEIGHTS.tobytes())
     tensor = numpy_helper.from_array(WEIGHTS, "held")
@@ -86,4 +88,18 @@ def test_external_data_is_refused_although_its_file_is_there(tmp_path, monkeypat
     assert tensor.data_location == TensorProto.EXTERNAL
     (tmp_path / "model.onnx").write_bytes(holding(tensor, place))
     with pytest.raises(ModelError, match="with its weights inside"):
+        load_model(holding(tensor, place), backend)
+    with pytest.raises(ModelError, match="with its weights inside"):  # As a model from the network is opened.
+        make_backend(backend).open(holding(tensor, place), None, {})
+    if location.startswith(".."):
+        with pytest.raises(ModelError, match="outside its folder"):
+            load_model("model.onnx", backend)
+        return
+    saved = load_model("model.onnx", backend).save("bundle")
+    (tmp_path / "weights.bin").write_bytes(b"short")
+    np.testing.assert_array_equal(load_model(saved, backend).forward(EYE), WEIGHTS)
+    with pytest.raises(ModelError, match=r"too short|not a whole"):
+        load_model("model.onnx", backend)
+    (tmp_path / "weights.bin").unlink()
+    with pytest.raises(ModelError, match="Copy that file into the same folder"):
         load_model("model.onnx", backend)

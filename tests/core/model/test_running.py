@@ -136,12 +136,8 @@ def test_a_failed_inference_raises(backend):
         load_model(root, backend).act([1, -1])
 
 
-def test_a_graph_with_two_inputs_or_an_unknown_dtype_is_refused(backend):
-    inputs = [value("a", ["n", 2]), value("b", ["n", 2])]
-    with pytest.raises(ModelError, match="it needs: a, b"):
-        load_model(
-            serialise([helper.make_node("Add", ["a", "b"], ["y"])], inputs, [value("y", ["n", 2])]), backend
-        )
+def test_a_graph_with_an_unknown_dtype_is_refused(backend):
+    inputs = [value("a", ["n", 2])]
     node = helper.make_node("Cast", ["a"], ["y"], to=TensorProto.UINT32)
     with pytest.raises(ModelError, match='"y" is uint32'):
         load_model(serialise([node], inputs[:1], [value("y", ["n", 2], TensorProto.UINT32)]), backend)

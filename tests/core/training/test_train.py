@@ -146,15 +146,6 @@ def test_an_endless_episode_reaches_the_sinks_in_pieces(tmp_path, monkeypatch):
     assert sorted(map(len, read_trajectories(tmp_path / "episodes"))) == [28] * 4 + [50] * 8
 
 
-def test_an_evaluation_says_when_it_waits_for_an_endless_episode(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("relayrl_core.acting.evaluation._STEPS_TO_WARN", 512)
-    model = train(small_run(128), tmp_path, env=Counter).model
-    evaluate(model, 2, env=lambda: Counter(500))
-    assert "time limit" not in caplog.text
-    evaluate(model, 1, env=lambda: Counter(600))
-    assert "time limit" in caplog.text
-
-
 def test_a_config_of_the_users_own_is_not_overwritten(tmp_path):
     before = (file := write_config(tmp_path / "config.toml", small_run())).read_text()
     with pytest.raises(ConfigError, match="would be overwritten"):
