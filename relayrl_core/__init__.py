@@ -11,7 +11,7 @@ from relayrl_core.config.fields import Schedule, Secret, setting, within
 from relayrl_core.config.imports import Import
 from relayrl_core.data.arrays import Columns
 from relayrl_core.data.batch import Batch
-from relayrl_core.data.files import atomic_path
+from relayrl_core.data.files import atomic_path, sync_folder
 from relayrl_core.data.layout import Layout
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.data.steps import View
@@ -116,6 +116,7 @@ __all__ = [
     "run_collector",
     "setting",
     "stack_view",
+    "sync_folder",
     "train",
     "within",
 ]

@@ -1,6 +1,7 @@
 """Steps an environment with one policy per agent."""
 
 import math
+import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import attrs
@@ -11,13 +12,14 @@ from relayrl_core.acting.tally import Tally, gather_figures
 from relayrl_core.config.tables import CopiesConfig
 from relayrl_core.data.arrays import Array, Flags, Floats, all_finite
 from relayrl_core.data.batch import Batch, Experience
+from relayrl_core.data.labels import UNLABELLED, Label
 from relayrl_core.data.layout import Layout
 from relayrl_core.data.steps import View
 from relayrl_core.errors import InputError, ModelError, RelayError
 from relayrl_core.model.backend import Backend
 from relayrl_core.model.model import Model
 from relayrl_core.model.policy import Policy
-from relayrl_core.plugins.environment import Environment, Task
+from relayrl_core.plugins.environment import SOLE_AGENT, Environment, Task
 
 _BLOCK = 8192
 
@@ -82,7 +84,9 @@ class Collector:
         rng: np.random.Generator | None,
         actor_id: str | None = None,
         metrics: Sequence[str] = (),
+        label: Label = UNLABELLED,
     ) -> None:
+        self._label, self._salt = label, secrets.randbits(63)
         self._env, self._backend, self._actor_id, self._metrics = env, backend, actor_id, metrics
         self._rng = None if rng is None else BlockNoise(rng)
         self._agents = list(env.task.agents)
@@ -97,11 +101,16 @@ class Collector:
         for name in dict.fromkeys(assigned.values()):
             model, old = models[name], self._models.get(name)
             if old is not None and model.data is old.data and model.live is old.live:
-                epsilon = model.metadata.meaning.epsilon if model.metadata.meaning else 0.0
-                policies[name] = attrs.evolve(self._policies[name], version=model.version, epsilon=epsilon)
+                policy = self._policies[name]
             else:
                 agents = [agent for agent in assigned if assigned[agent] == name]
-                policies[name] = _open_for(model, self._backend, self._env.task, agents)
+                policy = _open_for(model, self._backend, self._env.task, agents)
+            # Live weights have no file to name them by, and an export for each update would be slow.
+            identity = (
+                hash((self._salt, name, model.version)) & (2**63 - 1) if model.live else policy.model_id
+            )
+            epsilon = model.metadata.meaning.epsilon if model.metadata.meaning else 0.0
+            policies[name] = attrs.evolve(policy, version=model.version, epsilon=epsilon, model_id=identity)
         self._assigned, self._models, self._policies = assigned, models, policies
 
     @property
@@ -110,7 +119,12 @@ class Collector:
 
     def reset(self, seeds: list[int]) -> None:
         """Starts the environment, with one seed per copy."""
-        self._recorders = {agent: Recorder(len(seeds), self._actor_id) for agent in self._agents}
+        self._recorders = {
+            agent: Recorder(
+                len(seeds), self._actor_id, Label(None if agent == SOLE_AGENT else agent, self._label.tags)
+            )
+            for agent in self._agents
+        }
         self.tally = Tally(len(self._agents), len(seeds), self._metrics)
         self.views = dict(self._env.reset(seeds))
         for agent, view in self.views.items():
@@ -204,10 +218,11 @@ def start_collector(
     *entropy: int,
     best: bool = False,
     actor_id: str | None = None,
+    label: Label = UNLABELLED,
 ) -> Collector:
     """Its episodes come from `entropy`, and so does its noise, unless it takes the `best` action."""
     *seeds, acting = spawn_seeds(copies.count + 1, *entropy)
     rng = None if best else np.random.default_rng(acting)
-    collector = Collector(env, backend, rng, actor_id, copies.metrics)
+    collector = Collector(env, backend, rng, actor_id, copies.metrics, label)
     collector.reset(seeds)
     return collector

@@ -8,6 +8,7 @@ import numpy as np
 
 from relayrl_core.data.arrays import Array, Flags, Floats, Integers
 from relayrl_core.data.batch import Batch
+from relayrl_core.data.labels import UNLABELLED, Label, label_column
 from relayrl_core.data.steps import Step, make_batch
 from relayrl_core.model.policy import Policy
 from relayrl_core.plugins.environment import Outcome
@@ -25,8 +26,8 @@ def _ends_of_runs(values: Integers) -> Flags:
 class Recorder:
     """Keeps each step as it came, and leaves all arithmetic to `take`, which does it once for many steps."""
 
-    def __init__(self, copies: int, actor_id: str | None = None) -> None:
-        self._copies = copies
+    def __init__(self, copies: int, actor_id: str | None = None, label: Label = UNLABELLED) -> None:
+        self._copies, self._label = copies, label
         self._streams: Array = np.frombuffer(os.urandom(16 * copies), np.uint8).reshape(copies, 16)
         ids = (actor_id or str(uuid.uuid4()) for _ in range(copies))
         self._actors: Array = np.array([list(uuid.UUID(each).bytes) for each in ids], np.uint8)
@@ -62,7 +63,6 @@ class Recorder:
         episodes, first_steps = self._advance(copy[last], lengths, ended[last])
         return make_batch(
             policy.spaces,
-            policy.head,
             steps,
             [outcomes[t].reached for t in times],
             (rows, place * copies + copy[last]),
@@ -75,6 +75,7 @@ class Recorder:
             stream_ids=self._streams[copy[last]],
             episodes=episodes,
             first_steps=first_steps,
+            labels=label_column(self._label, len(last)),
         )
 
     def _credit(self, earned: Floats, active: Flags, copy: Integers, time: Integers) -> Floats:

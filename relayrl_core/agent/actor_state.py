@@ -9,6 +9,7 @@ import numpy as np
 from relayrl_core.agent.episode import EpisodeBuffer
 from relayrl_core.agent.handles import ModelHandle
 from relayrl_core.agent.state import AgentState
+from relayrl_core.data.labels import Label
 from relayrl_core.data.steps import Step, View
 from relayrl_core.errors import ModelError, RelayError
 from relayrl_core.model.policy import Policy
@@ -26,9 +27,10 @@ class ActorState:
         longest: int | None,
         deterministic: bool | None,
         seed: int,
+        label: Label,
     ) -> None:
-        self.agent, self.handle, self.seed = agent, handle, seed
-        self.id, self.episode = str(uuid.uuid4()), EpisodeBuffer()
+        self.agent, self.handle, self.seed, self.label = agent, handle, seed, label
+        self.id, self.episode = str(uuid.uuid4()), EpisodeBuffer(label)
         self.nametag: str | None = None
         self.lock = threading.RLock()  # A signal handler may call `shutdown` in the middle of a request.
         self._chosen, self._noise = (longest, deterministic), np.random.default_rng(seed)
@@ -66,7 +68,7 @@ class ActorState:
         if (learner := self.outputs.learner) is not None:
             learner.client.wait(
                 lambda: (learner.client.has_model if remote else self.handle.policy) or learner.closing,
-                patient=False,
+                patient=learner.waits_for_folder,
             )
             self.limit = min(self.longest, learner.piece_steps)
         if remote and self.handle.policy is None and self.agent.inference is not None:
@@ -127,7 +129,7 @@ class ActorState:
 
     def after_fork(self, refusal: str | None) -> None:
         """The steps so far are the parent's to send."""
-        self.lock, self.episode, self.closed = threading.RLock(), EpisodeBuffer(), refusal
+        self.lock, self.episode, self.closed = threading.RLock(), EpisodeBuffer(self.label), refusal
 
     def abandon(self) -> None:
         if self.episode.steps and (policy := self.handle.policy):

@@ -8,7 +8,7 @@ import os
 import secrets
 import threading
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,9 +24,10 @@ from relayrl_core.agent.reloader import Reloader
 from relayrl_core.agent.state import AgentState, check_agent_config, first_model, make_handles
 from relayrl_core.agent.watcher import Ticker
 from relayrl_core.config.document import ConfigSource, read_document
+from relayrl_core.data.labels import Label, read_tags
 from relayrl_core.data.layout import Space
 from relayrl_core.data.trajectory import Trajectory
-from relayrl_core.errors import ConfigError, InputError, RelayError
+from relayrl_core.errors import ConfigError, InputError, ModelError, RelayError
 from relayrl_core.model.model import Model
 from relayrl_core.model.policy import Action
 from relayrl_core.processes.forks import after_fork
@@ -58,7 +59,7 @@ class Agent:
             checked.file.absolute() if checked.file else source,
             checked.agent.model if model is None else _path_of(model),
         )
-        handles, inference = make_handles(checked, observation_space, action_space)
+        handles, inference = make_handles(checked, observation_space, action_space, model)
         if first := first_model(handles, model, checked):
             handles.set_default(first, [])
         self._state = AgentState(checked, handles, inference, Outputs(checked))
@@ -118,8 +119,12 @@ class Agent:
         device: str | None = None,
         max_traj_length: int | None = None,
         deterministic: bool | None = None,
+        tags: Mapping[str, str] | None = None,
     ) -> Actor:
-        """Actors sample while a learner is attached and otherwise take the best action, unless told."""
+        """Actors sample while a learner is attached and otherwise take the best action, unless told.
+
+        One with a `model` of its own keeps it, also while the agent learns. `tags` are stored with its steps.
+        """
         (actor,) = self.new_actors(
             1,
             nametag=nametag,
@@ -127,6 +132,7 @@ class Agent:
             device=device,
             max_traj_length=max_traj_length,
             deterministic=deterministic,
+            tags=tags,
         )
         return actor
 
@@ -139,8 +145,10 @@ class Agent:
         device: str | None = None,
         max_traj_length: int | None = None,
         deterministic: bool | None = None,
+        tags: Mapping[str, str] | None = None,
     ) -> list[Actor]:
         check_count("count", count)
+        label = Label(None, read_tags(tags))
         if max_traj_length is not None:
             check_count("max_traj_length", max_traj_length)
         with self._changing() as state:
@@ -155,7 +163,7 @@ class Agent:
             salt = secrets.randbits(64) if state.config.agent.learn else next(self._made)
             seeds = spawn_seeds(count, state.config.run.seed, salt)
             actors = [
-                Actor(ActorState(state, handle, max_traj_length, deterministic, seed))
+                Actor(ActorState(state, handle, max_traj_length, deterministic, seed, label))
                 for handle, seed in zip(handles, seeds, strict=True)
             ]
             for actor in actors:
@@ -206,16 +214,34 @@ class Agent:
         """Checks the model, then swaps it in for these actors, or for all present and future ones."""
         with self._changing() as state:
             handles = state.handles
-            handles.check_free()
             if actors is None:
+                handles.check_free()
+                if handles.pinned is not None:
+                    raise ModelError("The agent is pinned to a model. Call unpin first, or pin this one.")
                 handles.check_local((actor.handle for actor in self._actors), default=True)
                 handles.set_default(handles.load(model), [actor.handle for actor in self._actors])
                 return
             chosen = [actor.handle for actor in self._actors.find_all(actors)]
             handles.check_local(chosen, default=False)
+            if any(handle.follows for handle in chosen):
+                handles.check_free()
             handles.swap(chosen, handles.load(model))
             for handle in chosen:
                 handle.follows = handle in handles.shared.values()
+
+    def pin(self, model: Model | ModelPath) -> None:
+        """Actors without a model of their own act on this one until `unpin`. Their experience still flows."""
+        self._pin(self._state.handles.load(model))
+
+    def unpin(self) -> None:
+        """Goes on to the newest model of the learner, or of the watched path."""
+        self._pin(None)
+
+    def _pin(self, model: Model | None) -> None:
+        with self._changing() as state:
+            if model is not None:
+                state.handles.check_local((actor.handle for actor in self._actors), default=True)
+            state.handles.pin(model, [actor.handle for actor in self._actors if actor.handle.follows])
 
     def get_model_version(self, actors: ActorRef | Iterable[ActorRef] | None = None) -> Any:
         """One actor's version, or for several or all a dict by id. It is -1 without a model."""
@@ -242,7 +268,7 @@ class Agent:
         self._check_running()
         routers, learner = self._state.outputs.routers, self._state.outputs.learner
         if learner is not None:
-            learner.client.flush()
+            learner.flush()
         routers.drain()
         routers.sinks.flush()
 
@@ -260,7 +286,9 @@ class Agent:
     def get_stats(self) -> dict[str, float]:
         """Counts since the agent was started or restarted."""
         actors = list(self._actors)
-        version = max((policy.version for actor in actors if (policy := actor.handle.policy)), default=-1)
+        model = self._state.handles.pinned or self._state.handles.default
+        unused = -1 if model is None else model.version if self._state.config.agent.learn else 0
+        version = max((policy.version for actor in actors if (policy := actor.handle.policy)), default=unused)
         served = inference.stats() if (inference := self._state.inference) else {}
         return self._state.outputs.stats() | served | {"actors": len(actors), "model_version": version}
 
@@ -291,6 +319,7 @@ class Agent:
             # A learner's model comes from the learner again, with its own number.
             kept = None if state.config.agent.learn and checked.agent.learn else state.handles.default
             handles.default = (first_model(handles, None, checked) if moved else None) or kept
+            handles.pinned = state.handles.pinned
             fresh = {
                 actor: handles.place(
                     actor.handle.device, None if actor.handle.follows else actor.handle.model, n

@@ -151,7 +151,7 @@ class ActorEnvironments:
         backend = backend_for(model, self._agent.handles.config.backend, actor.handle.device)
         env, entropy = self._environment(), (self._seed, self._runs)
         collector = start_collector(
-            env, backend, self._copies, *entropy, best=not sampling, actor_id=actor.id
+            env, backend, self._copies, *entropy, best=not sampling, actor_id=actor.id, label=actor.label
         )
         joiner, routers, queue = Joiner(actor.longest), actor.routers, actor.queue.outbox
 

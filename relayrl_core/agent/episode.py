@@ -7,6 +7,7 @@ import attrs
 import numpy as np
 
 from relayrl_core.data.batch import Batch
+from relayrl_core.data.labels import Label, label_column
 from relayrl_core.data.steps import Step, View, make_batch
 from relayrl_core.model.policy import Policy
 
@@ -32,6 +33,7 @@ class Piece:
     first_step: int
     episode_return: float | None
     """Set if the episode ended with this piece."""
+    label: Label
     routed: bool = False
     packed: bool = False
     _batch: Batch | None = None
@@ -60,7 +62,6 @@ class Piece:
             return self._batch
         return make_batch(
             self.policy.spaces,
-            self.policy.head,
             self.steps,
             [self.final or View(self.policy.spaces.observations.zeros(1))],
             rewards=np.array(self.rewards, np.float32),
@@ -72,6 +73,7 @@ class Piece:
             stream_ids=np.frombuffer(self.stream_id, np.uint8)[None],
             episodes=np.array([self.episode], np.int64),
             first_steps=np.array([self.first_step], np.int64),
+            labels=label_column(self.label, 1),
         )
 
 
@@ -82,7 +84,8 @@ class EpisodeBuffer:
     until whoever took them has passed them on.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, label: Label) -> None:
+        self._label = label
         self.steps: list[Step] = []
         self.rewards: list[float] = []
         self.unsent: list[Piece] = []
@@ -107,7 +110,9 @@ class EpisodeBuffer:
         (episode, first_step, earned), steps, rewards = self._place, self.steps, self.rewards
         earned += sum(rewards[:count])
         origin = (actor_id, self._stream_id, episode, first_step, earned if terminated or truncated else None)
-        piece = Piece(policy, steps[:count], rewards[:count], final, terminated, truncated, *origin)
+        piece = Piece(
+            policy, steps[:count], rewards[:count], final, terminated, truncated, *origin, self._label
+        )
         place = (episode, first_step + count, earned) if count < len(steps) else (episode + 1, 0, 0.0)
         after = steps[count:], rewards[count:], place, [*self.unsent, piece]
         self.steps, self.rewards, self._place, self.unsent = after

@@ -1,6 +1,5 @@
 """Which model each actor acts with, and swapping it."""
 
-import functools
 import os
 import threading
 from collections.abc import Callable, Iterable
@@ -31,13 +30,20 @@ class ModelHandle:
 
 
 class ModelHandles:
-    """While a learner owns the model, all actors on a device share one handle, and have its version numbers."""
+    """While a learner owns the model, all actors on a device share one handle, and have its version numbers.
+
+    Handles with the same model share its session, unless running the model changes it.
+    """
 
     def __init__(
         self, config: AgentConfig, observation_space: Space | None, action_space: Space | None
     ) -> None:
         self.config = config
         self.default: Model | None = None
+        self.pinned: Model | None = None
+        """What followers act on in place of `default`, which goes on being replaced."""
+        self._fresh: dict[str | None, ModelHandle] = {}
+        """By device, a handle as the last new one began."""
         self.observation_space, self.action_space = observation_space, action_space
         self._lock = threading.Lock()
         self.shared: dict[str | None, ModelHandle] = {}
@@ -85,15 +91,16 @@ class ModelHandles:
                 check_device(None, None, str(device))
             except ValueError as cause:
                 raise ConfigError(f'The device is "{device}", but {cause}.') from cause
-        if own is not None:
-            self.check_free()
         shares = own is None and (self.config.model_mode == "shared" or self.config.learn)
         with self._lock:
             if shares and (device or "cpu") in self.shared:
                 return self.shared[device or "cpu"]
             handle = ModelHandle(device, follows=own is None)
-            if (model := own or self.default) is not None:
-                self.swap([handle], model)
+            if (model := own or self.pinned or self.default) is not None:
+                if (last := self._fresh.get(device)) is None or last.model is not model or model.has_state:
+                    self.swap([last := ModelHandle(device, False)], model)
+                    self._fresh[device] = last
+                handle.model, handle.policy = model, last.policy
             if shares:
                 self.shared[device or "cpu"] = handle
         return handle
@@ -101,22 +108,36 @@ class ModelHandles:
     def check_free(self) -> None:
         if self.config.learn:
             raise ModelError(
-                "A learner owns the agent's model, so it cannot be replaced. Turn agent.learn off first."
+                "A learner owns the agent's model, so it cannot be replaced. Use pin, or give new_actor a model."
             )
 
     def swap(self, handles: Iterable[ModelHandle], model: Model) -> None:
         """Opens the model for every handle before it changes any."""
-        opened = [(handle, self._open(model, handle)) for handle in dict.fromkeys(handles)]
-        for handle, policy in opened:
-            handle.model, handle.policy = model, policy
+        policies: dict[object, Policy] = {}
+        sessions: dict[object, Policy] = {}
+        keys = {h: h if model.has_state else (h.device, h.policy) for h in handles}
+        for handle, key in keys.items():
+            if key not in policies:
+                policies[key] = self._open(model, handle, {} if model.has_state else sessions)
+        for handle, key in keys.items():
+            handle.model, handle.policy = model, policies[key]
 
     def set_default(self, model: Model, handles: Iterable[ModelHandle]) -> None:
         with self._lock:
             handles = [*handles, *self.shared.values()]
-            self.swap(handles or [ModelHandle(None, follows=True)], model)
+            # Without actors, and while another is pinned, it is only checked.
+            self.swap(handles if handles and not self.pinned else [ModelHandle(None, follows=True)], model)
             self.default = model
+            self._fresh.clear()
         for handle in handles:
             handle.follows = True
+
+    def pin(self, model: Model | None, handles: Iterable[ModelHandle]) -> None:
+        """With None, they go back to the default, or keep what they have until there is one."""
+        with self._lock:
+            if (model or self.pinned) and (chosen := model or self.default):
+                self.swap([*handles, *self.shared.values()] or [ModelHandle(None, follows=True)], chosen)
+            self.pinned = model
 
     def fit(
         self, open_policy: Callable[[Space | None], Policy], hint: Space | None, old: Policy | None
@@ -133,16 +154,17 @@ class ModelHandles:
             return attrs.evolve(policy, spaces=Spaces(self.observation_space, policy.spaces.action))
         return policy
 
-    def _open(self, model: Model, handle: ModelHandle) -> Policy:
-        old, backend = handle.policy, backend_for(model, self.config.backend, handle.device)
-        policy = self.fit(
-            functools.partial(model.open, backend, observation_space=self.observation_space),
-            model.action_space,
-            old,
-        )
+    def _open(self, model: Model, handle: ModelHandle, sessions: dict[object, Policy]) -> Policy:
+        def opener(actions: Space | None) -> Policy:
+            if (key := (handle.device, id(actions))) not in sessions:
+                backend = backend_for(model, self.config.backend, handle.device)
+                sessions[key] = model.open(backend, actions, self.observation_space)
+            return sessions[key]
+
+        policy = self.fit(opener, model.action_space, old := handle.policy)
         if self.config.learn and self.observation_space is not None and model.metadata.meaning is None:
             raise ModelError(
-                "agent.learn cannot start from a model that RelayRL did not train. Leave the model out."
+                "agent.learn cannot start from, or act on, a model that RelayRL did not train. Leave the model out."
             )
         version = model.version if self.config.learn else 0 if old is None else old.version + 1
         return attrs.evolve(policy, source=model, version=version)

@@ -134,8 +134,9 @@ class InferenceClient:
         version, epsilon = reply.field("version", int), reply.fields.get("epsilon")
         if not isinstance(epsilon, int | float) or not 0 <= epsilon <= 1 or not 0 <= version < 1 << 63:
             raise ModelError("The inference server's reply has no valid version or epsilon.")
-        if (version, epsilon) != (policy.version, policy.epsilon):
-            policy = attrs.evolve(policy, version=version, epsilon=epsilon)
+        identity = reply.field("model", int) & (2**63 - 1) if "model" in reply.fields else 0
+        if (version, epsilon, identity) != (policy.version, policy.epsilon, policy.model_id):
+            policy = attrs.evolve(policy, version=version, epsilon=float(epsilon), model_id=identity)
         self._known, self.handle.policy = (description, policy), policy
         return policy
 

@@ -6,43 +6,31 @@ import logging
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from typing import Any
 
-import attrs
-
+from relayrl_core.agent.child import SECONDS_TO_ANSWER, ChildLearner
 from relayrl_core.agent.episode import Piece
 from relayrl_core.config.config import Config
 from relayrl_core.data.batch import Batch, Experience
-from relayrl_core.data.layout import Space
 from relayrl_core.data.scores import LENGTH
 from relayrl_core.data.spaces import Spaces
-from relayrl_core.environments.opening import find_task
-from relayrl_core.errors import ConfigError, RelayError
+from relayrl_core.errors import RelayError
 from relayrl_core.link.client import Client
-from relayrl_core.link.outbox import Capacity
-from relayrl_core.link.payloads import step_bytes, steps_per_frame
-from relayrl_core.link.wire import LOCAL_WIRE, Wire
+from relayrl_core.link.disk_queue import DiskQueue
+from relayrl_core.link.outbox import Capacity, Outbox
+from relayrl_core.link.payloads import experience_message, step_bytes, steps_per_frame
+from relayrl_core.link.wire import LOCAL_WIRE, Message, Wire
 from relayrl_core.model.model import SOLE_POLICY, Model
 from relayrl_core.plugins.environment import SOLE_AGENT, Task
-from relayrl_core.processes.children import Children
-from relayrl_core.processes.jobs import write_job
+from relayrl_core.plugins.transport import Endpoint
 
-_CHILD_SECONDS = 120.0
+_FRAME_UNASKED = 1 << 20
+"""Every learner takes a frame of this size, so one on disk fits whichever gets it."""
 _log = logging.getLogger("relayrl")
 
 
-def find_spaces(config: Config, observation: Space | None, action: Space | None) -> Spaces:
-    if observation is not None and action is not None:
-        return Spaces(observation, action)
-    if config.env is None:
-        raise ConfigError(
-            f"{config.label}: agent.learn needs the spaces. Pass observation_space and action_space to Agent, "
-            "or give env.id."
-        )
-    return config.context(task=find_task(config)).spaces
-
-
 class LearnerClient:
-    """Pieces wait in one queue, of `agent.buffer_size` for each actor, until they are acknowledged."""
+    """Pieces wait in one outbox, of `agent.buffer_size` for each actor, until they are acknowledged or on disk."""
 
     def __init__(
         self,
@@ -52,29 +40,68 @@ class LearnerClient:
         use_model: Callable[[Model], None],
         actors: Callable[[], int],
     ) -> None:
-        self._use_model, table = use_model, config.agent
-        self._policy, self._child = SOLE_POLICY, None
+        self._use_model, self._given, self._table = use_model, first, config.agent
+        self._policy, self._actors = SOLE_POLICY, actors
         self._lock = threading.Lock()
-        self.capacity = Capacity("learner", lambda: table.buffer_size * max(actors(), 1), table.when_full)
-        self._finished = self._given_up = False
-        self.closing = False
-        """Set at shutdown, so that no actor goes on waiting."""
-        task, patience = Task({SOLE_AGENT: spaces}), config.link.connect_seconds
+        self._child: ChildLearner | None = None
+        self._queue: DiskQueue[Piece] | None = None
+        self.capacity = Capacity("learner", self._room, config.agent.when_full)
+        self._finished = self._given_up = self.closing = False
+        """`closing` is set at shutdown, so that no actor goes on waiting."""
+        task, patience, folder = (
+            Task({SOLE_AGENT: spaces}),
+            config.link.connect_seconds,
+            config.agent.queue_directory,
+        )
+        self._step_bytes = step_bytes(task)
+        connect: Callable[[], Endpoint]
         if config.transport is not None:
             connect, wire = config.connector("training"), Wire(config.codecs, config.context())
         else:
-            self._child = child = _start_child(config, task, first)
-            connect, wire, patience = lambda: child, LOCAL_WIRE, _CHILD_SECONDS
-        self._step_bytes = step_bytes(task)
+            self._child = child = ChildLearner(config, task, first, use_model)
+            connect, wire, patience = child.connect, LOCAL_WIRE, SECONDS_TO_ANSWER
+            # An agent that must wait for the folder may end before it has it.
+            if folder is None and (self.waits_for_folder or (child.folder.path / "queue").is_dir()):
+                folder = child.folder.path / "queue"
+        self._outbox: Outbox[Piece] = Outbox(self.capacity)
+        try:
+            self._queue = (
+                None if folder is None else DiskQueue(folder, task.to_json(), self._outbox, self._pack)
+            )
+        except BaseException:
+            self._close_child()
+            raise
         greeting = {"task": task.to_json(), "paced": False}
-        self.client = Client(connect, wire, greeting, self._pack, self._take, patience, self.capacity)
+        self._ready = threading.Event()
+        if self._queue is None:
+            self.client: Client[Any] = Client(
+                connect, wire, greeting, self._pack, self._take, patience, self.capacity
+            )
+            self._outbox = self.client.outbox
+        else:
+            self.client = Client(connect, wire, greeting, self._queue.read, self._take, patience)
+            self._queue.start(self.client.outbox, self.client.put)
+        self._ready.set()
+
+    def _room(self) -> int:
+        full = self._queue is not None and self._queue.bytes >= self._table.queue_megabytes * 2**20
+        return 0 if full else self._table.buffer_size * max(self._actors(), 1)
+
+    @property
+    def waits_for_folder(self) -> bool:
+        return self._child is not None and self._child.process is None
+
+    @property
+    def backlog(self) -> int:
+        """The pieces that are not yet acknowledged."""
+        return len(self._outbox) + (self._queue.pieces if self._queue else 0)
 
     @property
     def piece_steps(self) -> int:
         """Longer pieces would reach the learner too late, or not fit in a frame."""
         terms = self.client.sender.terms
-        fitting = steps_per_frame(min(self.client.limit, 64 << 20), self._step_bytes)
-        return min(fitting, terms.steps if terms else sys.maxsize)
+        limit = min(self.client.limit, _FRAME_UNASKED if self._queue else 64 << 20)
+        return min(steps_per_frame(limit, self._step_bytes), terms.steps if terms else sys.maxsize)
 
     @property
     def draining(self) -> bool:
@@ -82,14 +109,23 @@ class LearnerClient:
 
     @property
     def figures(self) -> dict[str, float]:
-        """A child's. A server has monitors of its own."""
-        return {} if self._child is None else self.client.figures
+        """A child's, and the queue's. A server has monitors of its own."""
+        queued = {"queue_megabytes": self._queue.bytes / 2**20} if self._queue else {}
+        return ({} if self._child is None else self.client.figures) | queued
 
     def _take(self, models: dict[str, Model]) -> None:
+        self._ready.wait()
         self._policy, model = next(iter(models.items()))
+        given, self._given, terms = self._given, None, self.client.sender.terms
+        untrained = terms is not None and (model.version == 0 if terms.untrained is None else terms.untrained)
+        if given is not None and untrained and given.id != model.id:
+            _log.warning(
+                "The learner's model is untrained, and replaces the one that this agent was given. To learn on "
+                "from that one, start a new run with run.start_from set to it. To keep acting on it, call agent.pin."
+            )
         self._use_model(model)
 
-    def _pack(self, unsent: Iterator[Piece]) -> tuple[Experience, int]:
+    def _pack(self, unsent: Iterator[Piece]) -> tuple[Message, int]:
         pieces: list[Piece] = []
         steps, taken, most = 0, 0, self.piece_steps
         # Joining drawn and undrawn steps would lose the log-probabilities of all.
@@ -104,22 +140,30 @@ class LearnerClient:
         returns = [piece.episode_return for piece in pieces if piece.episode_return is not None]
         lengths = [float(p.first_step + len(p)) for p in pieces if p.episode_return is not None]
         batches = {self._policy: Batch.concatenate([piece.batch() for piece in pieces])} if pieces else {}
-        return Experience(batches, steps, returns, {LENGTH: lengths} if lengths else {}), taken
+        return experience_message(
+            Experience(batches, steps, returns, {LENGTH: lengths} if lengths else {})
+        ), taken
 
     def has_room(self) -> bool:
-        return self._finished or self.client.outbox.has_room()
+        return self._finished or self._outbox.has_room()
 
     def make_room(self, leaving: Callable[[], bool]) -> None:
         client = self.client
         if client.failure is not None:
             raise client.failure
         if not self._finished:
-            client.outbox.make_room(lambda: client.wait(lambda: self.has_room() or self.closing or leaving()))
+            self._outbox.make_room(lambda: client.wait(lambda: self.has_room() or self.closing or leaving()))
 
     def put(self, piece: Piece, last: bool) -> None:
         with self._lock:
             if not self._finished:
-                self.client.put(piece, len(piece), last)
+                (self.client if self._queue is None else self._outbox).put(piece, len(piece), last)
+
+    def flush(self) -> None:
+        """Waits until all that has been put so far, or left by another process, is acknowledged."""
+        if self._queue is not None:
+            self._queue.work(adopt=True)
+        self.client.flush()
 
     def finish(self) -> None:
         """Answers a server that has all its steps."""
@@ -132,31 +176,29 @@ class LearnerClient:
             self.close()
 
     def close(self) -> None:
-        """If the learner is absent, this raises and keeps the queue. It can be called again.
+        """If the learner is absent, this raises and keeps the outbox, unless all is on disk. It can be called again.
 
-        A link that has failed for good raises once, since no further try could empty the queue.
+        A link that has failed for good raises once, since no further try could empty the outbox.
         """
         client = self.client
         try:
             if not self._given_up:
-                client.flush()
+                self.flush()
         except RelayError as cause:
-            if client.failure is None or not self.closing:
+            if client.failure is None and self._queue is not None and self._queue.is_durable:
+                _log.warning("%s %d trajectories stay on disk for the next agent.", cause, self.backlog)
+            elif client.failure is None or not self.closing:
                 raise
-            self._given_up = True
-            raise type(cause)(f"{cause} {client.backlog} trajectories did not reach the learner.") from cause
+            else:
+                self._given_up = True
+                raise type(cause)(
+                    f"{cause} {self.backlog} trajectories did not reach the learner."
+                ) from cause
         client.close()
+        if self._queue is not None:
+            self._queue.close()
+        self._close_child()
+
+    def _close_child(self) -> None:
         if self._child is not None:
             self._child.close()
-            self._child.raise_last_words()
-
-
-def _start_child(config: Config, task: Task, first: Model | None) -> Children:
-    config = config.with_folder(None)
-    assert config.run.out is not None
-    if first is not None and config.run.start_from is None:
-        config = attrs.evolve(
-            config, run=attrs.evolve(config.run, start_from=first.save(config.run.out / "start"))
-        )
-    job = write_job(config, ("run", "env", "eval", "algorithm"), task=task.to_json())
-    return Children("relayrl_core.serving.child_learner:learn", [job], "learner", _CHILD_SECONDS)

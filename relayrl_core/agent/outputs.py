@@ -63,6 +63,8 @@ class Outputs:
         self.learner = learner
         self.monitors = Monitors(config, "agent")
         self.latencies = collections.deque(maxlen=4096) if self.monitors else None
+        if self.monitors:
+            np.percentile([0.0], 50)  # Its first call imports more, which must not be left to the exit.
 
     def new_queue(self, longest: int) -> ActorQueue:
         return ActorQueue(Outbox(self._capacity), Joiner(longest) if self._rejoins else None)
@@ -99,7 +101,7 @@ class Outputs:
             "episodes": self._episodes,
             "steps_per_second": self._steps / max(time.monotonic() - self._began, 1e-9),
             "routers": routers.count,
-            "queue_depth": routers.depth + (learner.client.backlog if learner else 0),
+            "queue_depth": routers.depth + (learner.backlog if learner else 0),
             "dropped_steps": sum(part.dropped_steps for part in droppers if part),
         }
         if returns := self._returns.copy():

@@ -9,12 +9,13 @@ import attrs
 from relayrl_core.acting.loading import ModelPath
 from relayrl_core.agent.handles import ModelHandles
 from relayrl_core.agent.inference_client import InferenceClient
-from relayrl_core.agent.learner_client import LearnerClient, find_spaces
+from relayrl_core.agent.learner_client import LearnerClient
 from relayrl_core.agent.outputs import Outputs
 from relayrl_core.config.config import Config, check_config
 from relayrl_core.config.document import Document
 from relayrl_core.data.layout import Space
 from relayrl_core.data.spaces import Spaces
+from relayrl_core.environments.opening import find_task
 from relayrl_core.errors import ConfigError
 from relayrl_core.model.model import Model
 
@@ -41,6 +42,8 @@ class AgentState:
             learner = LearnerClient(
                 config, spaces, handles.default, lambda model: handles.set_default(model, []), actors
             )
+        elif config.agent.queue_directory is not None:
+            _log.warning("%s: agent.queue_directory is unused without agent.learn.", config.label)
         elif config.transport is not None and config.agent.inference == "local":
             _log.warning("%s: [transport] is unused without agent.learn or agent.inference.", config.label)
         self.outputs.attach(config, learner)
@@ -52,15 +55,38 @@ def check_agent_config(document: Document) -> Config:
     return check_config(document.without(*unused))
 
 
+def _find_spaces(
+    config: Config, observation: Space | None, action: Space | None, model: Model | ModelPath | None
+) -> Spaces:
+    """Those given, else the environment's, else the model's."""
+    if observation is not None and action is not None:
+        return Spaces(observation, action)
+    if config.env is not None:
+        return config.context(task=find_task(config)).spaces
+    first = first_model(ModelHandles(config.agent, None, None), model, config)
+    if first is None or (meaning := first.metadata.meaning) is None:
+        raise ConfigError(
+            f"{config.label}: agent.learn needs the spaces. Pass observation_space and action_space to Agent, "
+            "or give env.id or a model that RelayRL trained."
+        )
+    own = meaning.spaces
+    return Spaces(
+        own.observation if observation is None else observation, own.action if action is None else action
+    )
+
+
 def make_handles(
-    config: Config, observation_space: Space | None, action_space: Space | None
+    config: Config,
+    observation_space: Space | None,
+    action_space: Space | None,
+    model: Model | ModelPath | None = None,
 ) -> tuple[ModelHandles, InferenceClient | None]:
     if config.agent.learn:
         if config.algorithm is None and config.transport is None:
             raise ConfigError(
                 f'{config.label}: agent.learn needs algorithm.name, such as "ppo", or a [transport].'
             )
-        spaces = find_spaces(config, observation_space, action_space)
+        spaces = _find_spaces(config, observation_space, action_space, model)
         observation_space, action_space = spaces.observation, spaces.action
     handles = ModelHandles(config.agent, observation_space, action_space)
     return handles, None if config.agent.inference == "local" else InferenceClient(config, handles)

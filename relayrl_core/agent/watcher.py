@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from relayrl_core.errors import RelayError
+from relayrl_core.tracebacks import name_failure
 
 _log = logging.getLogger("relayrl")
 
@@ -35,14 +36,19 @@ class Watch:
     def catch_up(self) -> None:
         self._seen = _signature(self._path())
 
+    def forget(self) -> None:
+        """Makes what is there now count as a change."""
+        self._seen = None
+
     def poll(self) -> None:
         path = self._path()
         seen, self._seen = self._seen, _signature(path)
         if path is not None and self._seen not in (None, seen):
             try:
                 self._apply(path)
-            except (RelayError, OSError) as cause:
-                _log.warning("The changed %s cannot be used, so the old one stays: %s", self._what, cause)
+            except Exception as cause:  # Such as a MemoryError, which the next file may not bring.
+                reason = cause if isinstance(cause, RelayError) else name_failure(cause)
+                _log.warning("The changed %s cannot be used, so the old one stays: %s", self._what, reason)
 
 
 class Ticker:
@@ -56,8 +62,11 @@ class Ticker:
         while not self._stopped:
             if self._wake.wait(min(seconds(), threading.TIMEOUT_MAX) or None):
                 self._wake.clear()
-            else:
+                continue
+            try:
                 tick()
+            except Exception:
+                _log.exception("%s failed, and will try again.", threading.current_thread().name)
 
     def reschedule(self) -> None:
         self._wake.set()

@@ -1,7 +1,9 @@
 """The commands that describe and convert files."""
 
 import argparse
+import collections
 import contextlib
+import itertools
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,19 +16,18 @@ from relayrl_core.config.config import check_config
 from relayrl_core.config.document import Document, read_document, read_rust_config
 from relayrl_core.config.rust import Conversion
 from relayrl_core.config.structure import plain
-from relayrl_core.data.files import reading, write_atomically
+from relayrl_core.data.files import write_atomically
 from relayrl_core.errors import InputError, ModelError
 from relayrl_core.model.backend import Port
-from relayrl_core.model.bundle import find_bundles, read_bundle
+from relayrl_core.model.bundle import find_bundles, read_bundle, read_model_file
 from relayrl_core.model.head import Head
 from relayrl_core.model.model import METADATA_FILE, Model
 from relayrl_core.model.onnx_file import read_ports
 from relayrl_core.model.other_formats import explain_other_format
-from relayrl_core.plugins.formats import find_format
+from relayrl_core.plugins.formats import find_format, missing_file_sinks
+from relayrl_core.training.checkpoint import Checkpoint
 from relayrl_core.training.folder import RunFolder
 from relayrl_core.training.progress_file import read_progress
-
-_FILE_SINKS = "CSV and Arrow trajectories need: pip install relayrl-sink-files"
 
 
 def add_commands(commands: Commands) -> None:
@@ -53,7 +54,7 @@ def _checked_conversion(path: Path) -> Conversion:
 
 def _inspect(arguments: argparse.Namespace) -> Answer:
     path: Path = arguments.path
-    if found := find_format(path):
+    if found := find_format(path, by_suffix=True):
         facts = dict(found.describe(path))
     elif _is_json_config(path):
         conversion = _checked_conversion(path)
@@ -61,7 +62,7 @@ def _inspect(arguments: argparse.Namespace) -> Answer:
     elif RunFolder(path).config.is_file():
         facts = _run_facts(RunFolder(path), arguments.backend)
     elif path.suffix.lower() in (".csv", ".arrow") and path.is_file():
-        raise InputError(f"{path}: no installed plugin finds trajectories here. {_FILE_SINKS}")
+        raise InputError(f"{path}: no installed plugin finds trajectories here.{missing_file_sinks()}")
     elif len(find_bundles(path)) > 1:
         facts = {"kind": "models", "models": _models_facts(path, arguments.backend)}
     else:
@@ -135,14 +136,12 @@ def _number(text: Any) -> int | float | None:
 def _run_facts(folder: RunFolder, backend: str | None) -> dict[str, Any]:
     # The config is not checked, so a run can be looked at without the plugins that trained it.
     tables = plain(read_document(folder.config).tables)
-    try:
-        last = (read_progress(folder.progress) or [{}])[-1]
-    except UnicodeDecodeError as cause:
-        raise InputError(f"{folder.progress}: not UTF-8 text. Save the file as UTF-8.") from cause
+    (last,) = collections.deque(itertools.chain([{}], read_progress(folder.progress)), maxlen=1)
     return {
         "kind": "run",
         **{key: _number(last.get(key)) for key in ("steps", "episodes", "updates", "seconds", "mean_return")},
-        "resumable": folder.checkpoint.is_file(),
+        "resumable": folder.checkpoint.is_file() and bool(Checkpoint.read(folder.checkpoint)),
+        "earlier": folder.earlier_steps(),
         "models": _models_facts(folder.model, backend) if folder.model.is_dir() else {},
         "config": tables,
     }
@@ -150,7 +149,7 @@ def _run_facts(folder: RunFolder, backend: str | None) -> dict[str, Any]:
 
 def _convert(arguments: argparse.Namespace) -> Answer:
     source, target = arguments.source, arguments.target
-    if found := find_format(source):
+    if found := find_format(source, by_suffix=True):
         notes = found.convert(source, target)
     elif _is_json_config(source):
         notes = _convert_config(source, target)
@@ -161,15 +160,14 @@ def _convert(arguments: argparse.Namespace) -> Answer:
     else:
         raise InputError(
             f"{source}: not a bundle or a Rust config (.json), and no installed plugin recognises it. "
-            f"Check the path; {_FILE_SINKS}"
+            f"Check the path.{missing_file_sinks()}"
         )
     text = "\n".join([f"Wrote {target}.", *(f"- {note}" for note in notes)])
     return Answer({"target": str(target), "notes": list(notes)}, text)
 
 
 def _explain_file(path: Path) -> str | None:
-    with reading(path, InputError):
-        return explain_other_format(path.read_bytes(), str(path))
+    return explain_other_format(read_model_file(path), str(path))
 
 
 def _convert_config(source: Path, target: Path) -> Sequence[str]:

@@ -20,6 +20,7 @@ from relayrl_core.processes.signals import handling_stops
 from relayrl_core.training.evaluator import PeriodicEvaluator
 from relayrl_core.training.plot import plot
 from relayrl_core.training.report import Report
+from relayrl_core.training.rollback import roll_back
 from relayrl_core.training.run import build_learner
 from relayrl_core.training.train import train_checked
 
@@ -54,6 +55,14 @@ def add_commands(commands: Commands) -> None:
         "--video", type=Path, metavar="FILE", help="record the first episode, as .mp4 or .gif"
     )
     parser.add_argument("--backend", metavar="NAME", help="by default, onnx, or torch for TorchScript")
+
+    parser = add_command(
+        commands, "rollback", "take a run back to an earlier checkpoint's weights", _roll_back
+    )
+    parser.add_argument("folder", type=Path, metavar="RUN", help="a run's folder, which is not in use")
+    parser.add_argument(
+        "--to", type=int, required=True, metavar="STEPS", help="a folder's name in RUN/earlier"
+    )
 
     parser = add_command(commands, "plot", "draw learning curves", _plot)
     parser.add_argument("runs", type=Path, nargs="+", metavar="RUN", help="a run's folder")
@@ -108,6 +117,12 @@ def _evaluate(arguments: argparse.Namespace) -> Answer:
     text = f"Mean return over {score.episodes} episodes: {score.mean_return:.2f} +/- {score.std_return:.2f}"
     returns = {"episodes": score.episodes, "mean_return": score.mean_return, "std_return": score.std_return}
     return Answer(returns | score.metrics, text + _further(score.metrics))
+
+
+def _roll_back(arguments: argparse.Namespace) -> Answer:
+    facts = roll_back(arguments.folder, arguments.to)
+    text = f"The run has the weights of step {arguments.to:,} again, as version {facts['version']}."
+    return Answer(facts, f"{text} Continue it with --resume, from step {facts['steps']:,}.")
 
 
 def _plot(arguments: argparse.Namespace) -> Answer:

@@ -121,6 +121,7 @@ class Config:
             frame_limit=self.link.max_megabytes << 20,
             connect_seconds=self.link.connect_seconds,
             training_copies=self.training_copies,
+            value_limit=run.value_limit,
         )
         return attrs.evolve(context, **changes)
 

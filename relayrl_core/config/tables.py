@@ -32,12 +32,18 @@ class RunConfig:
         None, "CPU threads for learning. By default the algorithm chooses.", within(1, 1024)
     )
     checkpoint_steps: int = setting(50_000, "Steps between checkpoints.", within(1))
+    checkpoint_seconds: float | None = setting(
+        None, "The most seconds between checkpoints, if there are new steps.", within(above=0)
+    )
     keep: int = setting(0, "How many earlier checkpoints' models to keep, under earlier/.", within(0))
     eval_steps: int | None = setting(
         None, "Steps between evaluations, whose best model is kept in best/.", within(1)
     )
     eval_episodes: int = setting(10, "Episodes in each of those evaluations.", within(1))
     start_from: Path | None = setting(None, "A run or bundle to take the first weights from.")
+    value_limit: float = setting(
+        1e13, "A client's trajectory with a larger value is stored, but not learned from.", within(above=0)
+    )
 
 
 @attrs.frozen(kw_only=True)
@@ -95,6 +101,8 @@ class AgentConfig:
     )
     when_full: Literal["wait", "error", "drop"] = setting("wait", "What a call does when a buffer is full.")
     buffer_size: int = setting(1000, "Trajectories that may wait for the sinks, per actor.", within(1))
+    queue_directory: Path | None = setting(None, "Where experience waits on disk until the learner has it.")
+    queue_megabytes: float = setting(1024.0, "How much may wait there, for each agent.", within(above=0))
     send_seconds: float = setting(1.0, "How often unfinished episodes go to the learner.", within(above=0))
     max_traj_length: int = setting(1000, "A longer episode goes out in pieces of this many steps.", within(1))
 

@@ -8,16 +8,17 @@ import attrs
 import numpy as np
 
 from relayrl_core.data.arrays import Array, Columns, Flags, Floats, Integers, join_masks, join_rows, take_rows
+from relayrl_core.data.labels import UNLABELLED, name_models
 from relayrl_core.data.scores import Figures
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.data.trajectory import Trajectory
 
 SEEN = ("observations", "masks", "states")
 """The columns of a view. A batch has each for every step, and as `final_...` for every trajectory."""
-STEP_FIELDS = (*SEEN, "actions", "samples", "log_probs", "rewards", "versions")
+STEP_FIELDS = (*SEEN, "actions", "samples", "log_probs", "rewards", "versions", "model_ids")
 END_FIELDS = (
     *("lengths", "terminated", "truncated", "observed", *(f"final_{name}" for name in SEEN)),
-    *("actor_ids", "stream_ids", "episodes", "first_steps"),
+    *("actor_ids", "stream_ids", "episodes", "first_steps", "labels"),
 )
 
 
@@ -41,6 +42,8 @@ class Batch:
     log_probs: Floats | None = None
     rewards: Floats
     versions: Integers
+    model_ids: Integers | None = None
+    """`Model.id` as a number, or 0 where it is unknown."""
 
     lengths: Integers
     terminated: Flags
@@ -56,6 +59,8 @@ class Batch:
     """Likewise, but random and never reused, whatever the user calls the actor."""
     episodes: Integers
     first_steps: Integers
+    labels: Array | None = None
+    """Objects with the `agent` and the `tags`."""
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -115,6 +120,14 @@ class Batch:
         fields |= {name: take_rows(getattr(trimmed, name), stop > start) for name in END_FIELDS}
         return Batch(spaces=self.spaces, **fields)
 
+    def select(self, kept: Flags) -> "Batch":
+        """The flagged trajectories."""
+        steps = np.repeat(kept, self.lengths)
+        fields = {name: take_rows(getattr(self, name), steps) for name in STEP_FIELDS}
+        return Batch(
+            spaces=self.spaces, **fields, **{n: take_rows(getattr(self, n), kept) for n in END_FIELDS}
+        )
+
     @staticmethod
     def concatenate(batches: Sequence["Batch"]) -> "Batch":
         if len(batches) == 1:
@@ -136,7 +149,7 @@ class Batch:
         for index, length in enumerate(self.lengths.tolist()):
             rows = slice(stop, stop := stop + length)
             episode, first_step = int(self.episodes[index]), int(self.first_steps[index])
-            observed = self.observed[index]
+            observed, label = self.observed[index], UNLABELLED if self.labels is None else self.labels[index]
             yield Trajectory(
                 id=f"{self.stream_ids[index].tobytes().hex()}-{episode}-{first_step}",
                 actor_id=str(uuid.UUID(bytes=self.actor_ids[index].tobytes())),
@@ -146,6 +159,10 @@ class Batch:
                 actions=actions.nest(take_rows(self.actions, rows)),
                 rewards=self.rewards[rows],
                 versions=self.versions[rows],
+                log_probs=take_rows(self.log_probs, rows),
+                model_ids=None if self.model_ids is None else name_models(self.model_ids[rows]),
+                tags=dict(label.tags),
+                agent=label.agent,
                 masks=take_rows(self.masks, rows),
                 terminated=bool(self.terminated[index]),
                 truncated=bool(self.truncated[index]),

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -19,9 +20,29 @@ def atomic_path(target: Path) -> Iterator[Path]:
         yield partial
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
-        partial.replace(target)
+        _replace(partial, target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _replace(partial: Path, target: Path) -> None:
+    """Windows refuses while a reader, such as a watcher, has the target open."""
+    for pause in (0.01, 0.05, 0.2, 0.5, 1, 2) if os.name == "nt" else ():
+        with contextlib.suppress(PermissionError):
+            partial.replace(target)
+            return
+        time.sleep(pause)
+    partial.replace(target)
+
+
+def sync_folder(folder: Path) -> None:
+    """Makes renames in it outlast a power cut. Only POSIX can open a folder."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def write_atomically(target: Path, data: bytes) -> None:
@@ -50,6 +71,8 @@ def reading(path: Path, error: type[InputError]) -> Iterator[None]:
         raise error(
             f"{cause.filename or path}: cannot be read ({cause.strerror}). Check the path."
         ) from cause
+    except MemoryError:
+        raise error(f"{path}: it does not fit in memory. Check that it is the right file.") from None
 
 
 def read_text(path: Path, error: type[InputError], limit: int = _TEXT_LIMIT) -> str:

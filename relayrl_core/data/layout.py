@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 from gymnasium import spaces as gym
 
-from relayrl_core.data.arrays import Array, Columns, all_finite, any_outside
+from relayrl_core.data.arrays import Array, Columns, Flags, all_finite, any_outside
 from relayrl_core.data.values import read_array
 from relayrl_core.errors import ConfigError, InputError
 
@@ -45,6 +45,23 @@ class Leaf:
         """Whether some row has a discrete value that the space lacks."""
         categories = self.categories()
         return categories is not None and any_outside(column.reshape(len(column), self.size), *categories)
+
+    def beyond(self, column: Array, limit: float) -> Flags:
+        """The rows with a value that is larger than `limit`, and that no bound of the space allows."""
+        if (
+            not isinstance(self.space, gym.Box)
+            or not column.size
+            or -limit <= float(column.min()) <= float(column.max()) <= limit
+        ):
+            return np.zeros(len(column), bool)
+        # Some environments write "no bound" as the largest number that they have.
+        largest = 1e38 if self.dtype.kind == "f" else 2.0**63
+        low, high = (
+            np.where(abs(b := bound.astype(np.float64)) < largest, b, 0)
+            for bound in (self.space.low, self.space.high)
+        )
+        wrong = (column < np.minimum(low, -limit)) | (column > np.maximum(high, limit))
+        return np.asarray(wrong.reshape(len(column), -1).any(axis=1))
 
     def categories(self) -> tuple[Array, Array] | None:
         """For each element, its lowest value and how many values it has. None for a Box."""

@@ -7,7 +7,7 @@ import attrs
 from relayrl_core.data.arrays import join_masks, join_rows, take_rows
 from relayrl_core.data.trajectory import Trajectory
 
-_PER_STEP = ("observations", "actions", "rewards", "versions")
+_PER_STEP = ("observations", "actions", "rewards", "versions", "log_probs", "model_ids")
 
 
 def _episode_id(piece: Trajectory) -> str:

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import attrs
 import numpy as np
@@ -26,6 +26,23 @@ class View:
     """The copies in which the agent's next action counts. None means all. Other rows are fillers."""
 
 
+class _Head(Protocol):
+    @property
+    def kind(self) -> str: ...
+
+    def log_prob(
+        self, distribution: Floats, samples: Floats, masks: Flags | None, epsilon: Any = 0.0
+    ) -> Floats: ...
+
+
+class Chooser(NamedTuple):
+    """What a step records of its model. An episode may pass through several."""
+
+    model_id: int
+    head: _Head | None
+    epsilon: float
+
+
 @attrs.define(eq=False)
 class Step:
     """What a policy saw and chose in one call, a row per actor or copy."""
@@ -36,6 +53,7 @@ class Step:
     output: Array
     """The model's first output."""
     version: int
+    chooser: Chooser
     samples: Array | None = None
     """As `Head.sample` gives them, but a lone choice may be an integer."""
     distribution: Floats | None = None
@@ -46,16 +64,19 @@ class Step:
         arrays = {
             n: take_rows(getattr(self, n), slice(index, index + 1)) for n in (*SEEN, *_CHOSEN, "output")
         }
-        return Step(**arrays, version=self.version)
+        return Step(**arrays, version=self.version, chooser=self.chooser)
 
-
-class _Head(Protocol):
-    def log_prob(self, distribution: Floats, samples: Floats, masks: Flags | None) -> Floats: ...
+    def log_probs(self) -> Floats | None:
+        _, head, epsilon = self.chooser
+        if head is None or self.distribution is None or self.samples is None:
+            return None
+        return head.log_prob(
+            self.distribution, self.samples.astype(np.float32, copy=False), self.masks, epsilon
+        )
 
 
 def make_batch(
     spaces: Spaces,
-    head: _Head | None,
     steps: Sequence[Step],
     finals: Sequence[View | Step],
     order: tuple[Integers, Integers] | None = None,
@@ -71,7 +92,19 @@ def make_batch(
         parts = list(map(operator.attrgetter(name), records))
         return join_masks(parts, [width] * len(parts)) if name == "masks" else join_rows(parts)
 
-    columns = {name: stack(steps, name) for name in SEEN + _CHOSEN}
+    columns = {name: stack(steps, name) for name in (*SEEN, "actions", "samples")}
+    ids, heads, epsilons = zip(*[step.chooser for step in steps], strict=True)
+    columns["model_ids"] = np.array(ids, np.int64).repeat(width)
+    if all(step.distribution is not None for step in steps):
+        columns["samples"] = columns["samples"].astype(np.float32, copy=False)
+        if len({head.kind for head in set(heads)}) > 1:
+            columns["log_probs"] = join_rows([step.log_probs() for step in steps])
+        else:
+            epsilon = np.array(epsilons, np.float32).repeat(width) if any(epsilons) else 0.0
+            drawn = (stack(steps, "distribution"), columns["samples"], columns["masks"])
+            columns["log_probs"] = heads[0].log_prob(*drawn, epsilon)
+    else:
+        columns["samples"] = None
     columns["versions"] = np.array([step.version for step in steps], np.int64).repeat(width)
     ends = {f"final_{name}": stack(finals, name) for name in SEEN}
     if (columns["masks"] is None) != (ends["final_masks"] is None):
@@ -79,8 +112,4 @@ def make_batch(
         columns["masks"], ends["final_masks"] = np.split(masks, [len(steps) * width])
     if order is not None:
         columns, ends = take_rows(columns, order[0]), take_rows(ends, order[1])
-    samples, distribution = columns.pop("samples"), columns.pop("distribution")
-    if distribution is not None and head is not None:
-        columns["samples"] = samples = samples.astype(np.float32, copy=False)
-        columns["log_probs"] = head.log_prob(distribution, samples, columns["masks"])
     return Batch(spaces=spaces, **columns, **ends, **fields)

@@ -1,11 +1,12 @@
 """The steps of one actor within one episode, as sinks and users see them."""
 
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import attrs
 
-from relayrl_core.data.arrays import Flags, Floats, Integers
+from relayrl_core.data.arrays import Array, Flags, Floats, Integers
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -37,6 +38,13 @@ class Trajectory:
     raw_actions: bool = False
     """The actions are a model's undecoded outputs, as the Rust crates record them."""
     timestamp: int = attrs.field(factory=lambda: int(time.time()))
+    log_probs: Floats | None = None
+    """Of each action, under the model that drew it. None unless all were drawn."""
+    model_ids: Array | None = None
+    """For each step, the `Model.id` of the model that acted, as text."""
+    tags: Mapping[str, str] = attrs.field(factory=dict)
+    agent: str | None = None
+    """Its name, in an environment with several."""
 
     def __len__(self) -> int:
         return len(self.rewards)

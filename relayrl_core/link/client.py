@@ -2,6 +2,8 @@
 
 import collections
 import logging
+import os
+import socket
 import threading
 import time
 import uuid
@@ -14,7 +16,7 @@ from relayrl_core.link.outbox import Capacity, Item, Outbox
 from relayrl_core.link.payloads import experience_message, read_models
 from relayrl_core.link.receiver import SILENCE_SECONDS
 from relayrl_core.link.sender import HEARTBEAT_SECONDS, Sender
-from relayrl_core.link.wire import Wire
+from relayrl_core.link.wire import Message, Wire
 from relayrl_core.model.model import Model
 from relayrl_core.plugins.transport import Bytes, Endpoint
 
@@ -22,7 +24,7 @@ _log = logging.getLogger("relayrl")
 
 
 class Client(Generic[Item]):
-    """`pack` is shown the unsent items, and returns one message's experience of the first few, and their number.
+    """`pack` is shown the unsent items, and returns one message of the first few, and their number.
 
     `use_models` runs on this thread. If it raises an `InputError`, the old models stay.
     """
@@ -32,12 +34,14 @@ class Client(Generic[Item]):
         connect: Callable[[], Endpoint],
         wire: Wire,
         greeting: dict[str, Any],
-        pack: Callable[[Iterator[Item]], tuple[Experience, int]],
+        pack: Callable[[Iterator[Item]], tuple[Message, int]],
         use_models: Callable[[dict[str, Model]], None],
         patience: float,
         capacity: Capacity | None = None,
     ) -> None:
-        self.sender = Sender(uuid.uuid4().hex, greeting)
+        self.sender = Sender(
+            uuid.uuid4().hex, greeting | {"process": f"{socket.gethostname()}-{os.getpid()}"}
+        )
         self.failure: RelayError | None = None
         """What ended the thread."""
         self.has_model = False
@@ -141,8 +145,8 @@ class Client(Generic[Item]):
     def _turn(self, endpoint: Endpoint) -> None:
         sender = self.sender
         while sender.has_room and self._unsent:
-            experience, items = self._pack(self.outbox.peek(sum(self._in_flight)))
-            sender.add(experience_message(experience))
+            batch, items = self._pack(self.outbox.peek(sum(self._in_flight)))
+            sender.add(batch)
             self._in_flight.append(items)
         for message in sender.outgoing(now := time.monotonic()):
             endpoint.send(frame := self._wire.encode(message))
@@ -176,10 +180,15 @@ class Client(Generic[Item]):
                     self.has_model = True
                 self._heard, self._absent = time.monotonic(), False
                 return
-        except InputError as cause:
+        except (InputError, MemoryError) as cause:
             if not self.has_model:
-                raise RelayError(f"The learner's answer cannot be used: {cause}") from cause
-            _log.warning("A message from the learner is refused, and the old model stays: %s", cause)
+                raise RelayError(
+                    f"The learner's answer cannot be used: {str(cause) or 'no memory'}"
+                ) from cause
+            _log.warning(
+                "A message from the learner is refused, and the old model stays: %s",
+                str(cause) or "no memory",
+            )
             return
         reason = f"The learner refused what was sent: {message.fields.get('reason')!s:.2000}."
         # Anyone could have sent an "unreadable", so it ends only a link that has never worked.
@@ -190,5 +199,5 @@ class Client(Generic[Item]):
             _log.error("%s", reason)
 
 
-def one_at_a_time(unsent: Iterator[Experience]) -> tuple[Experience, int]:
-    return next(unsent), 1
+def one_at_a_time(unsent: Iterator[Experience]) -> tuple[Message, int]:
+    return experience_message(next(unsent)), 1

@@ -47,7 +47,8 @@ class Outbox(Generic[Item]):
         if self.capacity.when_full == "error":
             raise RelayError(
                 f"The queue to the {self.capacity.reader} is full ({len(self)} trajectories), and nothing was "
-                'recorded. Try again, raise agent.buffer_size, or set agent.when_full = "wait".'
+                "recorded. Try again, raise agent.buffer_size or any agent.queue_megabytes, "
+                'or set agent.when_full = "wait".'
             )
         wait()
 

@@ -9,9 +9,10 @@ import numpy as np
 
 from relayrl_core.data.arrays import Array, all_finite, any_outside
 from relayrl_core.data.batch import END_FIELDS, STEP_FIELDS, Batch, Experience
+from relayrl_core.data.labels import UNLABELLED, Label, label_column, read_tags
 from relayrl_core.data.scores import is_score
 from relayrl_core.data.spaces import Spaces
-from relayrl_core.errors import ModelError
+from relayrl_core.errors import InputError, ModelError
 from relayrl_core.link.wire import FrameError, Message
 from relayrl_core.model.head import Head
 from relayrl_core.model.metadata import Metadata
@@ -19,21 +20,26 @@ from relayrl_core.model.model import Model
 from relayrl_core.plugins.environment import Task
 
 _PER_STEP = frozenset(STEP_FIELDS)
-_OPTIONAL = (("masks", "final_masks"), ("samples", "log_probs"))
+_OPTIONAL = (("masks", "final_masks"), ("samples", "log_probs"), ("model_ids",), ("labels",))
 
 
 def experience_message(experience: Experience) -> Message:
     """An array is named for its policy's place in `policies`, its field and, if it has one, its leaf."""
     arrays: dict[str, Array] = {}
+    fields: dict[str, Any] = {"policies": list(experience.batches), "steps": experience.steps}
     for index, batch in enumerate(experience.batches.values()):
         for name in STEP_FIELDS + END_FIELDS:
             if isinstance(value := getattr(batch, name), dict):
                 for path, column in value.items():
                     arrays[f"{index}/{name}/{path}"] = column
+            elif name == "labels" and value is not None:
+                places = {label: place for place, label in enumerate(dict.fromkeys(value.tolist()))}
+                if places.keys() != {UNLABELLED}:
+                    fields.setdefault("labels", {})[f"{index}/"] = [[k.agent, dict(k.tags)] for k in places]
+                    arrays[f"{index}/labels"] = np.array([places[label] for label in value], np.int64)
             elif value is not None:
                 arrays[f"{index}/{name}"] = value
     arrays["returns"] = np.array(experience.returns, np.float64)
-    fields: dict[str, Any] = {"policies": list(experience.batches), "steps": experience.steps}
     for name, values in experience.figures.items():
         fields.setdefault("figures", {})[name] = list(values)
     return Message("batch", fields, arrays)
@@ -50,7 +56,9 @@ class Schema:
             **dict.fromkeys(("states", "final_states") if state_size else (), (np.float32, state_size)),
             "samples": (np.float32, len(head.choices) + head.parameters),
             **dict.fromkeys(("log_probs", "rewards"), (np.float32,)),
-            **dict.fromkeys(("versions", "lengths", "episodes", "first_steps"), (np.int64,)),
+            **dict.fromkeys(
+                ("versions", "model_ids", "lengths", "episodes", "first_steps", "labels"), (np.int64,)
+            ),
             **dict.fromkeys(("terminated", "truncated", "observed"), (bool,)),
             **dict.fromkeys(("actor_ids", "stream_ids"), (np.uint8, 16)),
         }
@@ -68,10 +76,12 @@ class Schema:
                     (f"{name}/{path}", name, path, leaf.dtype, leaf.shape, leaf.categories())
                 )
         self._choices, self._zeros = np.array(head.choices), np.zeros(len(head.choices))
+        # Far below any draw's: the noise that chooses is under 40, and a normal one under 6 deviations.
+        self._least_log_prob = -(80 + np.log(head.choices).sum() + 20 * head.parameters)
         self.step_bytes = sum(dtype.itemsize * math.prod(shape) for _, _, _, dtype, shape, _ in self._columns)
         """The most that a step can take: as a trajectory of its own."""
 
-    def read(self, arrays: Mapping[str, Array], prefix: str) -> Batch:
+    def read(self, arrays: Mapping[str, Array], prefix: str, labels: Any = None) -> Batch:
         steps, ends = (
             arrays[prefix + name].size if prefix + name in arrays else 0 for name in ("rewards", "lengths")
         )
@@ -96,7 +106,13 @@ class Schema:
                 fields[name] = array
             else:
                 fields[name][path] = array
+        fields["labels"] = _read_labels(labels, fields.get("labels"), ends)
+        fields.setdefault("model_ids", np.zeros(steps, np.int64))
         batch = Batch(spaces=self._spaces, **fields)
+        if batch.log_probs is not None and (lowest := batch.log_probs.min(initial=0)) < self._least_log_prob:
+            raise FrameError(f"the batch has a log-probability of {lowest:g}, which no drawn action has")
+        if fields["model_ids"].min(initial=0) < 0:
+            raise FrameError("the batch is malformed: a model's id is negative")
         lengths = batch.lengths.tolist()
         if not lengths or min(lengths) < 1 or sum(lengths) != steps:
             raise FrameError("the batch is malformed: its trajectories' lengths do not add up to its steps")
@@ -107,6 +123,18 @@ class Schema:
         if batch.masks is not None and not self._head.allows_something(batch.masks):
             raise FrameError("the batch has a mask that allows nothing")
         return batch
+
+
+def _read_labels(table: Any, places: Array | None, rows: int) -> Array:
+    if places is None:
+        return label_column(UNLABELLED, rows)
+    try:
+        labels = [Label(agent, read_tags(tags)) for agent, tags in table]
+        if not all(label.agent is None or type(label.agent) is str for label in labels):
+            raise ValueError("an agent's name is no text")
+        return np.array(labels, object)[places]
+    except (TypeError, ValueError, IndexError, InputError) as cause:
+        raise FrameError(f"the batch is malformed: its tags cannot be read ({cause!s:.200})") from cause
 
 
 def step_bytes(task: Task) -> int:
@@ -123,7 +151,8 @@ def read_experience(message: Message, schemas: Mapping[str, Schema]) -> Experien
     for index, name in enumerate(message.field("policies", list)):
         if not isinstance(name, str) or name not in schemas:
             raise FrameError(f"the batch is for the policy {name!r:.60}, which the learner lacks")
-        batches[name] = schemas[name].read(message.arrays, f"{index}/")
+        labels = tables.get(f"{index}/") if isinstance(tables := message.fields.get("labels"), dict) else None
+        batches[name] = schemas[name].read(message.arrays, f"{index}/", labels)
     steps, returns = message.field("steps", int), message.arrays.get("returns")
     if not 0 <= steps <= sum(map(len, batches.values())):
         raise FrameError("the batch is malformed: it counts more steps than it holds")

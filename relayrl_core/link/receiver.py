@@ -24,6 +24,8 @@ class SenderState:
 
     name: str
     paced: bool
+    process: str = ""
+    """Its machine and process id, as it gave them."""
     ticket: str = attrs.field(factory=lambda: secrets.token_hex(12))
     """Every message must bear it. As it is new for each admission, frames recorded earlier are worthless."""
     peer: bytes = b""
@@ -36,6 +38,14 @@ class SenderState:
     held: tuple[str, int] = ("", -1)
     wants_model: bool = False
     gone: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.name!r:.66} ({self.process!r:.100})" if self.process else f"{self.name!r:.66}"
+
+
+def unknown_ticket(message: Message) -> Message:
+    """The answer that makes a sender say `hello` again."""
+    return Message("unknown", {name: message.field(name, str) for name in ("sender", "ticket")})
 
 
 class Receiver:
@@ -70,9 +80,7 @@ class Receiver:
         elif message.kind not in ("batch", "ping", "bye"):
             raise FrameError(f"the message is of an unknown kind, {message.kind!r:.40}")
         elif sender is None or message.field("ticket", str) != sender.ticket:
-            self._notices.append(
-                (peer, Message("unknown", {"sender": name, "ticket": message.field("ticket", str)}))
-            )
+            self._notices.append((peer, unknown_ticket(message)))
             return None
         # After a restart we know nothing, so the sender says how far it had been acknowledged.
         sender.peer, sender.heard, sender.received = peer, now, max(sender.received, acked)
@@ -107,7 +115,7 @@ class Receiver:
         except InputError as cause:
             # Its number is used up: the same batch again would be no better.
             self.refused += 1
-            self._warn(f"Batch {number} from {name:.32} is refused: {cause}.")
+            self._warn(f"Batch {number} from {sender} is refused: {cause}.")
             self._notices.append(
                 (peer, Message("refused", {"sender": name, "number": number, "reason": str(cause)}))
             )
@@ -123,8 +131,14 @@ class Receiver:
             raise FrameError(
                 "the server cannot take this sender: its name is too long, or there are too many"
             )
-        self._senders[name] = SenderState(name, hello.field("paced", bool), gone=task is None)
+        self._senders[name] = SenderState(
+            name, hello.field("paced", bool), str(hello.fields.get("process", ""))[:100], gone=task is None
+        )
         return self._senders[name]
+
+    def describe(self, message: Message) -> str:
+        """Its sender, for the log."""
+        return str(self._senders[message.field("sender", str)])
 
     def sweep(self, now: float) -> None:
         self._senders = {name: s for name, s in self._senders.items() if now - s.heard < _FORGET_SECONDS}

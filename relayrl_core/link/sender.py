@@ -35,12 +35,19 @@ class Terms:
     limit: int
     """The bytes in the largest frame that it takes."""
     progress: float = 0.0
-    """From 0 to 1 over the run, for `[env.schedules]`. The first release's servers do not send it."""
+    """From 0 to 1 over the run, for `[env.schedules]`. The first release's servers send neither this nor the next."""
+    untrained: bool | None = None
+    """Whether its model still has its first, random weights."""
 
     @classmethod
     def read(cls, message: Message) -> "Terms":
         kinds: dict[str, Any] = cls.__annotations__
-        sent = [name for name in kinds if name in message.fields or name != "progress"]
+        kinds = kinds | {"untrained": bool}
+        sent = [
+            name
+            for name in kinds
+            if message.fields.get(name) is not None or name not in ("progress", "untrained")
+        ]
         return cls(**{name: message.field(name, kinds[name]) for name in sent})
 
 

@@ -38,7 +38,7 @@ class ServedModel:
 
     def __init__(self, policy: Policy, metadata: Metadata, learned: bool) -> None:
         self._policy, self.version = policy, policy.version
-        self._stamp = {"version": policy.version, "epsilon": policy.epsilon}
+        self._stamp = {"version": policy.version, "epsilon": policy.epsilon, "model": policy.model_id}
         runner, layout = policy.runner, policy.spaces.observations
         self._feeds = [
             (path, f"observations/{path}", dtype, layout.leaves[path].shape)

@@ -7,9 +7,8 @@ from relayrl_core.data.files import read_text, reading, write_atomically
 from relayrl_core.errors import ModelError
 from relayrl_core.model.masked_graph import MASKED_FILE, require_mask
 from relayrl_core.model.metadata import Metadata
-from relayrl_core.model.model import METADATA_FILE, SOLE_POLICY
+from relayrl_core.model.model import METADATA_FILE, METADATA_LIMIT, SOLE_POLICY
 
-_METADATA_LIMIT = 16 << 20  # Room for the bounds of a large Box, element by element.
 _GIVE = "Give a bundle, a run or a model file."
 
 
@@ -52,14 +51,14 @@ def read_bundle(path: Path) -> tuple[Path, bytes, Metadata | None]:
         folder = path if path.is_dir() else path.parent
         described = path if names_bundle and not path.is_dir() else _metadata_in(folder)
         if described is None:
-            return path, path.read_bytes(), None
-        text = read_text(described, ModelError, _METADATA_LIMIT)
+            return path, read_model_file(path), None
+        text = read_text(described, ModelError, METADATA_LIMIT)
         try:
             metadata = parse_metadata(text)
         except ModelError as cause:
             raise ModelError(f"{described}: {cause}") from cause
         if not (names_bundle or metadata.model_file == path.name):
-            return path, path.read_bytes(), None
+            return path, read_model_file(path), None
         if not (file := folder / metadata.model_file).is_file():
             raise ModelError(
                 f"{described}: model_file is {file.name}, which is not there. Restore that file."
@@ -67,7 +66,20 @@ def read_bundle(path: Path) -> tuple[Path, bytes, Metadata | None]:
         # Mounted volumes and download caches link both files elsewhere, so a link is wrong only alone.
         if file.resolve().parent != described.resolve().parent and not described.is_symlink():
             raise ModelError(f"{described}: model_file links outside its folder. Put the file itself there.")
-        return file, file.read_bytes(), metadata
+        return file, read_model_file(file), metadata
+
+
+def read_model_file(file: Path) -> bytes:
+    with reading(file, ModelError), file.open("rb") as opened:
+        start, size = opened.read(8), file.stat().st_size
+        if start == bytes(8):
+            raise ModelError(f"{file}: not a whole, valid model: it starts with zeros. Restore the file.")
+        if size >= 2**31 and not start.startswith(b"PK"):
+            raise ModelError(
+                f"{file}: an ONNX file is under 2 GiB, and this is not. Check that it is the model."
+            )
+        opened.seek(0)
+        return opened.read()
 
 
 def add_masked_files(folder: Path) -> list[Path]:

@@ -130,8 +130,32 @@ class Head:
             samples[:, count:] = drawn
         return samples
 
-    def log_prob(self, distribution: Floats, samples: Floats, masks: Flags | None) -> Floats:
-        """The log-probability of each sample. For a `squashed` head, the density is that after tanh."""
+    def log_prob(
+        self, distribution: Floats, samples: Floats, masks: Flags | None, epsilon: Any = 0.0
+    ) -> Floats:
+        """The log-probability of each sample. For a `squashed` head, the density is that after tanh.
+
+        `epsilon`, a number or one for each row, is the share that was drawn uniformly.
+        """
+        own = self._own_log_prob(distribution, samples, masks)
+        if isinstance(epsilon, float) and not epsilon:
+            return own
+        allowed = np.ones((1, self.logits), bool) if masks is None else masks
+        uniform = -sum(
+            np.log(allowed[:, group].sum(axis=1)) for group in self.groups
+        ) - self.parameters * math.log(2)
+        if self.kind == "gaussian":
+            uniform = np.where((np.abs(samples[:, len(self.choices) :]) <= 1).all(axis=1), uniform, -np.inf)
+        with np.errstate(divide="ignore"):
+            mixed: Floats = np.logaddexp(own + np.log1p(-epsilon), uniform + np.log(epsilon)).astype(
+                np.float32
+            )
+        return mixed
+
+    def _own_log_prob(self, distribution: Floats, samples: Floats, masks: Flags | None) -> Floats:
+        if self.kind == "greedy":
+            best = (self.sample(distribution, masks, None) == samples).all(axis=1)
+            return np.where(best, np.float32(0), np.float32(-np.inf))
         total = np.zeros(len(samples), np.float32)
         for index, group in enumerate(self.groups):
             # Options first: NumPy reduces a short leading axis far quicker than a short last one.

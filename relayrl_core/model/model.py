@@ -1,6 +1,7 @@
 """A bundle in memory."""
 
 import functools
+import hashlib
 import json
 import os
 import re
@@ -13,7 +14,7 @@ import attrs
 import numpy as np
 
 from relayrl_core.data.arrays import Array
-from relayrl_core.data.files import staged
+from relayrl_core.data.files import read_text, staged
 from relayrl_core.data.layout import Layout, Space
 from relayrl_core.errors import InputError, ModelError
 from relayrl_core.model.backend import Backend
@@ -24,6 +25,7 @@ from relayrl_core.model.runner import Runner
 
 _RANDOM = (b"Random", b"Multinomial", b"Bernoulli", b"Dropout")
 METADATA_FILE = "metadata.json"
+METADATA_LIMIT = 16 << 20  # Room for the bounds of a large Box, element by element.
 SOLE_POLICY = "default"
 """The policy's name when there is only one."""
 
@@ -72,11 +74,16 @@ class Model:
         runner = Runner(session, self.metadata, observed)
         action_space = self.action_space if action_space is None else action_space
         policy = Policy.open(runner, self.metadata, self.version, action_space, observed)
-        if foreign and self.has_state:
-            return attrs.evolve(policy, runner=runner.on(backend.open(self.data, self.metadata, {})))
-        return policy
+        if self.has_state:
+            runner = runner.on(backend.open(self.data, self.metadata, {}))
+        return attrs.evolve(policy, runner=runner, model_id=0 if self.live else int(self.id, 16))
 
-    @property
+    @functools.cached_property
+    def id(self) -> str:
+        """16 hexadecimal digits that stand for the model file's bytes. Stored steps have them as `model_ids`."""
+        return f"{int.from_bytes(hashlib.sha256(self.snapshot().data).digest()[:8]) >> 1:016x}"
+
+    @functools.cached_property
     def has_state(self) -> bool:
         """Whether running it may change it: TorchScript keeps attributes, and a graph its random generators."""
         kind = self.metadata.model_type
@@ -136,8 +143,8 @@ def _to_json(value: Any) -> Any:
 
 def _saved_fields(folder: Path) -> dict[str, Any]:
     try:
-        return dict(json.loads((folder / METADATA_FILE).read_bytes()))
-    except (OSError, ValueError, TypeError, RecursionError):
+        return dict(json.loads(read_text(folder / METADATA_FILE, ModelError, METADATA_LIMIT)))
+    except (ModelError, ValueError, TypeError, RecursionError):
         return {}
 
 

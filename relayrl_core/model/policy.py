@@ -12,7 +12,7 @@ from gymnasium import spaces as gym
 from relayrl_core.data.arrays import Array, Columns, Flags, all_finite
 from relayrl_core.data.layout import Layout, Space
 from relayrl_core.data.spaces import Spaces
-from relayrl_core.data.steps import Step
+from relayrl_core.data.steps import Chooser, Step
 from relayrl_core.errors import InputError, ModelError
 from relayrl_core.model.decoding import decode, gives_indices
 from relayrl_core.model.fitting import can_read, same_actions, uneven_observation
@@ -32,6 +32,13 @@ class Action:
     """The model's first output for this observation."""
     version: int
     """Of the model that chose it."""
+    _step: Step | None = attrs.field(default=None, repr=False)
+
+    @property
+    def log_prob(self) -> float | None:
+        """Of drawing it. None if it was not drawn, but taken as the best."""
+        log_probs = None if self._step is None else self._step.log_probs()
+        return None if log_probs is None else log_probs.item()
 
 
 @functools.lru_cache(256)
@@ -87,8 +94,14 @@ class Policy:
     """Decides in this one's place, if the model is on a server."""
     tried: Mapping[str, Array] = attrs.field(factory=dict)
     """Its outputs for an observation of zeros."""
+    model_id: int = 0
+    chooser: Chooser = attrs.field(init=False)
     _usual: tuple[Any, ...] | None = attrs.field(init=False)
     _draws_one_choice: bool = attrs.field(init=False)
+
+    @chooser.default
+    def _describe(self) -> Chooser:
+        return Chooser(self.model_id, self.head, self.epsilon)
 
     @_usual.default
     def _find_usual(self) -> tuple[Any, ...] | None:
@@ -224,7 +237,7 @@ class Policy:
                             output, action, version = results[0].copy(), results[-1], self.version
                             value = action.item() if is_choice else action[0, ...].copy()
                             actions = _choice_column(value) if is_choice else {"": action.copy()}
-                            step = Step({"": fed.copy()}, None, actions, output, version)
+                            step = Step({"": fed.copy()}, None, actions, output, version, self.chooser)
                             return step, Action(value, output[0, ...], version)
                 except Exception as cause:
                     raise run_failure(cause) from cause
@@ -244,7 +257,9 @@ class Policy:
 
     def action(self, step: Step) -> Action:
         """A copy of a step's one row."""
-        return Action(self.spaces.actions.row(step.actions, 0), step.output[0, ...].copy(), step.version)
+        return Action(
+            self.spaces.actions.row(step.actions, 0), step.output[0, ...].copy(), step.version, step
+        )
 
     def decide(self, observations: Columns, masks: Flags | None, rng: np.random.Generator | None) -> Step:
         """Samples with `rng`, or takes the best action without it. The arguments are already checked."""
@@ -267,22 +282,26 @@ class Policy:
         rng: np.random.Generator | None,
     ) -> Step:
         """The step, given the model's `outputs_for` these masks and `rng`."""
-        head, output, version = self.head, results[0], self.version
+        head, output, version, by = self.head, results[0], self.version, self.chooser
         if head is None or self.best_outputs is None:
-            return Step(observations, masks, self._interpret(results, masks, rng), output, version)
+            step = Step(observations, masks, self._interpret(results, masks, rng), output, version, by)
+            if head is not None and rng is not None:
+                logits = np.maximum(output.reshape(len(output), -1).astype(np.float32), np.float32(-1e30))
+                step.samples, step.distribution = head.encode(step.actions), logits
+            return step
         if rng is None and masks is None:
             self._check(output)
             # In the model's order, which `spaces` may not have.
             pairs = zip(head.actions.leaves.items(), results[1:], strict=True)
             actions = {path: column.astype(leaf.dtype, copy=False) for (path, leaf), column in pairs}
-            return Step(observations, masks, actions, output, version)
+            return Step(observations, masks, actions, output, version, by)
         self._check(distribution := results[-1])
         if self._draws_one_choice and masks is None and rng is not None:
             chosen = (output + rng.gumbel(size=output.shape)).argmax(1)  # The usual case of `Head.sample`.
-            return Step(observations, masks, {"": chosen}, output, version, chosen[:, None], output)
+            return Step(observations, masks, {"": chosen}, output, version, by, chosen[:, None], output)
         samples = head.sample(distribution, masks, rng, self.epsilon)
-        drawn = distribution if rng is not None and not self.epsilon and head.kind != "greedy" else None
-        return Step(observations, masks, head.decode(samples), output, version, samples, drawn)
+        drawn = None if rng is None else distribution
+        return Step(observations, masks, head.decode(samples), output, version, by, samples, drawn)
 
     def _interpret(
         self, results: Sequence[Array], masks: Flags | None, rng: np.random.Generator | None

@@ -1,5 +1,6 @@
 """How a plugin describes a part that it can build."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,8 @@ class Context:
     """How long to wait for a broker or server that has never answered."""
     training_copies: int | None = None
     """How many copies training steps together, if not `copies`. A provider with two forms chooses by it."""
+    value_limit: float = math.inf
+    """Of rewards and observations. A learner that restores a replay drops the steps beyond it."""
 
     @property
     def spaces(self) -> Spaces:

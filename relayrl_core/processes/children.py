@@ -26,7 +26,7 @@ from relayrl_core.tracebacks import explain
 
 _PREFIX = struct.Struct("<Q?")  # The length, and whether what follows is the child's last words.
 _MAIN = f"from {__name__} import be_child; be_child()"
-_MOST_DEATHS, _WITHIN_SECONDS = 5, 120.0
+_MOST_DEATHS, _WITHIN_SECONDS, _LONGEST_PAUSE = 5, 120.0, 30.0
 _log = logging.getLogger("relayrl")
 
 
@@ -58,6 +58,7 @@ class _Child:
             stdout=subprocess.PIPE,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(entry or "." for entry in sys.path)},
             start_new_session=True,  # Ctrl-C is for the parent, which then ends its children in good order.
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # The same, on Windows.
         )
         after_fork(self._let_go)
         self.unsent: queue.SimpleQueue[Bytes | None] = queue.SimpleQueue()
@@ -82,12 +83,20 @@ class Children:
     """Keeps a process at each job. One that is killed is replaced; one that raises is not.
 
     `work` is "module:function", which takes the job and an `Endpoint` to the parent, and may outlast that by
-    `seconds_to_end`. Without `replace`, any end before `close` is a failure.
+    `seconds_to_end`. Without `replace`, any end before `close` is a failure. So is a run of deaths, unless it is
+    to `persist`: then each new start waits longer.
     """
 
     def __init__(
-        self, work: str, jobs: list[bytes], role: str, seconds_to_end: float = 5.0, replace: bool = True
+        self,
+        work: str,
+        jobs: list[bytes],
+        role: str,
+        seconds_to_end: float = 5.0,
+        replace: bool = True,
+        persist: bool = False,
     ) -> None:
+        self._persist, self._closing = persist, threading.Event()
         self._arguments, self._seconds_to_end = [work, str(seconds_to_end)], seconds_to_end
         self._jobs, self._role, self._replace = jobs, role, replace
         self._inbox, self._lock, self._closed = Inbox(), threading.Lock(), False
@@ -121,8 +130,15 @@ class Children:
                 *(when for when in deaths if time.monotonic() - when < _WITHIN_SECONDS),
                 time.monotonic(),
             ]
+            if self._persist and status and not failure and len(deaths) > 2:
+                pause = min(2.0 ** min(len(deaths) - 4, 5), _LONGEST_PAUSE)
+                _log.warning(
+                    "The %s has died %d times, so its next start waits %g s.", self._role, len(deaths), pause
+                )
+                if self._closing.wait(pause):
+                    return
             with self._lock:
-                spent = status and (self._closed or len(deaths) >= _MOST_DEATHS)
+                spent = status and (self._closed or (len(deaths) >= _MOST_DEATHS and not self._persist))
                 if not failure and (spent or not (self._replace or self._closed)):
                     failure = self._death(status)
                 if failure is not None:
@@ -151,6 +167,7 @@ class Children:
     def close(self) -> None:
         with self._lock:
             self._closed = True
+        self._closing.set()
         for child in self._children:
             child.unsent.put(None)
         deadline = time.monotonic() + self._seconds_to_end

@@ -1,6 +1,9 @@
 """The learner that an `Agent` without a transport starts."""
 
 import contextlib
+from pathlib import Path
+
+import attrs
 
 from relayrl_core.link.wire import LOCAL_WIRE, Message
 from relayrl_core.plugins.environment import Task
@@ -8,6 +11,7 @@ from relayrl_core.plugins.transport import Endpoint
 from relayrl_core.processes.children import ParentGone
 from relayrl_core.processes.jobs import read_job
 from relayrl_core.processes.signals import deferred_interrupt
+from relayrl_core.training.folder import RunFolder
 from relayrl_core.training.report import Report
 from relayrl_core.training.run import open_run
 from relayrl_core.training.service import TrainingService
@@ -15,6 +19,9 @@ from relayrl_core.training.service import TrainingService
 
 def learn(job: bytes, endpoint: Endpoint) -> None:
     config, details = read_job(job)
+    assert config.run.out is not None
+    if details["start"] and not RunFolder(config.run.out).checkpoint.exists():
+        config = attrs.evolve(config, run=attrs.evolve(config.run, start_from=Path(details["start"])))
 
     def tell_parent(report: Report) -> None:
         figures = {"updates": report.updates, "stale_steps": report.stale_steps, **report.metrics}

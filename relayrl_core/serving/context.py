@@ -14,6 +14,7 @@ from relayrl_core.config.config import Config
 from relayrl_core.environments.opening import find_task
 from relayrl_core.errors import ConfigError, InputError, ModelError
 from relayrl_core.link.client import Client, one_at_a_time
+from relayrl_core.link.receiver import unknown_ticket
 from relayrl_core.link.served import ServedModel
 from relayrl_core.link.wire import Wire
 from relayrl_core.model.model import Model
@@ -146,7 +147,7 @@ class ServerContext:
         if self._config.env is not None:
             return find_task(self._config)
         if folder.checkpoint.exists():
-            return Task.from_json(Checkpoint.read(folder.checkpoint, arrays=False).task)
+            return Task.from_json(Checkpoint.read(folder.checkpoint, lambda _: False).task)
         _log.info("The config has no env.id, so the first client's spaces are taken.")
         while not self.interrupted():
             if (received := endpoint.receive(0.1)) is not None:
@@ -155,6 +156,8 @@ class ServerContext:
                     message = self.wire.decode(received[1])
                     if message.kind == "hello" and (task := message.fields.get("task")) is not None:
                         return Task.from_json(task)
+                    if message.kind in ("batch", "ping"):  # From a client of an earlier server.
+                        endpoint.send(self.wire.encode(unknown_ticket(message)), received[0])
                 except InputError as cause:
                     _log.warning("A frame is refused: %s.", cause)
                     endpoint.send(self.wire.refusal(cause), received[0])

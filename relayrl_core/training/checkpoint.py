@@ -1,19 +1,49 @@
 """A checkpoint: one safetensors file, with JSON in its header."""
 
 import json
+import math
+import mmap
+import os
+import zlib
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import attrs
 import numpy as np
 import safetensors
 import safetensors.numpy
 
-from relayrl_core.data.files import atomic_path
+from relayrl_core.data.arrays import Array
+from relayrl_core.data.files import atomic_path, sync_folder
 from relayrl_core.errors import ModelError
 from relayrl_core.plugins.learner import State
 
 FORMAT_VERSION = 2
+REPLAY = "replay"
+"""A state's value of this name, and its arrays whose names start with it, are its replay buffer."""
+_HEADER_LIMIT, _CHUNK = 100_000_000, 8 << 20
+_KINDS = {"F": "f", "I": "i", "U": "u", "C": "c"}
+DAMAGE = (ValueError, KeyError, TypeError, IndexError, AttributeError, OverflowError, RecursionError)
+
+
+def in_replay(name: str) -> bool:
+    return name.startswith(f"{REPLAY}.")
+
+
+def _checksum(name: str, array: Array) -> int:
+    return zlib.crc32(array.reshape(-1).view(np.uint8).data, _seed(name, array.dtype, array.shape))
+
+
+def _seed(name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> int:
+    return zlib.crc32(f"{name} {dtype.name} {shape}".encode())
+
+
+def damaged(file: Path, cause: object) -> ModelError:
+    return ModelError(
+        f"{file}: the checkpoint is damaged ({cause}). Restore it, or begin another run with "
+        f'run.start_from = "{file.parent / "model"}".'
+    )
 
 
 @attrs.frozen(eq=False)
@@ -31,27 +61,80 @@ class Checkpoint:
         }
         # safetensors writes an array's memory as it lies, whatever its strides.
         arrays = {name: np.asarray(array, order="C") for name, array in self.state.arrays.items()}
+        text = json.dumps(header)
+        sums = {"": zlib.crc32(text.encode())} | {
+            name: _checksum(name, array) for name, array in arrays.items()
+        }
         with atomic_path(file) as partial:
+            partial.touch()
+            usual_mode = partial.stat().st_mode
             try:
-                safetensors.numpy.save_file(arrays, partial, {"relayrl": json.dumps(header)})
+                safetensors.numpy.save_file(arrays, partial, {"relayrl": text, "crc32": json.dumps(sums)})
             except safetensors.SafetensorError as cause:
                 raise OSError(str(cause)) from cause
+            partial.chmod(usual_mode)
+        sync_folder(file.parent)
 
     @classmethod
-    def read(cls, file: Path, arrays: bool = True) -> "Checkpoint":
+    def read(cls, file: Path, wanted: Callable[[str], bool] = bool) -> "Checkpoint":
+        """Checks and gives the arrays that are `wanted`. A replay's are mapped, and take no memory until used.
+
+        safetensors' own reader maps the whole file before it looks at it, and then copies every array.
+        """
         try:
-            with safetensors.safe_open(file, "numpy") as opened:
-                header = json.loads(opened.metadata()["relayrl"])
+            with file.open("rb") as opened:
+                entries, start = _read_entries(opened)
+                metadata = entries.pop("__metadata__")
+                sums = json.loads(metadata["crc32"]) if metadata.keys() != {"relayrl"} else None
+                header = json.loads(metadata["relayrl"])
+                if sums and (
+                    sums.pop("") != zlib.crc32(metadata["relayrl"].encode()) or sums.keys() != entries.keys()
+                ):
+                    raise ValueError("its header does not match its checksum")
                 if (version := header.pop("format_version")) > FORMAT_VERSION:
                     raise ModelError(
                         f"{file}: the checkpoint has format version {version}, and this release reads up to "
                         f"{FORMAT_VERSION}. Upgrade relayrl-core."
                     )
-                names = opened.keys() if arrays else []
-                state = State({name: opened.get_tensor(name) for name in names}, header.pop("state"), version)
-            return cls(state=state, **header)
-        except (OSError, safetensors.SafetensorError, ValueError, KeyError, TypeError) as cause:
-            raise ModelError(
-                f"{file}: the checkpoint is damaged ({cause}). Restore it, or begin another run with "
-                f'run.start_from = "{file.parent / "model"}".'
-            ) from cause
+                arrays = {
+                    name: _read_array(opened, name, entry, start, sums[name] if sums else None)
+                    for name, entry in entries.items()
+                    if wanted(name)
+                }
+            return cls(state=State(arrays, header.pop("state"), version), **header)
+        except (OSError, *DAMAGE) as cause:
+            raise damaged(file, cause if isinstance(cause, OSError | ValueError) else repr(cause)) from cause
+
+
+def _read_entries(file: BinaryIO) -> tuple[dict[str, Any], int]:
+    length, size = int.from_bytes(file.read(8), "little"), os.fstat(file.fileno()).st_size
+    if not 0 < length <= min(_HEADER_LIMIT, size - 8):
+        raise ValueError("it has no header")
+    entries = json.loads(file.read(length))
+    ends = [entry["data_offsets"][1] for name, entry in entries.items() if name != "__metadata__"]
+    if 8 + length + max(ends, default=0) != size:
+        raise ValueError("its size is not that of its arrays")
+    return entries, 8 + length
+
+
+def _read_array(file: BinaryIO, name: str, entry: dict[str, Any], start: int, checksum: int | None) -> Array:
+    code, shape, (first, last) = entry["dtype"], tuple(entry["shape"]), entry["data_offsets"]
+    dtype = np.dtype(bool if code == "BOOL" else f"<{_KINDS[code[0]]}{int(code[1:]) // 8}")
+    if first < 0 or last - first != math.prod(shape) * dtype.itemsize:
+        raise ValueError(f'"{name}" does not fill its place')
+    file.seek(start + first)
+    found, size = _seed(name, dtype, shape), last - first
+    if in_replay(name) and size > _CHUNK:
+        for done in range(0, size if checksum is not None else 0, _CHUNK):
+            found = zlib.crc32(file.read(min(_CHUNK, size - done)), found)
+        skipped = (start + first) % mmap.ALLOCATIONGRANULARITY
+        memory = mmap.mmap(
+            file.fileno(), skipped + size, access=mmap.ACCESS_COPY, offset=start + first - skipped
+        )
+        array: Array = np.ndarray(shape, dtype, memory, skipped)
+    else:
+        array = np.fromfile(file, dtype, math.prod(shape)).reshape(shape)
+        found = _checksum(name, array)
+    if checksum is not None and found != checksum:
+        raise ValueError(f'"{name}" does not match its checksum')
+    return array

@@ -1,6 +1,7 @@
 """Scores a run's model from time to time, and keeps the best."""
 
 import contextlib
+import logging
 import math
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -10,7 +11,7 @@ from relayrl_core.acting.scoring import Evaluation, score, start_playing
 from relayrl_core.config.config import Config
 from relayrl_core.environments.copies import Env
 from relayrl_core.environments.opening import open_environment
-from relayrl_core.errors import ConfigError
+from relayrl_core.errors import ConfigError, ModelError
 from relayrl_core.model.bundle import find_bundles, read_bundle
 from relayrl_core.model.model import Model
 from relayrl_core.processes.signals import unless_interrupted
@@ -60,6 +61,12 @@ class PeriodicEvaluator:
 
 
 def _recorded_return(best: Path) -> float:
-    metadata = read_bundle(next(iter(find_bundles(best).values())))[2] if best.exists() else None
+    try:
+        metadata = read_bundle(next(iter(find_bundles(best).values())))[2] if best.exists() else None
+    except ModelError as cause:
+        logging.getLogger("relayrl").warning(
+            "The best model so far cannot be read, and is replaced. %s", cause
+        )
+        metadata = None
     origin = metadata.meaning.origin if metadata and metadata.meaning else {}
     return float(origin.get("eval_return", -math.inf))

@@ -1,6 +1,7 @@
 """A run's folder, and what lies where in it."""
 
 import contextlib
+import logging
 import os
 import shutil
 from collections.abc import Mapping
@@ -9,16 +10,19 @@ from typing import Any
 
 import tomli_w
 
-from relayrl_core.data.files import write_atomically
+from relayrl_core.config.document import read_document
+from relayrl_core.data.files import read_text, write_atomically
 from relayrl_core.errors import ConfigError, ModelError
 from relayrl_core.model.bundle import add_masked_files
 from relayrl_core.model.model import Model
+from relayrl_core.training.checkpoint import Checkpoint, in_replay
 
-_VERSIONS_AHEAD = 1000
+_VERSIONS_AHEAD, _VERSIONS_UNKNOWN = 1000, 10_000_000
+WEIGHTS_FILE = "learner.safetensors"
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, lock: str = ".lock") -> None:
         self.path = path
         self.config = path / "config.toml"
         self.checkpoint = path / "checkpoint.safetensors"
@@ -32,7 +36,7 @@ class RunFolder:
         self._found: set[Path] = set()
         import filelock  # It is slow to import, and neither acting nor `--help` needs it.
 
-        self._lock = filelock.FileLock(path / ".lock", thread_local=False)
+        self._lock = filelock.FileLock(path / lock, thread_local=False)
 
     def check_free(self, resume: bool) -> None:
         """Refuses a folder that is in use, or in which something would be overwritten. It makes no folder."""
@@ -49,7 +53,7 @@ class RunFolder:
         if (
             self.config.is_file()
             and not self.checkpoint.exists()
-            and b'out = "."' not in self.config.read_bytes()
+            and 'out = "."' not in read_text(self.config, ConfigError)
         ):
             raise ConfigError(
                 f"{self.config} is not a run's, and would be overwritten. Choose another folder with --out."
@@ -61,26 +65,42 @@ class RunFolder:
             )
 
     def lock(self) -> None:
+        if not self.try_lock():
+            raise ConfigError(
+                f"{self.path} is in use by another process. Stop that, or choose another folder."
+            )
+
+    def try_lock(self) -> bool:
         if self._lock.is_locked:
-            return
+            return True
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock.acquire(blocking=False)
         except TimeoutError:
-            raise ConfigError(
-                f"{self.path} is in use by another process. Stop that, or choose another folder."
-            ) from None
+            return False
         except OSError as cause:
             raise ConfigError(
                 f"{self.path}: cannot write there ({cause.strerror}). Change run.out or --out."
             ) from cause
+        return True
+
+    def recorded_start(self) -> Path | None:
+        """The `run.start_from` that the run began with."""
+        with contextlib.suppress(ConfigError, KeyError, TypeError):
+            return self.path / str(read_document(self.config).tables["run"]["start_from"])
+        return None
 
     def close(self) -> None:
         self._lock.release()
 
     def begin(self, tables: dict[str, Any]) -> None:
         self._found = set(self.path.iterdir())
-        for pattern in (".*.partial", "model/**/.*.partial"):
+        for pattern in (
+            ".*.partial",
+            "model/**/.*.partial",
+            "best/**/.*.partial",
+            ".tmp" + "[0-9A-Za-z]" * 6,
+        ):
             for leftover in self.path.glob(pattern):
                 leftover.unlink()
         # "." keeps the file right when the folder is moved.
@@ -106,7 +126,16 @@ class RunFolder:
 
     def first_version(self, saved: int) -> int:
         """The number for a checkpoint's models: their own, unless a killed run may have gone past it."""
-        return max(saved, int(self._lease.read_text())) if self._lease.exists() else saved
+        try:
+            leased = int(read_text(self._lease, ConfigError, 1 << 20)) if self._lease.exists() else saved
+            if leased >= 2**62:
+                raise ValueError(leased)
+        except (ValueError, ConfigError):
+            leased = saved + _VERSIONS_UNKNOWN
+            logging.getLogger("relayrl").warning(
+                "%s is damaged, so versions go on from %d.", self._lease, leased
+            )
+        return max(saved, leased)
 
     def reserve_version(self, version: int) -> None:
         if version >= self._reserved:
@@ -117,9 +146,15 @@ class RunFolder:
         """Says that the checkpoint holds the newest model that was handed out."""
         self._lease.unlink(missing_ok=True)
 
+    def earlier(self, steps: int) -> Path:
+        return self._earlier / f"{steps:012d}"
+
+    def earlier_steps(self) -> list[int]:
+        return sorted(int(path.name) for path in self._earlier.glob("[0-9]" * 12))
+
     def keep_earlier(self, steps: int, keep: int) -> None:
-        """Copies the saved model, which is that of `steps`, before a newer one replaces it."""
-        target = self._earlier / f"{steps:012d}"
+        """Copies the saved model and the checkpoint without its replay, before newer ones replace them."""
+        target = self.earlier(steps)
         if not keep or target.exists():
             return
         partial = self._earlier / ".partial"
@@ -127,9 +162,10 @@ class RunFolder:
         shutil.copytree(self.model, partial)
         with contextlib.suppress(ModelError):  # A damaged bundle is kept as it is, and must not stop a save.
             add_masked_files(partial)
+            Checkpoint.read(self.checkpoint, lambda name: not in_replay(name)).write(partial / WEIGHTS_FILE)
         partial.rename(target)
-        for old in sorted(self._earlier.glob("[0-9]" * 12))[:-keep]:
-            shutil.rmtree(old)
+        for old in self.earlier_steps()[:-keep]:
+            shutil.rmtree(self.earlier(old))
 
 
 def save_models(models: Mapping[str, Model], folder: Path) -> None:

@@ -23,12 +23,12 @@ def _points(run: Path, x: str, y: str, required: bool = True) -> list[tuple[floa
     if not file.is_file():
         raise InputError(f"{run} has no progress.csv. Give the folder of a run.")
     try:
-        rows = read_progress(file)
-        points = [(float(row[x]), float(row[y])) for row in rows if row.get(x) and row.get(y)]
+        points = [(float(row[x]), float(row[y])) for row in read_progress(file) if row.get(x) and row.get(y)]
     except ValueError as cause:
         raise InputError(f"{file} is not a run's progress ({cause}). Give the folder of a run.") from cause
     if required and not points:
-        columns = f" Its columns are: {', '.join(filter(None, rows[0]))}." if rows else ""
+        first = next(read_progress(file), None)
+        columns = f" Its columns are: {', '.join(filter(None, first))}." if first else ""
         raise InputError(
             f"{file} has no values of {y} yet. Let the run go on, or choose another --y.{columns}"
         )

@@ -19,7 +19,7 @@ from relayrl_core.outputs.sinks import Sinks
 from relayrl_core.plugins.environment import Task
 from relayrl_core.plugins.learner import Learner
 from relayrl_core.processes.jobs import check_plain
-from relayrl_core.training.checkpoint import Checkpoint
+from relayrl_core.training.checkpoint import DAMAGE, Checkpoint, damaged
 from relayrl_core.training.evaluator import PeriodicEvaluator
 from relayrl_core.training.folder import RunFolder, save_models
 from relayrl_core.training.progress_file import ProgressFile
@@ -69,7 +69,7 @@ class Run:
         self._seconds_before = self._resume() if resumed else 0.0
         self.trainer.learner.models()  # Whatever a learner put off until first use fails before a folder is made.
         self._first_step = self._saved_step = self._reported_step = self.trainer.steps
-        self._began = self._reported_at = time.perf_counter()
+        self._began = self._reported_at = self._saved_at = time.perf_counter()
         self._learner_is_whole = True
         self.sinks = Sinks((), config.context())
         self.monitors = Monitors(Config(), "")
@@ -90,13 +90,15 @@ class Run:
             if saved.task != self.task.to_json():
                 raise ConfigError("the environment's spaces are not those that it was trained on.")
             self.trainer.learner.restore(saved.state)
+            self.saved_version = saved.counters["version"]
+            self.trainer.restore(saved.counters, self.folder.first_version(self.saved_version))
+        except DAMAGE as cause:  # The first release's checkpoints have no checksum.
+            raise damaged(self.folder.checkpoint, repr(cause)) from cause
         except InputError as cause:
             raise ConfigError(
-                f"{self.config.label}: the run in {self.folder.path} cannot be resumed: {cause} "
+                f"{self.config.label}: the run cannot be resumed from {self.folder.checkpoint}: {cause} "
                 "Undo the change, or choose another folder with --out."
             ) from cause
-        self.saved_version = saved.counters["version"]
-        self.trainer.restore(saved.counters, self.folder.first_version(self.saved_version))
         return saved.seconds
 
     def begin(self) -> None:
@@ -108,7 +110,10 @@ class Run:
                     "%s Training goes on, but a rerun or `relayrl eval` would make another environment.",
                     cause,
                 )
-        self.folder.begin(self.config.to_tables())
+        tables = self.config.to_tables()
+        if self._resumed and (start := self.folder.recorded_start()):
+            tables["run"]["start_from"] = str(start)
+        self.folder.begin(tables)
         self.trainer.reserve_version = self.folder.reserve_version
         self.folder.reserve_version(self.trainer.version)
         if not self.folder.checkpoint.exists():
@@ -117,29 +122,37 @@ class Run:
         self._progress = ProgressFile(self.folder.progress, self.trainer.steps)
         self._began = time.perf_counter()
 
-    def add(self, experience: Experience) -> bool:
-        """Returns whether the models changed."""
+    def add(self, experience: Experience, screened: Experience | None = None) -> bool:
+        """Returns whether the models changed. With `screened`, the learner gets that, and the sinks still all."""
         trainer, version = self.trainer, self.trainer.version
         if self.sinks:
             pieces = experience.trajectories()
             self.sinks.write(self.joiner.add(pieces) if self.joiner else pieces)
         self._learner_is_whole = False
         try:
-            trainer.add(experience)
+            trainer.add(screened or experience)
         except RelayError as cause:
             raise RelayError(
                 f"Update {trainer.updates + 1}, after {trainer.steps:,} steps: {cause}"
             ) from cause
         self._learner_is_whole = True
-        if self._is_due(self._saved_step, self.config.run.checkpoint_steps) and not trainer.finished:
-            self.sinks.flush()
-            self.save()
+        self.save_if_due()
         if self._is_due(self._evaluated_step, self.config.run.eval_steps):
             self.evaluate()
         has_news = trainer.version != version or time.perf_counter() > self._reported_at + 1
         if has_news and trainer.steps - self._reported_step >= _STEPS_BETWEEN_REPORTS:
             self.announce()
         return trainer.version != version
+
+    def save_if_due(self) -> None:
+        table = self.config.run
+        late = table.checkpoint_seconds and time.perf_counter() >= self._saved_at + table.checkpoint_seconds
+        due = (late and self.trainer.steps > self._saved_step) or self._is_due(
+            self._saved_step, table.checkpoint_steps
+        )
+        if due and not self.trainer.finished:
+            self.sinks.flush()
+            self.save()
 
     def _is_due(self, last: int, every: int | None) -> bool:
         return every is not None and self.trainer.steps // every > last // every
@@ -179,7 +192,11 @@ class Run:
             total_steps=trainer.total,
             steps_per_second=(trainer.steps - self._first_step) / seconds,
             stale_steps=trainer.stale_steps,
-            metrics=trainer.scores.means() | settings | learned | self._eval_figures,
+            metrics=trainer.scores.means()
+            | {name: float(n) for name, n in trainer.faults.items() if n}
+            | settings
+            | learned
+            | self._eval_figures,
         )
 
     def announce(self) -> None:
@@ -187,7 +204,8 @@ class Run:
         if self.trainer.steps > self._reported_step or self._eval_figures:
             self._reported_step, report = self.trainer.steps, self.report()
             self._reported_at = time.perf_counter()
-            self._progress.add(report)
+            with _writing(self.folder):
+                self._progress.add(report)
             self.show_monitors(report)
             if self._on_progress is not None and (answer := self._on_progress(report)) is not None:
                 self.stopping |= not answer
@@ -211,12 +229,17 @@ class Run:
         backend = make_backend(self.config.agent.backend)
         for model in self.trainer.models().values():
             model.open(backend)
-        if self._learner_is_whole:
-            self._write_checkpoint()
         if self._saved_step:
-            self.folder.keep_earlier(self._saved_step, self.config.run.keep)
-        self._write_models()
-        self._saved_step = self.trainer.steps
+            with _writing(self.folder):
+                self.folder.keep_earlier(self._saved_step, self.config.run.keep)
+        self.write()
+
+    def write(self) -> None:
+        with _writing(self.folder):
+            if self._learner_is_whole:
+                self._write_checkpoint()
+            self._write_models()
+        self._saved_step, self._saved_at = self.trainer.steps, time.perf_counter()
 
     @property
     def worth_keeping(self) -> bool:
@@ -266,6 +289,7 @@ def open_run(
     assert config.run.out is not None
     with contextlib.closing(RunFolder(config.run.out)) as folder, contextlib.ExitStack() as stack:
         folder.check_free(resume)
+        _check_start(config, folder)
         run = Run(config, task, folder, on_progress)
         run.evaluator = PeriodicEvaluator(config, make) if config.run.eval_steps else None
         run.sinks = Sinks(config.sinks, config.context())
@@ -301,6 +325,16 @@ def open_run(
         if run.trainer.finished:
             run.evaluate()
         run.announce()
+
+
+def _check_start(config: Config, folder: RunFolder) -> None:
+    given, recorded = config.run.start_from, folder.recorded_start()
+    if given and folder.checkpoint.exists() and (recorded is None or given.resolve() != recorded.resolve()):
+        raise ConfigError(
+            f"{config.label}: run.start_from is {given}, but the run in {folder.path} did not start from that, and "
+            "--resume goes on from its checkpoint. To go back to an earlier model, use relayrl rollback "
+            f"{folder.path} --to STEPS. To start from this one, choose another folder with --out."
+        )
 
 
 @contextlib.contextmanager

@@ -5,13 +5,17 @@ import time
 import uuid
 from collections.abc import Callable
 
+import attrs
+
+from relayrl_core.data.batch import Experience
 from relayrl_core.errors import InputError
 from relayrl_core.link.payloads import Schema, model_message
 from relayrl_core.link.receiver import Receiver
 from relayrl_core.link.sender import HEARTBEAT_SECONDS, Terms
-from relayrl_core.link.wire import Wire
+from relayrl_core.link.wire import Message, Wire
 from relayrl_core.plugins.transport import Bytes, Endpoint
 from relayrl_core.training.run import Run
+from relayrl_core.training.screening import OwnModels, Repeats, beyond_limit, keep_only
 
 _SECONDS_TO_ANSWER = 0.02
 _FEWEST_OFF_POLICY_STEPS = 32
@@ -21,7 +25,11 @@ _log = logging.getLogger("relayrl")
 class TrainingService:
     """One thread receives, stores, learns and answers in turn, so that senders are paced by the learner."""
 
-    def __init__(self, run: Run, endpoint: Endpoint, wire: Wire) -> None:
+    def __init__(self, run: Run, endpoint: Endpoint, wire: Wire, live: bool = True) -> None:
+        """If `live`, an update that fails is skipped. Otherwise it ends the run."""
+        self._repeats, self._own = Repeats(), OwnModels()
+        if live:
+            run.trainer.on_failure = lambda cause: self._warn(f"An update is skipped: {cause}")
         self._run, self._endpoint, self._wire = run, endpoint, wire
         played = {
             name: m.metadata.meaning.spaces for name, m in run.trainer.models().items() if m.metadata.meaning
@@ -38,6 +46,7 @@ class TrainingService:
         run.gauges = lambda: {
             "clients": len(self._receiver.present),
             "refused_frames": self._receiver.refused,
+            **run.trainer.faults,
         }
 
     def _now(self) -> float:
@@ -64,6 +73,7 @@ class TrainingService:
                 answered = now
             if now > swept + HEARTBEAT_SECONDS / 2:
                 receiver.sweep(swept := now)
+                self._run.save_if_due()
                 self._run.show_monitors()  # Clients come and go, also while no step arrives.
             if self._draining and received is None and not receiver.present and now >= earliest_end:
                 break
@@ -71,7 +81,7 @@ class TrainingService:
 
     def _take(self, peer: bytes, frame: Bytes) -> bool:
         try:
-            experience = self._receiver.receive(peer, self._wire.decode(frame), self._now())
+            experience = self._receiver.receive(peer, message := self._wire.decode(frame), self._now())
         except InputError as cause:
             self._receiver.refused += 1
             self._warn(f"A frame is refused: {cause}.")
@@ -80,9 +90,32 @@ class TrainingService:
         if experience is None:
             return False
         self._unflushed, began = True, time.monotonic()
-        changed = self._run.add(experience)
+        new = {name: self._repeats.note(batch) for name, batch in experience.batches.items()}
+        if message.fields.get("again") and not all(flags.all() for flags in new.values()):
+            experience = keep_only(experience, new)
+        changed = self._run.add(experience, self._screen(experience, message))
         self._busy_seconds += max(time.monotonic() - began - HEARTBEAT_SECONDS, 0)
         return changed
+
+    def _screen(self, experience: Experience, message: Message) -> Experience:
+        """What the learner is to see of it. The rest still counts as steps."""
+        trainer, limit = self._run.trainer, self._run.config.run.value_limit
+        sound = {name: ~beyond_limit(batch, limit) for name, batch in experience.batches.items()}
+        if not all(flags.all() for flags in sound.values()):
+            kept = keep_only(experience, sound)
+            trainer.steps += (rejected := experience.steps - kept.steps)
+            trainer.faults["rejected_steps"] += rejected
+            self._warn(
+                f"{rejected} steps from {self._receiver.describe(message)} are in trajectories with a value beyond "
+                f"run.value_limit, {limit:g}. They are stored, but not learned from."
+            )
+            experience = kept
+        # An episode's earlier piece may have held such a value, and then its return does too.
+        returns = [earned for earned in experience.returns if abs(earned) <= limit]
+        batches = experience.batches
+        if trainer.learner.max_version_lag is not None:
+            batches = {name: self._own.mark(batch) for name, batch in batches.items()}
+        return attrs.evolve(experience, batches=batches, returns=returns)
 
     def _warn(self, text: str) -> None:
         self._warnings += 1
@@ -109,13 +142,17 @@ class TrainingService:
             draining=self._draining,
             limit=self._wire.limit,
             progress=trainer.progress,
+            untrained=not trainer.updates and self._run.config.run.start_from is None,
         )
 
     def _model_frame(self) -> bytes:
         trainer = self._run.trainer
         if self._model is None or self._model[0] != trainer.version:
+            models = {name: model.snapshot() for name, model in trainer.models().items()}
+            if trainer.learner.max_version_lag is not None:
+                self._own.add(models, trainer.version)
             self._model = (
                 trainer.version,
-                self._wire.encode(model_message(trainer.models(), self._name, trainer.version)),
+                self._wire.encode(model_message(models, self._name, trainer.version)),
             )
         return self._model[1]

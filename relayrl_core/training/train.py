@@ -92,4 +92,6 @@ def _train_with_collectors(run: Run, job: bytes, stopped: Callable[[], bool]) ->
     # The launcher carries the frames itself, so neither [transport] nor [[codecs]] applies.
     launcher = config.collectors.build(config.context())
     with contextlib.closing(launcher.launch(job, config.collection.count)) as endpoint:
-        TrainingService(run, endpoint, LOCAL_WIRE).serve(lambda: run.trainer.finished or stopped(), bool)
+        TrainingService(run, endpoint, LOCAL_WIRE, live=False).serve(
+            lambda: run.trainer.finished or stopped(), bool
+        )

@@ -1,6 +1,7 @@
 """Feeds a learner: gathers experience, leaves out stale steps, numbers the models and keeps the score."""
 
 import collections
+import copy
 import statistics
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,8 +12,9 @@ from relayrl_core.acting.collector import Collector
 from relayrl_core.data.batch import Batch, Experience
 from relayrl_core.data.scores import RecentScores
 from relayrl_core.environments.schedules import Schedules
+from relayrl_core.errors import RelayError
 from relayrl_core.model.model import Model
-from relayrl_core.plugins.learner import Learner
+from relayrl_core.plugins.learner import Learner, State
 
 
 class Trainer:
@@ -29,6 +31,9 @@ class Trainer:
         self.metrics: Mapping[str, float] = {}
         self.reserve_version: Callable[[int], None] = lambda _: None
         """Called with each version before its models are handed out."""
+        self.on_failure: Callable[[RelayError], None] | None = None
+        """If set, an update that fails is undone and reported here, and learning goes on."""
+        self.faults = {"rejected_steps": 0, "skipped_updates": 0}
         self._returns: collections.deque[float] = collections.deque(maxlen=100)
         self.scores = RecentScores()
         self._slack, self._clip_rewards = slack, clip_rewards
@@ -74,7 +79,7 @@ class Trainer:
             given += len(batch)
             # A version from the future is that of another run, which had this address before.
             if lag is None or (batch.log_probs is not None and batch.versions.max() <= self.version):
-                usable = batch.learnable(None if lag is None else self.version - lag)
+                usable = batch.learnable(None if lag is None else max(self.version - lag, 0))
                 kept += len(usable)
                 if len(usable):
                     self._waiting.setdefault(name, []).append(usable)
@@ -101,7 +106,7 @@ class Trainer:
         steps, self._waiting, self._gathered = self._gathered, {}, 0
         if self._clip_rewards:
             batches = {name: attrs.evolve(b, rewards=b.rewards.clip(-1, 1)) for name, b in batches.items()}
-        metrics = self.learner.learn(batches, steps, self.progress) if batches else None
+        metrics = self._update(batches, steps) if batches else None
         if metrics is None:
             return False
         self.metrics, self._models = metrics, None
@@ -110,11 +115,30 @@ class Trainer:
         self.models()
         return True
 
+    def _update(self, batches: Mapping[str, Batch], steps: int) -> Mapping[str, float] | None:
+        if self.on_failure is None:
+            return self.learner.learn(batches, steps, self.progress)
+        # An on-policy update is many gradient steps. An off-policy learner's state holds its whole replay.
+        before = None if self.learner.max_version_lag is None else copy.deepcopy(self.learner.state())
+        try:
+            return self.learner.learn(batches, steps, self.progress)
+        except RelayError as cause:
+            if before is not None:
+                self.learner.restore(before)
+            self.faults["skipped_updates"] += 1
+            self.on_failure(cause)
+            return None
+
+    def replace_state(self, state: State) -> None:
+        self.learner.restore(state)
+        self.version, self._models = self.version + 1, None
+
     def counters(self) -> dict[str, Any]:
         names = ("steps", "episodes", "updates", "stale_steps", "version")
         return {name: getattr(self, name) for name in names} | {
             "returns": list(self._returns),
             "scores": self.scores.values(),
+            "faults": self.faults,
         }
 
     def restore(self, counters: Mapping[str, Any], version: int) -> None:
@@ -122,6 +146,7 @@ class Trainer:
         self.stale_steps, self.version, self._models = counters["stale_steps"], version, None
         self._returns.extend(counters["returns"])
         self.scores.add(counters.get("scores", {}))
+        self.faults |= counters.get("faults", {})
 
 
 def take_turns(

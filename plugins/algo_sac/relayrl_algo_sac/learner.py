@@ -80,8 +80,8 @@ class SacLearner:
         while self._owed >= self.interval and len(self.replay):
             # Each draw by priority must see the errors of the one before.
             count = 1 if config.prioritized else self._owed // self.interval
-            figures = self._update(count, progress)
             self._owed -= count * self.interval
+            figures = self._update(count, progress)
         if not figures and before == (self._exploring, self.parts.masked):
             return None
         return figures | {"replay_steps": len(self.replay)}

@@ -1,6 +1,7 @@
 """Opens ONNX models as onnxruntime sessions."""
 
 import functools
+import logging
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -62,8 +63,17 @@ class OnnxBackend:
         elif kind not in ("cpu", "auto"):
             raise ConfigError(
                 f'The device is "{device}", which this build of onnxruntime lacks. '
-                'Use "cpu", or for CUDA install onnxruntime-gpu.'
+                'Use "cpu". For CUDA, uninstall onnxruntime and then install onnxruntime-gpu.'
             )
+        self._insists = kind == "cuda"
+
+    def _lack_cuda(self) -> None:
+        """onnxruntime-gpu goes on with the CPU when it does not find CUDA's libraries."""
+        text = "onnxruntime-gpu cannot load CUDA or cuDNN. Install the versions that it was built for"
+        if self._insists:
+            raise ConfigError(f'{text}, or use the device "cpu".')
+        self._providers = self._providers[1:]
+        logging.getLogger("relayrl").warning("%s. Until then, models run on the CPU.", text)
 
     def open(
         self, data: bytes, metadata: Metadata | None, weights: Mapping[str, NDArray[Any]]
@@ -86,8 +96,10 @@ class OnnxBackend:
         try:
             # By default, onnxruntime answers a failure by printing it and trying again on the CPU.
             session = ort.InferenceSession(data, options, providers=self._providers, enable_fallback=False)
+            if len(self._providers) > 1 and "CUDAExecutionProvider" not in session.get_providers():
+                self._lack_cuda()
             return OnnxSession(session, borrowed)
-        except ModelError:
+        except (ModelError, ConfigError, MemoryError):
             raise
         except Exception as cause:  # onnxruntime's errors share no base class.
             raise ModelError(

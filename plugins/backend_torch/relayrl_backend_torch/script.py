@@ -2,6 +2,7 @@
 
 import io
 import math
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -149,4 +150,6 @@ class ScriptBackend:
             raise ModelError(
                 f"not a whole, valid TorchScript model ({_last_line(cause)}). "
                 "Restore the file, or write it again with torch.jit.save."
+                + " torch does not support TorchScript from Python 3.14 on."
+                * (sys.version_info >= (3, 14))
             ) from cause

@@ -1,12 +1,13 @@
 """The newest figures, pushed as OpenTelemetry gauges."""
 
+import contextlib
 import threading
 import time
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from opentelemetry.sdk.metrics import export
-from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from relayrl_core import RelayError
@@ -33,7 +34,10 @@ def _resource() -> Resource:
     given = dict(Resource.create().attributes)
     if str(given["service.name"]).startswith("unknown_service"):
         given["service.name"] = "relayrl"
-    return Resource({"service.instance.id": process_name(), **given})
+    # The SDK makes up an instance id of its own.
+    return Resource(
+        {**given, "service.instance.id": process_name(), **OTELResourceDetector().detect().attributes}
+    )
 
 
 def _gauges(resource: Resource, figures: _Figures) -> export.MetricsData:
@@ -63,9 +67,15 @@ class Otlp:
             closing = self._closing.wait(self._config.seconds)
             if (figures := self._newest) is None or figures is self._sent:
                 continue
-            if self._exporter.export(_gauges(self._resource, figures)) is export.MetricExportResult.SUCCESS:
-                self._sent = figures
-            else:
+            with contextlib.suppress(
+                Exception
+            ):  # Some releases' exporters raise, where others return a failure.
+                if (
+                    self._exporter.export(_gauges(self._resource, figures))
+                    is export.MetricExportResult.SUCCESS
+                ):
+                    self._sent = figures
+            if self._sent is not figures:
                 self._failed.set()
 
     def _failure(self) -> RelayError:

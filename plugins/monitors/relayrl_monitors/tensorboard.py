@@ -13,6 +13,8 @@ from relayrl_core import ConfigError
 from relayrl_monitors.config import TensorBoardConfig
 from relayrl_monitors.names import writer_name
 
+_SECONDS_BETWEEN_FLUSHES = 10.0  # A flush waits for the disk, on the thread that trains.
+
 
 class TensorBoard:
     """Writes on the caller's thread: `SummaryWriter` would block for ever once its own had met a full disk."""
@@ -20,7 +22,7 @@ class TensorBoard:
     def __init__(self, config: TensorBoardConfig, folder: Path | None) -> None:
         if (directory := config.directory or (folder and folder / "tensorboard")) is None:
             raise ConfigError("There is no run folder for the events. Give the monitor a directory.")
-        self._directory = directory
+        self._directory, self._flush_at = directory, 0.0
         self._writer: EventsWriter | None = None
 
     def record(self, source: str, step: int, values: Mapping[str, float]) -> None:
@@ -35,7 +37,9 @@ class TensorBoard:
             self._writer.write_event(Event(wall_time=time.time(), step=step, session_log=start))
         scalars = [Summary.Value(tag=name, simple_value=value) for name, value in values.items()]
         self._writer.write_event(Event(wall_time=time.time(), step=step, summary=Summary(value=scalars)))
-        self._writer.flush()
+        if time.monotonic() >= self._flush_at:
+            self._flush_at = time.monotonic() + _SECONDS_BETWEEN_FLUSHES
+            self._writer.flush()
 
     def close(self) -> None:
         if self._writer is not None:

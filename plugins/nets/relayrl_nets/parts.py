@@ -1,6 +1,7 @@
 """Makes the parts of a learner, and then exports, saves and restores them together."""
 
 import functools
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
@@ -47,6 +48,7 @@ class Parts:
         compute: Compute | None = None,
     ) -> None:
         self._config, self._agents, self.spaces = network, agents, spaces or context.spaces
+        self._value_limit = context.value_limit
         self.head = Head(self.spaces.actions, head)
         if head == "squashed" and (np.abs([self.head.low, self.head.high]) >= _NO_BOUND).any():
             raise ConfigError(
@@ -232,8 +234,17 @@ class Parts:
             adam.restore(state.arrays)
         if self._replay is not None:
             self._replay.restore(state)
+            self._drop_absurd(self._replay)
         self.rng.bit_generator.state = state.values["rng"]
         return state.values
+
+    def _drop_absurd(self, replay: Replay) -> None:
+        """The first release's servers let any finite value into the replay and the normaliser."""
+        if dropped := replay.drop_beyond(self._value_limit):
+            logging.getLogger("relayrl").warning(
+                "%d steps of the saved replay have a value beyond run.value_limit, and are dropped.", dropped
+            )
+            self.encoder.features.refit(replay.observations())
 
     def start_from(self, models: Mapping[str, Model], state: State | None) -> None:
         """A bundle has only the policy and its normaliser. A run's state has every network and target."""

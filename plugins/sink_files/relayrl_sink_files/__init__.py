@@ -1,6 +1,8 @@
 """The sinks `csv` and `arrow`, and the format `trajectories`, which reads what they write."""
 
+import math
 from pathlib import Path
+from typing import Any
 
 import attrs
 
@@ -9,9 +11,17 @@ from relayrl_core import ConfigError, Context, Format, Offer, Sink, hookimpl, se
 __all__: list[str] = []
 
 
+def _keep(what: str) -> Any:
+    return setting(
+        None, f"The sink's oldest files are deleted, to keep them within this {what}.", within(above=0)
+    )
+
+
 @attrs.frozen(kw_only=True)
 class CsvConfig:
     directory: Path = setting(help="The folder for the files, one per trajectory. It is created if missing.")
+    keep_gigabytes: float | None = _keep("size")
+    keep_days: float | None = _keep("age")
 
 
 @attrs.frozen(kw_only=True)
@@ -23,6 +33,8 @@ class ArrowConfig:
     megabytes_per_file: float = setting(
         64.0, "A file ends with the trajectory that takes it past this size.", within(high=1024, above=0)
     )
+    keep_gigabytes: float | None = _keep("size")
+    keep_days: float | None = _keep("age")
 
 
 @attrs.frozen
@@ -48,17 +60,21 @@ def _prepare(directory: Path) -> Path:
 def build_csv(config: CsvConfig, context: Context) -> Sink:
     from relayrl_sink_files.single_sink import SingleSink
 
-    return SingleSink(_prepare(config.directory), ".csv")
+    return SingleSink(_prepare(config.directory), ".csv", config.keep_gigabytes, config.keep_days)
 
 
 def build_arrow(config: ArrowConfig, context: Context) -> Sink:
+    from relayrl_sink_files.arrow_file import load_everything
     from relayrl_sink_files.packed_sink import PackedSink
     from relayrl_sink_files.single_sink import SingleSink
 
     folder = _prepare(config.directory)
+    load_everything()
     if config.trajectories_per_file == 1:
-        return SingleSink(folder, ".arrow")
-    return PackedSink(folder, config.trajectories_per_file, int(config.megabytes_per_file * 2**20))
+        return SingleSink(folder, ".arrow", config.keep_gigabytes, config.keep_days)
+    # Files go whole, so several must fit.
+    size = int(min(config.megabytes_per_file * 2**20, (config.keep_gigabytes or math.inf) * 1e9 / 4))
+    return PackedSink(folder, config.trajectories_per_file, size, config.keep_gigabytes, config.keep_days)
 
 
 def build_format(config: FormatConfig, context: Context) -> Format:

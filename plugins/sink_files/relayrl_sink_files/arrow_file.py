@@ -102,6 +102,12 @@ def to_stream(rows: Iterable[Row]) -> bytes:
     return bytes(buffer.getvalue())
 
 
+def load_everything() -> None:
+    """pyarrow imports more, pandas included, at its first array. That fails if it comes during the program's exit."""
+    tensor = Tensor("NdArray(F32)", (1,), bytes(4))
+    list(_streamed([to_stream([Row("NdArray", "", 0, tensor, None, None, 0.0, False, "")])]))
+
+
 def _streamed(streams: Iterable[bytes]) -> Iterator[Any]:
     """The streams' many small batches, joined into a few large ones."""
     batches = (batch for stream in streams for batch in pa.ipc.open_stream(stream))

@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
@@ -77,6 +77,11 @@ def read_rows(path: Path, notes: list[str]) -> Iterator[Row]:
     with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
         lines = _checked_lines(path, file)
         above, header = next(((n, t) for n, t in enumerate(lines) if _HEADER_MARK.search(t)), (0, ""))
+        if not header:
+            problem = (
+                "no line names the columns, such as obs_dtype" if path.stat().st_size > 3 else "it is empty"
+            )
+            raise damaged(str(path), f"{problem}, so it has no header")
         delimiter = max(",;\t|", key=header.count)
         reader = csv.reader(
             itertools.chain([header], lines), delimiter=delimiter, skipinitialspace=True, strict=True
@@ -106,11 +111,18 @@ def read_rows(path: Path, notes: list[str]) -> Iterator[Row]:
             raise damaged(place, cause) from cause
 
 
-def _checked_lines(path: Path, lines: Iterable[str]) -> Iterator[str]:
-    for number, line in enumerate(lines, 1):
-        if "\0" in line or (not line.isascii() and re.search("[\udc80-\udcff]", line)):
+def _checked_lines(path: Path, file: TextIO) -> Iterator[str]:
+    """Each is read in parts, so that gigabytes of zeros are refused at their start."""
+    parts, number = [], 1
+    while part := file.readline(1 << 20):
+        if "\0" in part or (not part.isascii() and re.search("[\udc80-\udcff]", part)):
             raise InputError(f"{path}: line {number} is not UTF-8 text. Save the file as CSV in UTF-8.")
-        yield line
+        parts.append(part)
+        if part.endswith(("\n", "\r")):
+            yield "".join(parts)
+            parts, number = [], number + 1
+    if parts:
+        yield "".join(parts)
 
 
 def _row(cells: list[str], delimiter: str, place: str) -> Row:

@@ -82,6 +82,13 @@ def _ours(rows: Sequence[Row], identity: str) -> Trajectory:
         except (ValueError, TypeError) as cause:
             raise damaged(last.place, f"{key} in aux_data cannot be read") from cause
 
+    versions, ids, log_probs = [], list[str](), []
+    for row in steps:
+        versions.append(_field(row, "version", int))
+        if "relayrl.model" in head:
+            ids.append(_field(row, "model", str) if "relayrl.model" in read_aux(row) else ids[-1])
+        if "relayrl.log_prob" in head:
+            log_probs.append(float(_field(row, "log_prob", int | float | str)))
     last_reward = last.reward if closed else float(_field(last, "last_reward", int | float | str))
     return Trajectory(
         id=identity,
@@ -92,7 +99,11 @@ def _ours(rows: Sequence[Row], identity: str) -> Trajectory:
         actions=column("act"),
         masks=column("mask"),
         rewards=_rewards(steps, last_reward),
-        versions=np.array([_field(row, "version", int) for row in steps], np.int64),
+        versions=np.array(versions, np.int64),
+        log_probs=np.array(log_probs, np.float32) if log_probs else None,
+        model_ids=np.array(ids) if ids else None,
+        tags=dict(json.loads(head.get("relayrl.tags", "{}"))),
+        agent=head.get("relayrl.agent"),
         terminated=end.get("relayrl.terminated") is True,
         truncated=closed and end.get("truncated") is True,
         final_observation=final("observation"),

@@ -1,7 +1,6 @@
 """Reads and writes rows by a file's suffix, and words the disk's failures."""
 
 import contextlib
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -27,16 +26,6 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except OSError as cause:
         raise InputError(f"{path}: cannot be read ({cause.strerror or cause}). Check the path.") from cause
-
-
-def sync_folder(folder: Path) -> None:
-    """Makes renames in it outlast a power cut. Only POSIX can open a folder."""
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def read_rows(path: Path, notes: list[str]) -> Iterator[Row]:

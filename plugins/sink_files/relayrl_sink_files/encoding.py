@@ -60,6 +60,10 @@ def _rows(trajectory: Trajectory, written: int) -> list[Row]:
     }
     if actor != trajectory.actor_id:
         head["relayrl.actor_id"] = str(trajectory.actor_id)
+    if trajectory.agent is not None:
+        head["relayrl.agent"] = str(trajectory.agent)
+    if trajectory.tags:
+        head["relayrl.tags"] = json.dumps(dict(trajectory.tags), separators=(",", ":"))
 
     values = {"obs": trajectory.observations, "act": trajectory.actions, "mask": trajectory.masks}
     if values["mask"] is None:
@@ -86,8 +90,8 @@ def _rows(trajectory: Trajectory, written: int) -> list[Row]:
     extras: dict[int, dict[str, Any]] = {0: head}
     extras.setdefault(count - 1, {}).update(_ending(trajectory, rewards[-1], ended))
     rows = []
-    for i, version in enumerate(versions):
-        aux = write_aux({**extras[i], "relayrl.version": version}) if i in extras else _version_aux(version)
+    for i, own in enumerate(_step_fields(trajectory, versions)):
+        aux = f"{write_aux(extras[i])[:-1]},{own}}}" if i in extras else f"{{{own}}}"
         obs, act, mask = columns["obs"][i], columns["act"][i], columns["mask"][i]
         rows.append(Row(backend, actor, timestamp, obs, act, mask, rewards[i], False, aux))
     if count > steps:
@@ -96,9 +100,22 @@ def _rows(trajectory: Trajectory, written: int) -> list[Row]:
     return rows
 
 
-@functools.lru_cache(64)
-def _version_aux(version: int) -> str:
-    return write_aux({"relayrl.version": version})
+def _step_fields(trajectory: Trajectory, versions: list[int]) -> list[str]:
+    """Each step's own part of `aux_data`. A model's id is there only where it changes."""
+    fields = [f'"relayrl.version":{{"I64":{version}}}' for version in versions]
+    if any(
+        each is not None and len(each) != len(fields) for each in (trajectory.model_ids, trajectory.log_probs)
+    ):
+        raise ValueError("it needs one model id and one log-probability for each step, or none")
+    if trajectory.model_ids is not None:
+        ids = np.asarray(trajectory.model_ids, str).tolist()
+        for i in (i for i, each in enumerate(ids) if not i or each != ids[i - 1]):
+            fields[i] += f",{write_aux({'relayrl.model': ids[i]})[1:-1]}"
+    if trajectory.log_probs is not None:
+        for i, value in enumerate(np.asarray(trajectory.log_probs, np.float32).tolist()):
+            tagged = f'"F64":{value:.8e}' if math.isfinite(value) else f'"String":"{value}"'
+            fields[i] += f',"relayrl.log_prob":{{{tagged}}}'
+    return fields
 
 
 def _ending(trajectory: Trajectory, last_reward: float, ended: bool) -> dict[str, Any]:

@@ -16,6 +16,8 @@ from relayrl_sink_files.sources import Source, find_sources, holds_trajectories,
 
 
 class TrajectoryFiles:
+    suffixes = (".csv", ".tsv", ".arrow")
+
     def recognises(self, path: Path) -> bool:
         try:
             if not path.is_dir():

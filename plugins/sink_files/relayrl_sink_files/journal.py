@@ -4,6 +4,7 @@ It has a header, then a frame for each append: the digests of the ids, and the r
 A frame counts only if its checksum holds, so an append that was cut short is never read.
 """
 
+import os
 import struct
 import zlib
 from pathlib import Path
@@ -16,6 +17,7 @@ _MAGIC, _MARK = b"RelayRLj", b"\xf5RLframe"
 _HEADER = struct.Struct("<8sQQ")  # Magic, format version, and the stamp in the name of the file to be.
 _FRAME = struct.Struct("<8sIIQ")  # Mark, checksum, number of digests, length.
 START = _HEADER.size
+_LARGEST = 3 << 30  # A full one of 1 GiB, and a last trajectory as large as an Arrow stream can be.
 
 
 class Frame(NamedTuple):
@@ -43,8 +45,14 @@ def read_stamp(file: BinaryIO, path: Path) -> int:
 
 def read_frames(file: BinaryIO, path: Path, offset: int) -> tuple[list[Frame], int]:
     """The whole frames from `offset` on, and where they end."""
-    file.seek(offset)
-    data, frames, end = file.read(), [], 0
+    try:
+        if file.seek(0, os.SEEK_END) > _LARGEST:
+            raise MemoryError
+        file.seek(offset)
+        data = file.read()
+    except MemoryError:
+        raise damaged(str(path), "it is larger than a journal can be, or than the memory") from None
+    frames, end = [], 0
     while (frame := _frame_at(data, end)) is not None:
         frames.append(frame)
         end += _FRAME.size + len(frame.digests) + len(frame.stream)

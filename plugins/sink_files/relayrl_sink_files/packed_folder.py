@@ -2,14 +2,14 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import filelock
 
-from relayrl_core import RelayError, atomic_path
+from relayrl_core import RelayError, atomic_path, sync_folder
 from relayrl_sink_files import arrow_file, journal
-from relayrl_sink_files.disk import sync_folder, writing
+from relayrl_sink_files.disk import writing
 from relayrl_sink_files.encoding import Clock
 from relayrl_sink_files.ids import DIGEST_BYTES, Digests
 from relayrl_sink_files.names import JOURNAL, LOCK, PACKED, digest_in, packed_name
@@ -21,7 +21,8 @@ _LOCK_SECONDS = 60
 class PackedFolder:
     """`stored`, `count` and `size` are up to date within `locked`, where the other methods belong."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, sealed: Callable[[Path], object] = bool) -> None:
+        self._sealed = sealed
         self.stored = Digests()
         self.count = 0
         """Trajectories in the journal."""
@@ -49,6 +50,11 @@ class PackedFolder:
                 yield
             finally:
                 self._lock.release()
+
+    def forget(self) -> None:
+        """Lets go of the ids of files that are gone."""
+        self.stored, self._indexed, self._stamp = Digests(), set(), 0
+        self._catch_up()
 
     def _catch_up(self) -> None:
         """Learns what other processes have stored since the last time, dead ones included."""
@@ -130,6 +136,7 @@ class PackedFolder:
             with writing(target), atomic_path(target) as partial:
                 arrow_file.write_streams(partial, (frame.stream for frame in frames), digests)
             sync_folder(self._folder)
+            self._sealed(target)
             self._indexed.add(target.name)
             self._newest = max(self._newest, self._stamp)
         if self.size:

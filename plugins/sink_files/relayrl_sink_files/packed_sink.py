@@ -8,20 +8,34 @@ from relayrl_sink_files.encoding import Clock, encode
 from relayrl_sink_files.ids import digest_of
 from relayrl_sink_files.journal import Frame
 from relayrl_sink_files.packed_folder import PackedFolder
+from relayrl_sink_files.retention import Retention
 from relayrl_sink_files.rows import Row
 
 _HELD_BYTES = 4 << 20
 
 
 class PackedSink:
-    def __init__(self, folder: Path, trajectories_per_file: int, bytes_per_file: int) -> None:
-        self._folder = PackedFolder(folder)
+    def __init__(
+        self,
+        folder: Path,
+        trajectories_per_file: int,
+        bytes_per_file: int,
+        gigabytes: float | None = None,
+        days: float | None = None,
+    ) -> None:
+        self._retention = Retention(folder, ".arrow", gigabytes, days)
+        self._folder = PackedFolder(folder, self._retention.note)
         self._most, self._largest = trajectories_per_file, bytes_per_file
         self._clock = Clock()
         self._held: dict[bytes, tuple[list[Row], int]] = {}
         self._weight = 0
         with self._folder.locked():
             self._folder.seal()
+            self._prune()
+
+    def _prune(self, afresh: bool = False) -> None:
+        if self._retention.apply(self._folder.size, afresh):
+            self._folder.forget()
 
     def write(self, trajectory: Trajectory) -> None:
         digest = digest_of(trajectory.id)
@@ -39,11 +53,13 @@ class PackedSink:
         if self._held:
             with self._folder.locked():
                 self._store()
+                self._prune()
 
     def close(self) -> None:
         with self._folder.locked():
             self._store()
             self._folder.seal()
+            self._prune(afresh=True)
 
     def _full(self, count: int, size: int) -> bool:
         return count >= self._most or (count > 0 and size >= self._largest)

@@ -3,16 +3,22 @@
 import os
 from pathlib import Path
 
-from relayrl_core import Trajectory, atomic_path
-from relayrl_sink_files.disk import reading, sync_folder, write_rows, writing
+from relayrl_core import Trajectory, atomic_path, sync_folder
+from relayrl_sink_files.disk import reading, write_rows, writing
 from relayrl_sink_files.encoding import Clock, encode
 from relayrl_sink_files.ids import Digests, digest_of
 from relayrl_sink_files.names import JOURNAL, PACKED, digest_in, single_name
+from relayrl_sink_files.retention import Retention
 
 
 class SingleSink:
-    def __init__(self, folder: Path, suffix: str) -> None:
+    def __init__(
+        self, folder: Path, suffix: str, gigabytes: float | None = None, days: float | None = None
+    ) -> None:
         self._folder, self._suffix = folder, suffix
+        self._retention = Retention(folder, suffix, gigabytes, days)
+        with writing(folder):
+            self._retention.apply()
         self._clock = Clock()
         self._stored = _stored(folder, suffix)
         self._unsynced = False
@@ -29,6 +35,9 @@ class SingleSink:
             if not target.exists():
                 with atomic_path(target) as partial:
                     write_rows(partial, self._suffix, rows)
+                self._retention.note(target)
+            if self._retention.apply():
+                self._stored = _stored(self._folder, self._suffix)
         self._stored.add(digest)
         self._unsynced = True
 
@@ -41,6 +50,8 @@ class SingleSink:
 
     def close(self) -> None:
         self.flush()
+        with writing(self._folder):
+            self._retention.apply(afresh=True)
 
 
 def _stored(folder: Path, suffix: str) -> Digests:

@@ -17,8 +17,8 @@ def access_options(config: NatsConfig, address: str) -> dict[str, Any]:
         options |= {"user": config.user, "password": config.password.read()}
     if config.credentials:
         options |= _signer(config.credentials)
-    if address.startswith("tls://") or config.tls_ca or config.tls_certificate:
-        options["tls"] = _tls(config)
+    if address.startswith("tls://") or config.tls_ca or config.tls_certificate or config.tls_handshake_first:
+        options |= {"tls": _tls(config), "tls_handshake_first": config.tls_handshake_first}
     return options
 
 

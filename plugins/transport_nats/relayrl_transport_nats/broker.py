@@ -30,6 +30,17 @@ def shared_loop() -> asyncio.AbstractEventLoop:
 
 
 class _Client(Client):
+    later_payload: int | None = None
+    """An account's own limit, which the broker tells only after its first word. nats-py misses it."""
+
+    async def _process_info(self, info: dict[str, Any], initial_connection: bool = False) -> None:
+        self.later_payload = info.get("max_payload", self.later_payload)
+        await super()._process_info(info, initial_connection)
+
+    @property
+    def max_payload(self) -> int:
+        return min(self._max_payload, self.later_payload or self._max_payload)
+
     async def _close(self, status: int, do_cbs: bool = True) -> None:
         # nats-py writes what is pending as it closes. That hangs on a frozen broker, and on a dead
         # one raises before the client's tasks have been ended. We flush beforehand where we can.

@@ -49,6 +49,7 @@ class NatsConfig:
     tls_ca: Path | None = setting(None, "Who vouches for the broker, in PEM. By default the system's list.")
     tls_certificate: Path | None = setting(None, "Our certificate, for a broker that asks for one.")
     tls_key: Secret | None = setting(None, "The file with that certificate's key.")
+    tls_handshake_first: bool = setting(False, "Begin with TLS, for a broker that has handshake_first.")
     insecure: bool = setting(False, "Let a server use a broker beyond loopback without authentication.")
 
     def __attrs_post_init__(self) -> None:

@@ -11,13 +11,12 @@ from nats.aio.msg import Msg
 
 from relayrl_core import Bytes, RelayError
 from relayrl_transport_nats.broker import PASSING, Broker, hang_up, shared_loop
-from relayrl_transport_nats.fragments import Assembler, split
+from relayrl_transport_nats.fragments import Assembler
+from relayrl_transport_nats.pacing import FRAGMENT, RECEIPT, Writer
 from relayrl_transport_nats.queues import BoundedInbox, BoundedOutbox
 from relayrl_transport_nats.sides import NoJetStream, Side
 
 log = logging.getLogger("relayrl.transport.nats")
-_WHOLE, _FRAGMENT = "w", "p"
-_LONGEST_MESSAGE = 512 << 10
 _LOOK_SECONDS = 0.5
 _LINGER_SECONDS = 2.0
 
@@ -79,7 +78,7 @@ class NatsEndpoint:
                 except PASSING as error:
                     self._last_error = str(error) or "no answer"
                 if self._online and not self._closing.is_set() and not self._failure:
-                    log.warning("Lost the %s. Reconnecting.", self._broker)
+                    log.warning("Lost the %s (%s). Reconnecting.", self._broker, self._last_error)
                     pause = 0.05
                 self._online = False
                 self._outbox.clear()
@@ -106,6 +105,7 @@ class NatsEndpoint:
     async def _session(self) -> None:
         """From one connection to its loss, or to `close`."""
         client = await self._broker.dial(self._fail)
+        self._writer = Writer(client, self._side, self._largest)
         writer = asyncio.create_task(self._write(client))
 
         async def handle(message: Msg) -> None:
@@ -119,7 +119,7 @@ class NatsEndpoint:
             while client.is_connected and not self._failure and not writer.done():
                 await self._pause(_LOOK_SECONDS)
                 if self._closing.is_set():
-                    while not self._outbox.idle and not writer.done():
+                    while not (self._outbox.idle and self._writer.idle) and not writer.done():
                         await asyncio.sleep(0.002)
                     await client.flush(2)
                     await self._side.close(client)
@@ -130,21 +130,15 @@ class NatsEndpoint:
             if writer.done():
                 writer.result()
         finally:
+            self._last_error = str(client.last_error or "it hung up")
             writer.cancel()
+            self._writer.close()
             await hang_up(client)
 
     async def _write(self, client: Client) -> None:
-        size, number = min(client.max_payload, _LONGEST_MESSAGE), 0
         with contextlib.suppress(*PASSING):
             while client.is_connected:
-                peer, frame = await self._outbox.get()
-                subject = self._side.route(peer)
-                if len(frame) <= size:
-                    await client.publish(f"{subject}.{_WHOLE}", frame)
-                    continue
-                number += 1
-                for fragment in split(frame, number, size):
-                    await client.publish(f"{subject}.{_FRAGMENT}", fragment)
+                await self._writer.write(*await self._outbox.get())
 
     async def _handle(self, client: Client, message: Msg) -> None:
         if message.headers:
@@ -157,8 +151,13 @@ class NatsEndpoint:
         if not (name.isascii() and name.isalnum()):
             return
         sender = name.encode() if way == "up" else b""
+        if kind == RECEIPT:
+            self._writer.take_receipt(sender)
+            return
+        if way == "down" and message.reply == RECEIPT:
+            await client.publish(f"{self._side.route(b'')}.{RECEIPT}")
         frame = (
-            self._assembler.add(sender, message.data, time.monotonic()) if kind == _FRAGMENT else message.data
+            self._assembler.add(sender, message.data, time.monotonic()) if kind == FRAGMENT else message.data
         )
         if frame is None or len(frame) > self._largest:
             return

@@ -17,6 +17,7 @@ from relayrl_transport_zmq.curve import ClientKeys
 _EARLY_FRAMES = 8
 """Small frames that may wait for a connection, so that a greeting need not be sent twice."""
 _REDIAL_SECONDS = 5.0
+_FIRST_SILENCE_SECONDS, _LONGEST_SILENCE_SECONDS = 10.0, 320.0
 _EVENTS = (
     zmq.Event.HANDSHAKE_SUCCEEDED
     | zmq.Event.DISCONNECTED
@@ -42,7 +43,7 @@ class _SharedContext:
         with self._lock:
             if not self._users:
                 self._context = zmq.Context()
-                self._context.set(zmq.MAX_SOCKETS, 16384)
+                self._context.set(zmq.MAX_SOCKETS, min(16384, int(self._context.get(zmq.SOCKET_LIMIT)) - 1))
             self._users += 1
             return self._context
 
@@ -64,6 +65,9 @@ class ClientEndpoint:
         self._channel = Channel(socket, largest, routed=False)
         socket.routing_id = secrets.token_hex(8).encode()
         socket.reconnect_ivl, socket.reconnect_ivl_max = 50, 500
+        # TCP's keepalive ignores a connection that has data under way, as ours always has.
+        self._silence, self._heard = _FIRST_SILENCE_SECONDS, time.monotonic()
+        socket.heartbeat_ivl, socket.heartbeat_timeout = 1000, round(1000 * self._silence)
         socket.ipv6 = ":" in address.host
         if keys:
             keys.apply(socket)
@@ -105,6 +109,8 @@ class ClientEndpoint:
             if not self._channel.wait(deadline, _REDIAL_SECONDS):
                 break
             woken = True
+        if arrival is not None:
+            self._heard = time.monotonic()
         return arrival
 
     def _look(self, *, surely: bool = False) -> None:
@@ -122,6 +128,11 @@ class ClientEndpoint:
         elif event == zmq.Event.DISCONNECTED:
             if self._connected:
                 self._connected, self._dialled = False, now
+                if now > self._heard + self._silence:
+                    # The cause may be a frame that takes longer than that, and must not be cut off for ever.
+                    self._silence = min(2 * self._silence, _LONGEST_SILENCE_SECONDS)
+                    self._socket.heartbeat_timeout = round(1000 * self._silence)
+                    self._redial()
         elif event == zmq.Event.HANDSHAKE_FAILED_AUTH:
             self._refusal = (
                 "refused transport.client_secret_key. "

@@ -1,6 +1,7 @@
 """The server's endpoint, a ROUTER socket."""
 
 import socket as sockets
+import sys
 import time
 
 import zmq
@@ -23,6 +24,11 @@ class ServerEndpoint:
         socket.router_handover = 1  # A client that reconnects keeps its name.
         socket.backlog = 4096
         socket.ipv6 = ":" in address.host
+        self._admission = None
+        if sys.platform == "linux":
+            from relayrl_transport_zmq.admission import Admission
+
+            self._admission = Admission(socket)
         try:
             if keys:
                 keys.apply(socket)
@@ -44,5 +50,8 @@ class ServerEndpoint:
         self._channel.wake()
 
     def close(self) -> None:
+        if self._admission is not None:
+            self._admission.close()
+            self._admission = None
         self._channel.close()
         self._context.term()

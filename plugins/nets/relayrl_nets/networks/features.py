@@ -1,6 +1,6 @@
 """Turns observations of any space into a network's input: in NumPy, and the same as ONNX nodes."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import attrs
@@ -108,6 +108,13 @@ class Features:
         if self.moments is not None:
             self.moments.update(self._flatten(observations))
             self._follow_moments()
+
+    def refit(self, parts: Iterable[Columns]) -> None:
+        """Makes the running moments those of these observations alone."""
+        if self.moments is not None:
+            self.moments = RunningMoments(self.size, self._name)
+            for observations in parts:
+                self.update(observations)
 
     def _follow_moments(self) -> None:
         if self.moments is not None:

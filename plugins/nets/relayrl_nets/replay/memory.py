@@ -1,13 +1,28 @@
-"""How much memory this process may still take."""
+"""How much memory this process may still take, and filling a replay without taking twice its own."""
 
 import contextlib
+import mmap
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from relayrl_nets.arrays import Array
+
+_CHUNK = 8 << 20
 # By version of cgroups: the folder, the limit, the use, and the part of the use that can be dropped.
 _V2 = ("", "memory.max", "memory.current", "inactive_file")
 _V1 = ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file")
+
+
+def copy_releasing(target: Array, source: Array) -> None:
+    """A checkpoint's large arrays are mapped from its file. Their pages are let go of as they are copied."""
+    if not (isinstance(source.base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED")):
+        target[...] = source
+        return
+    rows = max(_CHUNK // source[0].nbytes, 1)
+    for start in range(0, len(target), rows):
+        target[start : start + rows] = source[start : start + rows]
+        source.base.madvise(mmap.MADV_DONTNEED)
 
 
 def available_bytes(root: Path = Path("/")) -> int | None:

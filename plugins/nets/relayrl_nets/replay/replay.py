@@ -1,7 +1,7 @@
 """The replay: a ring of observations, each stored once, with the step that was taken from it."""
 
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import attrs
@@ -9,7 +9,7 @@ import numpy as np
 
 from relayrl_core import Batch, Columns, ConfigError, Head, Layout, State
 from relayrl_nets.arrays import Array, Flags, Floats, Integers
-from relayrl_nets.replay.memory import available_bytes
+from relayrl_nets.replay.memory import available_bytes, copy_releasing
 from relayrl_nets.replay.priorities import SumTree
 
 _LEAST_ERROR = 1e-6  # So that every step can be drawn again.
@@ -41,7 +41,7 @@ class Replay:
     """
 
     def __init__(self, observations: Layout, head: Head, capacity: int, alpha: float | None = None) -> None:
-        self._head, self._capacity, self._alpha = head, capacity, alpha
+        self._layout, self._head, self._capacity, self._alpha = observations, head, capacity, alpha
         seen = {f"observation.{path}": (leaf.shape, leaf.dtype) for path, leaf in observations.leaves.items()}
         kinds: dict[str, tuple[tuple[int, ...], Any]] = {
             **seen,
@@ -214,7 +214,10 @@ class Replay:
         filled, before = min(written, capacity), min(self._written, self._capacity)
         self._columns["has_step"][:before] = False
         for name, column in self._kept(values["masked"] or self.masked).items():
-            column[:filled] = arrays.get(name, False) if name == "forbidden" else arrays[name]
+            if name == "forbidden" and name not in arrays:
+                column[:filled] = False
+            else:
+                copy_releasing(column[:filled], arrays[name])
         if self._tree is not None:
             self._tree = SumTree(self._capacity)
             self._tree.set(np.arange(filled), arrays.get("priorities", arrays["has_step"]))
@@ -222,6 +225,29 @@ class Replay:
         self._tails = OrderedDict((stream.tobytes(), tuple(tail)) for stream, tail in tails)
         self._written, self._steps = written, int(np.count_nonzero(arrays["has_step"]))
         self._highest, self.masked = values["highest"], values["masked"]
+
+    def drop_beyond(self, limit: float) -> int:
+        """Drops the steps that have, or lead to, a value beyond the limit. Returns how many."""
+        columns, filled = self._columns, min(self._written, self._capacity)
+        seen = np.zeros(self._capacity, bool)
+        for path, leaf in self._layout.leaves.items():
+            seen[:filled] |= leaf.beyond(self._observations[path][:filled], limit)
+        large = (np.abs(columns["rewards"][:filled]) > limit) | (
+            np.abs(columns["actions"][:filled]) > limit
+        ).any(1)
+        wrong = large | seen[:filled] | seen[columns["following"][:filled]]
+        slots = np.flatnonzero(wrong & columns["has_step"][:filled])
+        columns["has_step"][slots] = False
+        self._steps -= len(slots)
+        if self._tree is not None and len(slots):
+            self._tree.set(slots, 0.0)
+        return len(slots)
+
+    def observations(self) -> Iterator[Columns]:
+        """Those of all its steps, some at a time."""
+        slots = np.flatnonzero(self._columns["has_step"])
+        for start in range(0, len(slots), 1024):
+            yield {path: column[slots[start : start + 1024]] for path, column in self._observations.items()}
 
     def _kept(self, masked: bool) -> dict[str, Array]:
         return {name: column for name, column in self._columns.items() if masked or name != "forbidden"}

@@ -1,0 +1,68 @@
+"""An agent's child learner, which starts once the run's folder is free."""
+
+import contextlib
+import threading
+from collections.abc import Callable
+
+from relayrl_core.acting.loading import load_model
+from relayrl_core.agent.watcher import Watch
+from relayrl_core.config.config import Config
+from relayrl_core.errors import RelayError
+from relayrl_core.model.model import Model
+from relayrl_core.plugins.environment import Task
+from relayrl_core.processes.children import Children
+from relayrl_core.processes.jobs import write_job
+from relayrl_core.training.folder import RunFolder
+
+SECONDS_TO_ANSWER = 120.0
+
+
+class ChildLearner:
+    """In an overlapping deploy two agents have one folder. Without a `first` model, the second uses the saved one."""
+
+    def __init__(
+        self, config: Config, task: Task, first: Model | None, use_model: Callable[[Model], None]
+    ) -> None:
+        config = config.with_folder(None)
+        assert config.run.out is not None
+        self.folder, self._first = RunFolder(config.run.out), first if config.run.start_from is None else None
+        start = str(self.folder.path / "start") if self._first else None
+        self._job = write_job(config, ("run", "env", "eval", "algorithm"), task=task.to_json(), start=start)
+        self._claim = RunFolder(config.run.out, ".agent.lock")
+        self._lock, self._closed = threading.Lock(), False
+        self.process: Children | None = None
+        saved = self.folder.model
+        self._watch = Watch(
+            "model", lambda: None if first else saved, lambda path: use_model(load_model(path))
+        )
+        self._watch.forget()
+        self._try_starting()
+
+    def _try_starting(self) -> None:
+        with self._lock:
+            if self.process or self._closed or not self._claim.try_lock():
+                return
+            if not self.folder.try_lock():  # Some other program has it, or a learner that is still saving.
+                self._claim.close()
+                return
+            with contextlib.closing(self.folder):
+                if self._first is not None and not self.folder.checkpoint.exists():
+                    self._first.save(self.folder.path / "start")
+            work = "relayrl_core.serving.child_learner:learn"
+            self.process = Children(work, [self._job], "learner", SECONDS_TO_ANSWER, persist=True)
+
+    def connect(self) -> Children:
+        self._try_starting()
+        if self.process is None:
+            self._watch.poll()
+            raise RelayError(
+                f"{self.folder.path} is in use by another process. This agent takes it once it is free."
+            )
+        return self.process
+
+    def close(self) -> None:
+        with self._lock, contextlib.closing(self._claim):
+            self._closed = True
+            if self.process is not None:
+                self.process.close()
+                self.process.raise_last_words()

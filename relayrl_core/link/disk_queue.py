@@ -1,0 +1,167 @@
+"""Keeps experience on disk until it is acknowledged, and adopts what dead processes have left."""
+
+import collections
+import json
+import logging
+import sqlite3
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Generic, NamedTuple
+
+from relayrl_core.data.batch import Experience
+from relayrl_core.errors import ConfigError, InputError
+from relayrl_core.link.outbox import Item, Outbox
+from relayrl_core.link.payloads import experience_message
+from relayrl_core.link.queue_file import SUFFIX, QueueFile, Row
+from relayrl_core.link.wire import LOCAL_WIRE, Message
+
+_SECONDS_TO_GATHER, _SECONDS_TO_ADOPT = 0.05, 1.0
+_log = logging.getLogger("relayrl")
+
+
+class Stored(NamedTuple):
+    """A frame in a file, or in memory if the disk refused it."""
+
+    place: QueueFile | bytes
+    row: Row
+    adopted: bool = False
+
+
+class DiskQueue(Generic[Item]):
+    """A thread moves items from `waiting` to a file, as frames that `pack` makes. The link sends from there."""
+
+    def __init__(
+        self,
+        folder: Path,
+        task: dict[str, Any],
+        waiting: Outbox[Item],
+        pack: Callable[[Iterator[Item]], tuple[Message, int]],
+    ) -> None:
+        self._folder, self._task, self._waiting, self._pack = folder, json.dumps(task), waiting, pack
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            self._own = QueueFile(folder / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}{SUFFIX}", self._task)
+        except (OSError, sqlite3.Error) as cause:
+            raise ConfigError(
+                f"{folder}: the queue cannot be kept there ({cause}). Change agent.queue_directory."
+            ) from cause
+        self._files = {self._own.path: self._own}
+        self._sent: collections.deque[Stored] = collections.deque()
+        self._acknowledged = self._failures = 0
+        self._passed_over: set[Path] = set()
+        self._lock, self._closing = threading.RLock(), threading.Event()
+        self.bytes = self.pieces = 0
+        """Of the frames that are not yet acknowledged."""
+
+    def start(self, outbox: Outbox[Stored], put: Callable[[Stored], None]) -> None:
+        self._outbox, self._put = outbox, put
+        self.work(adopt=True)
+        threading.Thread(target=self._run, name="relayrl-queue", daemon=True).start()
+
+    def _run(self) -> None:
+        adopted = time.monotonic()
+        while not self._closing.wait(_SECONDS_TO_GATHER):
+            if adopt := time.monotonic() > adopted + _SECONDS_TO_ADOPT:
+                adopted = time.monotonic()
+            try:
+                self.work(adopt)
+            except Exception as cause:
+                self._warn(cause)
+
+    def work(self, adopt: bool = False) -> None:
+        """Stores what waits, and lets go of what is acknowledged."""
+        with self._lock:
+            if self._closing.is_set():
+                return
+            goal = self._waiting.added
+            while self._waiting.acknowledged < goal:
+                message, count = self._pack(self._waiting.peek())
+                frame = LOCAL_WIRE.encode(message)
+                try:
+                    self._send(Stored(self._own, self._own.add(frame, count)))
+                except sqlite3.Error as cause:
+                    self._warn(cause)
+                    self._send(Stored(frame, Row(0, count, len(frame))))
+                self._waiting.acknowledge(count)
+            self._release()
+            if adopt:
+                self._adopt()
+
+    def _warn(self, cause: Exception) -> None:
+        self._failures += 1
+        if self._failures.bit_count() == 1:
+            _log.error("%s: cannot be written (%s), so a kill would lose new steps.", self._own.path, cause)
+
+    def _send(self, stored: Stored) -> None:
+        self._sent.append(stored)
+        self.bytes, self.pieces = self.bytes + stored.row.size, self.pieces + stored.row.pieces
+        self._put(stored)
+
+    def _release(self) -> None:
+        numbers = collections.defaultdict(list)
+        while self._acknowledged < self._outbox.acknowledged:
+            place, row, _ = self._sent.popleft()
+            self._acknowledged += 1
+            self.bytes, self.pieces = self.bytes - row.size, self.pieces - row.pieces
+            if isinstance(place, QueueFile):
+                numbers[place].append(row.number)
+        for file, done in numbers.items():
+            try:
+                file.remove(done)
+            except sqlite3.Error as cause:  # They will come again, and be known as repeats.
+                self._warn(cause)
+            if not file.held and file is not self._own:
+                self._files.pop(file.path).close()
+
+    def _adopt(self) -> None:
+        for path in sorted(set(self._folder.glob(f"*{SUFFIX}")) - self._files.keys() - self._passed_over):
+            try:
+                file = QueueFile(path, self._task)
+            except TimeoutError:
+                continue
+            except (OSError, sqlite3.Error) as cause:
+                self._passed_over.add(path)
+                _log.warning("%s cannot be delivered (%s), and is left as it is.", path, cause)
+                continue
+            if not file.rows:
+                file.close()
+                continue
+            _log.info(
+                "Delivering %d trajectories that were left in %s.", sum(r.pieces for r in file.rows), path
+            )
+            self._files[path] = file
+            for row in file.rows:
+                self._send(Stored(file, row, adopted=True))
+
+    @staticmethod
+    def read(unsent: Iterator[Stored]) -> tuple[Message, int]:
+        """For the link's thread."""
+        place, row, adopted = next(unsent)
+        try:
+            message = LOCAL_WIRE.decode(place if isinstance(place, bytes) else place.read(row.number))
+        except (sqlite3.Error, InputError) as cause:
+            assert isinstance(place, QueueFile)
+            _log.error(
+                "%s is damaged (%s), and %d trajectories in it are lost.", place.path, cause, row.pieces
+            )
+            return experience_message(Experience({}, 0)), 1
+        # Its last owner may have died between the learner's taking it and hearing so.
+        message.fields["again"] = adopted
+        return message, 1
+
+    @property
+    def is_durable(self) -> bool:
+        """Whether all that is unacknowledged is on disk."""
+        with self._lock:
+            return not self._waiting and not any(isinstance(stored.place, bytes) for stored in self._sent)
+
+    def close(self) -> None:
+        """After the link has ended. What is left is for the next agent."""
+        with self._lock:
+            self.work()
+            self._closing.set()
+            while self._files:
+                self._files.popitem()[1].close()

@@ -1,0 +1,89 @@
+"""Keeps what one client sends from harming what is learned for all."""
+
+import collections
+from collections.abc import Mapping
+
+import attrs
+import numpy as np
+
+from relayrl_core.data.arrays import Array, Flags
+from relayrl_core.data.batch import Batch, Experience
+from relayrl_core.model.model import Model
+
+_MOST_STREAMS, _MOST_MODELS = 50_000, 1024
+
+
+def _large(values: Array, limit: float) -> Flags:
+    return np.asarray((np.abs(values.reshape(len(values), -1), dtype=np.float64) > limit).any(axis=1))
+
+
+def beyond_limit(batch: Batch, limit: float) -> Flags:
+    """The trajectories that hold a value beyond it."""
+    steps, ends = _large(batch.rewards, limit), np.zeros(len(batch.lengths), bool)
+    for path, leaf in batch.spaces.observations.leaves.items():
+        steps |= leaf.beyond(batch.observations[path], limit)
+        ends |= leaf.beyond(batch.final_observations[path], limit)
+    for path, leaf in batch.spaces.actions.leaves.items():
+        steps |= leaf.beyond(batch.actions[path], limit)
+    for flags, values in ((steps, batch.samples), (steps, batch.states), (ends, batch.final_states)):
+        if values is not None:
+            flags |= _large(values, limit)
+    return ends | np.logical_or.reduceat(steps, batch.last_rows + 1 - batch.lengths) if steps.any() else ends
+
+
+def keep_only(experience: Experience, kept: Mapping[str, Flags]) -> Experience:
+    """The flagged trajectories of each policy, with their share of the steps, and their returns if known."""
+    batches = {
+        name: batch.select(kept[name]) for name, batch in experience.batches.items() if kept[name].any()
+    }
+    steps = experience.steps * sum(map(len, batches.values())) // sum(map(len, experience.batches.values()))
+    ended = np.concatenate([kept[name][b.terminated | b.truncated] for name, b in experience.batches.items()])
+
+    def own(values: object) -> list[float]:
+        every = np.array(values, np.float64)
+        return every[ended].tolist() if len(every) == len(ended) else []
+
+    return Experience(
+        batches, steps, own(experience.returns), {n: own(v) for n, v in experience.figures.items()}
+    )
+
+
+class Repeats:
+    """Knows how far each stream has come. Its pieces arrive in order, also when another process sends them again."""
+
+    def __init__(self) -> None:
+        self._reached: collections.OrderedDict[bytes, tuple[int, int]] = collections.OrderedDict()
+
+    def note(self, batch: Batch) -> Flags:
+        """Returns which of its trajectories are new."""
+        new, streams = [], batch.stream_ids.tobytes()
+        for index, place in enumerate(zip(batch.episodes.tolist(), batch.first_steps.tolist(), strict=True)):
+            before = self._reached.pop(stream := streams[16 * index : 16 * index + 16], None)
+            new.append(before is None or place > before)
+            self._reached[stream] = max(place, before or place)
+        while len(self._reached) > _MOST_STREAMS:
+            self._reached.popitem(last=False)
+        return np.array(new)
+
+
+class OwnModels:
+    """Tells the steps of the learner's models from those of a pinned one or a canary, whatever their versions say."""
+
+    def __init__(self) -> None:
+        self._versions: dict[int, int] = {}
+
+    def add(self, models: Mapping[str, Model], version: int) -> None:
+        self._versions |= {int(model.id, 16): version for model in models.values()}
+        for old in list(self._versions)[:-_MOST_MODELS]:
+            del self._versions[old]
+
+    def mark(self, batch: Batch) -> Batch:
+        """Steps of any other model get version -1. The first release's clients send no id, and are believed."""
+        if batch.model_ids is None:
+            return batch
+        others = [each for each in np.unique(batch.model_ids).tolist() if each and each not in self._versions]
+        return (
+            attrs.evolve(batch, versions=np.where(np.isin(batch.model_ids, others), -1, batch.versions))
+            if others
+            else batch
+        )

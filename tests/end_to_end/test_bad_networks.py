@@ -1,0 +1,99 @@
+"""Real sockets behind a proxy that is slow, or that goes silent."""
+
+import contextlib
+import socket
+import threading
+import time
+
+from relayrl_core import Context, Secret
+from relayrl_transport_nats.config import NatsConfig
+from relayrl_transport_nats.transport import NatsTransport
+from relayrl_transport_zmq.config import ZmqConfig
+from relayrl_transport_zmq.transport import ZmqTransport
+from tests.nats_server import NatsServer
+from tests.processes import free_port, wait_for
+
+
+class Proxy:
+    """The connections in `silent` stay open and carry nothing."""
+
+    def __init__(self, port, bytes_per_second=1e12):
+        self.listener = socket.create_server(("127.0.0.1", 0))
+        self.port, self.sockets, self.silent = self.listener.getsockname()[1], [], []
+        threading.Thread(target=self.accept, args=(port, bytes_per_second), daemon=True).start()
+
+    def accept(self, port, speed):
+        with contextlib.suppress(OSError):
+            while True:
+                near, far = self.listener.accept()[0], socket.socket()
+                far.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
+                far.connect(("127.0.0.1", port))
+                self.sockets += [near, far]
+                for pair in ((near, far), (far, near)):
+                    threading.Thread(target=self.carry, args=(*pair, speed), daemon=True).start()
+
+    def carry(self, source, target, speed):
+        with contextlib.suppress(OSError):
+            while data := source.recv(1 << 16):
+                if source not in self.silent:
+                    target.sendall(data)
+                    time.sleep(len(data) / speed)
+
+    def close(self):
+        for each in [self.listener, *self.sockets]:
+            each.close()
+
+
+def greet(client, server):
+    return wait_for(lambda: client.send(b"hello") or server.receive(0.1))[0]
+
+
+def test_zmq_dials_again_when_its_connection_goes_silent(monkeypatch):
+    monkeypatch.setattr("relayrl_transport_zmq.client._FIRST_SILENCE_SECONDS", 0.5)
+
+    def transport(port):
+        return ZmqTransport(ZmqConfig(address=f"tcp://127.0.0.1:{port}"), Context())
+
+    with (
+        contextlib.closing(server := transport(port := free_port()).listen("training")),
+        contextlib.closing(proxy := Proxy(port)),
+        contextlib.closing(client := transport(proxy.port).connect("training")),
+    ):
+        greet(client, server)
+        time.sleep(2)  # A server that reads nothing for a while is not taken for dead.
+        assert len(proxy.sockets) == 2
+        proxy.silent += proxy.sockets
+        wait_for(lambda: client.send(b"again") or ((got := server.receive(0.05)) and got[1] == b"again"), 20)
+
+
+def test_nats_paces_a_large_frame_for_a_slow_reader():
+    with (
+        NatsServer(config='write_deadline: "1s"') as broker,
+        contextlib.closing(Proxy(broker.port, 6e6)) as proxy,
+    ):
+        near, far = (
+            NatsTransport(NatsConfig(address=f"nats://127.0.0.1:{p}"), Context())
+            for p in (broker.port, proxy.port)
+        )
+        with (
+            contextlib.closing(near.listen("training")) as server,
+            contextlib.closing(far.connect("training")) as client,
+        ):
+            server.send(frame := bytes(range(256)) * 100_000, peer := greet(client, server))
+            server.send(b"after", peer)
+            assert [client.receive(20)[1] for _ in range(2)] == [frame, b"after"]
+
+
+def test_nats_keeps_to_an_accounts_smaller_payload(monkeypatch):
+    monkeypatch.setenv("PASSWORD", "p")
+    account = "accounts { A: { jetstream: enabled, users: [{user: u, password: p}], limits: { max_payload: 65536 } } }"
+    with NatsServer(config=account) as broker:
+        transport = NatsTransport(
+            NatsConfig(address=broker.address, user="u", password=Secret(env="PASSWORD")), Context()
+        )
+        with (
+            contextlib.closing(transport.listen("training")) as server,
+            contextlib.closing(transport.connect("training")) as client,
+        ):
+            client.send(frame := b"x" * 99_000)
+            assert server.receive(10)[1] == frame
