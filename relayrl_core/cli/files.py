@@ -104,6 +104,7 @@ def _model_facts(model: Model) -> dict[str, Any]:
     facts: dict[str, Any] = {
         "model_file": metadata.model_file,
         "model_type": metadata.model_type,
+        "id": model.id,
         "bytes": len(model.data),
         "input_dtype": metadata.input_dtype,
         "input_shape": list(metadata.input_shape),
