@@ -1,6 +1,8 @@
 """Trains a workload with RelayRL or a peer. The peers run in their own environment, so imports wait."""
 
 import functools
+import itertools
+import os
 import statistics
 import tempfile
 from collections.abc import Callable
@@ -8,6 +10,7 @@ from typing import Any
 
 from benchmarks.workloads import Workload
 
+DEVICE = os.environ.get("BENCH_DEVICE", "cpu")
 Tick = Callable[[int, float | None], None]
 """Gets the steps so far and the mean return of the last 100 episodes, between updates."""
 Act = Callable[[Any], Any]
@@ -17,9 +20,9 @@ def our_config(work: Workload, threads: int | None = None) -> dict[str, Any]:
     settings = {
         k: {"start": v[0], "end": v[1]} if isinstance(v, tuple) else v for k, v in work.settings.items()
     }
-    network = {"hidden": work.hidden, "activation": work.activation}
+    network = {"hidden": work.hidden, "activation": work.activation, **work.network}
     return {
-        "run": {"steps": work.steps, "threads": threads},
+        "run": {"steps": work.steps, "threads": threads, "device": DEVICE},
         "env": {"id": work.env, "count": work.copies},
         "algorithm": {"name": work.algorithm, **settings, "network": network},
     }
@@ -57,10 +60,65 @@ def make_peer(library: str, work: Workload, threads: int | None) -> Any:
     }
     network = {"net_arch": list(work.hidden), "activation_fn": activation}
     # By default it asks for pictures, and LunarLander then also simulates its exhaust.
-    env = make_vec_env(work.env, work.copies, seed=0, env_kwargs={"render_mode": None})
+    env = _emulators(work) if work.is_atari else make_vec_env(work.env, work.copies, 0, env_kwargs={"render_mode": None})
     return getattr(module, work.algorithm.upper())(
-        "MlpPolicy", env, policy_kwargs=network, seed=0, device="cpu", **settings
+        "CnnPolicy" if work.is_atari else "MlpPolicy", env, policy_kwargs=network, seed=0, device=DEVICE, **settings
     )
+
+
+def _emulators(work: Workload) -> Any:
+    """ALE's own vector form, as Stable-Baselines3 takes one."""
+    import ale_py  # noqa: F401
+    import gymnasium
+    from stable_baselines3.common.vec_env import VecEnv
+
+    class Emulators(VecEnv):
+        def __init__(self) -> None:
+            self.env = gymnasium.make_vec(work.env.partition(":")[2], work.copies, autoreset_mode="SameStep")
+            super().__init__(work.copies, self.env.single_observation_space, self.env.single_action_space)
+
+        def reset(self) -> Any:
+            return self.env.reset(seed=0)[0]
+
+        def step_async(self, actions: Any) -> None:
+            self.actions = actions
+
+        def step_wait(self) -> Any:
+            observations, rewards, terminated, truncated, _ = self.env.step(self.actions)
+            return observations, rewards, terminated | truncated, [{} for _ in rewards]
+
+        def get_attr(self, *_: Any) -> Any:
+            return [None] * work.copies
+
+        close = set_attr = env_method = env_is_wrapped = get_attr
+
+    return Emulators()
+
+
+def train_rltools(work: Workload, threads: int | None, tick: Tick) -> Act:
+    """Its compiling comes before the first tick. It never ends, and is only for rates."""
+    import gymnasium
+    import rltools
+
+    def make() -> Any:
+        return gymnasium.wrappers.RescaleAction(gymnasium.make(work.env), -1, 1)
+
+    given = work.settings
+    sizes = {f"{part}_HIDDEN_DIM": work.hidden[0] for part in ("ACTOR", "CRITIC")}
+    if work.algorithm == "sac":
+        steps, sizes = 1, sizes | {f"{part}_BATCH_SIZE": given["batch_size"] for part in ("ACTOR", "CRITIC")}
+        sizes |= {"REPLAY_BUFFER_CAP": given["buffer_size"], "N_WARMUP_STEPS": given["learning_starts"]}
+    else:
+        steps, sizes = given["n_steps"] * work.copies, sizes | {"N_ENVIRONMENTS": work.copies}
+        sizes |= {"ON_POLICY_RUNNER_STEPS_PER_ENV": given["n_steps"], "BATCH_SIZE": given["batch_size"]}
+        sizes |= {"N_EPOCHS": given["n_epochs"]}
+    algorithm = getattr(rltools, work.algorithm.upper())
+    state = algorithm(make, enable_evaluation=False, STEP_LIMIT=10**9 // steps, **sizes).State(0)
+    for done in itertools.count(steps, steps):
+        state.step()
+        if done % 200 < steps:
+            tick(done, None)
+    raise AssertionError
 
 
 def train_peer(library: str, work: Workload, threads: int | None, tick: Tick) -> Act:
@@ -87,5 +145,6 @@ TRAIN: dict[str, Callable[[Workload, int | None, Tick], Act]] = {
     "relayrl": train_ours,
     "overlap": functools.partial(train_ours, collectors={"count": 1}),
     "sb3": functools.partial(train_peer, "sb3"),
+    "rltools": train_rltools,
     "sbx": functools.partial(train_peer, "sbx"),
 }

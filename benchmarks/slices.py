@@ -18,7 +18,8 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def python_for(side: str) -> str:
-    return str(ROOT / ".venv-peers/bin/python") if side.startswith("sb") else sys.executable
+    peers = ROOT / ".venv-peers/bin/python"
+    return str(peers) if side.startswith(("sb", "rltools")) and peers.exists() else sys.executable
 
 
 def peak_megabytes() -> float:

@@ -1,4 +1,7 @@
-"""Speed and memory beside Stable-Baselines3 and SBX: make bench [WORKLOADS="ppo-small act"]"""
+"""Speed and memory beside Stable-Baselines3, SBX and RLtools: make bench [WORKLOADS="ppo-small act"]
+
+With BENCH_DEVICE=cuda, we and Stable-Baselines3 learn on the GPU.
+"""
 
 import argparse
 import os
@@ -9,7 +12,8 @@ import tempfile
 import time
 
 from benchmarks.slices import ROOT, alternate, hardware, median_rate, print_row, python_for, ratio
-from benchmarks.workloads import RATES
+from benchmarks.workloads import GPU_RATES, RATES
+from benchmarks.sides import DEVICE
 
 THREADS = sorted({1, min(os.cpu_count() or 1, 4)})
 
@@ -19,16 +23,15 @@ def worker(name: str, side: str, threads: int = 0) -> list[str]:
 
 
 def rates(name: str, rounds: int) -> None:
-    workers = {"relayrl": worker(name, "relayrl"), "sbx": worker(name, "sbx")}
-    if RATES[name].algorithm == "ppo":
-        workers["overlap"] = worker(name, "overlap", 1)
+    work = (RATES | GPU_RATES)[name]
+    peers = [peer for peer in work.peers if peer == "sb3" or DEVICE == "cpu"]
+    workers = {side: worker(name, side) for side in ("relayrl", *peers) if side != "sb3"}
     results = alternate(workers | {f"sb3 {n}": worker(name, "sb3", n) for n in THREADS}, rounds)
-    sb3 = max((results[f"sb3 {n}"] for n in THREADS), key=median_rate)
-    ours, sbx = results["relayrl"], results["sbx"]
-    memory = " / ".join(f"{side[-1]['megabytes']:.0f}" for side in (ours, sb3, sbx))
-    print_row(f"`{name}`", *map(median_rate, (ours, sb3, sbx)), ratio(ours, sb3), ratio(ours, sbx), memory)
-    if both := results.get("overlap"):
-        print_row("with one collector", median_rate(both), "", "", ratio(both, sb3), ratio(both, sbx), "")
+    results["sb3"] = max((results[f"sb3 {n}"] for n in THREADS), key=median_rate)
+    ours = results["relayrl"]
+    ratios = [ratio(ours, results[peer]) if peer in peers else "" for peer in ("sb3", "sbx", "rltools")]
+    memory = " / ".join(f"{results[side][-1]['megabytes']:.0f}" for side in ("relayrl", "sb3"))
+    print_row(f"`{name}`", median_rate(ours), *ratios, memory)
 
 
 def act(rounds: int) -> None:
@@ -71,14 +74,15 @@ def main() -> None:
     )
     parser.add_argument("--rounds", type=int, default=9)
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - {*RATES, "act", "whole"}:
+    if unknown := set(arguments.names) - {*RATES, *GPU_RATES, "act", "whole"}:
         parser.error(f"there is no workload {', '.join(unknown)}")
     print(hardware(), end="\n\n")
-    if chosen := [name for name in RATES if name in arguments.names]:
-        print_row("Steps/s", "RelayRL", "SB3", "SBX", "Against SB3", "Against SBX", "Peak MB", heading=True)
+    if chosen := [name for name in RATES | GPU_RATES if name in arguments.names]:
+        against = [f"Against {peer}" for peer in ("SB3", "SBX", "RLtools")]
+        print_row("Workload", "Steps/s", *against, "Peak MB, ours / SB3", heading=True)
     for name in chosen:
         # A slice of SAC is at least 200 steps. It needs 5,000 in all, for Adam's moments can turn denormal.
-        rates(name, max(arguments.rounds, 25) if name == "sac" else arguments.rounds)
+        rates(name, max(arguments.rounds, 25) if name == "sac" and DEVICE == "cpu" else arguments.rounds)
     if "act" in arguments.names:
         act(arguments.rounds)
     if "whole" in arguments.names:

@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.sides import TRAIN, make_peer, our_config
 from benchmarks.slices import Turns
-from benchmarks.workloads import RATES, WHOLE
+from benchmarks.workloads import GPU_RATES, RATES, WHOLE
 
 EPISODE_STEPS = 200
 
@@ -65,7 +65,7 @@ def main(name: str, side: str, threads: str) -> None:
                 play(np.float32([0.01, -0.02, 0.03, 0.04]))
                 turns.tick(done)
     else:
-        TRAIN[side](RATES[name], int(threads) or None, Turns(RATES[name].warm_up).tick)
+        TRAIN[side]((RATES | GPU_RATES)[name], int(threads) or None, Turns((RATES | GPU_RATES)[name].warm_up).tick)
 
 
 if __name__ == "__main__":

@@ -15,10 +15,17 @@ class Workload:
     warm_up: int = 0
     """Steps that are left out of a rate."""
     steps: int = 10**9
+    network: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """Further keys of [algorithm.network]."""
+    peers: tuple[str, ...] = ("sb3", "sbx")
+
+    @property
+    def is_atari(self) -> bool:
+        return self.env.startswith("ale_py:")
 
     @property
     def activation(self) -> str:
-        return "tanh" if self.algorithm == "ppo" else "relu"
+        return self.network.get("activation", "tanh" if self.algorithm == "ppo" else "relu")
 
 
 _SMALL = {
@@ -47,13 +54,32 @@ _LANDER = {
     "ent_coef": 0.01,
 }
 
+_PONG = {"n_steps": 128, "batch_size": 256, "n_epochs": 4, "learning_rate": 2.5e-4, "ent_coef": 0.01}
+_NATURE = {"hidden": (), "network": {"cnn": "nature", "share_encoder": True}, "peers": ("sb3",)}
+_ALL = ("sb3", "sbx", "rltools")
+
 RATES = {
+    "sac-small": Workload("sac", "Pendulum-v1", 1, _SAC | {"batch_size": 100}, warm_up=400, peers=_ALL),
+    "ppo-pendulum": Workload(
+        "ppo",
+        "Pendulum-v1",
+        4,
+        {"n_steps": 1024, "batch_size": 256, "n_epochs": 2},
+        warm_up=8192,
+        network={"activation": "relu"},
+        peers=_ALL,
+    ),
+    "pong": Workload("ppo", "ale_py:ALE/Pong-v5", 8, _PONG, warm_up=1024, **_NATURE),
     "ppo-small": Workload("ppo", "CartPole-v1", 8, _SMALL, warm_up=2048),
     "ppo-wide": Workload("ppo", "CartPole-v1", 64, _WIDE, warm_up=16_384),
     "sac": Workload("sac", "Pendulum-v1", 1, _SAC, (256, 256), warm_up=400),
     "ppo-lander": Workload("ppo", "LunarLander-v3", 8, _SMALL, warm_up=2048),
     "sac-cheetah": Workload("sac", "HalfCheetah-v5", 1, _SAC, (256, 256), warm_up=400),
 }
+GPU_RATES = {
+    "pong-wide": Workload("ppo", "ale_py:ALE/Pong-v5", 64, _PONG | {"batch_size": 2048}, warm_up=40_000, **_NATURE),
+}
+"""Only on request, since a CPU takes half a minute for an update."""
 WHOLE = Workload(
     "ppo", "CartPole-v1", 8, _SMALL | {"learning_rate": (1e-3, 0.0), "clip_range": (0.2, 0.0)}, steps=100_000
 )

@@ -14,7 +14,9 @@ import tomli_w
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "relayrl_core"]
 _WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
-_WORKERS = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+_WORKERS = max(
+    int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")), _WORKER + 1
+)  # One may be a replacement.
 # The start depends on the process, so that two test runs on one machine seldom meet.
 _PORTS = (port for port in range(10_000 + os.getpid() * 997 % 15_000, 32_768) if port % _WORKERS == _WORKER)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from relayrl_core.acting.loading import load_model
 from relayrl_core.agent.watcher import Watch
 from relayrl_core.config.config import Config
-from relayrl_core.errors import RelayError
+from relayrl_core.errors import ConfigError, RelayError
 from relayrl_core.model.model import Model
 from relayrl_core.plugins.environment import Task
 from relayrl_core.processes.children import Children
@@ -40,12 +40,14 @@ class ChildLearner:
 
     def _try_starting(self) -> None:
         with self._lock:
-            if self.process or self._closed or not self._claim.try_lock():
+            if self.process or self._closed:
                 return
-            if not self.folder.try_lock():  # Some other program has it, or a learner that is still saving.
-                self._claim.close()
-                return
-            with contextlib.closing(self.folder):
+            # A folder that cannot be written is for the child to report, as it does all else.
+            with contextlib.suppress(ConfigError), contextlib.closing(self.folder):
+                # Without another agent it may be some other program's, or a learner's that is still saving.
+                if not (self._claim.try_lock() and self.folder.try_lock()):
+                    self._claim.close()
+                    return
                 if self._first is not None and not self.folder.checkpoint.exists():
                     self._first.save(self.folder.path / "start")
             work = "relayrl_core.serving.child_learner:learn"

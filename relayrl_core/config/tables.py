@@ -93,7 +93,7 @@ class AgentConfig:
     when_late: Literal["error", "local"] = setting("error", "What a request that misses its deadline does.")
     backend: str | None = setting(None, 'What runs models. By default "onnx", or "torch" for TorchScript.')
     model_mode: Literal["independent", "shared"] = setting(
-        "independent", "A session per actor, or per device."
+        "independent", "Whether an update of one actor's model is for it alone, or for all on its device."
     )
     routers: int = setting(1, "Threads that carry trajectories to the sinks.", within(1, 256))
     watch_seconds: float = setting(

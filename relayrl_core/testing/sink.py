@@ -34,10 +34,14 @@ def _trajectory(number: int, steps: int = 3, **changes: Any) -> Trajectory:
     return attrs.evolve(trajectory, **changes)
 
 
+_OPTIONAL = ("timestamp", "log_probs", "model_ids", "tags", "agent")
+"""What a sink need not keep."""
+
+
 def _contents(trajectories: Iterable[Trajectory]) -> list[dict[str, Any]]:
     """As lists and numbers, so that a sink need not keep dtypes, nor tell a tuple from a list."""
     ordered = sorted(trajectories, key=lambda trajectory: trajectory.id)
-    return [plain(each) | {"timestamp": None} for each in ordered]
+    return [plain(attrs.asdict(each, recurse=False)) | dict.fromkeys(_OPTIONAL) for each in ordered]
 
 
 _UNUSUAL: dict[str, dict[str, Any]] = {

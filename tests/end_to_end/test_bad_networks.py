@@ -59,11 +59,18 @@ def test_zmq_dials_again_when_its_connection_goes_silent(monkeypatch):
         contextlib.closing(proxy := Proxy(port)),
         contextlib.closing(client := transport(proxy.port).connect("training")),
     ):
-        greet(client, server)
-        time.sleep(2)  # A server that reads nothing for a while is not taken for dead.
-        assert len(proxy.sockets) == 2
+        server.send(b"answer", greet(client, server))
+        assert client.receive(10) and not client.receive(1) and not client.receive(0)
+        assert len(proxy.sockets) == 2  # One that has nothing to ask may stay quiet.
         proxy.silent += proxy.sockets
-        wait_for(lambda: client.send(b"again") or ((got := server.receive(0.05)) and got[1] == b"again"), 20)
+        wait_for(
+            lambda: (
+                client.send(b"again")
+                or client.receive(0.05)
+                or ((got := server.receive(0.05)) and got[1] == b"again")
+            ),
+            20,
+        )
 
 
 def test_nats_paces_a_large_frame_for_a_slow_reader():

@@ -1,6 +1,7 @@
 """A client's endpoint: a DEALER socket, and a monitor that tells whether the server has let it in."""
 
 import contextlib
+import math
 import os
 import secrets
 import threading
@@ -65,9 +66,9 @@ class ClientEndpoint:
         self._channel = Channel(socket, largest, routed=False)
         socket.routing_id = secrets.token_hex(8).encode()
         socket.reconnect_ivl, socket.reconnect_ivl_max = 50, 500
-        # TCP's keepalive ignores a connection that has data under way, as ours always has.
-        self._silence, self._heard = _FIRST_SILENCE_SECONDS, time.monotonic()
-        socket.heartbeat_ivl, socket.heartbeat_timeout = 1000, round(1000 * self._silence)
+        # TCP's keepalive ignores a connection that has data under way. libzmq's own heartbeats abort the
+        # process if the peer closes while our queue is full. So we dial again when what we send gets no answer.
+        self._silence, self._unanswered = _FIRST_SILENCE_SECONDS, math.inf
         socket.ipv6 = ":" in address.host
         if keys:
             keys.apply(socket)
@@ -95,6 +96,8 @@ class ClientEndpoint:
             if self._early >= _EARLY_FRAMES or (self._early and len(frame) >= LARGE):
                 return
             self._early += 1
+        elif self._unanswered == math.inf:
+            self._unanswered = time.monotonic()
         self._channel.send(frame, b"")
 
     def receive(self, seconds: float) -> tuple[bytes, Bytes] | None:
@@ -106,11 +109,16 @@ class ClientEndpoint:
                 raise RelayError(f"The server at {self._address} {self._refusal}")
             if not self._connected and time.monotonic() > self._dialled + _REDIAL_SECONDS:
                 self._redial()
+            elif time.monotonic() > self._unanswered + self._silence:
+                # The cause may be a long update or a slow frame, which must not be cut off for ever.
+                self._silence = min(2 * self._silence, _LONGEST_SILENCE_SECONDS)
+                self._connected, self._unanswered = False, math.inf
+                self._redial()
             if not self._channel.wait(deadline, _REDIAL_SECONDS):
                 break
             woken = True
         if arrival is not None:
-            self._heard = time.monotonic()
+            self._unanswered = math.inf
         return arrival
 
     def _look(self, *, surely: bool = False) -> None:
@@ -128,11 +136,7 @@ class ClientEndpoint:
         elif event == zmq.Event.DISCONNECTED:
             if self._connected:
                 self._connected, self._dialled = False, now
-                if now > self._heard + self._silence:
-                    # The cause may be a frame that takes longer than that, and must not be cut off for ever.
-                    self._silence = min(2 * self._silence, _LONGEST_SILENCE_SECONDS)
-                    self._socket.heartbeat_timeout = round(1000 * self._silence)
-                    self._redial()
+                self._unanswered = math.inf
         elif event == zmq.Event.HANDSHAKE_FAILED_AUTH:
             self._refusal = (
                 "refused transport.client_secret_key. "

@@ -97,7 +97,7 @@ def test_wherever_a_swap_is_overtaken_each_step_comes_from_the_weights_of_its_ve
 
     def step_meanwhile(frame, *_):
         """Steps at each place where `use` could lose the interpreter to the stepping thread."""
-        if frame.f_globals["__name__"] == Collector.__module__:
+        if frame.f_globals.get("__name__") == Collector.__module__:
             collector.step()
 
     sys.setprofile(step_meanwhile)

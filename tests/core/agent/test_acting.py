@@ -162,7 +162,7 @@ def test_a_batched_request_gives_each_actor_its_own_model(agent):
     assert [agent.get_trajectory_memory()[actor.id][0].rewards[0] for actor in actors] == [4, 5, 6]
 
 
-@pytest.mark.parametrize(("mode", "count", "sessions"), [("shared", 1000, 1), ("independent", 3, 3)])
+@pytest.mark.parametrize(("mode", "count", "sessions"), [("shared", 1000, 1), ("independent", 3, 1)])
 def test_shared_actors_hold_one_session(mode, count, sessions):
     with Agent({"agent": {"model_mode": mode}}, load_model(linear_onnx())) as agent:
         actors = [agent.new_actor() for _ in range(count)]
