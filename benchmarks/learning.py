@@ -1,11 +1,13 @@
 """Whether the shipped configs learn, seed by seed: python -m benchmarks.learning [NAME ...]
 
 A name is an example, such as `cartpole`, or one that learns over the link, such as `cartpole:zmq`.
+With `:plain` it has no memory and no hindsight, and must then miss its bar.
 The exit status is 1 if too few seeds of any name reach its bar.
 """
 
 import contextlib
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -26,6 +28,8 @@ class Bar(NamedTuple):
     needed: int
     seeds: int
     episodes: int = 20
+    figure: str = "mean_return"
+    """What the bar is of, if not the return."""
 
 
 BARS = {
@@ -35,6 +39,16 @@ BARS = {
     "sac_pendulum": Bar(-200, 2, 3),
     "sac_cartpole": Bar(450, 2, 3),
     "sac_platform": Bar(0.85, 2, 3),
+    "sac_mountain_car": Bar(88, 2, 3),
+    "dqn_cartpole": Bar(475, 2, 3),
+    "dqn_acrobot": Bar(-90, 2, 3),
+    "td3_pendulum": Bar(-170, 2, 3, 100),
+    "dqn_bit_flipping": Bar(0.9, 2, 3, 100, "success_rate"),
+    "dqn_bit_flipping:plain": Bar(0.9, 0, 3, 100, "success_rate"),
+    "memory_cartpole": Bar(475, 2, 3),
+    "memory_cartpole:plain": Bar(475, 0, 3),
+    "memory_popgym": Bar(0.9, 2, 3, 100),
+    "memory_popgym:plain": Bar(0.9, 0, 3, 100),
     "ippo_spread": Bar(-17, 2, 3, 100),
     "mappo_spread": Bar(-17, 2, 3, 100),
     "cartpole:zmq": Bar(475, 1, 1),
@@ -45,8 +59,8 @@ BARS = {
     "reinforce:zmq": Bar(200, 1, 1),
     "dqn:zmq": Bar(70, 1, 1),
 }
-# Ray looks for other machines, so it starts only when it is asked for.
-ON_REQUEST = {"cartpole:ray": Bar(475, 1, 1)}
+# Ray looks for other machines, and HalfCheetah takes a quarter of an hour.
+ON_REQUEST = {"cartpole:ray": Bar(475, 1, 1), "sac_cheetah": Bar(6500, 1, 1)}
 CODECS = [
     {"name": "quantize", "format": "int8_symmetric"},
     {"name": "zstd"},
@@ -69,6 +83,7 @@ def read_example(example: str, folder: Path) -> dict[str, Any]:
     if not config.exists():
         install(folder / "site", ROOT / "examples" / example)
         config = ROOT / "examples" / example / "cartpole.toml"
+    shutil.copy(ROOT / "examples" / "partial.py", folder)
     return tomllib.loads(config.read_text())
 
 
@@ -87,17 +102,19 @@ def serve(tables: dict[str, Any], way: str, folder: Path) -> None:
         relayrl("serve", "training", config, folder=folder)
 
 
-def score(name: str, seed: int, episodes: int) -> float:
+def score(name: str, seed: int, bar: Bar) -> float:
     example, _, way = name.partition(":")
     with tempfile.TemporaryDirectory() as temporary:
         tables = read_example(example, folder := Path(temporary))
         tables["run"] |= {"seed": seed, "out": "run"}
+        if way == "plain":
+            way, _ = "", tables["algorithm"].pop("her", None) or tables["algorithm"]["network"].pop("memory")
         if way in ("zmq", "nats", "codecs"):
             serve(tables, way, folder)
         else:
             tables |= {"collectors": {"name": way, "count": 2}} if way else {}
             relayrl("train", write_config(folder / "run.toml", tables), folder=folder)
-        return relayrl("eval", folder / "run", "--episodes", episodes, folder=folder)["mean_return"]
+        return relayrl("eval", folder / "run", "--episodes", bar.episodes, folder=folder)[bar.figure]
 
 
 def main(names: list[str]) -> str | None:
@@ -107,10 +124,10 @@ def main(names: list[str]) -> str | None:
     print_row("Example", "Bar", "Mean return by seed", "Reached", "Needed", heading=True)
     for name in names or BARS:
         bar = bars[name]
-        scores = [score(name, seed, bar.episodes) for seed in range(bar.seeds)]
+        scores = [score(name, seed, bar) for seed in range(bar.seeds)]
         reached, shown = sum(each >= bar.mean_return for each in scores), (f"{each:.4g}" for each in scores)
         print_row(f"`{name}`", bar.mean_return, ", ".join(shown), f"{reached} of {bar.seeds}", bar.needed)
-        missed += [name] * (reached < bar.needed)
+        missed += [name] * (reached < bar.needed if bar.needed else reached > 0)
     return f"Below the bar: {', '.join(missed)}" if missed else None
 
 

@@ -60,9 +60,24 @@ def make_peer(library: str, work: Workload, threads: int | None) -> Any:
     }
     network = {"net_arch": list(work.hidden), "activation_fn": activation}
     # By default it asks for pictures, and LunarLander then also simulates its exhaust.
-    env = _emulators(work) if work.is_atari else make_vec_env(work.env, work.copies, 0, env_kwargs={"render_mode": None})
+    env = (
+        _emulators(work)
+        if work.is_atari
+        else make_vec_env(work.env, work.copies, 0, env_kwargs={"render_mode": None})
+    )
+    if "memory" in work.network:
+        from sb3_contrib import RecurrentPPO
+
+        # One LSTM for both, as ours has.
+        network |= {"lstm_hidden_size": 128, "shared_lstm": True, "enable_critic_lstm": False}
+        return RecurrentPPO("MlpLstmPolicy", env, policy_kwargs=network, seed=0, device=DEVICE, **settings)
     return getattr(module, work.algorithm.upper())(
-        "CnnPolicy" if work.is_atari else "MlpPolicy", env, policy_kwargs=network, seed=0, device=DEVICE, **settings
+        "CnnPolicy" if work.is_atari else "MlpPolicy",
+        env,
+        policy_kwargs=network,
+        seed=0,
+        device=DEVICE,
+        **settings,
     )
 
 

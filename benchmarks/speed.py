@@ -11,9 +11,9 @@ import sys
 import tempfile
 import time
 
+from benchmarks.sides import DEVICE
 from benchmarks.slices import ROOT, alternate, hardware, median_rate, print_row, python_for, ratio
 from benchmarks.workloads import GPU_RATES, RATES
-from benchmarks.sides import DEVICE
 
 THREADS = sorted({1, min(os.cpu_count() or 1, 4)})
 

@@ -65,7 +65,9 @@ def main(name: str, side: str, threads: str) -> None:
                 play(np.float32([0.01, -0.02, 0.03, 0.04]))
                 turns.tick(done)
     else:
-        TRAIN[side]((RATES | GPU_RATES)[name], int(threads) or None, Turns((RATES | GPU_RATES)[name].warm_up).tick)
+        TRAIN[side](
+            (RATES | GPU_RATES)[name], int(threads) or None, Turns((RATES | GPU_RATES)[name].warm_up).tick
+        )
 
 
 if __name__ == "__main__":

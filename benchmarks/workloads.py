@@ -58,7 +58,26 @@ _PONG = {"n_steps": 128, "batch_size": 256, "n_epochs": 4, "learning_rate": 2.5e
 _NATURE = {"hidden": (), "network": {"cnn": "nature", "share_encoder": True}, "peers": ("sb3",)}
 _ALL = ("sb3", "sbx", "rltools")
 
+# The RL Zoo's settings for CartPole, with epsilon at its last value.
+_DQN = {
+    "learning_rate": 2.3e-3,
+    "batch_size": 64,
+    "buffer_size": 100_000,
+    "learning_starts": 1000,
+    "target_update_interval": 10,
+    "train_freq": 256,
+    "gradient_steps": 128,
+    "exploration_initial_eps": 0.04,
+    "exploration_final_eps": 0.04,
+}
+_RECURRENT = {"n_steps": 128, "batch_size": 256, "n_epochs": 4}
+
 RATES = {
+    "dqn": Workload("dqn", "CartPole-v1", 1, _DQN, (256, 256), warm_up=1500, peers=("sb3",)),
+    "td3": Workload("td3", "Pendulum-v1", 1, _SAC, (400, 300), warm_up=400, peers=("sb3",)),
+    "ppo-lstm": Workload(
+        "ppo", "CartPole-v1", 8, _RECURRENT, warm_up=2048, network={"memory": "lstm"}, peers=("sb3",)
+    ),
     "sac-small": Workload("sac", "Pendulum-v1", 1, _SAC | {"batch_size": 100}, warm_up=400, peers=_ALL),
     "ppo-pendulum": Workload(
         "ppo",
@@ -77,7 +96,9 @@ RATES = {
     "sac-cheetah": Workload("sac", "HalfCheetah-v5", 1, _SAC, (256, 256), warm_up=400),
 }
 GPU_RATES = {
-    "pong-wide": Workload("ppo", "ale_py:ALE/Pong-v5", 64, _PONG | {"batch_size": 2048}, warm_up=40_000, **_NATURE),
+    "pong-wide": Workload(
+        "ppo", "ale_py:ALE/Pong-v5", 64, _PONG | {"batch_size": 2048}, warm_up=40_000, **_NATURE
+    ),
 }
 """Only on request, since a CPU takes half a minute for an update."""
 WHOLE = Workload(

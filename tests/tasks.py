@@ -38,6 +38,60 @@ class Words(gymnasium.Env):
     action_space = spaces.Discrete(2)
 
 
+class BitFlip(gymnasium.Env):
+    """An action flips a bit, and each step costs 1 until all match a random goal."""
+
+    def __init__(self, bits):
+        self.bits, self.action_space = bits, spaces.Discrete(bits)
+        self.observation_space = spaces.Dict(
+            achieved_goal=spaces.MultiBinary(bits), desired_goal=spaces.MultiBinary(bits)
+        )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        (self.state, self.goal), self.left = (
+            self.np_random.integers(2, size=(2, self.bits), dtype=np.int8),
+            self.bits,
+        )
+        return {"achieved_goal": self.state.copy(), "desired_goal": self.goal}, {}
+
+    def compute_reward(self, achieved, desired, info):
+        return -(achieved != desired).any(-1).astype(np.float32)
+
+    def step(self, action):
+        self.state[action] ^= 1
+        self.left -= 1
+        reward = float(self.compute_reward(self.state, self.goal, {}))
+        seen = {"achieved_goal": self.state.copy(), "desired_goal": self.goal}
+        return seen, reward, reward == 0, not self.left, {"is_success": reward == 0}
+
+
+class Recall(gymnasium.Env):
+    """The first observation shows one of two cues, and naming it at the last step pays. Option 2 is masked there."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (2,)), spaces.Discrete(3)
+
+    def __init__(self, length=4, truncate=False):
+        self.length, self.truncate = length, truncate
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.left = int(self.np_random.integers(2)), self.length + int(self.np_random.integers(3))
+        return np.float32([2 * self.cue - 1, 0]), {"action_mask": np.ones(3, bool)}
+
+    def step(self, action):
+        self.left -= 1
+        over, cut = not self.left, self.truncate and bool(self.cue)
+        info = {"action_mask": np.array([True, True, self.left != 1])}
+        return (
+            np.float32([0, self.left == 1]),
+            float(over and action == self.cue),
+            over and not cut,
+            over and cut,
+            info,
+        )
+
+
 def linear_onnx(offset=0.0, inputs=4, outputs=2):
     """A model from elsewhere, whose output is its first inputs plus `offset`."""
     weights = [

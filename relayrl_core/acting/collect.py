@@ -62,12 +62,12 @@ def collect(
         client = Client(connect, wire, greeting, one_at_a_time, collector.use, config.link.connect_seconds)
         with contextlib.closing(client):
             try:
-                size, copies = step_bytes(env.task), config.copies.count
+                client.wait(lambda: client.has_model or stopped(), patient=False)
+                size, copies = step_bytes(env.task, collector.carry_size), config.copies.count
 
                 def most(limit: int) -> int:  # A collection may overshoot by a step of each copy.
                     return max(steps_per_frame(limit, size) - copies, 1)
 
-                client.wait(lambda: client.has_model or stopped(), patient=False)
                 if config.copies.schedules and (terms := client.sender.terms) and terms.progress:
                     schedules.advance(terms.progress)  # The first episodes too are those of this stage.
                     collector.reset(spawn_seeds(copies, config.run.seed, entropy))

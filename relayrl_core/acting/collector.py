@@ -19,7 +19,7 @@ from relayrl_core.errors import InputError, ModelError, RelayError
 from relayrl_core.model.backend import Backend
 from relayrl_core.model.model import Model
 from relayrl_core.model.policy import Policy
-from relayrl_core.plugins.environment import SOLE_AGENT, Environment, Task
+from relayrl_core.plugins.environment import SOLE_AGENT, Environment, Outcome, Task
 
 _BLOCK = 8192
 
@@ -94,6 +94,8 @@ class Collector:
         self._models: Mapping[str, Model] = {}
         self._policies: dict[str, Policy] = {}
         self._taken = self._pending = 0
+        self.log_probs = True
+        """Whether batches have `samples` and `log_probs`."""
 
     def use(self, models: Mapping[str, Model]) -> None:
         """Acts with these models from the next step on. Another thread may be stepping meanwhile."""
@@ -110,8 +112,12 @@ class Collector:
                 hash((self._salt, name, model.version)) & (2**63 - 1) if model.live else policy.model_id
             )
             epsilon = model.metadata.meaning.epsilon if model.metadata.meaning else 0.0
-            policies[name] = attrs.evolve(policy, version=model.version, epsilon=epsilon, model_id=identity)
+            policies[name] = policy.renumbered(model.version, epsilon, identity)
         self._assigned, self._models, self._policies = assigned, models, policies
+
+    @property
+    def carry_size(self) -> int:
+        return max((policy.runner.carry_size for policy in self._policies.values()), default=0)
 
     @property
     def version(self) -> int:
@@ -126,6 +132,7 @@ class Collector:
             for agent in self._agents
         }
         self.tally = Tally(len(self._agents), len(seeds), self._metrics)
+        self._memories: dict[str, Floats] = {}
         self.views = dict(self._env.reset(seeds))
         for agent, view in self.views.items():
             self._check_view(agent, view)
@@ -149,7 +156,9 @@ class Collector:
                 _check_within(policy.spaces.observations, view, view.active)
             if view.masks is not None and policy.head is not None:
                 policy.head.check_masks(view.masks if view.active is None else view.masks[view.active])
-            steps[agent] = step = policy.decide(view.observations, view.masks, self._rng)
+            steps[agent] = step = policy.decide(
+                view.observations, view.masks, self._rng, self._memories.get(agent)
+            )
             actions[agent], step.states = step.actions, view.states
         outcomes = self._env.step(actions)
         for agent, outcome in outcomes.items():
@@ -171,8 +180,19 @@ class Collector:
         self._pending += taken
         for agent, outcome in outcomes.items():
             self._recorders[agent].record((views[agent].active, steps[agent], outcome))
+            if (memory := steps[agent].memory) is not None:
+                self._remember(agent, memory, views[agent].active, outcome)
             views[agent] = outcome.following
         return over
+
+    def _remember(self, agent: str, memory: Floats, active: Flags | None, outcome: Outcome) -> None:
+        if active is not None:
+            before = self._memories.get(agent, memory[:0])
+            memory = np.where(active[:, None], memory, before if before.shape == memory.shape else 0 * memory)
+        ended = outcome.over | outcome.terminated | outcome.truncated
+        self._memories[agent] = (
+            np.where(ended[:, None], np.float32(0), memory) if np.count_nonzero(ended) else memory
+        )
 
     def discard(self) -> None:
         """Forgets the steps since the last call, where nothing is to learn from them or store them."""
@@ -183,7 +203,7 @@ class Collector:
         """All that happened since the last call."""
         parts: dict[str, list[Batch]] = {}
         for agent, name in self._assigned.items():
-            if (batch := self._recorders[agent].take(self._policies[name])) is not None:
+            if (batch := self._recorders[agent].take(self._policies[name], self.log_probs)) is not None:
                 parts.setdefault(name, []).append(batch)
         tally = self.tally
         experience = Experience(

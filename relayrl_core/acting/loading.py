@@ -17,6 +17,7 @@ from relayrl_core.model.metadata import Metadata
 from relayrl_core.model.model import Model
 from relayrl_core.model.onnx_file import embed_weights
 from relayrl_core.model.other_formats import ZIP_MARK, explain_bare_archive, explain_other_format
+from relayrl_core.model.recurrent import with_carry
 from relayrl_core.model.runner import describe_graph
 from relayrl_core.plugins.formats import find_format
 from relayrl_core.plugins.offer import Context
@@ -75,7 +76,10 @@ def load_model(
         opened = make_backend(backend, described.model_type if described else "onnx", device)
         if described is None or described.model_type == "onnx":
             data = embed_weights(data, file)
-        bare, described = described is None, described or describe_graph(opened.open(data, None, {}), name)
+        bare, described = (
+            described is None,
+            described or describe_graph(with_carry(opened.open(data, None, {})), name),
+        )
         model = Model(data, described, backend=opened, action_space=action_space)
         if (runner := model.policy.runner).roles.guessed and bare:  # Opening it is the check.
             logging.getLogger("relayrl").warning(

@@ -27,24 +27,51 @@ class Recorder:
     """Keeps each step as it came, and leaves all arithmetic to `take`, which does it once for many steps."""
 
     def __init__(self, copies: int, actor_id: str | None = None, label: Label = UNLABELLED) -> None:
-        self._copies, self._label = copies, label
+        self._copies = copies
         self._streams: Array = np.frombuffer(os.urandom(16 * copies), np.uint8).reshape(copies, 16)
         ids = (actor_id or str(uuid.uuid4()) for _ in range(copies))
         self._actors: Array = np.array([list(uuid.UUID(each).bytes) for each in ids], np.uint8)
         self._episodes = np.zeros(copies, np.int64)
         self._positions = np.zeros(copies, np.int64)
-        self._warned = False
+        self._everyone, self._ones = np.ones(copies, bool), np.ones(copies, np.int64)
+        self._labels, self._warned = label_column(label, copies), False
         self._steps: list[tuple[Flags | None, Step, Outcome]] = []
         self.clear, self.record = self._steps.clear, self._steps.append
         """Takes the active copies, what was seen and chosen, and what came of it."""
 
-    def take(self, policy: Policy) -> Batch | None:
+    def take(self, policy: Policy, log_probs: bool = True) -> Batch | None:
         """Everything recorded since the last call. Unfinished episodes are cut."""
         if not self._steps:
             return None
         actives, steps, outcomes = zip(*self._steps, strict=True)
         self._steps.clear()
-        copies, everyone = self._copies, np.ones(self._copies, bool)
+        copies, everyone = self._copies, self._everyone
+        if (
+            len(steps) == 1
+            and actives[0] is None
+            and (only := outcomes[0]).following is only.reached
+            and only.observed is None
+            and not (np.count_nonzero(only.terminated) or np.count_nonzero(only.truncated))
+        ):
+            # What an off-policy learner gets at most steps: every array is there already.
+            first_steps, self._positions = self._positions, self._positions + 1
+            return make_batch(
+                policy.spaces,
+                steps,
+                [only.reached],
+                log_probs=log_probs,
+                borrow=True,
+                rewards=only.rewards,
+                lengths=self._ones,
+                terminated=only.terminated,
+                truncated=only.truncated,
+                observed=everyone,
+                actor_ids=self._actors,
+                stream_ids=self._streams,
+                episodes=self._episodes,
+                first_steps=first_steps,
+                labels=self._labels,
+            )
         active = np.array([everyone if flags is None else flags for flags in actives])
         # Steps came in order of time, and a batch has them in order of copy.
         copy, time = np.nonzero(active.T)
@@ -66,6 +93,7 @@ class Recorder:
             steps,
             [outcomes[t].reached for t in times],
             (rows, place * copies + copy[last]),
+            log_probs=log_probs,
             rewards=rewards,
             lengths=lengths,
             terminated=terminated[last],
@@ -75,7 +103,7 @@ class Recorder:
             stream_ids=self._streams[copy[last]],
             episodes=episodes,
             first_steps=first_steps,
-            labels=label_column(self._label, len(last)),
+            labels=self._labels[copy[last]],
         )
 
     def _credit(self, earned: Floats, active: Flags, copy: Integers, time: Integers) -> Floats:
@@ -99,7 +127,7 @@ class Recorder:
         """Each trajectory's episode and first step, given its copy, length and whether it ended."""
         rank = np.arange(len(copy)) - copy.searchsorted(copy)
         episodes, first_steps = self._episodes[copy] + rank, np.where(rank, 0, self._positions[copy])
-        newest = _ends_of_runs(copy)
+        newest, self._episodes = _ends_of_runs(copy), self._episodes.copy()  # A batch may have borrowed it.
         self._episodes[copy[newest]] = (episodes + ended)[newest]
         self._positions[copy[newest]] = np.where(ended, 0, first_steps + lengths)[newest]
         return episodes, first_steps

@@ -66,7 +66,7 @@ class Actor:
                 or len(state.episode.steps) >= state.limit
             ):
                 policy = state.prepare()
-            step, action = policy.act(observation, mask, state.rng)
+            step, action = policy.act(observation, mask, state.rng, state.memory)
             state.record(policy, step, reward)
         if latencies is not None:
             latencies.append(time.perf_counter() - began)

@@ -9,6 +9,7 @@ import numpy as np
 from relayrl_core.agent.episode import EpisodeBuffer
 from relayrl_core.agent.handles import ModelHandle
 from relayrl_core.agent.state import AgentState
+from relayrl_core.data.arrays import Floats
 from relayrl_core.data.labels import Label
 from relayrl_core.data.steps import Step, View
 from relayrl_core.errors import ModelError, RelayError
@@ -31,6 +32,8 @@ class ActorState:
     ) -> None:
         self.agent, self.handle, self.seed, self.label = agent, handle, seed, label
         self.id, self.episode = str(uuid.uuid4()), EpisodeBuffer(label)
+        self.memory: Floats | None = None
+        """What its policy keeps between the steps of the present episode."""
         self.nametag: str | None = None
         self.lock = threading.RLock()  # A signal handler may call `shutdown` in the middle of a request.
         self._chosen, self._noise = (longest, deterministic), np.random.default_rng(seed)
@@ -96,6 +99,7 @@ class ActorState:
             _log.warning(
                 "%s: a reward with an episode's first request belongs to no action, and is ignored.", self
             )
+        self.memory = step.memory
         episode.steps.append(step)
         if len(episode.steps) > self.limit:
             episode.cut(policy, self.id)
@@ -103,6 +107,7 @@ class ActorState:
 
     def end(self, policy: Policy, reward: float, final: View | None, truncated: bool) -> None:
         self.outputs.make_room(self.queue)
+        self.memory = None
         self.episode.end(policy, self.id, reward, final, not truncated, truncated)
         self._hand_over()
 
@@ -132,6 +137,7 @@ class ActorState:
         self.lock, self.episode, self.closed = threading.RLock(), EpisodeBuffer(self.label), refusal
 
     def abandon(self) -> None:
+        self.memory = None
         if self.episode.steps and (policy := self.handle.policy):
             self.episode.end(policy, self.id, 0.0, None, False, False)
         self._hand_over(last=True)

@@ -63,7 +63,10 @@ def request_actions(
             allowed = [
                 policy.find_masks(single, masks[row]) for single, row in zip(singles, rows, strict=True)
             ]
-            whole = policy.decide(columns, join_masks(allowed, [1] * len(rows)), actors[rows[0]].rng)
+            memory = None
+            if policy.memory_size:
+                memory = np.concatenate([policy.recall(actors[row].memory, singles[0]) for row in rows])
+            whole = policy.decide(columns, join_masks(allowed, [1] * len(rows)), actors[rows[0]].rng, memory)
             for index, row in enumerate(rows):
                 steps[row] = step = whole.row(index)
                 step.masks, step.version = (

@@ -1,6 +1,7 @@
 """An actor's own environments, in which it is scored or learns."""
 
 import contextlib
+import functools
 import logging
 import threading
 import time
@@ -22,6 +23,7 @@ from relayrl_core.data.batch import Experience
 from relayrl_core.data.pieces import Joiner
 from relayrl_core.data.trajectory import Trajectory
 from relayrl_core.environments.copies import Env
+from relayrl_core.environments.opening import open_single
 from relayrl_core.environments.schedules import Schedules
 from relayrl_core.errors import ConfigError, InputError, ModelError, RelayError
 from relayrl_core.model.model import SOLE_POLICY, Model
@@ -112,6 +114,7 @@ class ActorEnvironments:
         backend = backend_for(model, self._agent.handles.config.backend) if models else None
         env = open_fitting(config, source if callable(source) else None, models, backend)
         self._copies = config.copies
+        self._open_single = functools.partial(open_single, config, source if callable(source) else None)
         return env
 
     def _replace(self, source: EnvSource | None, count: int) -> None:
@@ -225,7 +228,7 @@ class ActorEnvironments:
         if last is not None and last[0] == (config, self.count, (self._source, handle.model)):
             return last[1]
         context = self._agent.config.context(
-            seed=self._seed, copies=self.count, task=self._environment().task
+            seed=self._seed, copies=self.count, task=self._environment().task, open_env=self._open_single
         )
         trainer = Trainer(choice.build(context), None, self.count - 1, config.learning.clip_rewards)
         if models := self._models():

@@ -53,9 +53,10 @@ class Piece:
             self._batch, self.steps = self.batch(), []
 
     @property
-    def drawn(self) -> bool:
-        """Whether every action has a log-probability."""
-        return all(step.distribution is not None for step in self.steps)
+    def form(self) -> object:
+        """Pieces of one form can be joined without the loss of log-probabilities or carries."""
+        carries = self.steps[-1].carries
+        return all(step.distribution is not None for step in self.steps), carries is None or carries.shape
 
     def batch(self) -> Batch:
         if self._batch is not None:

@@ -12,7 +12,7 @@ import numpy as np
 from relayrl_core.agent.handles import ModelHandle, ModelHandles
 from relayrl_core.agent.requests import LateError, Requests
 from relayrl_core.config.config import Config
-from relayrl_core.data.arrays import Columns, Flags
+from relayrl_core.data.arrays import Columns, Flags, Floats
 from relayrl_core.data.steps import Step
 from relayrl_core.errors import ConfigError, ModelError, RelayError
 from relayrl_core.link.served import Description
@@ -77,31 +77,43 @@ class InferenceClient:
             except LateError:
                 _log.warning("The inference server is not answering, so its model's version may be stale.")
 
-    def decide(self, observations: Columns, masks: Flags | None, rng: np.random.Generator | None) -> Step:
+    def decide(
+        self,
+        observations: Columns,
+        masks: Flags | None,
+        rng: np.random.Generator | None,
+        memory: Floats | None,
+    ) -> Step:
         if not self._down:
             try:
-                return self._ask(observations, masks, rng)
+                return self._ask(observations, masks, rng, memory)
             except LateError as late:
                 self._miss(late)
-        step = self._local().decide(observations, masks, rng)
+        step = self._local().decide(observations, masks, rng, memory)
         with self._lock:
             self._counts["local_fallbacks"] += 1
         return step
 
-    def _ask(self, observations: Columns, masks: Flags | None, rng: np.random.Generator | None) -> Step:
+    def _ask(
+        self,
+        observations: Columns,
+        masks: Flags | None,
+        rng: np.random.Generator | None,
+        memory: Floats | None,
+    ) -> Step:
         seconds, began = self._table.deadline_seconds, time.monotonic()
         description, policy = self._known or self._describe(seconds, began)
         while True:
-            outputs = policy.outputs_for(masks, rng)
-            request = description.ask(observations, masks, outputs is policy.best_outputs)
+            best, recalled = rng is None and masks is None, policy.recall(memory, observations)
+            request = description.ask(observations, masks, best, policy.carries(recalled))
             if (reply := self._requests.send(request, seconds, began)).kind == "answer":
                 break
             description, policy = self._adopt(reply)
-        results = description.read(reply, outputs, len(next(iter(observations.values()))))
+        results = description.read(reply, policy.outputs(best), len(next(iter(observations.values()))))
         with self._lock:
             self._counts["server_requests"] += 1
             policy = self._stamp(description, policy, reply)
-        return policy.conclude(observations, masks, results, rng)
+        return policy.conclude(observations, masks, results, rng, recalled)
 
     def _describe(self, seconds: float, began: float) -> tuple[Description, Policy]:
         return self._adopt(self._requests.send(Message("describe"), seconds, began))

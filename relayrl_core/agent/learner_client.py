@@ -53,7 +53,7 @@ class LearnerClient:
             config.link.connect_seconds,
             config.agent.queue_directory,
         )
-        self._step_bytes = step_bytes(task)
+        self._task, self._step_bytes = task, step_bytes(task)
         connect: Callable[[], Endpoint]
         if config.transport is not None:
             connect, wire = config.connector("training"), Wire(config.codecs, config.context())
@@ -116,6 +116,8 @@ class LearnerClient:
     def _take(self, models: dict[str, Model]) -> None:
         self._ready.wait()
         self._policy, model = next(iter(models.items()))
+        if model.metadata.meaning and model.metadata.meaning.carry_size:
+            self._step_bytes = step_bytes(self._task, model.metadata.meaning.carry_size)
         given, self._given, terms = self._given, None, self.client.sender.terms
         untrained = terms is not None and (model.version == 0 if terms.untrained is None else terms.untrained)
         if given is not None and untrained and given.id != model.id:
@@ -128,8 +130,7 @@ class LearnerClient:
     def _pack(self, unsent: Iterator[Piece]) -> tuple[Message, int]:
         pieces: list[Piece] = []
         steps, taken, most = 0, 0, self.piece_steps
-        # Joining drawn and undrawn steps would lose the log-probabilities of all.
-        for piece in next(itertools.groupby(unsent, lambda piece: piece.drawn))[1]:
+        for piece in next(itertools.groupby(unsent, lambda piece: piece.form))[1]:
             if taken and steps + len(piece) > most:
                 break
             taken += 1

@@ -3,6 +3,7 @@
 import argparse
 import collections
 import contextlib
+import inspect
 import itertools
 import math
 from collections.abc import Sequence
@@ -29,6 +30,8 @@ from relayrl_core.training.checkpoint import Checkpoint
 from relayrl_core.training.folder import RunFolder
 from relayrl_core.training.progress_file import read_progress
 
+_SB3 = " Stable-Baselines3's and RL Zoo's files need: pip install relayrl-format-sb3"
+
 
 def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "inspect", "describe a model, a run or trajectories", _inspect)
@@ -36,10 +39,17 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--backend", metavar="NAME", help="by default, onnx, or torch for TorchScript")
 
     parser = add_command(
-        commands, "convert", "update a bundle, or turn Rust JSON into TOML or CSV into Arrow", _convert
+        commands, "convert", "turn another tool's model, settings or data into ours", _convert
     )
     parser.add_argument("source", type=Path, metavar="SOURCE", help="a file or a folder")
     parser.add_argument("target", type=Path, metavar="TARGET", help="what to write; nothing is overwritten")
+    parser.add_argument("--env", metavar="ID", help="the entry of an RL Zoo file, or a model's environment")
+    parser.add_argument(
+        "--algorithm", metavar="NAME", help="whose settings they are; by default the file's name"
+    )
+    parser.add_argument(
+        "--normalize", type=Path, metavar="FILE", help="VecNormalize's statistics, for a model"
+    )
 
 
 def _is_json_config(path: Path) -> bool:
@@ -150,8 +160,15 @@ def _run_facts(folder: RunFolder, backend: str | None) -> dict[str, Any]:
 
 def _convert(arguments: argparse.Namespace) -> Answer:
     source, target = arguments.source, arguments.target
-    if found := find_format(source, by_suffix=True):
-        notes = found.convert(source, target)
+    options = {k: v for k in ("env", "algorithm", "normalize") if (v := getattr(arguments, k)) is not None}
+    found = find_format(source, by_suffix=True)
+    taken = inspect.signature(found.convert).parameters if found else {}
+    if (spare := sorted(options.keys() - taken)) and not any(p.kind == p.VAR_KEYWORD for p in taken.values()):
+        raise InputError(
+            f"{source}: no installed plugin takes --{spare[0]} for such a file. Remove the flag.{_SB3}"
+        )
+    if found:
+        notes = found.convert(source, target, **options)
     elif _is_json_config(source):
         notes = _convert_config(source, target)
     elif holds_models(source):
@@ -161,7 +178,7 @@ def _convert(arguments: argparse.Namespace) -> Answer:
     else:
         raise InputError(
             f"{source}: not a bundle or a Rust config (.json), and no installed plugin recognises it. "
-            f"Check the path.{missing_file_sinks()}"
+            f"Check the path.{missing_file_sinks()}{_SB3 * (source.suffix in ('.yml', '.yaml'))}"
         )
     text = "\n".join([f"Wrote {target}.", *(f"- {note}" for note in notes)])
     return Answer({"target": str(target), "notes": list(notes)}, text)

@@ -122,6 +122,7 @@ class Config:
             connect_seconds=self.link.connect_seconds,
             training_copies=self.training_copies,
             value_limit=run.value_limit,
+            steps=run.steps,
         )
         return attrs.evolve(context, **changes)
 

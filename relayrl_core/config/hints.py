@@ -38,6 +38,14 @@ _NAMES = {
     "algorithm.learning_starts": "num_steps_sampled_before_learning_starts",
     "algorithm.target_update_interval": "target_network_update_freq target_network_frequency",
     "algorithm.prioritized": "prioritized_replay",
+    "algorithm.n_steps": "n_step",
+    "algorithm.double": "double_q",
+    "algorithm.noise_std": "action_noise exploration_noise",
+    "algorithm.noise_correlation": "use_sde sde_sample_freq use_sde_at_warmup",
+    "algorithm.her": "replay_buffer_class replay_buffer_kwargs",
+    "algorithm.network.memory": "use_lstm",
+    "algorithm.network.memory_size": "lstm_hidden_size lstm_cell_size",
+    "algorithm.network.share_encoder": "share_features_extractor",
     "algorithm.network.hidden": "net_arch fcnet_hiddens hidden_sizes",
     "algorithm.network.activation": "activation_fn fcnet_activation",
     "algorithm.network.encoder": "features_extractor_class custom_model",
@@ -58,11 +66,8 @@ _ADVICE = {
     "train_batch_size train_batch_size_per_learner num_minibatches nminibatches num_steps "
     "rollout_fragment_length": "A minibatch has algorithm.batch_size steps. Between updates each copy takes "
     "algorithm.n_steps in PPO, and algorithm.train_freq in SAC.",
-    "algorithm.n_steps n_step": "Remove it: this algorithm has no n-step returns.",
-    "use_sde sde_sample_freq use_sde_at_warmup": "Remove it: there is no gSDE.",
-    "verbose progress_bar log_interval stats_window_size framework optimize_memory_usage action_noise "
-    "replay_buffer_class replay_buffer_kwargs clip_range_vf ortho_init kl_coeff kl_target use_gae "
-    "clip_obs": "Remove it: there is no such setting.",
+    "verbose progress_bar log_interval stats_window_size framework optimize_memory_usage kl_coeff kl_target "
+    "use_gae clip_obs": "Remove it: there is no such setting.",
 }
 
 

@@ -15,8 +15,10 @@ Columns = dict[str, Array]
 """One array per leaf of a space, by path, with a leading axis of rows. A plain space has the path ""."""
 
 
-def take_rows(value: Any, rows: Array | slice | int) -> Any:
-    """Those rows of an array, or of each array in dicts and tuples. None stays None."""
+def take_rows(value: Any, rows: Array | slice | int | None) -> Any:
+    """Those rows of an array, or of each array in dicts and tuples. None stays None, and takes all."""
+    if rows is None:
+        return value
     if isinstance(value, dict):
         return {key: take_rows(part, rows) for key, part in value.items()}
     if isinstance(value, tuple):
@@ -35,6 +37,20 @@ def join_rows(parts: Sequence[Any]) -> Any:
     return None if type(None) in map(type, parts) else np.concatenate(parts)
 
 
+def pick_rows(parts: Sequence[Any], rows: Integers | None) -> Any:
+    """`take_rows` of `join_rows`, for parts of one length and rows that differ. Images are copied only once."""
+    if isinstance(first := parts[0], dict):
+        return {key: pick_rows([part[key] for part in parts], rows) for key in first}
+    if rows is None or first is None or first.nbytes < 1 << 16:
+        return take_rows(join_rows(parts), rows)
+    places = np.full(len(parts) * len(first), len(rows))  # Rows that are not picked go to a spare one.
+    places[rows] = np.arange(len(rows))
+    picked = np.empty((len(rows) + 1, *first.shape[1:]), first.dtype)
+    for own, part in zip(places.reshape(len(parts), -1), parts, strict=True):
+        picked[own] = part
+    return picked[:-1]
+
+
 def join_masks(parts: Sequence[Flags | None], rows: Sequence[int]) -> Flags | None:
     """Joins masks, or other flags, end to end. A part without any is true throughout."""
     shape = next((part.shape[1:] for part in parts if part is not None), None)
@@ -49,7 +65,7 @@ def all_finite(array: Array) -> bool:
     if array.dtype.kind != "f":
         return True
     # Python adds a few numbers quicker than NumPy starts up. A sum can overflow, so it proves only a yes.
-    if array.size < 8 and math.isfinite(sum(array.ravel().tolist())):
+    if array.size <= 16 and math.isfinite(sum(array.ravel().tolist())):
         return True
     return bool(np.count_nonzero(np.isfinite(array)) == array.size)
 

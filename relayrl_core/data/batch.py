@@ -15,9 +15,10 @@ from relayrl_core.data.trajectory import Trajectory
 
 SEEN = ("observations", "masks", "states")
 """The columns of a view. A batch has each for every step, and as `final_...` for every trajectory."""
-STEP_FIELDS = (*SEEN, "actions", "samples", "log_probs", "rewards", "versions", "model_ids")
+_CARRIED = (*SEEN, "carries")
+STEP_FIELDS = (*_CARRIED, "actions", "samples", "log_probs", "rewards", "versions", "model_ids")
 END_FIELDS = (
-    *("lengths", "terminated", "truncated", "observed", *(f"final_{name}" for name in SEEN)),
+    *("lengths", "terminated", "truncated", "observed", *(f"final_{name}" for name in _CARRIED)),
     *("actor_ids", "stream_ids", "episodes", "first_steps", "labels"),
 )
 
@@ -35,6 +36,8 @@ class Batch:
     masks: Flags | None = None
     states: Floats | None = None
     """The environment's global state, flattened, if it has one."""
+    carries: Floats | None = None
+    """What a recurrent policy was given with each observation."""
     actions: Columns
     """What the environment received."""
     samples: Floats | None = None
@@ -53,6 +56,7 @@ class Batch:
     final_observations: Columns
     final_masks: Flags | None = None
     final_states: Floats | None = None
+    final_carries: Floats | None = None
     actor_ids: Array
     """UUIDs, as 16 bytes a row."""
     stream_ids: Array
@@ -85,7 +89,7 @@ class Batch:
 
     def learnable(self, oldest_version: int | None = None) -> "Batch":
         """Leaves out last steps whose outcome never came, and steps of models before `oldest_version`."""
-        if self.observed.all() and (
+        if np.count_nonzero(self.observed) == len(self.observed) and (
             oldest_version is None or self.versions.min(initial=oldest_version) >= oldest_version
         ):
             return self
@@ -114,7 +118,7 @@ class Batch:
             truncated=self.truncated & ~unknown,
             observed=self.observed | unknown,
             first_steps=self.first_steps + start - first,
-            **{f"final_{n}": final(getattr(self, n), getattr(self, f"final_{n}")) for n in SEEN},
+            **{f"final_{n}": final(getattr(self, n), getattr(self, f"final_{n}")) for n in _CARRIED},
         )
         fields = {name: take_rows(getattr(self, name), kept) for name in STEP_FIELDS}
         fields |= {name: take_rows(getattr(trimmed, name), stop > start) for name in END_FIELDS}
@@ -161,6 +165,7 @@ class Batch:
                 versions=self.versions[rows],
                 log_probs=take_rows(self.log_probs, rows),
                 model_ids=None if self.model_ids is None else name_models(self.model_ids[rows]),
+                carry=take_rows(self.carries, rows.start),
                 tags=dict(label.tags),
                 agent=label.agent,
                 masks=take_rows(self.masks, rows),

@@ -91,7 +91,7 @@ class Layout:
         self.discrete = {
             path: leaf for path, leaf in self.leaves.items() if not isinstance(leaf.space, gym.Box)
         }
-        self.flat = "" in self.leaves
+        self.flat, self._is_choice = "" in self.leaves, isinstance(space, gym.Discrete)
 
     def _walk(self, space: Space, keys: tuple[str | int, ...]) -> Iterator[Leaf]:
         if isinstance(space, gym.Dict):
@@ -187,6 +187,8 @@ class Layout:
 
     def row(self, columns: Columns, index: int) -> Any:
         """A copy of one row, as `env.step` takes it. A Discrete becomes an `int`."""
+        if self.flat:
+            return int(columns[""][index]) if self._is_choice else columns[""][index, ...].copy()
         return self.nest(
             {
                 path: int(column[index])

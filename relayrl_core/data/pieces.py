@@ -21,6 +21,7 @@ def _join(pieces: Sequence[Trajectory]) -> Trajectory:
         pieces[-1],
         id=pieces[0].id,
         first_step=pieces[0].first_step,
+        carry=pieces[0].carry,
         masks=join_masks([piece.masks for piece in pieces], [len(piece) for piece in pieces]),
         **{name: join_rows([getattr(piece, name) for piece in pieces]) for name in _PER_STEP},
     )
@@ -38,7 +39,11 @@ def _split(whole: Trajectory, at: int) -> tuple[Trajectory, Trajectory]:
     )
     start = whole.first_step + at
     return head, attrs.evolve(
-        whole, **take_rows(steps, slice(at, None)), id=f"{_episode_id(whole)}-{start}", first_step=start
+        whole,
+        **take_rows(steps, slice(at, None)),
+        id=f"{_episode_id(whole)}-{start}",
+        first_step=start,
+        carry=None,
     )
 
 

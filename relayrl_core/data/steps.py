@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import attrs
 import numpy as np
 
-from relayrl_core.data.arrays import Array, Columns, Flags, Floats, Integers, join_masks, join_rows, take_rows
+from relayrl_core.data.arrays import Array, Columns, Flags, Floats, Integers, join_masks, pick_rows, take_rows
 from relayrl_core.data.batch import SEEN, Batch
 from relayrl_core.data.spaces import Spaces
 
@@ -59,10 +59,15 @@ class Step:
     distribution: Floats | None = None
     """What the samples were drawn from. None if there is no log-probability to record."""
     states: Floats | None = None
+    carries: Floats | None = None
+    """Those that a recurrent policy was given."""
+    memory: Floats | None = None
+    """What the actor keeps for its next step. It starts with the next carry."""
 
     def row(self, index: int) -> "Step":
         arrays = {
-            n: take_rows(getattr(self, n), slice(index, index + 1)) for n in (*SEEN, *_CHOSEN, "output")
+            n: take_rows(getattr(self, n), slice(index, index + 1))
+            for n in (*SEEN, *_CHOSEN, "output", "carries", "memory")
         }
         return Step(**arrays, version=self.version, chooser=self.chooser)
 
@@ -80,36 +85,60 @@ def make_batch(
     steps: Sequence[Step],
     finals: Sequence[View | Step],
     order: tuple[Integers, Integers] | None = None,
+    *,
+    log_probs: bool = True,
+    borrow: bool = False,
     **fields: Any,
 ) -> Batch:
     """`finals` are what the trajectories led to, and `fields` the rest: rewards, ends and identities.
 
     The rows of `steps` are laid end to end, as are those of `finals`. `order` picks from the two.
+    With `borrow` there is one of each, whose own arrays the batch takes.
     """
-    width = len(steps[0].output)
+    width, (rows, end_rows) = len(steps[0].output), order or (None, None)
 
-    def stack(records: Sequence[View | Step], name: str) -> Any:
+    def stack(records: Sequence[View | Step], name: str, chosen: Integers | None) -> Any:
+        if borrow:
+            return getattr(records[0], name)
         parts = list(map(operator.attrgetter(name), records))
-        return join_masks(parts, [width] * len(parts)) if name == "masks" else join_rows(parts)
+        return (
+            take_rows(join_masks(parts, [width] * len(parts)), chosen)
+            if name == "masks"
+            else pick_rows(parts, chosen)
+        )
 
-    columns = {name: stack(steps, name) for name in (*SEEN, "actions", "samples")}
+    def each_step(values: Sequence[Any], dtype: type) -> Array:
+        column: Array = np.array(values, dtype)
+        return column if width == 1 and rows is None else take_rows(column.repeat(width), rows)
+
+    for name in SEEN:
+        fields[name], fields[f"final_{name}"] = stack(steps, name, rows), stack(finals, name, end_rows)
+    masks, final_masks = fields["masks"], fields["final_masks"]  # A batch has both or neither.
+    if masks is None and final_masks is not None:
+        fields["masks"] = np.ones((len(fields["rewards"]), final_masks.shape[1]), bool)
+    elif masks is not None and final_masks is None:
+        fields["final_masks"] = np.ones((len(fields["lengths"]), masks.shape[1]), bool)
     ids, heads, epsilons = zip(*[step.chooser for step in steps], strict=True)
-    columns["model_ids"] = np.array(ids, np.int64).repeat(width)
-    if all(step.distribution is not None for step in steps):
-        columns["samples"] = columns["samples"].astype(np.float32, copy=False)
+    fields["versions"], fields["model_ids"] = (
+        each_step([s.version for s in steps], np.int64),
+        each_step(ids, np.int64),
+    )
+    if log_probs and all(step.distribution is not None for step in steps):
+        fields["samples"] = samples = stack(steps, "samples", rows).astype(np.float32, copy=False)
         if len({head.kind for head in set(heads)}) > 1:
-            columns["log_probs"] = join_rows([step.log_probs() for step in steps])
+            fields["log_probs"] = pick_rows([step.log_probs() for step in steps], rows)
         else:
-            epsilon = np.array(epsilons, np.float32).repeat(width) if any(epsilons) else 0.0
-            drawn = (stack(steps, "distribution"), columns["samples"], columns["masks"])
-            columns["log_probs"] = heads[0].log_prob(*drawn, epsilon)
-    else:
-        columns["samples"] = None
-    columns["versions"] = np.array([step.version for step in steps], np.int64).repeat(width)
-    ends = {f"final_{name}": stack(finals, name) for name in SEEN}
-    if (columns["masks"] is None) != (ends["final_masks"] is None):
-        masks = stack([*steps, *finals], "masks")  # A batch has both or neither.
-        columns["masks"], ends["final_masks"] = np.split(masks, [len(steps) * width])
-    if order is not None:
-        columns, ends = take_rows(columns, order[0]), take_rows(ends, order[1])
-    return Batch(spaces=spaces, **columns, **ends, **fields)
+            epsilon = each_step(epsilons, np.float32) if any(epsilons) else 0.0
+            fields["log_probs"] = heads[0].log_prob(
+                stack(steps, "distribution", rows), samples, fields["masks"], epsilon
+            )
+    if (newest := steps[-1].carries) is not None:
+        # Steps of an earlier model with another size get zeros.
+        own: list[tuple[Any, Any]] = [
+            (s.carries, s.memory) if getattr(s.carries, "shape", ()) == newest.shape else (0 * newest,) * 2
+            for s in steps
+        ]
+        fields["carries"] = pick_rows([carries for carries, _ in own], rows)
+        following = pick_rows([memory[:, : newest.shape[1]] for _, memory in own], rows)
+        fields["final_carries"] = following[np.cumsum(fields["lengths"]) - 1]
+    return Batch(spaces=spaces, actions=stack(steps, "actions", rows), **fields)

@@ -45,6 +45,8 @@ class Trajectory:
     tags: Mapping[str, str] = attrs.field(factory=dict)
     agent: str | None = None
     """Its name, in an environment with several."""
+    carry: Floats | None = None
+    """What a recurrent policy was given with the first observation."""
 
     def __len__(self) -> int:
         return len(self.rewards)

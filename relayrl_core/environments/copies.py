@@ -57,6 +57,7 @@ class GymnasiumCopies:
                 "The function returned the same environment twice. Make a new one on each call."
             )
         check_reset(first)
+        self.first = first
         self.cautions = lost_statistics(first)
         self._spaces = Spaces(first.observation_space, first.action_space)
         self._head = Head(self._spaces.actions)

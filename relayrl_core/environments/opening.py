@@ -39,6 +39,15 @@ def give_cautions(env: Environment) -> None:
         logging.getLogger("relayrl").warning("%s", caution)
 
 
+def open_single(config: Config, make: Callable[[], Env] | None = None) -> Env:
+    """One copy as Gymnasium has it."""
+    env = open_environment(attrs.evolve(config.with_one_copy(), training_copies=1), make)
+    if not isinstance(env, GymnasiumCopies):
+        env.close()
+        raise ConfigError('The algorithm needs a single Gymnasium environment. Set env.name to "gymnasium".')
+    return env.first
+
+
 def find_task(config: Config) -> Task:
     with contextlib.closing(open_environment(config.with_one_copy())) as env:
         return env.task

@@ -20,7 +20,13 @@ from relayrl_core.model.model import Model
 from relayrl_core.plugins.environment import Task
 
 _PER_STEP = frozenset(STEP_FIELDS)
-_OPTIONAL = (("masks", "final_masks"), ("samples", "log_probs"), ("model_ids",), ("labels",))
+_OPTIONAL = (
+    ("masks", "final_masks"),
+    ("samples", "log_probs"),
+    ("model_ids",),
+    ("labels",),
+    ("carries", "final_carries"),
+)
 
 
 def experience_message(experience: Experience) -> Message:
@@ -48,12 +54,13 @@ def experience_message(experience: Experience) -> Message:
 class Schema:
     """The arrays that one policy's batches must have."""
 
-    def __init__(self, spaces: Spaces, state_size: int) -> None:
-        self._spaces, self._head = spaces, Head(spaces.actions)
+    def __init__(self, spaces: Spaces, state_size: int, carry_size: int = 0) -> None:
+        self._spaces, self._head, self._carry_size = spaces, Head(spaces.actions), carry_size
         head = self._head
         rows: dict[str, tuple[Any, ...]] = {
             **dict.fromkeys(("masks", "final_masks"), (bool, head.logits)),
             **dict.fromkeys(("states", "final_states") if state_size else (), (np.float32, state_size)),
+            **dict.fromkeys(("carries", "final_carries"), (np.float32, carry_size)),
             "samples": (np.float32, len(head.choices) + head.parameters),
             **dict.fromkeys(("log_probs", "rewards"), (np.float32,)),
             **dict.fromkeys(
@@ -86,6 +93,10 @@ class Schema:
             arrays[prefix + name].size if prefix + name in arrays else 0 for name in ("rewards", "lengths")
         )
         absent = {name for pair in _OPTIONAL if prefix + pair[0] not in arrays for name in pair}
+        if np.shape(arrays.get(f"{prefix}carries", ()))[1:] != (
+            self._carry_size,
+        ):  # A canary's may be of another size.
+            absent |= {"carries", "final_carries"}
         fields: dict[str, Any] = {"observations": {}, "final_observations": {}, "actions": {}}
         for key, name, path, dtype, shape, categories in self._columns:
             if name in absent:
@@ -137,8 +148,8 @@ def _read_labels(table: Any, places: Array | None, rows: int) -> Array:
         raise FrameError(f"the batch is malformed: its tags cannot be read ({cause!s:.200})") from cause
 
 
-def step_bytes(task: Task) -> int:
-    return sum(Schema(spaces, task.state_size).step_bytes for spaces in task.agents.values())
+def step_bytes(task: Task, carry_size: int = 0) -> int:
+    return sum(Schema(spaces, task.state_size, carry_size).step_bytes for spaces in task.agents.values())
 
 
 def steps_per_frame(limit: int, step_bytes: int) -> int:

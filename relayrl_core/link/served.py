@@ -18,6 +18,7 @@ from relayrl_core.link.wire import FrameError, Message
 from relayrl_core.model.backend import Port
 from relayrl_core.model.metadata import Metadata
 from relayrl_core.model.policy import Policy
+from relayrl_core.model.recurrent import CARRY
 from relayrl_core.model.runner import Runner
 
 
@@ -31,6 +32,8 @@ class Question:
     masks: Flags | None
     group: tuple[bool, int | None]
     """Whether it wants the graph's best action, and its masks' width. Equal groups can share a model call."""
+    carries: Array | None = None
+    """A client keeps its own, so a request that comes twice, or to a new server, does no harm."""
 
 
 class ServedModel:
@@ -50,6 +53,8 @@ class ServedModel:
         # Whatever batches the graph takes, the server takes any, so the ports it describes have a free axis.
         dtypes = {port.name: port.dtype for port in runner.session.inputs}
         inputs = [[name, dtypes[name], layout.leaves[path].shape] for path, name, _ in runner.feeds]
+        if runner.carry_size:
+            inputs.append([CARRY, "float32", (runner.carry_size,)])
         self._description = {
             "metadata": attrs.evolve(metadata, model_file="model").to_json(),
             "inputs": inputs,
@@ -81,22 +86,34 @@ class ServedModel:
         if masks is not None and (masks.dtype != bool or masks.ndim != 2 or len(masks) != rows):
             raise FrameError("the masks must be booleans, with a row for each observation")
         group = (request.field("best", bool), None if masks is None else masks.shape[1])
-        return Question(name, rows, observations, masks, group)
+        carries, size = None, self._policy.runner.carry_size
+        if size:
+            carries = request.arrays.get(CARRY)
+            if (
+                carries is None
+                or (carries.dtype, carries.shape) != (np.dtype(np.float32), (rows, size))
+                or not all_finite(carries)
+            ):
+                raise FrameError(f"the carry must be {size} finite float32 numbers for each observation")
+        return Question(name, rows, observations, masks, group, carries)
 
     def answer(self, questions: Sequence[Question], max_batch: int) -> list[Message]:
         """Answers questions of one group, `max_batch` rows to a model call. Raises `ModelError`."""
         policy, first = self._policy, questions[0]
-        names = (first.group[0] and policy.best_outputs) or policy.drawing_outputs
+        names, carries = (
+            policy.outputs(first.group[0]),
+            join_rows([question.carries for question in questions]),
+        )
         observations, masks, rows = first.observations, first.masks, first.rows
         if len(questions) > 1:
             observations = join_rows([question.observations for question in questions])
             masks = join_rows([question.masks for question in questions])
             rows = sum(question.rows for question in questions)
         if rows <= max_batch:
-            results = policy.runner.run(names, observations, masks)
+            results = policy.runner.run(names, observations, masks, carries)
         else:
             parts = [
-                policy.runner.run(names, take_rows(observations, part), take_rows(masks, part))
+                policy.runner.run(names, *take_rows((observations, masks, carries), part))
                 for part in (slice(start, start + max_batch) for start in range(0, rows, max_batch))
             ]
             results = [np.concatenate(column) for column in zip(*parts, strict=True)]
@@ -137,13 +154,17 @@ class Description:
     def run(self, outputs: list[str], inputs: dict[str, Array]) -> Sequence[Array]:
         return [self._sample[name] for name in outputs]
 
-    def ask(self, observations: Columns, masks: Flags | None, best: bool) -> Message:
+    def ask(
+        self, observations: Columns, masks: Flags | None, best: bool, carries: Array | None = None
+    ) -> Message:
         arrays = {
             f"observations/{path}": observations[path].astype(dtype, copy=False)
             for path, _, dtype in self.runner.feeds
         }
         if masks is not None and self._takes_mask:
             arrays["masks"] = masks
+        if carries is not None:
+            arrays[CARRY] = carries
         return Message("ask", {"form": self.form, "best": best}, arrays)
 
     def read(self, answer: Message, outputs: list[str], rows: int) -> list[Array]:

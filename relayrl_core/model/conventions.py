@@ -8,11 +8,9 @@ import attrs
 from relayrl_core.data.layout import Layout
 from relayrl_core.errors import ModelError
 from relayrl_core.model.backend import Port, Session
+from relayrl_core.model.recurrent import CARRY, NEXT_CARRY, carry_size
 
 _MASKS = ("mask", "action_masks", "action_mask")
-_MEMORY = re.compile(
-    r"(?i)recurrent_in|(lstm_|rnn_|gru_)?(h|c|hx|cx|hidden|cell)(_state)?(_?0|_in)?|state_in(s|_\d+)?|carry"
-)
 _ACTION = re.compile(
     r"(?i)(deterministic_)?(actions?|act)|output(_?0)?|out|(action_)?logits|q_?values?|policy"
 )
@@ -41,17 +39,13 @@ def find_roles(session: Session) -> Roles:
     required = [port for port in session.inputs if not port.optional and port is not mask]
     # Godot RL's exports take a number that they only hand back.
     unused = [p for p in required if p.name == "state_ins" and len(p.shape or ()) < 2 and len(required) > 1]
-    observations = [port for port in required if port not in unused]
+    carried = (CARRY, NEXT_CARRY) if carry_size(session) else ()
+    observations = [port for port in required if port not in unused and port.name not in carried]
     if not observations or not session.outputs:
         raise ModelError("the graph must have an input for the observation, and an output. Export a policy.")
-    if len(observations) > 1 and (
-        memory := [port.name for port in observations if _MEMORY.fullmatch(port.name)]
-    ):
-        raise ModelError(
-            f"the graph is recurrent: it needs its own state back, as {', '.join(memory)}. Export a policy "
-            "without memory."
-        )
-    return Roles(observations, mask, unused, *_find_actions(session.outputs))
+    return Roles(
+        observations, mask, unused, *_find_actions([p for p in session.outputs if p.name not in carried])
+    )
 
 
 def _find_actions(outputs: Sequence[Port]) -> tuple[list[Port], bool]:

@@ -15,6 +15,7 @@ from relayrl_core.errors import ConfigError, InputError
 from relayrl_core.model.masks import flatten_mask, mask_paths
 
 HeadKind = Literal["gaussian", "squashed", "greedy"]
+_LARGEST = float(np.finfo(np.float32).max)
 _HALF_LOG_TAU = 0.5 * math.log(math.tau)
 
 
@@ -56,6 +57,10 @@ class Head:
             lows.append(leaf.space.low.ravel())
             highs.append(leaf.space.high.ravel())
         self.low, self.high = np.concatenate(lows), np.concatenate(highs)
+        self._bounds = (
+            self.low.clip(-_LARGEST).astype(np.float32),
+            self.high.clip(max=_LARGEST).astype(np.float32),
+        )
         self.logits, self.parameters = sum(self.choices), len(self.low)
         self.groups = [slice(*pair) for pair in itertools.pairwise([0, *itertools.accumulate(self.choices)])]
         """Each choice's columns among the logits, and in a mask."""
@@ -66,11 +71,17 @@ class Head:
             ((high + low) / 2).astype(np.float32),
             ((high - low) / 2).astype(np.float32),
         )
+        self._divisor = np.where(self.radius > 0, self.radius, np.float32(1))
 
     @functools.cached_property
     def is_one_choice(self) -> bool:
         leaf = self.actions.leaves.get("")
         return leaf is not None and isinstance(leaf.space, gym.Discrete) and not leaf.space.start
+
+    @functools.cached_property
+    def _is_one_vector(self) -> bool:
+        leaf = self.actions.leaves.get("")
+        return leaf is not None and not self.choices and leaf.dtype == np.float32 and len(leaf.shape) == 1
 
     def read_masks(self, masks: Any, rows: int) -> Flags:
         """A boolean copy of `masks`, [rows, logits]. Whether it allows anything is for `check_masks`."""
@@ -100,9 +111,26 @@ class Head:
             raise InputError("The mask allows nothing. Allow at least one option of every choice.")
 
     def sample(
-        self, distribution: Floats, masks: Flags | None, rng: np.random.Generator | None, epsilon: float = 0.0
+        self,
+        distribution: Floats,
+        masks: Flags | None,
+        rng: np.random.Generator | None,
+        epsilon: float = 0.0,
+        noise: Floats | None = None,
     ) -> Floats:
-        """Draws a sample per row, or without `rng` takes the best. A share `epsilon` is drawn uniformly."""
+        """Draws a sample per row, or without `rng` takes the best. A share `epsilon` is drawn uniformly.
+
+        `noise` is the standard normal draw for the parameters, if the caller has made it.
+        """
+        if rng is not None and not (self.choices or epsilon):
+            normal = (
+                rng.standard_normal((len(distribution), self.parameters), np.float32)
+                if noise is None
+                else noise
+            )
+            moved: Floats = np.exp(distribution[:, self.parameters :]) * normal
+            moved += distribution[:, : self.parameters]
+            return moved
         rows, count = len(distribution), len(self.choices)
         samples = np.empty((rows, count + self.parameters), np.float32)
         uniform = rng.random((rows, 1)) < epsilon if rng is not None and epsilon else None
@@ -110,9 +138,9 @@ class Head:
             scores: Array = distribution[:, : self.logits]
             if rng is not None:
                 # The Gumbel-max trick: the highest noisy logit is a draw from their softmax.
-                noise = rng.gumbel(size=scores.shape)
-                scores = scores if self.kind == "greedy" else scores + noise
-                scores = scores if uniform is None else np.where(uniform, noise, scores)
+                gumbel = rng.gumbel(size=scores.shape)
+                scores = scores if self.kind == "greedy" else scores + gumbel
+                scores = scores if uniform is None else np.where(uniform, gumbel, scores)
             if masks is not None:
                 scores = np.where(masks, scores, -np.inf)
             for index, group in enumerate(self.groups):
@@ -121,9 +149,13 @@ class Head:
             drawn: Array = distribution[:, self.logits : self.logits + self.parameters]
             if rng is not None:
                 spread = np.exp(distribution[:, self.logits + self.parameters :])
-                drawn = drawn + spread * rng.standard_normal(drawn.shape, np.float32)
+                drawn = drawn + spread * (
+                    rng.standard_normal(drawn.shape, np.float32) if noise is None else noise
+                )
                 if uniform is not None:
                     anywhere = rng.uniform(-1 + 1e-6, 1 - 1e-6, drawn.shape)
+                    if noise is not None:  # Uniform too, and as smooth as the noise.
+                        anywhere = np.vectorize(math.erf)(noise / math.sqrt(2)) * (1 - 1e-6)
                     drawn = np.where(
                         uniform, np.arctanh(anywhere) if self.kind == "squashed" else anywhere, drawn
                     )
@@ -189,6 +221,8 @@ class Head:
 
     def assemble(self, choices: Array, parameters: Array) -> Columns:
         """Actions from choice indices, and from parameters in the environment's units, which are clipped."""
+        if self._is_one_vector and parameters.dtype == np.float32:
+            return {"": np.minimum(np.maximum(parameters, self._bounds[0]), self._bounds[1])}
         parameters = np.minimum(np.maximum(parameters, self.low), self.high)
         columns = {}
         for path, leaf in self.actions.leaves.items():
@@ -202,6 +236,8 @@ class Head:
 
     def encode(self, actions: Columns) -> Floats:
         """Each choice's index, then the parameters with their bounds at -1 and 1 (after any tanh)."""
+        if self._is_one_vector and actions[""].ndim == 2:
+            return np.asarray((actions[""] - self.centre) / self._divisor, np.float32)
         rows, count = len(next(iter(actions.values()))), len(self.choices)
         encoded = np.empty((rows, count + self.parameters), np.float32)
         for path, span in self.spans.items():
@@ -209,8 +245,7 @@ class Head:
             if path in self._starts:
                 encoded[:, span] = values - self._starts[path]
             else:
-                radius = np.where(self.radius[span] > 0, self.radius[span], 1)
-                encoded[:, count:][:, span] = (values - self.centre[span]) / radius
+                encoded[:, count:][:, span] = (values - self.centre[span]) / self._divisor[span]
         return encoded
 
 

@@ -13,7 +13,7 @@ from relayrl_core.data.spaces import Spaces
 from relayrl_core.errors import InputError, ModelError
 from relayrl_core.model.head import HeadKind
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DTYPES = {
     "F16": "float16",
     "F32": "float32",
@@ -56,6 +56,10 @@ class Meaning:
     """The agents that it plays in an environment with several."""
     origin: Mapping[str, Any] = attrs.field(factory=dict, eq=False)
     """Where it came from: the algorithm, the `env` table, the step count."""
+    noise_correlation: float = 0.0
+    """How much of a sampling actor's normal draw carries over to its next step."""
+    carry_size: int = 0
+    """Above 0 for a recurrent policy."""
 
 
 @attrs.frozen(kw_only=True)
@@ -88,8 +92,15 @@ class Metadata:
             "default_device": {"Cuda": int(index or 0)} if kind == "cuda" else kind.capitalize() or None,
         }
         if self.meaning:
+            # Either changes how it acts, so a release that does not know them must refuse the bundle.
+            newer = {
+                key: value
+                for key in ("noise_correlation", "carry_size")
+                if (value := getattr(self.meaning, key))
+            }
             fields["relayrl"] = {
-                "format_version": FORMAT_VERSION,
+                "format_version": 2 if newer else 1,
+                **newer,
                 "spaces": self.meaning.spaces.to_json(),
                 "head": self.meaning.head,
                 "epsilon": self.meaning.epsilon,
@@ -175,6 +186,11 @@ def _read_meaning(fields: Any) -> Meaning:
     epsilon, agents, origin = fields.get("epsilon", 0.0), fields.get("agents", []), fields.get("origin", {})
     if isinstance(epsilon, bool) or not isinstance(epsilon, int | float) or not 0 <= epsilon <= 1:
         raise _wrong(fields, "epsilon", "a number from 0 to 1")
+    correlation, carry_size = fields.get("noise_correlation", 0.0), fields.get("carry_size", 0)
+    if type(correlation) not in (int, float) or not 0 <= correlation <= 1:
+        raise _wrong(fields, "noise_correlation", "a number from 0 to 1")
+    if type(carry_size) is not int or carry_size < 0:
+        raise _wrong(fields, "carry_size", "a whole number")
     if not isinstance(agents, list) or not all(isinstance(agent, str) for agent in agents):
         raise _wrong(fields, "agents", "a list of names")
     if not isinstance(origin, Mapping):
@@ -183,4 +199,12 @@ def _read_meaning(fields: Any) -> Meaning:
         spaces = Spaces.from_json(fields.get("spaces"))
     except InputError as cause:
         raise ModelError(f"relayrl.spaces cannot be read. {cause}") from cause
-    return Meaning(spaces=spaces, head=fields["head"], epsilon=epsilon, agents=tuple(agents), origin=origin)
+    return Meaning(
+        spaces=spaces,
+        head=fields["head"],
+        epsilon=epsilon,
+        agents=tuple(agents),
+        origin=origin,
+        noise_correlation=correlation,
+        carry_size=carry_size,
+    )

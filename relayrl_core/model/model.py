@@ -13,14 +13,16 @@ from typing import Any
 import attrs
 import numpy as np
 
-from relayrl_core.data.arrays import Array
+from relayrl_core.data.arrays import Array, Columns, Floats, all_finite
 from relayrl_core.data.files import read_text, staged
 from relayrl_core.data.layout import Layout, Space
+from relayrl_core.data.values import read_array
 from relayrl_core.errors import InputError, ModelError
 from relayrl_core.model.backend import Backend
 from relayrl_core.model.masked_graph import MASKED_FILE, require_mask
 from relayrl_core.model.metadata import Metadata
 from relayrl_core.model.policy import Policy
+from relayrl_core.model.recurrent import with_carry
 from relayrl_core.model.runner import Runner
 
 _RANDOM = (b"Random", b"Multinomial", b"Bernoulli", b"Dropout")
@@ -41,6 +43,8 @@ class LiveWeights:
     arrays: Mapping[str, Array]
     export: Callable[[], bytes]
     """The model file with the arrays' present values."""
+    distribution: Callable[[Columns], Floats | None] | None = None
+    """Gives what actors sample from, on the learner's device. It returns None where the graph is quicker."""
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -69,14 +73,17 @@ class Model:
     ) -> Policy:
         """Opens a new session, and checks it against the metadata by running it."""
         session = backend.open(self.data, self.metadata, self.live.arrays if self.live else {})
-        foreign = self.metadata.meaning is None
+        if foreign := self.metadata.meaning is None:
+            session = with_carry(session)
         observed = Layout(observation_space) if foreign and observation_space is not None else None
         runner = Runner(session, self.metadata, observed)
         action_space = self.action_space if action_space is None else action_space
         policy = Policy.open(runner, self.metadata, self.version, action_space, observed)
         if self.has_state:
-            runner = runner.on(backend.open(self.data, self.metadata, {}))
-        return attrs.evolve(policy, runner=runner, model_id=0 if self.live else int(self.id, 16))
+            runner = runner.on(with_carry(backend.open(self.data, self.metadata, {})))
+        if self.live is not None:
+            return attrs.evolve(policy, on_device=self.live.distribution)
+        return attrs.evolve(policy, runner=runner, model_id=int(self.id, 16))
 
     @functools.cached_property
     def id(self) -> str:
@@ -99,6 +106,7 @@ class Model:
 
     def forward(self, observations: Any) -> Array:
         """The first output, untouched, for observations with a batch axis first."""
+        self._check_plain("forward")
         columns = self.policy.spaces.observations.many(observations)
         if not len(next(iter(columns.values()))):
             raise InputError("There are no observations. Pass at least one.")
@@ -106,7 +114,30 @@ class Model:
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         """The best action for one observation, ready for `env.step`."""
+        self._check_plain("act")
         return self.policy.act(observation, mask, None)[1].value
+
+    def step(self, observation: Any, carry: Any = None, mask: Any = None) -> tuple[Any, Floats | None]:
+        """The best action, and the carry to pass with the next observation. None starts an episode.
+
+        A model without memory returns None as its carry.
+        """
+        size, memory = self.policy.runner.carry_size, None
+        if carry is not None:
+            memory = read_array(carry, "The carry", (size,), np.dtype(np.float32), False)
+            if not all_finite(memory):
+                raise InputError(
+                    "The carry holds a NaN or an infinity. Pass the one that step returned, or None."
+                )
+        step, action = self.policy.act(observation, mask, None, memory)
+        return action.value, step.memory[0, :size].copy() if size and step.memory is not None else None
+
+    def _check_plain(self, method: str) -> None:
+        if self.policy.runner.carry_size:
+            raise ModelError(
+                f"This model is recurrent, and {method} would run it without its memory. "
+                "Use action, carry = model.step(observation, carry)."
+            )
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Writes the bundle. A kill leaves the folder with either its old bundle or this one."""

@@ -2,6 +2,7 @@
 
 import io
 import re
+import shlex
 import zipfile
 from pathlib import PurePosixPath
 
@@ -13,30 +14,10 @@ _KERAS = (
     "which only Keras can run. Load it there, call it once, "
     'run model.export("policy.onnx", format="onnx"), and give that file.'
 )
-_STABLE_BASELINES = """\
-a Stable-Baselines3 model, which only that library can run. Convert it to ONNX with this script, and give \
-policy.onnx. If it was trained with VecNormalize, normalise the observations in forward as well.
-
-import torch
-from stable_baselines3 import PPO as Algorithm  # the one that trained it
-
-class BestAction(torch.nn.Module):
-    def __init__(self, policy):
-        super().__init__()
-        self.policy = policy
-
-    def forward(self, observations):
-        action = self.policy._predict(observations, deterministic=True)
-        if not self.policy.squash_output:
-            return action
-        low, high = torch.tensor(self.policy.action_space.low), torch.tensor(self.policy.action_space.high)
-        return low + (action + 1) / 2 * (high - low)
-
-torch.distributions.Distribution.set_default_validate_args(False)  # The exporter cannot follow its checks.
-policy = Algorithm.load({path!r}, device="cpu").policy
-observations = policy.obs_to_tensor(policy.observation_space.sample())[0]
-network = BestAction(policy).eval()
-torch.onnx.export(network, (observations,), "policy.onnx", output_names=["action"], external_data=False)"""
+_STABLE_BASELINES = (
+    "a Stable-Baselines3 model. Convert it to a bundle, and give that: "
+    "pip install relayrl-format-sb3, then relayrl convert {path} bundle"
+)
 
 _BY_START = {
     rb"version https://git-lfs": (
@@ -86,7 +67,7 @@ def _explain_archive(data: bytes, path: str) -> str | None:
     if (names := _member_names(data)) is None or "constants.pkl" in names:
         return None
     if "_stable_baselines3_version" in names or {"data", "policy.pth"} <= names:
-        return _STABLE_BASELINES.format(path=path)
+        return _STABLE_BASELINES.format(path=shlex.quote(path))
     if names & {"archive_format", "serialized_exported_program.json"}:
         return (
             "a program from torch.export (.pt2), which no backend runs. In PyTorch, run "

@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 from gymnasium import spaces as gym
 
-from relayrl_core.data.arrays import Array, Columns, Flags, all_finite
+from relayrl_core.data.arrays import Array, Columns, Flags, Floats, all_finite
 from relayrl_core.data.layout import Layout, Space
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.data.steps import Chooser, Step
@@ -19,6 +19,7 @@ from relayrl_core.model.fitting import can_read, same_actions, uneven_observatio
 from relayrl_core.model.head import Head, read_masks
 from relayrl_core.model.masks import unpack_masked
 from relayrl_core.model.metadata import Metadata
+from relayrl_core.model.recurrent import NEXT_CARRY
 from relayrl_core.model.runner import Runner, run_failure
 
 _HYBRID = ("discrete", "continuous")
@@ -74,7 +75,7 @@ def _box_of(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Space:
     return gym.Box(low, high, shape, dtype.type)
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Policy:
     """Immutable, so that swapping one is a single assignment and no action mixes two versions."""
 
@@ -90,14 +91,23 @@ class Policy:
     """The first output, and last the distribution, which may be the same one."""
     source: object = attrs.field(factory=object)
     """Policies with the same source act alike, though each may have a session of its own."""
-    remote: Callable[[Columns, Flags | None, np.random.Generator | None], Step] | None = None
+    remote: Callable[[Columns, Flags | None, np.random.Generator | None, Floats | None], Step] | None = None
     """Decides in this one's place, if the model is on a server."""
     tried: Mapping[str, Array] = attrs.field(factory=dict)
     """Its outputs for an observation of zeros."""
     model_id: int = 0
+    on_device: Callable[[Columns], Floats | None] | None = None
+    """`LiveWeights.distribution`."""
+    correlation: float = 0.0
+    memory_size: int = attrs.field(init=False)
+    """Of what an actor keeps between steps, a row each: the carry, and then its last noise if that is correlated."""
     chooser: Chooser = attrs.field(init=False)
     _usual: tuple[Any, ...] | None = attrs.field(init=False)
     _draws_one_choice: bool = attrs.field(init=False)
+
+    @memory_size.default
+    def _measure_memory(self) -> int:
+        return self.runner.carry_size + (self.head.parameters if self.head and self.correlation else 0)
 
     @chooser.default
     def _describe(self) -> Chooser:
@@ -107,7 +117,12 @@ class Policy:
     def _find_usual(self) -> tuple[Any, ...] | None:
         """What `act` needs for its short way, if the graph takes one Box as it is and returns the action itself."""
         seen, chosen = self.spaces.observations.leaves.get(""), self.spaces.actions.leaves.get("")
-        if self.remote or not (seen and chosen) or (self.head and not self.best_outputs):
+        if (
+            self.remote
+            or self.runner.carry_size
+            or not (seen and chosen)
+            or (self.head and not self.best_outputs)
+        ):
             return None
         outputs, is_choice = self.outputs_for(None, None), isinstance(chosen.space, gym.Discrete)
         returned = next(port.dtype for port in self.runner.session.outputs if port.name == outputs[-1])
@@ -141,7 +156,16 @@ class Policy:
                     f"the metadata needs the outputs {', '.join(sorted(missing))}, which the graph lacks. "
                     "Restore the metadata that came with this model."
                 )
-            policy = cls(runner, spaces, head, version, meaning.epsilon, best, drawing)
+            policy = cls(
+                runner,
+                spaces,
+                head,
+                version,
+                meaning.epsilon,
+                best,
+                drawing,
+                correlation=meaning.noise_correlation,
+            )
             policy.check_fits(None, action_space, "it is to act in")
         else:
             observations, names = (
@@ -158,6 +182,7 @@ class Policy:
     def _try_out(self, metadata: Metadata) -> dict[str, Array]:
         observations = self.spaces.observations.zeros(1)
         names = list(dict.fromkeys([*self.drawing_outputs, *(self.best_outputs or ())]))
+        names += [NEXT_CARRY] * bool(self.runner.carry_size)
         tried = dict(zip(names, self.runner.run(names, observations), strict=True))
         results = [tried[name] for name in self.drawing_outputs]
         stated = metadata.output_shape
@@ -191,6 +216,16 @@ class Policy:
         """A model from elsewhere may itself mask with minus infinity."""
         return all_finite(output) or (self.best_outputs is None and not np.isnan(output).any())
 
+    def renumbered(self, version: int, epsilon: float, model_id: int) -> "Policy":
+        """For live weights that have moved. `attrs.evolve` would cost a tenth of a small learner's step."""
+        if epsilon != self.epsilon:
+            return attrs.evolve(self, version=version, epsilon=epsilon, model_id=model_id)
+        other = object.__new__(Policy)
+        vars(other).update(
+            vars(self), version=version, model_id=model_id, chooser=Chooser(model_id, self.head, epsilon)
+        )
+        return other
+
     def check_fits(self, observation: Space | None, action: Space | None, whose: str) -> None:
         """Raises unless it can act in these spaces."""
         ours = self.best_outputs is not None
@@ -219,7 +254,9 @@ class Policy:
             raise InputError("The mask allows nothing. Allow at least one action.")
         return flags
 
-    def act(self, observation: Any, mask: Any, rng: np.random.Generator | None) -> tuple[Step, Action]:
+    def act(
+        self, observation: Any, mask: Any, rng: np.random.Generator | None, memory: Floats | None = None
+    ) -> tuple[Step, Action]:
         """`decide` for one observation and mask as a user gives them.
 
         The call that applications make most has a short way, which leaves whatever is unusual to the long one.
@@ -252,7 +289,7 @@ class Policy:
         ):
             observation = dict(zip(layout.space, observation, strict=False))  # ML-Agents gives a list.
         columns = layout.one(observation)
-        step = self.decide(columns, self.find_masks(columns, mask), rng)
+        step = self.decide(columns, self.find_masks(columns, mask), rng, memory)
         return step, self.action(step)
 
     def action(self, step: Step) -> Action:
@@ -261,18 +298,54 @@ class Policy:
             self.spaces.actions.row(step.actions, 0), step.output[0, ...].copy(), step.version, step
         )
 
-    def decide(self, observations: Columns, masks: Flags | None, rng: np.random.Generator | None) -> Step:
-        """Samples with `rng`, or takes the best action without it. The arguments are already checked."""
+    def decide(
+        self,
+        observations: Columns,
+        masks: Flags | None,
+        rng: np.random.Generator | None,
+        memory: Floats | None = None,
+    ) -> Step:
+        """Samples with `rng`, or takes the best action without it. The arguments are already checked.
+
+        `memory` is the last step's, or None at an episode's start.
+        """
         if self.remote is not None:
-            return self.remote(observations, masks, rng)
-        outputs = self.outputs_for(masks, rng) if rng is None else self.drawing_outputs
-        return self.conclude(observations, masks, self.runner.run(outputs, observations, masks), rng)
+            return self.remote(observations, masks, rng, memory)
+        if self.memory_size:
+            memory = self.recall(memory, observations)
+            results = self.runner.run(self.outputs_for(masks, rng), observations, masks, self.carries(memory))
+            return self.conclude(observations, masks, results, rng, memory)
+        if rng is None:
+            return self._conclude(
+                observations, masks, self.runner.run(self.outputs_for(masks, rng), observations, masks), rng
+            )
+        if self.on_device is not None and (distribution := self.on_device(observations)) is not None:
+            return self._conclude(observations, masks, [distribution], rng)
+        return self._conclude(
+            observations, masks, self.runner.run(self.drawing_outputs, observations, masks), rng
+        )
+
+    def recall(self, memory: Floats | None, observations: Columns) -> Floats:
+        """Zeros, if there is none or it is that of a model with another size."""
+        if memory is not None and memory.shape[1] == self.memory_size:
+            return memory
+        fresh = np.zeros((len(next(iter(observations.values()))), self.memory_size), np.float32)
+        if memory is not None and memory.shape[1] == self.runner.carry_size:
+            fresh[:, : memory.shape[1]] = memory
+        return fresh
+
+    def carries(self, memory: Floats) -> Floats | None:
+        return memory[:, : self.runner.carry_size] if self.runner.carry_size else None
 
     def forward(self, observations: Columns) -> Array:
         return self.runner.run([self.runner.first_output], observations)[0]
 
     def outputs_for(self, masks: Flags | None, rng: np.random.Generator | None) -> list[str]:
-        return (rng is None and masks is None and self.best_outputs) or self.drawing_outputs
+        return self.outputs(rng is None and masks is None)
+
+    def outputs(self, best: bool) -> list[str]:
+        names = (best and self.best_outputs) or self.drawing_outputs
+        return [*names, NEXT_CARRY] if self.runner.carry_size else names
 
     def conclude(
         self,
@@ -280,8 +353,34 @@ class Policy:
         masks: Flags | None,
         results: Sequence[Array],
         rng: np.random.Generator | None,
+        memory: Floats,
     ) -> Step:
-        """The step, given the model's `outputs_for` these masks and `rng`."""
+        """The step, given the model's `outputs_for` these masks and `rng`, and what `recall` gave."""
+        if not self.memory_size:
+            return self._conclude(observations, masks, results, rng)
+        size, following, noise = self.runner.carry_size, memory.copy(), None
+        if size:
+            *results, following[:, :size] = results
+            self._check(following)
+        if size < self.memory_size and rng is not None:
+            last = memory[:, size:]
+            # A first draw has nothing to carry over, and must have the whole variance.
+            kept = np.where(last.any(axis=1, keepdims=True), np.float32(self.correlation), np.float32(0))
+            following[:, size:] = noise = kept * last + np.sqrt(1 - kept**2) * rng.standard_normal(
+                last.shape, np.float32
+            )
+        step = self._conclude(observations, masks, results, rng, noise)
+        step.carries, step.memory = self.carries(memory), following
+        return step
+
+    def _conclude(
+        self,
+        observations: Columns,
+        masks: Flags | None,
+        results: Sequence[Array],
+        rng: np.random.Generator | None,
+        noise: Floats | None = None,
+    ) -> Step:
         head, output, version, by = self.head, results[0], self.version, self.chooser
         if head is None or self.best_outputs is None:
             step = Step(observations, masks, self._interpret(results, masks, rng), output, version, by)
@@ -299,7 +398,7 @@ class Policy:
         if self._draws_one_choice and masks is None and rng is not None:
             chosen = (output + rng.gumbel(size=output.shape)).argmax(1)  # The usual case of `Head.sample`.
             return Step(observations, masks, {"": chosen}, output, version, by, chosen[:, None], output)
-        samples = head.sample(distribution, masks, rng, self.epsilon)
+        samples = head.sample(distribution, masks, rng, self.epsilon, noise)
         drawn = None if rng is None else distribution
         return Step(observations, masks, head.decode(samples), output, version, by, samples, drawn)
 

@@ -14,6 +14,7 @@ from relayrl_core.errors import ModelError, RelayError
 from relayrl_core.model.backend import Port, Session
 from relayrl_core.model.conventions import Roles, find_roles, match_inputs
 from relayrl_core.model.metadata import DTYPES, Metadata, host_dtype, is_model_file_name
+from relayrl_core.model.recurrent import CARRY, carry_size
 
 _LARGEST_OBSERVATION = 1 << 25
 _MOST_BOUND_SHAPES = 8  # A server sees every number of rows, and must not keep buffers for each.
@@ -130,6 +131,12 @@ class Runner:
             if "" in ports:
                 _check_port(ports[""], "input", metadata.input_dtype, metadata.input_shape)
         self.roles, output = roles, roles.actions[0]
+        self.carry_size = carry_size(session)
+        if metadata.meaning is not None and metadata.meaning.carry_size != self.carry_size:
+            raise ModelError(
+                f"the metadata gives carry_size {metadata.meaning.carry_size}, but the graph's is "
+                f"{self.carry_size}. Restore the metadata that came with this model."
+            )
         _check_port(output, "output", metadata.output_dtype, metadata.output_shape)
         self.first_output, self.mask_port = output.name, roles.mask
         self.mask_width = self.mask_port.shape[-1] if self.mask_port and self.mask_port.shape else None
@@ -212,8 +219,14 @@ class Runner:
             raise ModelError(f"input_shape {list(stated)} is too large to be an observation. Correct it.")
         return observation
 
-    def run(self, outputs: list[str], observations: Columns, masks: Flags | None = None) -> Sequence[Array]:
-        """The named outputs, batch axis first. `masks` is fed only to a graph that takes one."""
+    def run(
+        self,
+        outputs: list[str],
+        observations: Columns,
+        masks: Flags | None = None,
+        carries: Array | None = None,
+    ) -> Sequence[Array]:
+        """The named outputs, batch axis first. `masks` is fed only to a graph that takes one. No carry is zeros."""
         port, rows = self.mask_port, len(observations[self.feeds[0][0]])
         idle = self.idle_buffers(outputs, rows) if masks is None or port is None else None
         try:
@@ -221,11 +234,17 @@ class Runner:
                 buffers = idle.pop()
                 for array, (path, _, _) in zip(buffers.inputs, self.feeds, strict=False):
                     array[...] = observations[path]
+                if self.carry_size:
+                    buffers.inputs[len(self.feeds)][...] = 0 if carries is None else carries
                 buffers.run()
                 results: Sequence[Array] = list(map(np.ndarray.copy, buffers.results))
                 idle.append(buffers)
                 return results
             inputs = {name: observations[path].astype(dtype, copy=False) for path, name, dtype in self.feeds}
+            if self.carry_size:
+                inputs[CARRY] = (
+                    np.zeros((rows, self.carry_size), np.float32) if carries is None else np.array(carries)
+                )
             if port is not None and (masks is not None or self._needs_mask):
                 allowed = np.ones((rows, self._open_width), bool) if masks is None else masks
                 inputs[port.name] = allowed.astype(host_dtype(port.dtype), copy=False)

@@ -23,7 +23,12 @@ _FIRST_RELEASE: _Packages = {
     "relayrl-launcher-ray": {"launcher": ["ray"]},
     "relayrl-sink-files": {"sink": ["csv", "arrow"], "format": ["trajectories"]},
 }
-_LATER: _Packages = {"relayrl-nets": {}}
+_LATER: _Packages = {
+    "relayrl-nets": {},
+    "relayrl-algo-dqn": {"algorithm": ["dqn"]},
+    "relayrl-algo-td3": {"algorithm": ["td3"]},
+    "relayrl-format-sb3": {"format": ["sb3", "rl-zoo"]},
+}
 """Every new package or name goes here: someone else's plugin may have had the name first."""
 
 

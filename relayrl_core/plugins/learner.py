@@ -21,7 +21,10 @@ class State:
 
 
 class Learner(Protocol):
-    """Turns batches into models. It knows nothing of environments, sockets, files or version numbers."""
+    """Turns batches into models. It knows nothing of environments, sockets, files or version numbers.
+
+    One that has `uses_log_probs = False` may get batches without `samples` and `log_probs`, which saves time.
+    """
 
     @property
     def interval(self) -> int:

@@ -35,8 +35,12 @@ class Context:
     """How long to wait for a broker or server that has never answered."""
     training_copies: int | None = None
     """How many copies training steps together, if not `copies`. A provider with two forms chooses by it."""
+    open_env: Callable[[], Any] | None = None
+    """For an algorithm that needs the environment's own methods: makes a Gymnasium one, which it must close."""
     value_limit: float = math.inf
     """Of rewards and observations. A learner that restores a replay drops the steps beyond it."""
+    steps: int | None = None
+    """`run.steps`. Without it, a learner's progress stays at 0."""
 
     @property
     def spaces(self) -> Spaces:

@@ -34,7 +34,7 @@ def _trajectory(number: int, steps: int = 3, **changes: Any) -> Trajectory:
     return attrs.evolve(trajectory, **changes)
 
 
-_OPTIONAL = ("timestamp", "log_probs", "model_ids", "tags", "agent")
+_OPTIONAL = ("timestamp", "log_probs", "model_ids", "tags", "agent", "carry")
 """What a sink need not keep."""
 
 

@@ -1,6 +1,7 @@
 """A learner at work in a run folder: starting, resuming, reporting and saving. Its driver brings the steps."""
 
 import contextlib
+import functools
 import logging
 import time
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ from relayrl_core.config.config import Config
 from relayrl_core.data.batch import Experience
 from relayrl_core.data.pieces import Joiner
 from relayrl_core.environments.copies import Env
+from relayrl_core.environments.opening import open_single
 from relayrl_core.errors import ConfigError, InputError, ModelError, RelayError
 from relayrl_core.model.model import Model
 from relayrl_core.outputs.monitors import Monitors
@@ -33,10 +35,11 @@ _REPLAY_WORTH_KEEPING = 1000
 _log = logging.getLogger("relayrl")
 
 
-def build_learner(config: Config, task: Task, fresh: bool) -> Learner:
+def build_learner(config: Config, task: Task, fresh: bool, make: Callable[[], Env] | None = None) -> Learner:
     """If `fresh`, it takes the weights of `run.start_from`."""
     assert config.algorithm is not None
-    learner: Learner = config.algorithm.build(config.context(task=task))
+    opener = functools.partial(open_single, config, make) if config.env or make else None
+    learner: Learner = config.algorithm.build(config.context(task=task, open_env=opener))
     if fresh and (source := config.run.start_from) is not None:
         try:
             file = RunFolder(source).checkpoint
@@ -51,7 +54,14 @@ def build_learner(config: Config, task: Task, fresh: bool) -> Learner:
 class Run:
     """Made by `open_run`."""
 
-    def __init__(self, config: Config, task: Task, folder: RunFolder, on_progress: OnProgress | None) -> None:
+    def __init__(
+        self,
+        config: Config,
+        task: Task,
+        folder: RunFolder,
+        on_progress: OnProgress | None,
+        make: Callable[[], Env] | None = None,
+    ) -> None:
         assert config.algorithm is not None
         self.config, self.task, self.folder = config, task, folder
         self.stopping = False
@@ -61,7 +71,7 @@ class Run:
         """The version that the checkpoint holds."""
         self._resumed = resumed = folder.checkpoint.exists()
         self.trainer = Trainer(
-            build_learner(config, task, not resumed),
+            build_learner(config, task, not resumed, make),
             config.run.steps,
             config.copies.count - 1,
             config.learning.clip_rewards,
@@ -290,7 +300,7 @@ def open_run(
     with contextlib.closing(RunFolder(config.run.out)) as folder, contextlib.ExitStack() as stack:
         folder.check_free(resume)
         _check_start(config, folder)
-        run = Run(config, task, folder, on_progress)
+        run = Run(config, task, folder, on_progress, make)
         run.evaluator = PeriodicEvaluator(config, make) if config.run.eval_steps else None
         run.sinks = Sinks(config.sinks, config.context())
         stack.callback(run.close_sinks)

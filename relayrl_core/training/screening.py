@@ -25,7 +25,13 @@ def beyond_limit(batch: Batch, limit: float) -> Flags:
         ends |= leaf.beyond(batch.final_observations[path], limit)
     for path, leaf in batch.spaces.actions.leaves.items():
         steps |= leaf.beyond(batch.actions[path], limit)
-    for flags, values in ((steps, batch.samples), (steps, batch.states), (ends, batch.final_states)):
+    for flags, values in (
+        (steps, batch.samples),
+        (steps, batch.states),
+        (ends, batch.final_states),
+        (steps, batch.carries),
+        (ends, batch.final_carries),
+    ):
         if values is not None:
             flags |= _large(values, limit)
     return ends | np.logical_or.reduceat(steps, batch.last_rows + 1 - batch.lengths) if steps.any() else ends
@@ -77,8 +83,10 @@ class OwnModels:
         for old in list(self._versions)[:-_MOST_MODELS]:
             del self._versions[old]
 
-    def mark(self, batch: Batch) -> Batch:
+    def mark(self, batch: Batch, recurrent: bool) -> Batch:
         """Steps of any other model get version -1. The first release's clients send no id, and are believed."""
+        if recurrent and batch.carries is None:
+            return attrs.evolve(batch, versions=np.full(len(batch), -1))
         if batch.model_ids is None:
             return batch
         others = [each for each in np.unique(batch.model_ids).tolist() if each and each not in self._versions]

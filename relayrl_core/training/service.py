@@ -31,10 +31,11 @@ class TrainingService:
         if live:
             run.trainer.on_failure = lambda cause: self._warn(f"An update is skipped: {cause}")
         self._run, self._endpoint, self._wire = run, endpoint, wire
-        played = {
-            name: m.metadata.meaning.spaces for name, m in run.trainer.models().items() if m.metadata.meaning
+        played = {name: m.metadata.meaning for name, m in run.trainer.models().items() if m.metadata.meaning}
+        schemas = {
+            name: Schema(own.spaces, run.task.state_size, own.carry_size) for name, own in played.items()
         }
-        schemas = {name: Schema(spaces, run.task.state_size) for name, spaces in played.items()}
+        self._recurrent = {name for name, own in played.items() if own.carry_size}
         self._receiver = Receiver(run.task.to_json(), schemas, self._warn)
         self._name = uuid.uuid4().hex[:12]
         self._model: tuple[int, bytes] | None = None
@@ -114,7 +115,9 @@ class TrainingService:
         returns = [earned for earned in experience.returns if abs(earned) <= limit]
         batches = experience.batches
         if trainer.learner.max_version_lag is not None:
-            batches = {name: self._own.mark(batch) for name, batch in batches.items()}
+            batches = {
+                name: self._own.mark(batch, name in self._recurrent) for name, batch in batches.items()
+            }
         return attrs.evolve(experience, batches=batches, returns=returns)
 
     def _warn(self, text: str) -> None:

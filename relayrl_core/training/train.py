@@ -79,6 +79,7 @@ def train_checked(
         else:
             # A resumed run must not replay the episodes and the noise that it began with.
             collector = start_collector(env, backend, config.copies, config.run.seed, run.trainer.steps)
+            collector.log_probs = bool(run.sinks) or getattr(run.trainer.learner, "uses_log_probs", True)
             run.try_evaluator()
             take_turns(collector, run.trainer, schedules, run.add, stopped)
     return run.report()

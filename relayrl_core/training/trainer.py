@@ -64,7 +64,8 @@ class Trainer:
         if self._models is None:
             self.reserve_version(self.version)
             self._models = {
-                n: attrs.evolve(m, version=self.version) for n, m in self.learner.models().items()
+                n: Model(m.data, m.metadata, self.version, m.live, m.backend, m.action_space)
+                for n, m in self.learner.models().items()
             }
         return self._models
 

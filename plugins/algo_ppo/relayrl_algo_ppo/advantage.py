@@ -1,25 +1,12 @@
-"""Discounted sums over trajectories that lie end to end."""
-
-from typing import Any
+"""Advantages of trajectories that lie end to end."""
 
 import numpy as np
 from numpy.typing import NDArray
 
+from relayrl_nets import discounted_sums
+
 Floats = NDArray[np.float32]
 Flags = NDArray[np.bool_]
-
-
-def discounted_sums(terms: NDArray[Any], last: Flags, discount: float) -> NDArray[Any]:
-    """`result[s] = terms[s] + discount * result[s + 1]`, except where `last`. All are [S]."""
-    sums = terms.copy()
-    carry = np.where(last, 0, sums.dtype.type(discount))
-    # Each pass doubles how far a step looks ahead, so the loop runs log2(longest) times.
-    span = 1
-    while span < len(carry) and carry.any():
-        sums[:-span] += carry[:-span] * sums[span:]
-        carry[:-span] *= carry[span:]
-        span *= 2
-    return sums
 
 
 def gae(

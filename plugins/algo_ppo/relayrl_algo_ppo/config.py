@@ -18,6 +18,9 @@ class PpoConfig:
     clip_range: Schedule = setting(
         Schedule.constant(0.2), "How far from 1 a probability ratio is rewarded for moving.", within(0)
     )
+    clip_range_vf: Schedule | None = setting(
+        None, "How far a value is rewarded for moving in an update. By default any way.", within(0)
+    )
     ent_coef: Schedule = setting(Schedule.constant(0.0), "The weight of the entropy bonus.", within(0))
     vf_coef: float = setting(0.5, "The weight of the value loss.", within(0))
     max_grad_norm: float = setting(
@@ -38,6 +41,12 @@ class PpoConfig:
     )
     value_learning_rate: Schedule | None = setting(
         None, "The value network's step size, if not learning_rate.", within(0)
+    )
+    noise_correlation: float = setting(
+        0.0, "How much of an actor's normal draw carries over to its next step.", within(0, 1)
+    )
+    critic_warmup_steps: int = setting(
+        0, "After a start from a policy alone, the steps in which only the critic learns.", within(0)
     )
     max_version_lag: int = setting(
         1, "Steps from models more versions old than this are left out.", within(0)

@@ -3,22 +3,19 @@
 from collections.abc import Mapping
 
 from relayrl_algo_ppo.config import PpoConfig
-from relayrl_algo_ppo.policy import PpoPolicy
+from relayrl_algo_ppo.policy import PpoPolicy, make_parts
 from relayrl_core import SOLE_POLICY, Batch, Context, Model, State
-from relayrl_nets import Parts
 
 
 class PpoLearner:
     def __init__(self, config: PpoConfig, context: Context) -> None:
         self.interval = config.n_steps * context.copies
         self.max_version_lag = config.max_version_lag
-        self.policy = PpoPolicy(
-            config, Parts(context, config.network, normalize=config.normalize_observations)
-        )
+        self.policy = PpoPolicy(config, make_parts(config, context))
 
     def learn(self, batches: Mapping[str, Batch], steps: int, progress: float) -> dict[str, float] | None:
         batch = batches.get(SOLE_POLICY)
-        return self.policy.update(batch, self.interval, progress) if batch else None
+        return self.policy.update(batch, self.interval, progress, steps=steps) if batch else None
 
     def models(self) -> dict[str, Model]:
         return self.policy.parts.models()

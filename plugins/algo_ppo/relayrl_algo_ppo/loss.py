@@ -15,6 +15,7 @@ def ppo_loss(
     clip_range: Tensor,
     vf_coef: float,
     ent_coef: Tensor | None,
+    clip_range_vf: Tensor | None = None,
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """The loss and its figures. `steps.log_probs` are those of the policy that acted. All are [rows]."""
     log_prob, entropy = nets.log_prob_and_entropy(
@@ -24,7 +25,11 @@ def ppo_loss(
     ratio = log_ratio.exp()
     surrogate = (ratio * advantages).minimum(ratio.clamp(1 - clip_range, 1 + clip_range) * advantages)
     policy_loss = -surrogate.mean()
-    value_loss = (critic(steps.critic_inputs)[:, 0] - steps.returns).square().mean()
+    value = critic(steps.critic_inputs)[:, 0]
+    if clip_range_vf is not None:
+        before = steps.returns - steps.advantages
+        value = before + (value - before).clamp(-clip_range_vf, clip_range_vf)
+    value_loss = (value - steps.returns).square().mean()
     loss = policy_loss + vf_coef * value_loss
     if ent_coef is not None:
         loss = loss - ent_coef * entropy.mean()

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,13 +21,13 @@ def split(rows: int, nominal: int, batch_size: int) -> list[slice]:
     return [slice(*pair) for pair in itertools.pairwise(rows * i // count for i in range(count + 1))]
 
 
-def epoch(rollout: Mapping[str, Any], spans: list[slice], rng: np.random.Generator) -> list[Minibatch]:
+def epoch(rollout: Mapping[str, Any], spans: list[slice], shuffle: Callable[[], Any]) -> list[Minibatch]:
     """Every step once, in a new order.
 
     Each minibatch has the `centre` and `spread` that standardise its advantages, unless it has a single step.
     """
     advantages = rollout["advantages"]
-    order = rng.permutation(len(advantages)) if len(spans) > 1 else None
+    order = shuffle() if len(spans) > 1 else None
     advantages = advantages if order is None else advantages[order]
     starts = np.array([span.start for span in spans])
     sizes = np.array([span.stop - span.start for span in spans])

@@ -12,9 +12,21 @@ from relayrl_algo_ppo.advantage import Floats, gae
 from relayrl_algo_ppo.config import PpoConfig
 from relayrl_algo_ppo.loss import ppo_loss
 from relayrl_algo_ppo.minibatches import epoch, split
-from relayrl_algo_ppo.rewards import RewardScaler
-from relayrl_core import Batch, ConfigError, InputError, Model, RelayError, State
+from relayrl_core import Batch, ConfigError, Context, Head, InputError, Model, RelayError, State
 from relayrl_nets import Tensor
+
+
+def make_parts(config: PpoConfig, context: Context, **team: Any) -> nets.Parts:
+    # In a team, only some policies may have continuous actions.
+    continuous = "spaces" not in team or Head(team["spaces"].actions).parameters
+    return nets.Parts(
+        context,
+        config.network,
+        normalize=config.normalize_observations,
+        batch_size=config.batch_size,
+        noise_correlation=config.noise_correlation if continuous else 0.0,
+        **team,
+    )
 
 
 class PpoPolicy:
@@ -26,7 +38,8 @@ class PpoPolicy:
         self.critic = parts.network("value", 1, inputs=critic_size)
         self.adam = parts.optimizer(self.policy, self.critic, eps=1e-5, max_norm=config.max_grad_norm)
         self.step = parts.gradient_step(self._step)
-        self._rewards = RewardScaler(config.gamma) if config.normalize_rewards else None
+        self._rewards = nets.RewardScaler(config.gamma) if config.normalize_rewards else None
+        self._warmup_left = 0
 
     def _step(
         self,
@@ -37,6 +50,7 @@ class PpoPolicy:
         value_rate: Tensor | None,
         clip_range: Tensor,
         ent_coef: Tensor | None,
+        clip_range_vf: Tensor | None = None,
     ) -> dict[str, Tensor]:
         config = self._config
         advantages = (steps.advantages - centre) / spread if config.normalize_advantage else steps.advantages
@@ -49,6 +63,7 @@ class PpoPolicy:
             clip_range=clip_range,
             vf_coef=config.vf_coef,
             ent_coef=ent_coef,
+            clip_range_vf=clip_range_vf,
         )
         if config.target_kl is not None:
             nets.stop_above(figures["approx_kl"], 1.5 * config.target_kl)
@@ -56,7 +71,12 @@ class PpoPolicy:
         return figures
 
     def update(
-        self, batch: Batch, nominal: int, progress: float, critic_inputs: tuple[Floats, Floats] | None = None
+        self,
+        batch: Batch,
+        nominal: int,
+        progress: float,
+        critic_inputs: tuple[Floats, Floats] | None = None,
+        steps: int = 0,
     ) -> dict[str, float]:
         """Learns from about `nominal` steps. `critic_inputs` has a row per step, then one per trajectory."""
         config, before = self._config, self.adam.steps
@@ -67,17 +87,22 @@ class PpoPolicy:
             "clip_range": config.clip_range(progress),
             "ent_coef": config.ent_coef(progress) or None,
         }
+        if config.clip_range_vf is not None:
+            numbers["clip_range_vf"] = config.clip_range_vf(progress)
+        if warming_up := self._warmup_left > 0:
+            numbers |= {"rate": 0.0, "value_rate": rate if value_rate is None else value_rate(progress)}
+            self._warmup_left -= steps
         spans = split(len(batch), nominal, config.batch_size)
         with self.parts.compute.learning():
             rollout = self.prepare(batch, critic_inputs)
             # The figures are the last epoch's, and with target_kl any epoch may be the last.
             runs = [config.n_epochs] if config.target_kl is None else [1] * config.n_epochs
             for done, epochs in enumerate(runs, 1):
-                figures = self.step.run(self._minibatches(rollout, spans, epochs), **numbers)
+                figures = self.step.run(self._minibatches(batch, rollout, spans, epochs), **numbers)
                 if self.adam.steps < before + done * epochs * len(spans):
                     break
             # Only now does the normaliser move, so that the update began from the policy that acted.
-            self.parts.observe(batch)
+            self.parts.observe(batch, normalize=not warming_up)
             variance = _variance(rollout["returns"])
             return figures | {
                 "explained_variance": 1 - _variance(rollout["advantages"]) / variance if variance else 0.0,
@@ -86,12 +111,12 @@ class PpoPolicy:
             }
 
     def _minibatches(
-        self, rollout: Mapping[str, Any], spans: list[slice], epochs: int
+        self, batch: Batch, rollout: Mapping[str, Any], spans: list[slice], epochs: int
     ) -> Iterator[nets.Minibatch]:
         minibatches: list[nets.Minibatch] = []
         for number in range(1, epochs + 1):
             if len(minibatches) != 1:
-                minibatches = epoch(rollout, spans, self.parts.rng)
+                minibatches = epoch(rollout, spans, lambda: self.parts.shuffle(batch))
             yield from (
                 minibatches if number < epochs else (attrs.evolve(m, measured=True) for m in minibatches)
             )
@@ -105,8 +130,8 @@ class PpoPolicy:
             )
         if batch.masks is not None:
             self.parts.head.check_masks(batch.masks)
-        inputs = self.parts.inputs(batch.observations)
-        seen, reached = critic_inputs or (inputs, self.parts.inputs(batch.final_observations))
+        inputs, finals = self.parts.sequences(batch)
+        seen, reached = critic_inputs or (inputs, finals)
         value = self.critic.predict(seen)[:, 0]
         advantages = gae(
             reward=batch.rewards if self._rewards is None else self._rewards(batch),
@@ -134,7 +159,9 @@ class PpoPolicy:
 
     def state(self) -> State:
         arrays = self._rewards.state() if self._rewards else {}
-        return self.parts.state(arrays, normalize_rewards=self._rewards is not None)
+        return self.parts.state(
+            arrays, normalize_rewards=self._rewards is not None, warmup_left=self._warmup_left
+        )
 
     def restore(self, state: State) -> None:
         wanted = self._config.normalize_rewards
@@ -143,7 +170,7 @@ class PpoPolicy:
                 f"algorithm.normalize_rewards is {str(wanted).lower()}, but the checkpoint was made with "
                 f"{str(saved).lower()}. Set it back, or start afresh."
             )
-        self.parts.restore(state, "normalize_rewards")
+        self._warmup_left = self.parts.restore(state, "normalize_rewards").get("warmup_left", 0)
         if self._rewards is not None:
             self._rewards.restore(state.arrays)
 
@@ -152,6 +179,7 @@ class PpoPolicy:
         if state is not None and state.values["normalize_rewards"] != self._config.normalize_rewards:
             state = None
         self.parts.start_from(models, state)
+        self._warmup_left = self._config.critic_warmup_steps if state is None else 0
         if state is not None and self._rewards is not None:
             self._rewards.moments.restore(state.arrays)
 

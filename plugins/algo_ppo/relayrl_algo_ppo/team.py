@@ -8,7 +8,7 @@ import numpy as np
 
 from relayrl_algo_ppo.advantage import Floats
 from relayrl_algo_ppo.config import TeamConfig
-from relayrl_algo_ppo.policy import PpoPolicy
+from relayrl_algo_ppo.policy import PpoPolicy, make_parts
 from relayrl_algo_ppo.sharing import group_agents
 from relayrl_core import (
     SOLE_POLICY,
@@ -21,7 +21,7 @@ from relayrl_core import (
     RelayError,
     State,
 )
-from relayrl_nets import Compute, Parts, RunningMoments
+from relayrl_nets import Compute, RunningMoments
 
 _CLIP = 10.0
 
@@ -44,19 +44,13 @@ class TeamLearner:
         self._groups = group_agents(task, config.share_policies, config.policies)
         self._state_size = task.state_size if central else 0
         compute, rngs = (
-            Compute(context, config.network),
+            Compute(context, config.network, batch_size=config.batch_size),
             np.random.default_rng(context.seed).spawn(len(self._groups)),
         )
         self.policies = {}
         for (name, agents), rng in zip(self._groups.items(), rngs, strict=True):
-            parts = Parts(
-                context,
-                config.network,
-                normalize=config.normalize_observations,
-                spaces=task.agents[agents[0]],
-                agents=agents,
-                rng=rng,
-                compute=compute,
+            parts = make_parts(
+                config, context, spaces=task.agents[agents[0]], agents=agents, rng=rng, compute=compute
             )
             self.policies[name] = PpoPolicy(config, parts, self._state_size or None)
         # A state has no bounds to scale by, and no exported model sees it, so it is always standardised.
@@ -69,7 +63,9 @@ class TeamLearner:
             if (batch := batches.get(name)) is not None and len(batch):
                 nominal = self.interval * len(self._groups[name])
                 with self._naming(name):
-                    figures.append(policy.update(batch, nominal, progress, self._critic_inputs(name, batch)))
+                    figures.append(
+                        policy.update(batch, nominal, progress, self._critic_inputs(name, batch), steps)
+                    )
         return {key: statistics.fmean(f[key] for f in figures) for key in figures[0]} if figures else None
 
     def _critic_inputs(self, name: str, batch: Batch) -> tuple[Floats, Floats] | None:

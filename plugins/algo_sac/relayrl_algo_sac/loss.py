@@ -4,6 +4,9 @@ An action is at most one choice, and some continuous parameters. Each part has i
 parameters `a` drawn from the actor and `p` its probabilities for the choice, a state's soft value is
 
     V(s) = sum_k p_k min(Q1, Q2)(s, a)_k + T_choice entropy(p) - T_parameters log density(a)
+
+With quantile critics (Kuznetsov et al. 2020, arXiv:2005.04269), the minimum gives way to their mean for the actor,
+and in a target to all but the highest of their quantiles.
 """
 
 import math
@@ -30,8 +33,9 @@ def soft_value(
     masks: Tensor,
     noise: Tensor,
     temperatures: Pair,
+    quantiles: bool = False,
 ) -> tuple[Tensor, Pair]:
-    """V, and the entropies in it, all [rows]. `noise` is the standard normal draw behind the parameters."""
+    """V, [rows], or its `quantiles`, and the entropies in it. `noise` is the normal draw behind the parameters."""
     outputs = actor(observations)
     parameters = choice_entropy = entropy = None
     if head.parameters:
@@ -40,17 +44,20 @@ def soft_value(
         parameters, log_density = nets.squashed_gaussian(mean, log_std, noise)
         entropy = -log_density
     first, second = critics(observations, parameters)
-    smaller = first.minimum(second)
+    if quantiles:
+        values = nets.cat([first, second], 2).sort(2).values[:, :, : 2 * first.shape[2] - critics.dropped]
+    else:
+        values = first.minimum(second) if critics.levels is None else (first + second).mean(2) * 0.5
+    bonus: Tensor = 0 if entropy is None else temperatures.parameters * entropy
     if head.logits:
         log_probs = nets.masked(outputs[:, : head.logits], masks).log_softmax(1)
         probs = log_probs.exp()
         choice_entropy = -(probs * log_probs).sum(1)
-        value = (probs * smaller).sum(1) + temperatures.choice * choice_entropy
+        value = ((probs.unsqueeze(2) if quantiles else probs) * values).sum(1)
+        bonus = temperatures.choice * choice_entropy + bonus
     else:
-        value = smaller[:, 0]
-    if entropy is not None:
-        value = value + temperatures.parameters * entropy
-    return value, Pair(choice_entropy, entropy)
+        value = values[:, 0]
+    return value + (bonus.unsqueeze(1) if quantiles else bonus), Pair(choice_entropy, entropy)
 
 
 def critic_loss(
@@ -63,16 +70,30 @@ def critic_loss(
     temperatures: Pair,
 ) -> tuple[Tensor, list[Tensor]]:
     """Half the weighted mean squared error, summed over the critics, and each one's errors, [rows]."""
+    quantiles = critics.levels is not None
     future, _ = soft_value(
-        head, actor, targets, steps.next_observations, steps.next_masks, steps.next_noise, temperatures
+        head,
+        actor,
+        targets,
+        steps.next_observations,
+        steps.next_masks,
+        steps.next_noise,
+        temperatures,
+        quantiles,
     )
-    # A truncated episode still had a future, so only termination drops it.
-    target = (steps.rewards + gamma * future.masked_fill(steps.terminated, 0)).detach()
     values = critics(steps.observations, steps.actions[:, len(head.choices) :] if head.parameters else None)
     if head.logits:
-        values = [each.gather(1, steps.actions[:, :1].long()) for each in values]
-    errors = [each[:, 0] - target for each in values]
-    return 0.5 * (steps.weights * sum(error.square() for error in errors)).mean(), errors
+        chosen = steps.actions[:, :1].long()
+        chosen = chosen.unsqueeze(2).expand(-1, 1, values[0].shape[2]) if quantiles else chosen
+        values = [each.gather(1, chosen) for each in values]
+    target = nets.bootstrap(steps, gamma, future)
+    if critics.levels is None:
+        errors = [each[:, 0] - target for each in values]
+        return 0.5 * (steps.weights * sum(error.square() for error in errors)).mean(), errors
+    losses = [nets.quantile_loss(each[:, 0], target, critics.levels()) for each in values]
+    return 0.5 * (steps.weights * sum(losses)).mean(), [
+        each[:, 0].mean(1) - target.mean(1) for each in values
+    ]
 
 
 def actor_loss(

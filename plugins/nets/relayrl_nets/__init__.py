@@ -7,7 +7,7 @@ without importing torch. Elsewhere the `torch` engine runs it under autograd. St
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from relayrl_nets.config import NetworkConfig
+from relayrl_nets.config import NetworkConfig, ReplayConfig
 
 if TYPE_CHECKING:
     from relayrl_nets.engines.minibatch import Minibatch, Steps
@@ -17,15 +17,27 @@ if TYPE_CHECKING:
     from relayrl_nets.explicit.symbols import Symbol
     from relayrl_nets.explicit.tuned import Pass, TunedMlp
     from relayrl_nets.export.exporter import Exporter
-    from relayrl_nets.networks.distributions import log_prob_and_entropy, masked, squashed_gaussian
+    from relayrl_nets.export.outputs import finish_policy
+    from relayrl_nets.graph import Graph
+    from relayrl_nets.networks.activations import add_activation
+    from relayrl_nets.networks.distributions import (
+        bootstrap,
+        huber,
+        log_prob_and_entropy,
+        masked,
+        quantile_loss,
+        squashed_gaussian,
+    )
     from relayrl_nets.networks.encoder import Encoder
     from relayrl_nets.networks.features import Features
     from relayrl_nets.networks.mlp import Mlp
     from relayrl_nets.networks.moments import RunningMoments
     from relayrl_nets.networks.network import Network, Targets, Vector
+    from relayrl_nets.off_policy import OffPolicy
     from relayrl_nets.parts import Parts
     from relayrl_nets.replay.recordings import read_batches
     from relayrl_nets.replay.replay import Replay, Transitions
+    from relayrl_nets.replay.rewards import RewardScaler, discounted_sums
     from relayrl_nets.tensors.functions import Tensor, cat, softplus, stack, where
     from relayrl_nets.weights.adam import Adam
     from relayrl_nets.weights.compute import Compute
@@ -40,15 +52,19 @@ __all__ = [
     "Exporter",
     "Features",
     "GradientStep",
+    "Graph",
     "Kernel",
     "Minibatch",
     "Mlp",
     "Network",
     "NetworkConfig",
+    "OffPolicy",
     "Parameters",
     "Parts",
     "Pass",
     "Replay",
+    "ReplayConfig",
+    "RewardScaler",
     "RunningMoments",
     "Steps",
     "Symbol",
@@ -59,10 +75,16 @@ __all__ = [
     "Transitions",
     "TunedMlp",
     "Vector",
+    "add_activation",
+    "bootstrap",
     "cat",
+    "discounted_sums",
     "find_device",
+    "finish_policy",
+    "huber",
     "log_prob_and_entropy",
     "masked",
+    "quantile_loss",
     "read_batches",
     "softplus",
     "squashed_gaussian",
@@ -72,6 +94,11 @@ __all__ = [
 ]
 
 _MODULES = {
+    "networks.activations": ("add_activation",),
+    "export.outputs": ("finish_policy",),
+    "graph": ("Graph",),
+    "replay.rewards": ("RewardScaler", "discounted_sums"),
+    "off_policy": ("OffPolicy",),
     "weights.devices": ("find_device",),
     "explicit.tuned": ("Pass", "TunedMlp"),
     "explicit.symbols": ("Symbol",),
@@ -81,7 +108,14 @@ _MODULES = {
     "weights.running": ("stop_above",),
     "engines.step": ("GradientStep",),
     "export.exporter": ("Exporter",),
-    "networks.distributions": ("log_prob_and_entropy", "masked", "squashed_gaussian"),
+    "networks.distributions": (
+        "log_prob_and_entropy",
+        "masked",
+        "squashed_gaussian",
+        "bootstrap",
+        "huber",
+        "quantile_loss",
+    ),
     "networks.encoder": ("Encoder",),
     "networks.features": ("Features",),
     "networks.mlp": ("Mlp",),

@@ -22,7 +22,9 @@ def open_session(data: bytes, threads: int = 1) -> Any:
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 4  # Failures are exceptions.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.graph_optimization_level = (
+        ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    )  # It fuses a layer's activation.
     return ort.InferenceSession(data, options, providers=["CPUExecutionProvider"])
 
 
@@ -46,6 +48,7 @@ class Graph:
         self._constants: dict[str, Array] = {}
         self._inputs: list[onnx.ValueInfoProto] = []
         self._outputs: list[onnx.ValueInfoProto] = []
+        self._later: list[onnx.ValueInfoProto] = []
         self._renamed: dict[str, str] = {}
         self._embedded: dict[int, Sequence[onnx.NodeProto]] = {}
         """Nodes from elsewhere, by how many of our own come before them."""
@@ -59,6 +62,11 @@ class Graph:
     def output(self, name: str, value: str, dtype: DTypeLike, shape: Sequence[int]) -> None:
         self._renamed[self.node("Identity", value) if value in self._renamed else value] = name
         self._outputs.append(_describe(name, dtype, shape))
+
+    def later_output(self, name: str, value: str, dtype: DTypeLike, shape: Sequence[int]) -> None:
+        """One that is listed after all that `output` adds."""
+        self.output(name, self.node("Identity", value), dtype, shape)
+        self._later.append(self._outputs.pop())
 
     def weight(self, name: str, value: Array) -> str:
         self.weights[name] = np.array(value, np.float32, order="C")
@@ -127,4 +135,6 @@ class Graph:
             nodes += self._embedded.get(index, ())
             nodes.append(helper.make_node(kind, final(*inputs), final(output), **attributes))
         constants = [numpy_helper.from_array(array, name) for name, array in self._constants.items()]
-        return make_model(helper.make_graph(nodes, "policy", self._inputs, self._outputs, constants))
+        return make_model(
+            helper.make_graph(nodes, "policy", self._inputs, self._outputs + self._later, constants)
+        )

@@ -5,18 +5,33 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
+import attrs
 import numpy as np
 
-from relayrl_core import SOLE_POLICY, Batch, Columns, ConfigError, Context, Head, Model, Spaces, State
-from relayrl_nets.arrays import Array, Floats
+from relayrl_core import (
+    SOLE_POLICY,
+    Batch,
+    Columns,
+    ConfigError,
+    Context,
+    Head,
+    InputError,
+    Model,
+    Spaces,
+    State,
+)
+from relayrl_nets.arrays import Array, Flags, Floats, Integers
 from relayrl_nets.config import NetworkConfig
 from relayrl_nets.engines.step import GradientStep
+from relayrl_nets.export.device_acting import device_acting
 from relayrl_nets.export.exporter import Exporter
 from relayrl_nets.export.outputs import network_outputs
 from relayrl_nets.networks.encoder import PREFIX, Encoder
+from relayrl_nets.networks.memory import CARRY, PLACE
 from relayrl_nets.networks.mlp import Mlp
 from relayrl_nets.networks.network import Network, Targets, Vector
 from relayrl_nets.replay.replay import Replay, Transitions
+from relayrl_nets.tensors.functions import Tensor
 from relayrl_nets.weights.adam import Adam
 from relayrl_nets.weights.compute import Compute
 from relayrl_nets.weights.parameters import Parameters
@@ -24,6 +39,7 @@ from relayrl_nets.weights.parameters import Parameters
 Scheme = Literal["orthogonal", "uniform"]
 _Part = TypeVar("_Part", Network, Vector)
 _TARGET = "target."
+_LONGEST_SEQUENCE = 64
 _NO_BOUND = 1e30  # `Head` takes such an action as it is drawn, which after tanh is within ±1.
 _MOMENTS_BY_NAME = 2  # The checkpoint's version.
 
@@ -33,6 +49,7 @@ class Parts:
 
     `head` is a `Head`'s kind, and `normalize` standardises the observations. With several agents, each policy
     has its own `Parts`, which is given its `spaces`, its `agents`, an `rng` and the shared `compute`.
+    `batch_size` helps to settle the device "auto". `noise_correlation` is for the actors.
     """
 
     def __init__(
@@ -46,16 +63,20 @@ class Parts:
         agents: Sequence[str] = (),
         rng: np.random.Generator | None = None,
         compute: Compute | None = None,
+        batch_size: int = 256,
+        noise_correlation: float = 0.0,
     ) -> None:
         self._config, self._agents, self.spaces = network, agents, spaces or context.spaces
         self._value_limit = context.value_limit
         self.head = Head(self.spaces.actions, head)
-        if head == "squashed" and (np.abs([self.head.low, self.head.high]) >= _NO_BOUND).any():
+        if head == "squashed":
+            self._check_bounds()
+        if noise_correlation and not self.head.parameters:
             raise ConfigError(
-                f"The action space is {self.spaces.action}, and so large a bound stands for none. This algorithm "
-                "needs finite bounds on every continuous action. Wrap the environment, or choose another algorithm."
+                "algorithm.noise_correlation is for continuous actions, and env has none. Remove it."
             )
-        self.compute = compute or Compute(context, network)
+        self._correlation, self._readout = noise_correlation, None
+        self.compute = compute or Compute(context, network, batch_size=batch_size)
         # A child of the seed, so that these draws are unrelated to those of an actor with the same seed.
         self.rng = rng or np.random.default_rng(context.seed).spawn(1)[0]
         with self.compute.learning():
@@ -64,9 +85,16 @@ class Parts:
         """Whether any step came with a mask. The models then take one."""
         self._networks: dict[str, Network | Vector] = {}
         self._policy: Network | None = None
-        self._optimizers: list[Adam] = []
+        self.optimizers: list[Adam] = []
         self._targets: list[Targets] = []
         self._replay: Replay | None = None
+
+    def _check_bounds(self) -> None:
+        if (np.abs([self.head.low, self.head.high]) >= _NO_BOUND).any():
+            raise ConfigError(
+                f"The action space is {self.spaces.action}, and so large a bound stands for none. This algorithm "
+                "needs finite bounds on every continuous action. Wrap the environment, or choose another algorithm."
+            )
 
     def policy(
         self,
@@ -75,10 +103,14 @@ class Parts:
         scheme: Scheme = "orthogonal",
         output_gain: float = 1.0,
         log_std: float = 0.0,
+        bounded: bool = False,
+        readout: Any = None,
     ) -> Network:
         """The network that actors run. It gives the head's logits and means.
 
-        For a `squashed` head it also gives log standard deviations. A `gaussian` head's are its weight "log_std".
+        For a `squashed` head it also gives log standard deviations. A `gaussian` head's are its weight "log_std",
+        and with `bounded` its means pass through tanh. With the matrix `readout`, [outputs, logits], the network
+        has that many outputs, and actors get their product with it.
         """
         head = self.head
         spread = (
@@ -86,9 +118,11 @@ class Parts:
             if head.kind == "gaussian" and head.parameters
             else {}
         )
-        self._policy = self.network(
-            name, network_outputs(head), scheme=scheme, output_gain=output_gain, weights=spread
-        )
+        outputs, self._readout = network_outputs(head) if readout is None else len(readout), readout
+        self._policy = self._build(name, outputs, None, self._config, scheme, output_gain, spread)
+        if bounded:
+            self._check_bounds()
+            self._policy.bounded_from = head.logits
         return self._policy
 
     def network(
@@ -104,20 +138,43 @@ class Parts:
         """It takes observations through an encoder of its own, or else `inputs` numbers.
 
         Without `outputs` it is only the encoder, for several networks to share. `weights` are further ones.
+        With `share_encoder` or `memory`, the encoder is the policy's. Its widths are `value_hidden`, if that is set.
         """
+        own = self._config.value_hidden
+        config = self._config if own is None else attrs.evolve(self._config, hidden=own)
+        return self._build(name, outputs, inputs, config, scheme, output_gain, weights)
+
+    def _build(
+        self,
+        name: str,
+        outputs: int | None,
+        inputs: int | None,
+        config: NetworkConfig,
+        scheme: Scheme,
+        output_gain: float,
+        weights: Mapping[str, Array] | None,
+    ) -> Network:
         encoder = self.encoder if inputs is None else None
-        mlp = None if outputs is None else Mlp(name, inputs or self.encoder.size, outputs, self._config)
+        owner = self._policy if encoder and (config.share_encoder or config.memory) else None
+        if config.ortho_init is not None:
+            scheme, output_gain = ("orthogonal", output_gain) if config.ortho_init else ("uniform", 1.0)
+        mlp = None if outputs is None else Mlp(name, inputs or self.encoder.size, outputs, config)
         with self.compute.learning():
             initial: dict[str, Array] = (
                 {**mlp.initial(self.rng, scheme=scheme, output_gain=output_gain)} if mlp else {}
             )
-            initial |= encoder.initial(name, self.rng) if encoder else {}
+            initial |= encoder.initial(name, self.rng) if encoder and not owner else {}
         initial |= {f"{name}.{key}": array for key, array in (weights or {}).items()}
-        return self._keep(Network(name, encoder, mlp, Parameters(initial, self.compute)))
+        return self._keep(Network(name, encoder, mlp, Parameters(initial, self.compute), owner=owner))
 
     def vector(self, name: str, initial: Array) -> Vector:
         """Weights that belong to no network, such as a temperature."""
         return self._keep(Vector(name, Parameters({name: initial}, self.compute)))
+
+    def constant(self, values: Any) -> Callable[[], Tensor]:
+        """A function that gives them within a gradient step. They lie on the device, so a step can be captured."""
+        held = Vector("constant", Parameters({"constant": np.asarray(values)}, self.compute))
+        return lambda: held().detach()
 
     def _keep(self, part: _Part) -> _Part:
         if self._networks.setdefault(part.name, part) is not part:
@@ -133,9 +190,9 @@ class Parts:
     ) -> Adam:
         """Adam for these networks, whose weights it gathers into one vector. A network has one optimiser."""
         for network in networks:
-            if any(network.parameters is adam.parameters for adam in self._optimizers):
+            if any(network.parameters is adam.parameters for adam in self.optimizers):
                 raise ValueError(f'The network "{network.name}" has an optimiser already.')
-        if any(adam.name == name for adam in self._optimizers):
+        if any(adam.name == name for adam in self.optimizers):
             raise ValueError(f'There is an optimiser called "{name}" already. Give this one another name.')
         arrays = {key: array for network in networks for key, array in network.parameters.arrays().items()}
         mlps = [network.mlp for network in networks if isinstance(network, Network) and network.mlp]
@@ -145,8 +202,8 @@ class Parts:
         parameters = Parameters({key: arrays[key] for key in order}, self.compute)
         for network in networks:
             network.parameters = parameters
-        self._optimizers.append(Adam(parameters, eps=eps, max_norm=max_norm, name=name))
-        return self._optimizers[-1]
+        self.optimizers.append(Adam(parameters, eps=eps, max_norm=max_norm, name=name))
+        return self.optimizers[-1]
 
     def targets(self, optimizer: Adam) -> Targets:
         self._targets.append(Targets(optimizer.parameters))
@@ -154,19 +211,26 @@ class Parts:
 
     def replay(self, capacity: int, alpha: float | None = None) -> Replay:
         """With `alpha`, steps are drawn by their priority to that power."""
+        if self.encoder.memory:
+            raise ConfigError(
+                "algorithm.network.memory needs an on-policy algorithm, such as ppo. Here, stack frames instead: "
+                'add [[env.wrappers]] with name = "gymnasium.wrappers:FrameStackObservation" and '
+                "kwargs = { stack_size = 4 }."
+            )
         self._replay = Replay(self.spaces.observations, self.head, capacity, alpha)
         return self._replay
 
     def gradient_step(self, function: Callable[..., Any]) -> GradientStep:
         return GradientStep(self.compute, function)
 
-    def observe(self, batch: Batch) -> None:
+    def observe(self, batch: Batch, *, normalize: bool = True) -> None:
         """Moves the observation normaliser, notes any masks, and adds the steps to the replay if there is one."""
         if batch.masks is not None:
             self.head.check_masks(batch.masks)
         if self._replay is not None:
             self._replay.add(batch)
-        self.encoder.features.update(batch.observations)
+        if normalize:
+            self.encoder.features.update(batch.observations)
         self.masked |= batch.masks is not None or (self._replay is not None and self._replay.masked)
 
     def inputs(self, observations: Columns) -> Floats | Columns:
@@ -174,6 +238,29 @@ class Parts:
         return (
             self.encoder.inputs(observations) if self.encoder.learned else self.encoder.features(observations)
         )
+
+    def sequences(self, batch: Batch) -> tuple[Floats | Columns, Floats | Columns]:
+        """`inputs` for a batch's steps and for its final observations, with what `memory` needs if that is set."""
+        seen: Any = self.inputs(batch.observations)
+        reached: Any = self.inputs(batch.final_observations)
+        if not self.encoder.memory:
+            return seen, reached
+        if batch.carries is None or batch.final_carries is None:
+            raise InputError(
+                "The policy is recurrent, but these steps have no carries. Let its own model act."
+            )
+        # The gap between two sequences' places tells them apart.
+        places = np.arange(len(batch)) + np.cumsum(_starts(batch))
+        apart = 2 * np.arange(len(batch.lengths))
+        seen = {**seen, CARRY: batch.carries, PLACE: places}
+        return seen, {**reached, CARRY: batch.final_carries, PLACE: apart}
+
+    def shuffle(self, batch: Batch) -> Integers:
+        """Its rows in a new order, to cut minibatches from. With `memory`, sequences stay whole."""
+        if not self.encoder.memory:
+            return self.rng.permutation(len(batch))
+        sequence = np.cumsum(_starts(batch)) - 1
+        return np.argsort(self.rng.permutation(int(sequence[-1]) + 1)[sequence], kind="stable")
 
     def columns(self, drawn: Transitions) -> dict[str, Any]:
         """Steps from the replay as a minibatch, with a column for each of their fields but `slots`."""
@@ -186,6 +273,7 @@ class Parts:
             "rewards": drawn.rewards,
             "terminated": drawn.terminated,
             "weights": drawn.weights,
+            "discounts": drawn.discounts,
         }
 
     @functools.cached_property
@@ -194,7 +282,16 @@ class Parts:
             raise ValueError("There is no network for actors to run. Make one with Parts.policy.")
         policy = self._policy
         return Exporter(
-            self.spaces, self.head, self.encoder, self._policy.mlp, policy.parameters, agents=self._agents
+            self.spaces,
+            self.head,
+            self.encoder,
+            self._policy.mlp,
+            policy.parameters,
+            agents=self._agents,
+            readout=self._readout,
+            bounded=policy.bounded_from is not None,
+            noise_correlation=self._correlation,
+            distribution=device_acting(self.head, policy, self.inputs, self._readout),
         )
 
     def models(self, *, epsilon: float = 0.0) -> dict[str, Model]:
@@ -213,10 +310,14 @@ class Parts:
             for weights, prefix in self._weights().items()
             for key, a in weights.arrays().items()
         }
-        for adam in self._optimizers:
+        for adam in self.optimizers:
             own |= adam.named_state()
         replay = State({}) if self._replay is None else self._replay.state()
-        described = self._exporter.describe() | {"masked": self.masked, "rng": self.rng.bit_generator.state}
+        described = self._exporter.describe() | {
+            "masked": self.masked,
+            "bounded": self._exporter.bounded,
+            "rng": self.rng.bit_generator.state,
+        }
         return State(
             {**own, **self.encoder.features.state(), **replay.arrays, **(arrays or {})},
             {**described, **replay.values, **values},
@@ -230,7 +331,7 @@ class Parts:
                 "The checkpoint is another algorithm's. Set algorithm.name back, or start afresh."
             )
         self._take_weights(state)
-        for adam in self._optimizers:
+        for adam in self.optimizers:
             adam.restore(state.arrays)
         if self._replay is not None:
             self._replay.restore(state)
@@ -257,6 +358,7 @@ class Parts:
             self._take_weights(state)
             return
         self.masked = self._exporter.load(*models.values())
+        self._bound(self._exporter.bounded)
         for targets in self._targets:
             targets.follow()
 
@@ -268,3 +370,15 @@ class Parts:
                 {key.removeprefix(prefix): a for key, a in state.arrays.items() if key.startswith(prefix)}
             )
         self.masked = state.values["masked"]
+        self._bound(state.values.get("bounded", False))
+
+    def _bound(self, bounded: bool) -> None:
+        """The means stay as the weights were learned with."""
+        assert self._policy is not None
+        self._exporter.bounded, self._policy.bounded_from = bounded, self.head.logits if bounded else None
+
+
+def _starts(batch: Batch) -> Flags:
+    """The steps at which a sequence starts. A gradient reaches back to there."""
+    ages = np.arange(len(batch)) - np.repeat(batch.last_rows + 1 - batch.lengths, batch.lengths)
+    return ages % _LONGEST_SEQUENCE == 0  # type: ignore[no-any-return]

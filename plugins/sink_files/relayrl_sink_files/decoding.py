@@ -104,6 +104,7 @@ def _ours(rows: Sequence[Row], identity: str) -> Trajectory:
         model_ids=np.array(ids) if ids else None,
         tags=dict(json.loads(head.get("relayrl.tags", "{}"))),
         agent=head.get("relayrl.agent"),
+        carry=from_text(head["relayrl.carry"]) if "relayrl.carry" in head else None,
         terminated=end.get("relayrl.terminated") is True,
         truncated=closed and end.get("truncated") is True,
         final_observation=final("observation"),

@@ -62,6 +62,8 @@ def _rows(trajectory: Trajectory, written: int) -> list[Row]:
         head["relayrl.actor_id"] = str(trajectory.actor_id)
     if trajectory.agent is not None:
         head["relayrl.agent"] = str(trajectory.agent)
+    if trajectory.carry is not None:
+        head["relayrl.carry"] = to_text(trajectory.carry)
     if trajectory.tags:
         head["relayrl.tags"] = json.dumps(dict(trajectory.tags), separators=(",", ":"))
 

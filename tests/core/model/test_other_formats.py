@@ -35,7 +35,7 @@ def state_dict(**options):
 
 
 FILES = {
-    "stable-baselines": (archive("data", "policy.pth", "_stable_baselines3_version"), "Algorithm.load("),
+    "stable-baselines": (archive("data", "policy.pth", "_stable_baselines3_version"), "relayrl convert "),
     "state-dict": (state_dict(), "from torch.save"),
     "old-state-dict": (state_dict(_use_new_zipfile_serialization=False), "from torch.save"),
     "pt2": (exported, "from torch.export"),

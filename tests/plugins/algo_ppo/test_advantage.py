@@ -4,8 +4,8 @@ from gymnasium import spaces as gym
 
 from relayrl_algo_ppo.advantage import gae
 from relayrl_algo_ppo.minibatches import split
-from relayrl_algo_ppo.rewards import RewardScaler
 from relayrl_core import Schedule
+from relayrl_nets import RewardScaler
 
 TWO = gym.Discrete(2)
 

@@ -141,3 +141,21 @@ def test_importance_weights_scale_the_critics_gradient(autograd):
     )
     assert whole["critic1.0.weight"].any()
     np.testing.assert_allclose(quarter["critic1.0.weight"], whole["critic1.0.weight"] / 4, atol=1e-7)
+
+
+@pytest.mark.parametrize(("action", "masked"), [(BOX, False), (CHOICE, True), (HYBRID, True)])
+def test_quantile_critics_gradients_are_autograds(action, masked):
+    batch = make_batch(action, [20, 1, 30], masked=masked, terminated=np.array([True, True, False]))
+    learners = [make_learner(action, network={"autograd": each}, n_quantiles=5) for each in (False, True)]
+    assert_alike(*(differentiate(learner, batch, 40) for learner in learners), 1e-5)
+    assert learners[0].step.engine == "onnx"
+
+
+def test_a_target_leaves_out_the_highest_quantiles():
+    learner = make_learner(gym.Discrete(1), n_quantiles=2, top_quantiles_to_drop_per_net=1, gamma=0.5)
+    for name, quantiles in [("critic1", [0, 9]), ("critic2", [8, 4])]:
+        set_outputs(learner.networks.targets.parameters, name, quantiles)
+        set_outputs(learner.networks.critic_adam.parameters, name, [0, 0])
+    figures = differentiate(learner, make_batch(gym.Discrete(1), [5], rewards=np.ones(5, np.float32)), 4)
+    # 0 and 4 are kept, so the targets are 1 and 3, with Huber losses 0.5 and 2.5. The levels' mean is 1/2.
+    assert figures["critic_loss"] == pytest.approx(0.75)

@@ -157,3 +157,53 @@ def test_available_memory_minds_a_containers_limit(tmp_path, files, expected):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert available_bytes(tmp_path) == expected
+
+
+@pytest.mark.parametrize("terminated", [False, True])
+def test_n_steps_add_up_as_far_as_the_episode_goes(terminated):
+    replay, seen = make_learner(CHOICE, observation=NUMBER).replay, np.arange(5, dtype=np.float32)[:, None]
+    ends = {"terminated": np.array([terminated]), "truncated": np.array([not terminated])}
+    steps = {
+        "observations": {"": seen[:4]},
+        "final_observations": {"": seen[4:]},
+        "rewards": np.float32([1, 2, 4, 8]),
+    }
+    replay.add(make_batch(CHOICE, [4], observation=NUMBER, **steps, **ends))
+    replay.add(
+        make_batch(CHOICE, [1], observation=NUMBER, observations={"": seen[:1] + 9}, episodes=np.array([1]))
+    )
+    drawn = replay.sample(200, np.random.default_rng(0), n_steps=3, gamma=0.5)
+    found = {
+        o.item(): row
+        for o, *row in zip(
+            drawn.observations[""], drawn.rewards, drawn.discounts, drawn.terminated, strict=True
+        )
+    }
+    assert [found[n] for n in range(4)] == [
+        [3, 0.125, False],
+        [6, 0.125, terminated],
+        [8, 0.25, terminated],
+        [8, 0.5, terminated],
+    ]
+    assert (drawn.next_observations[""][drawn.observations[""] == 0] == 3).all()
+
+
+@pytest.mark.parametrize("axis", [0, 2])
+def test_a_stacks_frames_are_stored_once_and_come_back(axis):
+    rng = np.random.default_rng(0)
+    frames = rng.integers(0, 256, (400, 36, 36), np.uint8)
+    stacks = np.stack([np.moveaxis(frames[n : n + 4], 0, axis) for n in range(391)])
+    space = gym.Box(0, 255, stacks.shape[1:], np.uint8)
+    replay, copy = (make_learner(CHOICE, observation=space, buffer_size=100).replay for _ in range(2))
+    for first in range(0, 390, 3):
+        steps = {
+            "observations": {"": stacks[first : first + 3]},
+            "final_observations": {"": stacks[first + 3][None]},
+        }
+        numbers = {"rewards": np.arange(first, first + 3, dtype=np.float32), "first_steps": np.array([first])}
+        replay.add(make_batch(CHOICE, [3], observation=space, **steps, **numbers))
+    assert sum(array.nbytes for array in replay.state().arrays.values()) < 1.5 * 100 * frames[0].nbytes
+    copy.restore(replay.state())
+    drawn = copy.sample(300, rng)
+    np.testing.assert_array_equal(drawn.observations[""], stacks[drawn.rewards.astype(int)])
+    np.testing.assert_array_equal(drawn.next_observations[""], stacks[drawn.rewards.astype(int) + 1])

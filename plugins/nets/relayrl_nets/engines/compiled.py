@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import attrs
 import numpy as np
@@ -30,11 +31,24 @@ class Plan:
     phases: dict[int, Job]
     results: list[dict[Node, Floats]]
     """For each part, the results that have rows."""
+    _views: list[tuple[Floats, int, slice | None]] = attrs.field(factory=list, init=False)
 
     def fill(self, table: Floats) -> None:
         """Takes the columns side by side: [rows, features]."""
         for part, target in zip(self.parts, self.tables, strict=True):
             target[...] = table[part].T
+
+    def fill_each(self, arrays: Sequence[Any]) -> None:
+        """Takes the columns as they are, which saves laying them side by side first."""
+        if not self._views:
+            for part, table in zip(self.parts, self.tables, strict=True):
+                stop = 0
+                for index, array in enumerate(arrays):
+                    own = table[stop : (stop := stop + math.prod(array.shape[1:]))]
+                    view = np.moveaxis(own.reshape(*array.shape[1:], table.shape[1]), -1, 0)
+                    self._views.append((view, index, part if len(self.parts) > 1 else None))
+        for view, index, rows in self._views:
+            view[...] = arrays[index] if rows is None else arrays[index][rows]
 
     def rows_of(self, node: Node) -> Floats:
         """A copy of a result, [rows, features]."""

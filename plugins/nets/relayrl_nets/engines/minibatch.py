@@ -14,7 +14,7 @@ Numbers = Mapping[str, float | bool | None]
 Path = tuple[str, str | None]
 
 
-@attrs.frozen(eq=False)
+@attrs.define(eq=False)
 class Minibatch:
     """`columns` has arrays with a row per step, dicts of such arrays, or None for what is absent."""
 
@@ -33,6 +33,17 @@ def arrays_of(columns: Mapping[str, Any]) -> Iterator[tuple[Path, Any]]:
             yield from (((name, key), array) for key, array in column.items())
         elif column is not None:
             yield (name, None), column
+
+
+def describe(columns: Mapping[str, Any]) -> tuple[tuple[object, ...], list[Any]]:
+    """All about them that a recorded step depends on, and their distinct arrays in order."""
+    places: dict[int, int] = {}
+    kinds, arrays = [], list[Any]()
+    for path, array in arrays_of(columns):
+        if (place := places.setdefault(id(array), len(arrays))) == len(arrays):
+            arrays.append(array)
+        kinds.append((path, array.shape[1:], array.dtype, place))
+    return tuple(kinds), arrays
 
 
 def map_columns(function: Callable[[Path, Any], Any], columns: Mapping[str, Any]) -> dict[str, Any]:

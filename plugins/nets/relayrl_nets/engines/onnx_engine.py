@@ -1,6 +1,7 @@
 """The `onnx` engine: it records a step once, differentiates it, and repeats it in onnxruntime."""
 
 import contextlib
+import functools
 import math
 import sys
 from collections.abc import Callable, Iterable, Mapping
@@ -10,7 +11,7 @@ import numpy as np
 
 from relayrl_nets.arrays import Floats
 from relayrl_nets.engines.compiled import Compiled, Plan
-from relayrl_nets.engines.minibatch import Figures, Minibatch, Numbers, arrays_of, count_rows, is_setting
+from relayrl_nets.engines.minibatch import Figures, Minibatch, Numbers, count_rows, describe, is_setting
 from relayrl_nets.engines.recording import Recording
 from relayrl_nets.tensors.axes import Unrecordable, has_rows
 from relayrl_nets.tensors.nodes import Node
@@ -18,18 +19,17 @@ from relayrl_nets.weights.compute import Compute
 
 
 class _Table:
-    """Some columns side by side, as float32."""
-
     def __init__(self, columns: Mapping[str, Any]) -> None:
-        self.columns, rows = columns, count_rows(columns)
-        distinct: dict[int, tuple[int, Any]] = {}
-        self.kinds = tuple(
-            (path, array.shape[1:], array.dtype, distinct.setdefault(id(array), (len(distinct), array))[0])
-            for path, array in arrays_of(columns)
-        )
-        """All that a recording depends on."""
-        flat = [array.reshape(rows, math.prod(array.shape[1:])) for _, array in distinct.values()]
-        self.values: Floats = np.concatenate(flat, axis=1, dtype=np.float32, casting="unsafe")
+        self.columns = columns
+        self.kinds, self.arrays = describe(columns)
+        lengths = set(map(len, self.arrays))
+        self.rows = lengths.pop() if len(lengths) == 1 and 0 not in lengths else count_rows(columns)
+
+    @functools.cached_property
+    def values(self) -> Floats:
+        """The columns side by side, from which rows are quick to pick."""
+        flat = [array.reshape(self.rows, math.prod(array.shape[1:])) for array in self.arrays]
+        return np.concatenate(flat, axis=1, dtype=np.float32, casting="unsafe")
 
 
 class _Step:
@@ -72,10 +72,14 @@ class _Step:
             for effect, flat in zip(recording.effects, flats, strict=True)
         ]
 
-    def run(self, table: Floats, numbers: Numbers) -> tuple[Plan, bool]:
+    def run(self, table: _Table, rows: Any, numbers: Numbers) -> tuple[Plan, bool]:
         """Also returns whether the step stopped. It then still works out all its figures."""
-        plan, stopped = self._compiled.plan(len(table)), False
-        plan.fill(table)
+        stopped = False
+        if rows is None:
+            (plan := self._compiled.plan(table.rows)).fill_each(table.arrays)
+        else:
+            values = table.values[rows] if isinstance(rows, slice) else table.values.take(rows, 0)
+            (plan := self._compiled.plan(len(values))).fill(values)
         for name, memory in self._numbers.items():
             memory[0] = numbers[name]
         phases = [*plan.phases.items()]
@@ -118,14 +122,7 @@ class OnnxEngine:
                 if key[:2] not in self._recordings:
                     self._recordings[key[:2]] = self._record(minibatch.columns, given)
                 step = self._steps[key] = _Step(self._compute, self._recordings[key[:2]], minibatch.measured)
-            values = (
-                table.values
-                if rows is None
-                else table.values[rows]
-                if isinstance(rows, slice)
-                else table.values.take(rows, 0)
-            )
-            plan, stopped = step.run(values, given)
+            plan, stopped = step.run(table, rows, given)
             figures.add(step.figures(plan))
             if stopped:
                 break

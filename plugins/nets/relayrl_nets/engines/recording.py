@@ -38,6 +38,7 @@ class Recording:
         self.numbers = {name: nodes.placeholder((1, 1)) for name, n in numbers.items() if not is_setting(n)}
         self.effects: list[Effect] = []
         self.features = 0
+        self.shared: dict[object, Any] = {}
         self._phase = 0
         self._read: dict[Parameters, dict[tuple[str, int], Node]] = {}
         steps = Steps(**map_columns(self._column, columns))
@@ -74,6 +75,7 @@ class Recording:
 
         numbers = [_single(number) for number in (rate, *rates.values())]
         self.effects.append(Effect(self._phase, numbers, apply, adam.parameters, by_name))
+        self.shared.clear()
         self._phase += 1
 
     def follow(self, targets: Parameters, source: Parameters, tau: Any) -> None:

@@ -1,22 +1,24 @@
 """Hands out a policy network as an ONNX model, and takes weights back from one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 import onnx
 
-from relayrl_core import ConfigError, Head, LiveWeights, Meaning, Metadata, Model, Spaces
-from relayrl_nets.arrays import Array
-from relayrl_nets.export.outputs import add_outputs, network_outputs
+from relayrl_core import Columns, ConfigError, Head, LiveWeights, Meaning, Model, Spaces
+from relayrl_nets.arrays import Array, Floats
+from relayrl_nets.export.outputs import finish_policy, network_outputs
 from relayrl_nets.graph import Graph
+from relayrl_nets.networks.activations import OPERATORS, add_activation
 from relayrl_nets.networks.encoder import Encoder
-from relayrl_nets.networks.features import Features, port_dtype, port_name
+from relayrl_nets.networks.features import Features
 from relayrl_nets.networks.mlp import NORM_EPSILON, Mlp
 from relayrl_nets.weights.parameters import Parameters
 
-_ACTIVATIONS = {"tanh": "Tanh", "relu": "Relu"}
+_BOUNDED = "bounded_means"
+"""An initializer that marks a graph whose `gaussian` means pass through tanh."""
 
 
 class Exporter:
@@ -26,6 +28,7 @@ class Exporter:
 
     A `squashed` head's network also gives log standard deviations, which the graph clamps to
     [-20, 2]. A `gaussian` head's are the parameter `NAME.log_std`, where NAME is the network's.
+    With `bounded` its means pass through tanh. With `readout`, the network's outputs are multiplied by that matrix.
     """
 
     def __init__(
@@ -37,8 +40,16 @@ class Exporter:
         parameters: Parameters,
         *,
         agents: Sequence[str] = (),
+        readout: Array | None = None,
+        bounded: bool = False,
+        noise_correlation: float = 0.0,
+        distribution: Callable[[Columns], Floats | None] | None = None,
     ) -> None:
-        if (mlp.inputs, mlp.outputs) != (features.size, network_outputs(head)):
+        self._readout, self.bounded, self._distribution = readout, bounded, distribution
+        if (mlp.inputs, mlp.outputs if readout is None else readout.shape[1]) != (
+            features.size,
+            network_outputs(head),
+        ):
             raise ValueError(
                 f"The network must map {features.size} inputs to {network_outputs(head)} outputs."
             )
@@ -46,8 +57,16 @@ class Exporter:
         self._features = features.features if isinstance(features, Encoder) else features
         self._mlp, self._layers, self._parameters = mlp, mlp.layers, parameters
         self._log_std = f"{mlp.name}.log_std" if head.kind == "gaussian" and head.parameters else None
-        self._meaning = Meaning(spaces=spaces, head=head.kind, agents=tuple(agents))
-        self._models: dict[bool, Model] = {}
+        memory = features.memory if isinstance(features, Encoder) else None
+        self._meaning = Meaning(
+            spaces=spaces,
+            head=head.kind,
+            agents=tuple(agents),
+            noise_correlation=noise_correlation if head.parameters else 0.0,
+            carry_size=memory.carry_size if memory else 0,
+        )
+        self._models: dict[tuple[bool, bool], Model] = {}
+        self._views = self._learned(parameters.arrays()) if parameters.compute.device == "cpu" else None
 
     def model(self, *, masked: bool = False, epsilon: float = 0.0) -> Model:
         """The present weights. With `masked`, the graph has the optional input `mask`.
@@ -55,21 +74,25 @@ class Exporter:
         Each call overwrites the live weights of the model before, so that an actor keeps its
         session. `Model.snapshot` gives one that stays as it is.
         """
-        masked = masked and bool(self._head.logits)
-        if masked not in self._models:
-            self._models[masked] = self._build(masked)
-        model = self._models[masked]
+        if (key := (masked and bool(self._head.logits), self.bounded)) not in self._models:
+            self._models[key] = self._build(key[0])
+        model = self._models[key]
         assert model.live is not None
-        for name, value in self._weights(self._parameters.arrays()).items():
-            model.live.arrays[name][...] = value
+        live = model.live.arrays
+        for weights in (self._views or self._learned(self._parameters.arrays()), self._features.weights()):
+            for name, value in weights.items():
+                live[name][...] = value
         if not epsilon:
-            return attrs.evolve(model)
+            return Model(model.data, model.metadata, 0, model.live)
         meaning = attrs.evolve(self._meaning, epsilon=epsilon)
         return attrs.evolve(model, metadata=attrs.evolve(model.metadata, meaning=meaning))
 
     def _weights(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
         """The graph's changing initializers, as views of the parameters `arrays`."""
-        weights = self._features.weights() | Encoder.weights(self._mlp.name, arrays)
+        return self._features.weights() | self._learned(arrays)
+
+    def _learned(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        weights = Encoder.weights(self._mlp.name, arrays)
         for index, layer in enumerate(self._layers):
             weights |= {key.replace(layer.name, f"layer{index}"): arrays[key] for key in layer.keys}
         if self._log_std:
@@ -89,43 +112,18 @@ class Exporter:
                     "LayerNormalization", value, f"{name}.gain", f"{name}.shift", epsilon=NORM_EPSILON
                 )
             if layer.hidden:
-                value = graph.node(_ACTIVATIONS[self._mlp.config.activation], value)
-        add_outputs(graph, head, value, self._log_std and "log_std", self._add_masks(graph, masked))
-
-        leaves = self._spaces.observations.leaves
-        if "" in leaves:
-            dtype, shape = port_dtype(leaves[""]), leaves[""].shape
-        else:
-            dtype, shape = np.dtype(np.float32), (sum(leaf.size for leaf in leaves.values()),)
-        metadata = Metadata(
-            input_dtype=dtype.name,
-            output_dtype="float32",
-            input_shape=(1, *shape),
-            output_shape=(1, head.logits + head.parameters),
-            meaning=self._meaning,
-        )
-        return Model(graph.serialize(), metadata, live=LiveWeights(graph.weights, graph.serialize))
-
-    def _add_masks(self, graph: Graph, masked: bool) -> str | None:
-        width, masks = self._head.logits, []
-        if masked:
-            masks.append(graph.input("mask", bool, [width], default=np.ones((1, width), bool)))
-        leaves = self._spaces.observations.leaves
-        sizes = {path: leaves[path].size for path in self._head.mask_paths(leaves)}
-        if sizes:
-            if sum(sizes.values()) != width:
-                raise ConfigError(
-                    f"observation.action_mask has {sum(sizes.values())} elements, but the action space has "
-                    f"{width} options. Make them equal in the environment, or rename that key."
-                )
-            if len(sizes) == len(self._head.choices) and list(sizes.values()) != self._head.choices:
-                raise ConfigError(
-                    f"The parts of observation.action_mask have {list(sizes.values())} elements, but the "
-                    f"choices have {self._head.choices} options. Make them equal in the environment."
-                )
-            parts = [graph.cast(graph.reshape(port_name(path), [n]), bool) for path, n in sizes.items()]
-            masks.append(graph.join(parts))
-        return graph.node("And", *masks) if len(masks) == 2 else next(iter(masks), None)
+                value = add_activation(graph, self._mlp.config.activation, value)
+        if self._readout is not None:
+            value = graph.node("MatMul", value, graph.constant(self._readout, np.float32))
+        if self.bounded:
+            width = head.logits + head.parameters
+            means = graph.node("Tanh", graph.columns(value, slice(head.logits, width), width))
+            means = graph.node("Mul", means, graph.weight(_BOUNDED, np.ones(1)))
+            value = graph.join(
+                [graph.columns(value, slice(0, head.logits), width), means] if head.logits else [means]
+            )
+        model = finish_policy(graph, self._meaning, value, self._log_std and "log_std", masked)
+        return attrs.evolve(model, live=LiveWeights(graph.weights, graph.serialize, self._distribution))
 
     def describe(self) -> dict[str, Any]:
         """What the weights depend on, as values for a learner's `State`."""
@@ -155,10 +153,14 @@ class Exporter:
         self._mlp.config.check_fits(_describe_network(graph, saved))
         arrays = {name: array.copy() for name, array in self._parameters.arrays().items()}
         views = self._weights(arrays)
-        if spare := [n for n in saved if n.startswith(("encoder.cnn", "encoder.module.")) and n not in views]:
+        if spare := [
+            n
+            for n in saved
+            if n.startswith(("encoder.cnn", "encoder.module.", "encoder.memory.")) and n not in views
+        ]:
             raise ConfigError(
                 f'run.start_from has the weight "{spare[0]}", which this network lacks. '
-                "Give a model that was trained with the same algorithm.network.encoder."
+                "Give a model that was trained with the same algorithm.network.encoder and memory."
             )
         for name, view in views.items():
             if name in self._features.weights():
@@ -170,6 +172,7 @@ class Exporter:
                 )
             view[...] = saved[name]
         self._features.adopt(saved)
+        self.bounded = _BOUNDED in saved
         self._parameters.load(arrays)
         return "mask" in saved
 
@@ -204,5 +207,10 @@ def _describe_network(graph: onnx.GraphProto, saved: Mapping[str, Array]) -> dic
     if len(widths) < 2:
         return {"hidden": []} if widths else {}
     fed = {node.input[0] for node in graph.node if "layer1.weight" in node.input}
-    activation = "relu" if any(n.op_type == "Relu" and n.output[0] in fed for n in graph.node) else "tanh"
+    last = next((node for node in graph.node if node.output[0] in fed), None)
+    if last is None:
+        return {"hidden": widths[:-1]}
+    gate = next((node.op_type for node in graph.node if node.output[0] == last.input[-1]), "")
+    composed = "silu" if gate == "Sigmoid" else "gelu"
+    activation = next((name for name, kind in OPERATORS.items() if kind == last.op_type), composed)
     return {"hidden": widths[:-1], "activation": activation, "layer_norm": "layer0.gain" in saved}

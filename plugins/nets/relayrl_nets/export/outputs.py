@@ -1,10 +1,14 @@
 """The end of a policy's graph: what `Head` does in NumPy, as ONNX nodes."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
-from relayrl_core import Head
+from relayrl_core import ConfigError, Head, Meaning, Metadata, Model
 from relayrl_nets.graph import Graph
 from relayrl_nets.networks.distributions import LOG_STD_RANGE
+from relayrl_nets.networks.features import port_dtype, port_name
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -14,7 +18,47 @@ def network_outputs(head: Head) -> int:
     return head.logits + head.parameters * (2 if head.kind == "squashed" else 1)
 
 
-def add_outputs(graph: Graph, head: Head, network: str, log_std: str | None, allowed: str | None) -> None:
+def finish_policy(
+    graph: Graph, meaning: Meaning, network: str, log_std: str | None, masked: bool = False
+) -> Model:
+    """Makes a model of a graph that has its inputs, and whose value `network` is what a policy network gives."""
+    head, leaves = Head(meaning.spaces.actions, meaning.head), meaning.spaces.observations.leaves
+    _add_outputs(graph, head, network, log_std, _add_masks(graph, head, leaves, masked))
+    if "" in leaves:
+        dtype, shape = port_dtype(leaves[""]), leaves[""].shape
+    else:
+        dtype, shape = np.dtype(np.float32), (sum(leaf.size for leaf in leaves.values()),)
+    metadata = Metadata(
+        input_dtype=dtype.name,
+        output_dtype="float32",
+        input_shape=(1, *shape),
+        output_shape=(1, head.logits + head.parameters),
+        meaning=meaning,
+    )
+    return Model(graph.serialize(), metadata)
+
+
+def _add_masks(graph: Graph, head: Head, leaves: Mapping[str, Any], masked: bool) -> str | None:
+    width, masks = head.logits, []
+    if masked:
+        masks.append(graph.input("mask", bool, [width], default=np.ones((1, width), bool)))
+    if sizes := {path: leaves[path].size for path in head.mask_paths(leaves)}:
+        if sum(sizes.values()) != width:
+            raise ConfigError(
+                f"observation.action_mask has {sum(sizes.values())} elements, but the action space has "
+                f"{width} options. Make them equal in the environment, or rename that key."
+            )
+        if len(sizes) == len(head.choices) and list(sizes.values()) != head.choices:
+            raise ConfigError(
+                f"The parts of observation.action_mask have {list(sizes.values())} elements, but the "
+                f"choices have {head.choices} options. Make them equal in the environment."
+            )
+        parts = [graph.cast(graph.reshape(port_name(path), [n]), bool) for path, n in sizes.items()]
+        masks.append(graph.join(parts))
+    return graph.node("And", *masks) if len(masks) == 2 else next(iter(masks), None)
+
+
+def _add_outputs(graph: Graph, head: Head, network: str, log_std: str | None, allowed: str | None) -> None:
     """Adds `output`, the action's leaves and, for a head with parameters, `distribution`.
 
     `log_std` is a `gaussian` head's vector, and `allowed` a mask for the action to obey.

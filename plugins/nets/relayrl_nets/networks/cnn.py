@@ -6,6 +6,7 @@ import attrs
 import numpy as np
 from gymnasium import spaces as gym
 
+from relayrl_core import ConfigError
 from relayrl_nets.arrays import Floats
 from relayrl_nets.graph import Graph
 from relayrl_nets.networks.mlp import orthogonal
@@ -28,10 +29,10 @@ class Conv:
 class Cnn:
     """Convolutions and one linear layer, each followed by ReLU. Pixels are scaled to [0, 1] first.
 
-    For large images the kernels and strides are those of Mnih et al. 2015, with half the channels.
+    For large images the kernels and strides are those of Mnih et al. 2015, with half the channels unless `nature`.
     """
 
-    def __init__(self, space: gym.Box) -> None:
+    def __init__(self, space: gym.Box, nature: bool = False) -> None:
         shape = space.shape
         self.channels_last = len(shape) > 2 and shape[-1] <= shape[-3]
         *planes, height, width = (*shape[:-3], shape[-1], *shape[-3:-1]) if self.channels_last else shape
@@ -40,15 +41,21 @@ class Cnn:
         self.low = float(space.low.min())
         self.scale = 1 / max(float(space.high.max()) - self.low, 1)
         large = min(height, width) >= _LARGE_SIDE
-        self.size = 256 if large else 128
+        if nature and not large:
+            raise ConfigError(
+                f'algorithm.network.cnn is "nature", which needs sides of at least {_LARGE_SIDE}, but an image has '
+                f'{height} by {width}. Use "small".'
+            )
+        self.size = 512 if nature else 256 if large else 128
         if large:
-            self.convs = [Conv(16, 8, 4, 0), Conv(32, 4, 2, 0), Conv(32, 3, 1, 0)]
+            first = 32 if nature else 16
+            self.convs = [Conv(first, 8, 4, 0), Conv(2 * first, 4, 2, 0), Conv(2 * first, 3, 1, 0)]
         else:
             strides = [2 if min(height, width) > side else 1 for side in (16, 8)]
             self.convs = [Conv(16, 3, strides[0], 1), Conv(32, 3, strides[1], 1)]
         for conv in self.convs:
             height, width = conv.side(height), conv.side(width)
-        while height * width > _MOST_CELLS:
+        while height * width > _MOST_CELLS and not nature:
             self.convs.append(conv := Conv(32, 3, 2, 1))
             height, width = conv.side(height), conv.side(width)
         self.flat = self.convs[-1].channels * height * width
@@ -65,10 +72,20 @@ class Cnn:
             shapes |= {f"{index}.weight": shape, f"{index}.bias": shape[:1]}
         return shapes
 
-    def initial(self, rng: np.random.Generator) -> dict[str, Floats]:
+    def cost(self) -> int:
+        """Multiplications for one image."""
+        (_, height, width), total = self.shape, self.size * self.flat
+        for index, conv in enumerate(self.convs):
+            height, width = conv.side(height), conv.side(width)
+            total += height * width * math.prod(self.shapes()[f"{index}.weight"])
+        return total
+
+    def initial(self, rng: np.random.Generator, uniform: bool = False) -> dict[str, Floats]:
         arrays = {key: np.zeros(shape, np.float32) for key, shape in self.shapes().items()}
         for array in arrays.values():
-            if array.ndim > 1:
+            if array.ndim > 1 and uniform:
+                array[:] = rng.uniform(-1, 1, array.shape) / math.sqrt(array[0].size)
+            elif array.ndim > 1:
                 array[:] = math.sqrt(2) * orthogonal(rng, len(array), array[0].size).reshape(array.shape)
         return arrays
 

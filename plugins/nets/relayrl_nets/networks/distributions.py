@@ -1,6 +1,7 @@
-"""What a `Head` does in NumPy, as tensors that have gradients."""
+"""Pieces of losses: what a `Head` does in NumPy, as tensors that have gradients, and targets for critics."""
 
 import math
+from typing import Any
 
 from relayrl_core import Head
 from relayrl_nets.tensors.functions import Tensor, softplus, where
@@ -48,3 +49,29 @@ def squashed_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Ten
     minus_twice = -2 * drawn
     fixed = -0.5 * noise.square() - (_HALF_LOG_TAU + 2 * math.log(2))
     return drawn.tanh(), (fixed - log_std - minus_twice + 2 * softplus(minus_twice)).sum(1)
+
+
+def huber(errors: Tensor) -> Tensor:
+    """Half the square within ±1, and linear beyond."""
+    inner = errors.clamp(-1, 1).detach()
+    return inner * (errors - 0.5 * inner)
+
+
+def quantile_loss(quantiles: Tensor, targets: Tensor, levels: Tensor) -> Tensor:
+    """Equation 10 of Dabney et al. 2018, arXiv:1710.10044, as a mean over all pairs: [rows].
+
+    `quantiles` is [rows, N], `targets` [rows, M], and `levels` [N] says which quantile each is.
+    """
+    errors = targets.unsqueeze(1) - quantiles.unsqueeze(2)
+    return ((levels.unsqueeze(1) - (errors < 0).float()).abs() * huber(errors)).mean((1, 2))
+
+
+def bootstrap(steps: Any, gamma: float, future: Tensor) -> Tensor:
+    """The target for steps from a replay, given the value that they led to: [rows], or [rows, quantiles]."""
+
+    def fitted(column: Tensor) -> Tensor:
+        return column.unsqueeze(1) if future.ndim == 2 else column
+
+    discount = gamma if (own := getattr(steps, "discounts", None)) is None else fitted(own)
+    # A truncated episode still had a future, so only termination drops it.
+    return (fitted(steps.rewards) + discount * future.masked_fill(fitted(steps.terminated), 0)).detach()

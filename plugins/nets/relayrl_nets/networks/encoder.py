@@ -12,6 +12,7 @@ from relayrl_nets.graph import Graph
 from relayrl_nets.images import find_images, report_flattened
 from relayrl_nets.networks.cnn import Cnn
 from relayrl_nets.networks.features import Features, port_dtype, port_name
+from relayrl_nets.networks.memory import Memory
 
 if TYPE_CHECKING:
     from relayrl_nets.networks.own_module import OwnModule
@@ -46,7 +47,9 @@ class Encoder:
                     "algorithm.network.encoder_kwargs is set, but there is no algorithm.network.encoder to "
                     "take them. Name one, or remove them."
                 )
-            self.cnns = {path: Cnn(space) for path, space in find_images(layout).items()}
+            self.cnns = {
+                path: Cnn(space, network.cnn == "nature") for path, space in find_images(layout).items()
+            }
             paths = [path for path in layout.leaves if path not in self.cnns]
             report_flattened(layout)
         else:
@@ -57,13 +60,16 @@ class Encoder:
         self.features = Features(layout, normalize=normalize, name=name, paths=paths)
         """Of the leaves that are flattened. Its owner updates, saves and restores it."""
         self._whole = {path: leaf for path, leaf in layout.leaves.items() if path not in paths}
-        self.learned = bool(self.module or self.cnns)
+        self.learned = bool(self.module or self.cnns or network.memory)
+        self._uniform = network.ortho_init is False
         widths = [self.features.size, *(cnn.size for cnn in self.cnns.values())]
         self.size = self.module.size if self.module else sum(widths)
         if not self.size:
             raise ConfigError(
                 f"The observation space {layout.space} has no elements. Give it one, even a constant."
             )
+        self.memory = Memory(network.memory, self.size, network.memory_size) if network.memory else None
+        self.size = self.memory.size if self.memory else self.size
 
     def inputs(self, observations: Columns) -> Columns:
         """What a learned encoder takes, with a row per observation. Images stay uint8, and are not copied."""
@@ -77,7 +83,8 @@ class Encoder:
         """First weights for the network `name`, each called `NAME.encoder.KEY`."""
         arrays = self.module.initial(rng) if self.module else {}
         for index, cnn in enumerate(self.cnns.values()):
-            arrays |= {f"cnn{index}.{key}": array for key, array in cnn.initial(rng).items()}
+            arrays |= {f"cnn{index}.{key}": array for key, array in cnn.initial(rng, self._uniform).items()}
+        arrays |= self.memory.initial(rng) if self.memory else {}
         return {f"{name}.{PREFIX}{key}": array for key, array in arrays.items()}
 
     @staticmethod
@@ -87,6 +94,10 @@ class Encoder:
 
     def add_nodes(self, graph: Graph) -> str:
         """Adds the inputs and the nodes, but not `weights`, and returns the result's name."""
+        value = self._add_front(graph)
+        return self.memory.add_nodes(graph, value, PREFIX) if self.memory else value
+
+    def _add_front(self, graph: Graph) -> str:
         leaves = {
             p: graph.input(port_name(p), port_dtype(leaf), leaf.shape) for p, leaf in self._whole.items()
         }

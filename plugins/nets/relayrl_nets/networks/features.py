@@ -84,9 +84,12 @@ class Features:
                     self._scale[part.span] = 2 / np.maximum(high - low, 1)
         self.moments = RunningMoments(self.size, name) if normalize and self.size else None
         self._follow_moments()
+        self._untouched = layout.flat and bool(self.size and self._boxed.all()) and not self.scales
 
     def __call__(self, observations: Columns) -> Floats:
         """[rows, size]."""
+        if self._untouched and (given := observations[""]).ndim == 2:
+            return given.astype(np.float32)
         scaled: Floats = (self._flatten(observations) - self._offset) * self._scale
         return scaled if self.moments is None else scaled.clip(-_CLIP, _CLIP, out=scaled)
 

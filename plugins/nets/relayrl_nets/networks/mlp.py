@@ -10,6 +10,7 @@ import numpy as np
 
 from relayrl_nets.arrays import Array, Floats
 from relayrl_nets.config import NetworkConfig
+from relayrl_nets.networks.activations import ACTIVATIONS
 from relayrl_nets.tensors.functions import Tensor, layer_norm, linear
 
 NORM_EPSILON = 1e-5
@@ -56,7 +57,7 @@ class Mlp:
             if norm:
                 values = layer_norm(values, values.shape[-1:], norm[0], norm[1], NORM_EPSILON)
             if layer.hidden:
-                values = getattr(values, self.config.activation)()
+                values = ACTIVATIONS[self.config.activation](values)
         return values
 
     def initial(

@@ -7,19 +7,25 @@ from typing import Any
 import numpy as np
 
 from relayrl_nets.arrays import Array, Floats
-from relayrl_nets.engines.minibatch import count_rows, map_columns
+from relayrl_nets.engines.minibatch import Minibatch, count_rows
 from relayrl_nets.engines.step import GradientStep
 from relayrl_nets.networks.encoder import PREFIX, Encoder
 from relayrl_nets.networks.mlp import Mlp
-from relayrl_nets.tensors.functions import Tensor
+from relayrl_nets.tensors.functions import Tensor, cat
 from relayrl_nets.weights.parameters import Parameters
 from relayrl_nets.weights.running import maybe_running, running
 
-_ENCODED_ROWS = 256  # A whole rollout of images, as floats, may not fit in memory.
+_ENCODED_ROWS, _ENCODED_ROWS_ON_DEVICE = (
+    256,
+    2048,
+)  # A whole rollout of images, as floats, may not fit in memory.
 
 
 class Network:
-    """An encoder and then an MLP, either of which may be absent. Its weights' names start with `name`."""
+    """An encoder and then an MLP, either of which may be absent. Its weights' names start with `name`.
+
+    With an `owner`, the encoder's weights are that network's, and a step works its output out once for both.
+    """
 
     def __init__(
         self,
@@ -29,21 +35,45 @@ class Network:
         parameters: Parameters,
         *,
         frozen: bool = False,
+        owner: "Network | None" = None,
     ) -> None:
+        self.owner = owner
+        self.bounded_from: int | None = None
+        """If set, its outputs from this one on pass through tanh."""
         self.name, self.encoder, self.mlp, self.parameters = name, encoder, mlp, parameters
         self._frozen = frozen
 
     def __call__(self, inputs: Any) -> Tensor:
         """From what `Parts.inputs` gave, or without an encoder from [rows, inputs], to [rows, outputs]."""
         if self.encoder and self.encoder.learned:
-            from relayrl_nets.networks.torch_encoder import encode
+            inputs = (self.owner or self)._encode(inputs)
+            inputs = inputs.detach() if self._frozen else inputs
+        outputs = self.mlp(self._read, inputs) if self.mlp else inputs
+        if (start := self.bounded_from) is None:
+            return outputs
+        return cat([outputs[:, :start], outputs[:, start:].tanh()], 1) if start else outputs.tanh()
 
-            prefix = f"{self.name}.{PREFIX}"
-            names = [name for name in self.parameters.spans if name.startswith(prefix)]
-            inputs = encode(
-                self.encoder, {name.removeprefix(prefix): self._read(name) for name in names}, inputs
-            )
-        return self.mlp(self._read, inputs) if self.mlp else inputs
+    def _encode(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        from relayrl_nets.networks.torch_encoder import encode
+
+        shared, prefix = running().shared, f"{self.name}.{PREFIX}"
+        if (key := (self, *map(id, inputs.values()))) not in shared:
+            assert self.encoder is not None
+            weights = {
+                n.removeprefix(prefix): self._read(n) for n in self.parameters.spans if n.startswith(prefix)
+            }
+            # The inputs are kept too, so that no others can get their ids.
+            shared[key] = (encode(self.encoder, weights, inputs), [*inputs.values()])
+        return shared[key][0]
+
+    def on(self, parameters: Parameters) -> "Network":
+        """The same network on other weights, which no gradient reaches."""
+        owner = self.owner and self.owner.on(
+            parameters if self.owner.parameters is self.parameters else self.owner.parameters
+        )
+        other = Network(self.name, self.encoder, self.mlp, parameters, frozen=True, owner=owner)
+        other.bounded_from = self.bounded_from
+        return other
 
     def weight(self, key: str) -> Tensor | None:
         """The weight called `NAME.key`, if it has one."""
@@ -55,16 +85,19 @@ class Network:
 
     def predict(self, inputs: Array | Mapping[str, Array]) -> Floats:
         """Calls it outside a gradient step, from NumPy to NumPy."""
-        parts = [{"inputs": inputs}]
-        if isinstance(inputs, dict):
-            starts = range(0, count_rows(inputs), _ENCODED_ROWS)
-            parts = [map_columns(lambda _, a, n=n: a[n : n + _ENCODED_ROWS], parts[0]) for n in starts]  # type: ignore[misc]
-        return np.concatenate([self._forward.run([part])["outputs"] for part in parts])
+        columns, compute = {"inputs": inputs}, self.parameters.compute
+        most = _ENCODED_ROWS if compute.device == "cpu" else _ENCODED_ROWS_ON_DEVICE
+        if not isinstance(inputs, dict) or (rows := count_rows(columns)) <= most:
+            return self._forward.run([columns])["outputs"]  # type: ignore[no-any-return]
+        with compute.learning():
+            parts = [Minibatch(columns, slice(start, start + most)) for start in range(0, rows, most)]
+            return np.concatenate([self._forward.run([part])["outputs"] for part in parts])
 
     @functools.cached_property
     def _forward(self) -> GradientStep:
-        frozen = Network(self.name, self.encoder, self.mlp, self.parameters, frozen=True)
-        return GradientStep(self.parameters.compute, lambda steps: {"outputs": frozen(steps.inputs)})
+        return GradientStep(
+            self.parameters.compute, lambda steps: {"outputs": self.on(self.parameters)(steps.inputs)}
+        )
 
 
 class Vector:
@@ -88,7 +121,7 @@ class Targets:
         """The same network, on the copied weights."""
         if network.parameters is not self._source:
             raise ValueError(f'The network "{network.name}" is not among those of these targets\' optimiser.')
-        return Network(network.name, network.encoder, network.mlp, self.parameters, frozen=True)
+        return network.on(self.parameters)
 
     def follow(self, tau: Tensor = 1.0) -> None:
         """Moves the copy that share of the way to the present weights, within a gradient step or outside."""

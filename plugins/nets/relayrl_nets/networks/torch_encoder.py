@@ -6,13 +6,27 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from relayrl_core import ConfigError
 from relayrl_nets.networks.cnn import Cnn
 from relayrl_nets.networks.encoder import VECTOR, Encoder
 from relayrl_nets.networks.features import port_name
+from relayrl_nets.networks.memory import CARRY
 
 
 def encode(encoder: Encoder, weights: Mapping[str, Tensor], inputs: Mapping[str, Tensor]) -> Tensor:
     """From what `Encoder.inputs` gave to [rows, encoder.size]. `weights` lack the network's prefix."""
+    features = _encode_one_step(encoder, weights, inputs)
+    if encoder.memory is None:
+        return features
+    if CARRY not in inputs:
+        raise ConfigError(
+            "algorithm.network.memory is set, but this algorithm does not learn from sequences. Remove it."
+        )
+    remembered: Tensor = encoder.memory(weights, features, inputs)
+    return remembered
+
+
+def _encode_one_step(encoder: Encoder, weights: Mapping[str, Tensor], inputs: Mapping[str, Tensor]) -> Tensor:
     if encoder.module:
         leaves = {
             path: inputs[VECTOR][:, span].reshape(-1, *encoder.layout.leaves[path].shape)
@@ -26,12 +40,31 @@ def encode(encoder: Encoder, weights: Mapping[str, Tensor], inputs: Mapping[str,
     return pieces[0] if len(pieces) == 1 else torch.cat(pieces, dim=1)
 
 
+def _as_channels(images: Tensor, side: int) -> Tensor:
+    count, channels, height, width = images.shape
+    blocks = images.reshape(count, channels, height // side, side, width // side, side).permute(
+        0, 2, 4, 1, 3, 5
+    )
+    return blocks.reshape(count, height // side, width // side, -1).permute(0, 3, 1, 2)
+
+
 def _convolve(cnn: Cnn, name: str, weights: Mapping[str, Tensor], image: Tensor) -> Tensor:
     def layer(index: int) -> tuple[Tensor, Tensor]:
         return weights[f"{name}.{index}.weight"], weights[f"{name}.{index}.bias"]
 
     values = (image.movedim(-1, -3) if cnn.channels_last else image).reshape(-1, *cnn.shape)
-    values = values.to(torch.float32, memory_format=torch.channels_last).sub_(cnn.low).mul_(cnn.scale)
     for index, conv in enumerate(cnn.convs):
-        values = functional.conv2d(values, *layer(index), conv.stride, conv.padding).relu_()
+        (weight, bias), stride = layer(index), conv.stride
+        if not index:
+            if (
+                not conv.padding
+                and conv.kernel % stride == 0
+                and not (cnn.shape[1] % stride or cnn.shape[2] % stride)
+            ):
+                # Each block of pixels becomes channels. The sums are the same, and libraries are slow on few channels.
+                values, weight, stride = _as_channels(values, stride), _as_channels(weight, stride), 1
+            values = values.to(torch.float32, memory_format=torch.channels_last)
+            # Scaling the weights saves a pass over the images.
+            values, weight = values.sub_(cnn.low) if cnn.low else values, weight * cnn.scale
+        values = functional.conv2d(values, weight, bias, stride, conv.padding).relu_()
     return functional.linear(values.flatten(1), *layer(len(cnn.convs))).relu_()

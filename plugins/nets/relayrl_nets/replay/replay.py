@@ -1,5 +1,6 @@
 """The replay: a ring of observations, each stored once, with the step that was taken from it."""
 
+import math
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -9,13 +10,14 @@ import numpy as np
 
 from relayrl_core import Batch, Columns, ConfigError, Head, Layout, State
 from relayrl_nets.arrays import Array, Flags, Floats, Integers
+from relayrl_nets.replay.frames import Frames, stack_axis
 from relayrl_nets.replay.memory import available_bytes, copy_releasing
 from relayrl_nets.replay.priorities import SumTree
 
 _LEAST_ERROR = 1e-6  # So that every step can be drawn again.
 
 
-@attrs.frozen(kw_only=True, eq=False)
+@attrs.define(kw_only=True, eq=False)
 class Transitions:
     """Steps drawn from a replay, each with what it led to."""
 
@@ -30,6 +32,8 @@ class Transitions:
     terminated: Flags
     weights: Floats
     """Importance weights, of which the largest is 1."""
+    discounts: Floats | None = None
+    """With n-step returns, what the value of `next_observations` is to be multiplied by."""
 
 
 class Replay:
@@ -53,6 +57,9 @@ class Replay:
             "has_step": ((), bool),
         }
         row = sum(np.dtype((dtype, shape)).itemsize for shape, dtype in kinds.values())
+        axes = {name: axis for name, kind in seen.items() if (axis := stack_axis(*kind)) is not None}
+        for name, axis in axes.items():  # A step then brings one new frame.
+            row -= math.prod(seen[name][0]) - math.prod(seen[name][0]) // seen[name][0][axis]
         row += 0 if alpha is None else 9  # A float64, and its share of the sums.
         self.nbytes = row * capacity
         if (room := available_bytes()) is not None and self.nbytes > room:
@@ -60,8 +67,11 @@ class Replay:
                 f"only {room / 2**30:,.1f} GiB is available. Lower it to under {room // row:,}"
             )
         try:
-            self._columns = {
-                name: np.zeros((capacity, *shape), dtype) for name, (shape, dtype) in kinds.items()
+            self._columns: dict[str, Any] = {
+                name: Frames(capacity, shape, axes[name])
+                if name in axes
+                else np.zeros((capacity, *shape), dtype)
+                for name, (shape, dtype) in kinds.items()
             }
             self._tree = None if alpha is None else SumTree(capacity)
         except (MemoryError, ValueError) as cause:
@@ -88,6 +98,8 @@ class Replay:
         if batch.masks is not None:
             self._head.check_masks(batch.masks)
         actions, columns, capacity = self._head.encode(batch.actions), self._columns, self._capacity
+        if len(actions) == 1 and self._extend(batch, actions):
+            return
         begun = self._written
         serials, reached = self._number(batch)
         oldest = self._written - capacity
@@ -123,6 +135,34 @@ class Replay:
             changed = np.concatenate([taken, slots])
             self._tree.set(changed, columns["has_step"][changed] * self._highest)
 
+    def _extend(self, batch: Batch, actions: Floats) -> bool:
+        """Takes a lone step that goes on from the newest observation, as most do, without NumPy's overhead."""
+        stream, serial, capacity = batch.stream_ids.tobytes(), self._written - 1, self._capacity
+        place, slot, tail = (
+            (batch.episodes.item(), batch.first_steps.item()),
+            serial % capacity,
+            self._written % capacity,
+        )
+        usual = not (
+            self.masked or self._tree or batch.masks is not None or batch.terminated[0] or batch.truncated[0]
+        )
+        if not (
+            usual
+            and self._tails.get(stream) == (*place, serial)
+            and _equal(self._observations, slot, batch.observations, 0)
+        ):
+            return False
+        columns = self._columns
+        for path, column in self._observations.items():
+            column[tail] = batch.final_observations[path][0]
+        columns["actions"][slot], columns["rewards"][slot] = actions[0], batch.rewards[0]
+        columns["terminated"][slot], columns["following"][slot] = False, tail
+        self._steps += 1 - columns["has_step"].item(tail)
+        columns["has_step"][slot], columns["has_step"][tail] = True, False
+        self._tails[stream] = (place[0], place[1] + 1, self._written)
+        self._written += 1
+        return True
+
     def _number(self, batch: Batch) -> tuple[Integers, Integers]:
         """Serial numbers for each step, and for where each trajectory led. A terminated one leads nowhere new."""
         serials, reached = np.empty(len(batch), np.int64), np.empty(len(batch.lengths), np.int64)
@@ -153,19 +193,33 @@ class Replay:
             self._written += 1
         return serials, reached
 
-    def sample(self, count: int, rng: np.random.Generator, beta: float = 1.0) -> Transitions:
-        """Draws with replacement, from a replay that is not empty."""
+    def sample(
+        self, count: int, rng: np.random.Generator, beta: float = 1.0, *, n_steps: int = 1, gamma: float = 1.0
+    ) -> Transitions:
+        """Draws with replacement, from a replay that is not empty.
+
+        With `n_steps`, each reward is the discounted sum of up to that many, as far as its episode is stored.
+        """
         columns = self._columns
         if self._tree is None:
             filled = min(self._written, self._capacity)
             slots, weights = rng.integers(filled, size=count), np.ones(count, np.float32)
-            while len(again := np.flatnonzero(~columns["has_step"][slots])):
+            while len(again := (~columns["has_step"].take(slots)).nonzero()[0]):
                 slots[again] = rng.integers(filled, size=len(again))
         else:
             slots = self._tree.draw(count, rng)
             priorities = self._tree.values[slots]
             weights = ((priorities.min() / priorities) ** beta).astype(np.float32)
-        following = columns["following"][slots]
+        following, rewards, terminated = (
+            columns[name].take(slots) for name in ("following", "rewards", "terminated")
+        )
+        discounts: Any = np.full(count, gamma, np.float32) if n_steps > 1 else None
+        for _ in range(n_steps - 1):
+            going = columns["has_step"][following] & ~terminated
+            rewards += np.where(going, discounts * columns["rewards"][following], 0)
+            discounts = np.where(going, discounts * np.float32(gamma), discounts)
+            terminated |= going & columns["terminated"][following]
+            following = np.where(going, columns["following"][following], following)
         return Transitions(
             slots=slots,
             observations={path: column.take(slots, 0) for path, column in self._observations.items()},
@@ -175,8 +229,9 @@ class Replay:
             masks=~columns["forbidden"][slots] if self.masked else None,
             next_masks=~columns["forbidden"][following] if self.masked else None,
             actions=columns["actions"].take(slots, 0),
-            rewards=columns["rewards"][slots],
-            terminated=columns["terminated"][slots],
+            rewards=rewards,
+            terminated=terminated,
+            discounts=discounts,
             weights=weights,
         )
 
@@ -190,7 +245,10 @@ class Replay:
     def state(self) -> State:
         """Views of the filled part."""
         filled = min(self._written, self._capacity)
-        arrays = {name: column[:filled] for name, column in self._kept(self.masked).items()}
+        arrays: dict[str, Array] = {}
+        for name, column in self._kept(self.masked).items():
+            own = column.state(filled) if isinstance(column, Frames) else {}
+            arrays |= {f"{key}.{name}": array for key, array in own.items()} or {name: column[:filled]}
         if self._tree is not None:
             arrays["priorities"] = self._tree.values[:filled]
         arrays["streams"] = np.frombuffer(b"".join(self._tails), np.uint8).reshape(-1, 16)
@@ -216,6 +274,10 @@ class Replay:
         for name, column in self._kept(values["masked"] or self.masked).items():
             if name == "forbidden" and name not in arrays:
                 column[:filled] = False
+            elif f"frames.{name}" in arrays:
+                column.restore({key: arrays[f"{key}.{name}"] for key in ("frames", "frame_ids")})
+            elif isinstance(column, Frames):  # The first release stored whole stacks.
+                column[np.arange(filled)] = arrays[name]
             else:
                 copy_releasing(column[:filled], arrays[name])
         if self._tree is not None:
@@ -231,7 +293,8 @@ class Replay:
         columns, filled = self._columns, min(self._written, self._capacity)
         seen = np.zeros(self._capacity, bool)
         for path, leaf in self._layout.leaves.items():
-            seen[:filled] |= leaf.beyond(self._observations[path][:filled], limit)
+            if leaf.dtype.itemsize > 1:
+                seen[:filled] |= leaf.beyond(self._observations[path][:filled], limit)
         large = (np.abs(columns["rewards"][:filled]) > limit) | (
             np.abs(columns["actions"][:filled]) > limit
         ).any(1)
@@ -249,7 +312,7 @@ class Replay:
         for start in range(0, len(slots), 1024):
             yield {path: column[slots[start : start + 1024]] for path, column in self._observations.items()}
 
-    def _kept(self, masked: bool) -> dict[str, Array]:
+    def _kept(self, masked: bool) -> dict[str, Any]:
         return {name: column for name, column in self._columns.items() if masked or name != "forbidden"}
 
 

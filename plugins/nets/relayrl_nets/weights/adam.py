@@ -13,6 +13,7 @@ from relayrl_nets.weights.parameters import Parameters
 from relayrl_nets.weights.running import running
 
 _BETA1, _BETA2 = 0.9, 0.999
+_LOG_BETA1, _LOG_BETA2 = math.log(_BETA1), math.log(_BETA2)
 # Arithmetic on denormal numbers (below 1e-38) is slow. A moment above the floor cannot decay
 # that far between two flushes.
 _FLOOR, _FLUSH_STEPS = 1e-30, 128
@@ -35,6 +36,8 @@ class Adam:
         size = len(parameters.values)
         # The moments leave out the paper's factors (1 - beta), which saves two passes a step.
         self._first, self._second, self._scratch = (parameters.compute.zeros(size) for _ in range(3))
+        self._factors = parameters.compute.to_device(np.array([[_BETA1, _BETA2, 1], [1, 1, 0]], np.float32))
+        """Of a step that moves, and of one that must not."""
         self.steps = 0
 
     def minimize(self, loss: Tensor, rate: Tensor, rates: Mapping[str, Tensor] | None = None) -> None:
@@ -60,32 +63,38 @@ class Adam:
             if self._max_norm is not None and norm > self._max_norm:
                 gradients *= self._max_norm / (norm + 1e-6)
             self.steps += 1
-            self._move(xp, self._vectors(), gradients, self.steps, 1, math.expm1, rate, rates)
+            self._move(
+                xp, self._vectors(), gradients, (_BETA1, _BETA2, *self.corrections(self.steps)), rate, rates
+            )
             self.flush(self.steps)
         return norm
+
+    def corrections(self, step: int) -> tuple[float, float]:
+        """For the step with this number, from 1: what multiplies its rate, and what is added to its divisor."""
+        spread = math.sqrt((_BETA2 - 1) / math.expm1(step * _LOG_BETA2))
+        return (_BETA1 - 1) / math.expm1(step * _LOG_BETA1) / spread, self._eps / spread
 
     def apply_unseen(
         self,
         torch: Any,
         gradients: Tensor,
-        count: Tensor,
+        corrections: Sequence[Tensor],
         going: Tensor,
         rate: Tensor,
         rates: Mapping[str, Tensor],
-    ) -> Tensor:
-        """As `apply`, but reading no value, which on a GPU would be a wait. It moves only if `going`.
+    ) -> None:
+        """As `apply`, but reading no value, which on a GPU would be a wait.
 
-        `count` is this step's number, from 1. Returns whether the gradient was finite.
+        A gradient that is not finite clears the flag `going`, and without that flag nothing moves.
         """
         norm = torch.linalg.vector_norm(gradients)
-        finite = norm.isfinite()
-        moving = going & finite
+        going &= norm < math.inf
         if self._max_norm is not None:
             gradients = gradients * torch.where(norm > self._max_norm, self._max_norm / (norm + 1e-6), 1)
+        first, second, moving = torch.where(going, *torch.as_tensor(self._factors))
         vectors = [torch.as_tensor(vector) for vector in self._vectors()]
-        gradients = torch.where(moving, gradients, 0)
-        self._move(torch, vectors, gradients, count, moving, torch.expm1, rate, rates)
-        return finite
+        factors = (first, second, moving * corrections[0], corrections[1])
+        self._move(torch, vectors, torch.where(going, gradients, 0), factors, rate, rates)
 
     def _vectors(self) -> Sequence[Any]:
         return self.parameters.values, self._first, self._second, self._scratch
@@ -95,22 +104,18 @@ class Adam:
         xp: Any,
         vectors: Sequence[Any],
         gradients: Any,
-        steps: Any,
-        moving: Any,
-        expm1: Any,
+        factors: Sequence[Any],
         rate: Any,
         rates: Mapping[str, Any],
     ) -> None:
-        """With `moving` 0 and gradients of 0, nothing changes."""
-        values, first, second, scratch = vectors
-        first *= _BETA1**moving
+        """`factors` are the two moments' decays, and the `corrections`."""
+        (values, first, second, scratch), (first_decay, second_decay, factor, floor) = vectors, factors
+        first *= first_decay
         first += gradients
-        second *= _BETA2**moving
+        second *= second_decay
         second += xp.multiply(gradients, gradients, out=scratch)
-        spread = ((_BETA2 - 1) / expm1(steps * math.log(_BETA2))) ** 0.5
-        factor = moving * (_BETA1 - 1) / expm1(steps * math.log(_BETA1)) / spread
         xp.sqrt(second, out=scratch)
-        scratch += self._eps / spread
+        scratch += floor
         xp.divide(first, scratch, out=scratch)
         if rates:
             for name, span in self.parameters.spans.items():

@@ -1,6 +1,7 @@
 """Chooses where and how a learner computes."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
@@ -18,17 +19,61 @@ from relayrl_nets.weights.helper_thread import HelperThread, count_cores
 _MOST_THREADS = 8
 
 
+_WORTH_A_GPU = 8_000_000  # Multiplications in a minibatch's pass through the hidden layers.
+
+
+class _Learning:
+    """It may be nested. It is a class, since generators and a stack would cost a twentieth of a small step."""
+
+    def __init__(self, compute: "Compute", blas: list[Any]) -> None:
+        self._compute, self._blas, self._depth = compute, blas, 0
+
+    def __enter__(self) -> None:
+        self._depth += 1
+        if self._depth > 1:
+            return
+        compute = self._compute
+        self._threads = [
+            (library, count) for library in self._blas if (count := library.get_num_threads()) != 1
+        ]
+        for library, _ in self._threads:
+            library.set_num_threads(1)  # Its other threads would spin.
+        self._entered: list[Any] = [np.errstate(all="ignore")]
+        if not compute.tuned:
+            self._entered.append(compute.torch_threads())
+        elif compute.threads_per_half == 1 and compute.helper.started:
+            self._entered.append(compute.helper.apart())
+        for each in self._entered:
+            each.__enter__()
+
+    def __exit__(self, *_: object) -> None:
+        self._depth -= 1
+        if not self._depth:
+            self._compute.uploads.clear()
+            for each in reversed(self._entered):
+                each.__exit__(None, None, None)
+            for library, count in self._threads:
+                library.set_num_threads(count)
+
+
 class Compute:
     """The device and the threads. `tuned` says whether the weights are NumPy's, as the `onnx` engine needs.
 
-    They are torch's on another device than the CPU, with images or the user's encoder, or with `autograd`.
+    They are torch's on another device than the CPU, with images, memory or the user's encoder, or with `autograd`.
+    The device "auto" is the CPU where minibatches of `batch_size` are too little work for a GPU.
     """
 
-    def __init__(self, context: Context, network: NetworkConfig, *, autograd: bool = False) -> None:
-        self.device = find_device(context.device, "run.device")
+    def __init__(
+        self, context: Context, network: NetworkConfig, *, autograd: bool = False, batch_size: int = 256
+    ) -> None:
         agents = context.task.agents.values() if context.task else ()
         encoded = network.encoder is not None or any(find_images(spaces.observations) for spaces in agents)
-        self.tuned = self.device == "cpu" and not (autograd or network.autograd or encoded)
+        work = batch_size * sum(a * b for a, b in itertools.pairwise((1, *network.hidden)))
+        small = (
+            context.device == "auto" and not encoded and (work < _WORTH_A_GPU or network.memory is not None)
+        )
+        self.device = "cpu" if small else find_device(context.device, "run.device")
+        self.tuned = self.device == "cpu" and not (autograd or network.autograd or encoded or network.memory)
         self.xp: ModuleType = np if self.tuned else import_torch()
         """The module whose arrays hold the weights."""
         # torch's threads gain on convolutions and the like, but not on a small MLP.
@@ -37,7 +82,9 @@ class Compute:
         self.threads_per_half = max(self._threads // 2, 1)
         """Under the `onnx` engine, the threads for each half of a minibatch."""
         self._blas = ThreadpoolController().select(user_api="blas").lib_controllers  # Finding them is slow.
-        self._learning = False
+        self.uploads: dict[int, tuple[Array, Any]] = {}
+        """Images that are on the device, by the id of their array. They stay until `learning` ends."""
+        self._scope = _Learning(self, self._blas)
 
     def zeros(self, size: int) -> Any:
         if self.tuned:
@@ -55,27 +102,12 @@ class Compute:
         result: Array = array if self.tuned else array.detach().cpu().numpy()
         return result
 
-    @contextlib.contextmanager
-    def learning(self) -> Iterator[None]:
+    def learning(self) -> contextlib.AbstractContextManager[None]:
         """Applies the run's thread count, and gives the program its own back afterwards.
 
         Overflow is silent within, since the optimiser reports it as an error.
         """
-        if self._learning:
-            yield
-            return
-        with contextlib.ExitStack() as stack:
-            self._learning = True
-            stack.callback(setattr, self, "_learning", False)
-            for library in self._blas:
-                stack.callback(library.set_num_threads, library.get_num_threads())
-                library.set_num_threads(1)  # Its other threads would spin.
-            stack.enter_context(np.errstate(all="ignore"))
-            if not self.tuned:
-                stack.enter_context(self.torch_threads())
-            elif self.threads_per_half == 1:
-                stack.enter_context(self.helper.apart())
-            yield
+        return self._scope
 
     @contextlib.contextmanager
     def torch_threads(self) -> Iterator[None]:

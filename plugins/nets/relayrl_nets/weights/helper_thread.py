@@ -44,6 +44,10 @@ class HelperThread:
         self._offers: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
 
+    @property
+    def started(self) -> bool:
+        return self._thread is not None
+
     @contextlib.contextmanager
     def apart(self) -> Iterator[None]:
         """Holds the caller to its present core, and the helper to the others.

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 class Effects(Protocol):
     """All that a step does beyond arithmetic. A rate is a number, or a tensor with one element."""
 
+    shared: dict[object, Tensor]
+    """What several networks have in common, such as an encoder's output. It is emptied when weights move."""
+
     def read(self, parameters: "Parameters", name: str) -> Tensor: ...
 
     def minimize(self, adam: "Adam", loss: Tensor, rate: Tensor, rates: Mapping[str, Tensor]) -> None: ...

@@ -1,4 +1,4 @@
-"""Reward normalisation."""
+"""Discounted sums over trajectories that lie end to end, and reward normalisation."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,13 +6,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from relayrl_algo_ppo.advantage import Floats, discounted_sums
 from relayrl_core import Batch
-from relayrl_nets import RunningMoments
+from relayrl_nets.arrays import Flags, Floats
+from relayrl_nets.networks.moments import RunningMoments
 
 _CLIP = 10.0
 # An actor may vanish in mid-episode. Beyond this many, the longest silent is forgotten.
 _MOST_STREAMS = 1 << 16
+
+
+def discounted_sums(terms: NDArray[Any], last: Flags, discount: float) -> NDArray[Any]:
+    """`result[s] = terms[s] + discount * result[s + 1]`, except where `last`. All are [S]."""
+    sums = terms.copy()
+    carry = np.where(last, 0, sums.dtype.type(discount))
+    # Each pass doubles how far a step looks ahead, so the loop runs log2(longest) times.
+    span = 1
+    while span < len(carry) and carry.any():
+        sums[:-span] += carry[:-span] * sums[span:]
+        carry[:-span] *= carry[span:]
+        span *= 2
+    return sums
 
 
 class RewardScaler:
@@ -43,7 +56,10 @@ class RewardScaler:
             del self._carried[stream]
         returns += np.repeat(before, batch.lengths) * self._gamma ** (ages + 1)
         self.moments.update(returns[:, None])
-        return (batch.rewards / self.moments.std).clip(-_CLIP, _CLIP).astype(np.float32)
+        return self.scale(batch.rewards)
+
+    def scale(self, rewards: Floats) -> Floats:
+        return (rewards / self.moments.std).clip(-_CLIP, _CLIP).astype(np.float32)
 
     def state(self) -> dict[str, NDArray[Any]]:
         return self.moments.state() | {

@@ -1,0 +1,178 @@
+"""All of an off-policy learner but its networks and its loss: the replay, when to take a step, and what to save."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from relayrl_core import SOLE_POLICY, Batch, ConfigError, Context, Model, State
+from relayrl_nets.config import ReplayConfig
+from relayrl_nets.engines.minibatch import Minibatch, Numbers
+from relayrl_nets.parts import Parts
+from relayrl_nets.replay.hindsight import Hindsight
+from relayrl_nets.replay.recordings import read_batches
+from relayrl_nets.replay.rewards import RewardScaler
+
+
+class OffPolicy:
+    """A `Learner` that runs `step(steps, rate, **numbers)` on minibatches from a replay.
+
+    `numbers` gives the further arguments, from the gradient step's number and the run's progress. `noises` names
+    columns of standard normal draws, a number for each continuous parameter. With `config.prioritized`, the step
+    reports `errors`. `epsilon` gives the share of uniform actions after `learning_starts`, from the progress.
+    """
+
+    max_version_lag = None
+    uses_log_probs = False
+
+    def __init__(
+        self,
+        config: ReplayConfig,
+        context: Context,
+        parts: Parts,
+        step: Callable[..., Any],
+        numbers: Callable[[int, float], Numbers] = lambda *_: {},
+        *,
+        noises: tuple[str, ...] = (),
+        epsilon: Callable[[float], float] | None = None,
+        warmup_steps: int = 0,
+    ) -> None:
+        if config.buffer_size < 2 * context.copies:
+            raise ConfigError(
+                f"algorithm.buffer_size is {config.buffer_size}, but one step of {context.copies} copies "
+                f"has {2 * context.copies} observations. Raise it."
+            )
+        self._config, self.parts, self.step = config, parts, parts.gradient_step(step)
+        self._numbers, self._noises, self._epsilon = numbers, noises, epsilon
+        self._warmup_steps, self._figures = warmup_steps, dict[str, float]()
+        self.interval = config.train_freq * context.copies
+        self._hindsight = Hindsight(config.her, context, parts.rng) if config.her else None
+        # A step with another goal takes two places.
+        capacity = config.buffer_size * (1 + 2 * config.her.n_sampled_goal if config.her else 1)
+        self.replay = parts.replay(capacity, config.priority_alpha if config.prioritized else None)
+        self._rewards = RewardScaler(config.gamma) if config.normalize_rewards else None
+        self.seen = self.gradient_steps = self._warm_at = 0
+        self._owed = 0
+        """Gradient steps, times `interval`."""
+        self._exploring, self._progress = config.learning_starts > 0, 0.0
+        self._unread = config.replay_from
+        """Read at first use, since a checkpoint may hold these steps, and a bundle its own normaliser."""
+
+    @property
+    def warming_up(self) -> bool:
+        """Whether only the critics are to learn, since the run started from a policy alone."""
+        return self.seen < self._warm_at
+
+    def learn(self, batches: Mapping[str, Batch], steps: int, progress: float) -> dict[str, float] | None:
+        self._fill()
+        config, before = self._config, (self._exploring, self.parts.masked)
+        counted, self._progress = max(self.seen, config.learning_starts), progress
+        if (batch := batches.get(SOLE_POLICY)) is not None:
+            self._store(batch.learnable())
+        share = self.interval if config.gradient_steps == -1 else config.gradient_steps
+        self._owed += max(self.seen - counted, 0) * share
+        figures: dict[str, float] = {}
+        while self._owed >= self.interval and len(self.replay):
+            # Each draw by priority must see the errors of the one before.
+            count = 1 if config.prioritized else self._owed // self.interval
+            self._owed -= count * self.interval
+            figures = self._update(count, progress)
+        if not figures and before == (self._exploring, self.parts.masked):
+            return None
+        # A figure that only some steps report, such as a delayed actor's, stays until the next of them.
+        self._figures = self._figures | figures
+        self._figures["replay_steps"] = len(self.replay)
+        if self._epsilon is not None:
+            self._figures["epsilon"] = self._uniform_share()
+        return self._figures
+
+    def _uniform_share(self) -> float:
+        return 1.0 if self._exploring else self._epsilon(self._progress) if self._epsilon else 0.0
+
+    def _update(self, count: int, progress: float) -> dict[str, float]:
+        """Takes `count` gradient steps, and returns the last one's figures."""
+        config, parts, slots = self._config, self.parts, list[Any]()
+        beta = config.priority_beta(progress)
+        shape = (len(self._noises), config.batch_size, parts.head.parameters)
+
+        def minibatches() -> Iterator[Minibatch]:
+            for left in reversed(range(count)):
+                drawn = self.replay.sample(
+                    config.batch_size, parts.rng, beta, n_steps=config.n_steps, gamma=config.gamma
+                )
+                slots[:] = [drawn.slots]
+                if self._rewards is not None:
+                    drawn.rewards = self._rewards.scale(drawn.rewards)
+                columns = parts.columns(drawn)
+                for name, noise in zip(
+                    self._noises, parts.rng.standard_normal(shape, np.float32), strict=True
+                ):
+                    columns[name] = noise if noise.size else None
+                self.gradient_steps += 1
+                yield Minibatch(columns, None, self._numbers(self.gradient_steps, progress), not left)
+
+        figures = self.step.run(minibatches(), rate=(rate := config.learning_rate(progress)))
+        if config.prioritized:
+            self.replay.reprioritize(slots[0], figures.pop("errors"))
+        figures["learning_rate"], figures["gradient_steps"] = rate, self.gradient_steps
+        return figures
+
+    def _store(self, batch: Batch) -> None:
+        if steps := len(batch):
+            self.parts.observe(batch, normalize=not self.warming_up)
+            for relabelled in self._hindsight.relabel(batch) if self._hindsight else ():
+                self.parts.observe(relabelled)
+            if self._rewards is not None:
+                self._rewards(batch)
+            self.seen += steps
+            self._exploring &= self.seen < self._config.learning_starts
+
+    def _fill(self) -> None:
+        if self._unread is not None:
+            before = self.seen
+            for batch in read_batches(self._unread, self.parts.spaces, self.parts.head):
+                self._store(batch)
+            self._unread, self._warm_at = None, self._warm_at and self._warm_at + self.seen - before
+
+    def models(self) -> dict[str, Model]:
+        self._fill()
+        return self.parts.models(epsilon=self._uniform_share())
+
+    def state(self) -> State:
+        self._fill()
+        values = {
+            "seen": self.seen,
+            "owed": self._owed,
+            "exploring": self._exploring,
+            "progress": self._progress,
+        }
+        return self.parts.state(self._rewards and self._rewards.state(), warm_at=self._warm_at, **values)  # type: ignore[arg-type]
+
+    def restore(self, state: State) -> None:
+        self._check_rewards(state)
+        values = self.parts.restore(state, "seen", "owed", "exploring")
+        self.seen, self._owed, self._exploring = values["seen"], values["owed"], values["exploring"]
+        self._progress, self._warm_at = values.get("progress", 0.0), values.get("warm_at", 0)
+        self.gradient_steps, self._unread = max(adam.steps for adam in self.parts.optimizers), None
+        if self._rewards is not None:
+            self._rewards.restore(state.arrays)
+
+    def _check_rewards(self, state: State) -> None:
+        if (
+            saved := "returns.mean" in state.arrays
+        ) != self._config.normalize_rewards and "seen" in state.values:
+            raise ConfigError(
+                f"algorithm.normalize_rewards is {str(not saved).lower()}, but the saved critics learned with "
+                f"{str(saved).lower()}. Set it back, or start afresh."
+            )
+
+    def start_from(self, models: Mapping[str, Model], state: State | None) -> None:
+        if state is not None:
+            self._check_rewards(state)
+            if self._rewards is not None:
+                self._rewards.moments.restore(state.arrays)
+        self.parts.start_from(models, state)
+        self._exploring = False
+        self._warm_at = (
+            self._config.learning_starts + self._warmup_steps if state is None and self._warmup_steps else 0
+        )
