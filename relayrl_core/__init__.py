@@ -46,6 +46,7 @@ from relayrl_core.plugins.transport import (
     Transport,
 )
 from relayrl_core.serving.context import Server, ServerContext
+from relayrl_core.serving.served_agent import ServedAgent
 from relayrl_core.training.report import Report
 from relayrl_core.training.train import train
 
@@ -94,6 +95,7 @@ __all__ = [
     "Report",
     "Schedule",
     "Secret",
+    "ServedAgent",
     "ServedModel",
     "Server",
     "ServerContext",

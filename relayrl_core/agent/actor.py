@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from relayrl_core.acting.scoring import Evaluation
+from relayrl_core.agent import given
 from relayrl_core.agent.actor_state import ActorState
 from relayrl_core.agent.environments import ActorEnvironments, EnvSource, Learned
 from relayrl_core.data.steps import View
@@ -67,10 +68,24 @@ class Actor:
             ):
                 policy = state.prepare()
             step, action = policy.act(observation, mask, state.rng, state.memory)
-            state.record(policy, step, reward)
+            state.record(policy.spaces, step, reward)
         if latencies is not None:
             latencies.append(time.perf_counter() - began)
         return action
+
+    def record(self, observation: Any, action: Any, reward: float = 0.0, mask: Any = None) -> None:
+        """In place of `request_action`, for a step that a rule or a person chose. It needs no model.
+
+        `reward` is what the previous action earned, as it is there.
+        """
+        reward = check_reward(reward)
+        with self._state.lock:
+            given.record(self._state, observation, action, reward, mask)
+
+    def override(self, action: Any) -> None:
+        """Says that the last action was replaced by this one."""
+        with self._state.lock:
+            given.override(self._state, action)
 
     def flag_last_action(
         self, reward: float = 0.0, truncated: bool = False, final_observation: Any = None
@@ -80,17 +95,16 @@ class Actor:
         state, truncated = self._state, read_flag(truncated, "truncated")
         with state.lock:
             state.check_open()
-            policy = state.handle.policy
-            if policy is None or not state.episode.steps:
+            if (spaces := state.spaces) is None or not state.episode.steps:
                 raise InputError(f"{self} has no action to flag as its last. Call request_action first.")
             final = None
             if final_observation is not None:
-                layout = policy.spaces.observations
+                layout = spaces.observations
                 final_observation, mask = unpack_masked(layout, final_observation, None)
                 # Nothing is learned from a terminal observation, and some lie outside their space.
                 columns = layout.one(final_observation, within=truncated)
-                final = View(columns, policy.head.find_masks(columns, mask) if policy.head else None)
-            state.end(policy, reward, final, truncated)
+                final = View(columns, given.find_masks(spaces, columns, mask))
+            state.end(spaces, reward, final, truncated)
 
     def set_env(self, env: EnvSource, count: int | None = None) -> None:
         """Gives the actor `count` copies of an environment: an id, an `[env]` table, or a function that makes one."""

@@ -11,6 +11,7 @@ from relayrl_core.agent.handles import ModelHandle
 from relayrl_core.agent.state import AgentState
 from relayrl_core.data.arrays import Floats
 from relayrl_core.data.labels import Label
+from relayrl_core.data.spaces import Spaces
 from relayrl_core.data.steps import Step, View
 from relayrl_core.errors import ModelError, RelayError
 from relayrl_core.model.policy import Policy
@@ -34,6 +35,8 @@ class ActorState:
         self.id, self.episode = str(uuid.uuid4()), EpisodeBuffer(label)
         self.memory: Floats | None = None
         """What its policy keeps between the steps of the present episode."""
+        self.spaces: Spaces | None = None
+        """Those of its last step."""
         self.nametag: str | None = None
         self.lock = threading.RLock()  # A signal handler may call `shutdown` in the middle of a request.
         self._chosen, self._noise = (longest, deterministic), np.random.default_rng(seed)
@@ -88,7 +91,7 @@ class ActorState:
             self.outputs.make_room(self.queue)
         return policy
 
-    def record(self, policy: Policy, step: Step, reward: float) -> None:
+    def record(self, spaces: Spaces, step: Step, reward: float) -> None:
         if self.closed:
             self.check_open()
         episode = self.episode
@@ -99,29 +102,29 @@ class ActorState:
             _log.warning(
                 "%s: a reward with an episode's first request belongs to no action, and is ignored.", self
             )
-        self.memory = step.memory
+        self.memory, self.spaces = step.memory, spaces
         episode.steps.append(step)
-        if len(episode.steps) > self.limit:
-            episode.cut(policy, self.id)
+        if len(episode.steps) > self.limit or (step.version < 0) != (episode.steps[0].version < 0):
+            self.cut()
+
+    def cut(self) -> None:
+        """For a learner, also between a model's steps and recorded ones, which have no log-probabilities."""
+        if len(self.episode.steps) > (1 if self.outputs.learner else self.limit) and self.spaces is not None:
+            self.episode.cut(self.spaces, self.id)
             self._hand_over()
 
-    def end(self, policy: Policy, reward: float, final: View | None, truncated: bool) -> None:
+    def end(self, spaces: Spaces, reward: float, final: View | None, truncated: bool) -> None:
         self.outputs.make_room(self.queue)
         self.memory = None
-        self.episode.end(policy, self.id, reward, final, not truncated, truncated)
+        self.episode.end(spaces, self.id, reward, final, not truncated, truncated)
         self._hand_over()
 
     def send_piece(self) -> None:
         """Sends what it can of the present episode, unless the actor is in use or there is no room."""
         if self.lock.acquire(blocking=False):
             try:
-                if (
-                    len(self.episode.steps) > 1
-                    and (policy := self.handle.policy)
-                    and self.outputs.has_room(self.queue)
-                ):
-                    self.episode.cut(policy, self.id)
-                    self._hand_over()
+                if self.outputs.has_room(self.queue):
+                    self.cut()
             finally:
                 self.lock.release()
 
@@ -138,6 +141,6 @@ class ActorState:
 
     def abandon(self) -> None:
         self.memory = None
-        if self.episode.steps and (policy := self.handle.policy):
-            self.episode.end(policy, self.id, 0.0, None, False, False)
+        if self.episode.steps and self.spaces is not None:
+            self.episode.end(self.spaces, self.id, 0.0, None, False, False)
         self._hand_over(last=True)

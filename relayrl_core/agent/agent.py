@@ -15,16 +15,17 @@ from typing import Any, Self
 from relayrl_core.acting.collector import spawn_seeds
 from relayrl_core.acting.evaluation import check_count
 from relayrl_core.acting.loading import ModelPath
-from relayrl_core.agent.actor import Actor
+from relayrl_core.agent.actor import Actor, check_reward
 from relayrl_core.agent.actor_state import ActorState
 from relayrl_core.agent.batching import request_actions
+from relayrl_core.agent.decisions import Decisions, ledger_path
 from relayrl_core.agent.outputs import Outputs
 from relayrl_core.agent.registry import ActorRef, ActorRegistry
 from relayrl_core.agent.reloader import Reloader
 from relayrl_core.agent.state import AgentState, check_agent_config, first_model, make_handles
 from relayrl_core.agent.watcher import Ticker
 from relayrl_core.config.document import ConfigSource, read_document
-from relayrl_core.data.labels import Label, read_tags
+from relayrl_core.data.labels import Label, check_key, read_tags
 from relayrl_core.data.layout import Space
 from relayrl_core.data.trajectory import Trajectory
 from relayrl_core.errors import ConfigError, InputError, ModelError, RelayError
@@ -75,6 +76,9 @@ class Agent:
             raise
         self._stopped: str | None = None
         self._finished = False
+        self._decisions: Decisions | None = None
+        if (left := ledger_path(state.config)) is not None and left.exists():
+            self._deciding()
         needed = state.outputs.learner or state.outputs.monitors
         self._timer = Ticker("timer", lambda: state.config.agent.send_seconds if needed else 0, self._tick)
         self._reloader.start(state, self._actors)
@@ -100,6 +104,7 @@ class Agent:
             self._stopped = _FORKED
         for actor in self._actors:
             actor.after_fork(self._stopped)
+        self._decisions = None
 
     def _check_running(self) -> None:
         if self._stopped:
@@ -208,6 +213,29 @@ class Agent:
             raise InputError(f"actors is {actors!r}, but it must be a list. For one, use its request_action.")
         return request_actions([self._actors.find(actor) for actor in actors], observations, masks, rewards)
 
+    def _deciding(self) -> Decisions:
+        with self._changing() as state:
+            self._decisions = self._decisions or Decisions(state)
+            return self._decisions
+
+    def decide(
+        self,
+        observation: Any,
+        key: str,
+        mask: Any = None,
+        tags: Mapping[str, str] | None = None,
+        *,
+        deterministic: bool | None = None,
+    ) -> Action:
+        """An episode of one step, whose reward `reward` gives later, under the same key."""
+        check_key(key)
+        return (self._decisions or self._deciding()).decide(observation, key, mask, tags, deterministic)
+
+    def reward(self, key: str, reward: float) -> None:
+        """What the decision of that key earned. It may come from another process, and replaces an earlier one."""
+        check_key(key)
+        (self._decisions or self._deciding()).reward(key, check_reward(reward))
+
     def update_model(
         self, model: Model | ModelPath, actors: ActorRef | Iterable[ActorRef] | None = None
     ) -> None:
@@ -267,6 +295,8 @@ class Agent:
         """Returns once the sinks, and any learner, have stored every trajectory that has been sent."""
         self._check_running()
         routers, learner = self._state.outputs.routers, self._state.outputs.learner
+        if self._decisions is not None:
+            self._decisions.work()
         if learner is not None:
             learner.flush()
         routers.drain()
@@ -290,6 +320,7 @@ class Agent:
         unused = -1 if model is None else model.version if self._state.config.agent.learn else 0
         version = max((policy.version for actor in actors if (policy := actor.handle.policy)), default=unused)
         served = inference.stats() if (inference := self._state.inference) else {}
+        served |= ledger.counts if self._decisions and (ledger := self._decisions.ledger) else {}
         return self._state.outputs.stats() | served | {"actors": len(actors), "model_version": version}
 
     def get_config(self) -> dict[str, Any]:
@@ -363,6 +394,8 @@ class Agent:
                 outputs.learner.closing = True
             for actor in self._actors:
                 self._actors.close(actor, _SHUT_DOWN)
+            if self._decisions is not None:
+                self._decisions.close(_SHUT_DOWN)
             self._show_monitors()
             outputs.close()
             self._finished = True
@@ -371,6 +404,8 @@ class Agent:
     def _tick(self) -> None:
         if (learner := self._state.outputs.learner) is not None:
             actors, draining = list(self._actors), learner.draining
+            if draining and self._decisions is not None:
+                self._decisions.pass_on()
             for actor in actors:
                 actor.send_piece()
             if draining:

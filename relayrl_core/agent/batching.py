@@ -76,5 +76,5 @@ def request_actions(
         actions = [policy.action(steps[row]) for row, policy in enumerate(policies)]
         # Nothing is recorded until nothing more can fail.
         for row, actor in enumerate(actors):
-            actor.record(policies[row], steps[row], rewards[row])
+            actor.record(policies[row].spaces, steps[row], rewards[row])
     return actions

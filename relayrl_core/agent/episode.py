@@ -8,8 +8,8 @@ import numpy as np
 
 from relayrl_core.data.batch import Batch
 from relayrl_core.data.labels import Label, label_column
+from relayrl_core.data.spaces import Spaces
 from relayrl_core.data.steps import Step, View, make_batch
-from relayrl_core.model.policy import Policy
 
 _MANY_STEPS, _SMALL_BYTES = 16, 1024
 
@@ -21,7 +21,7 @@ class Piece:
     After an interruption a piece may be put twice, so its carriers mark it.
     """
 
-    policy: Policy
+    spaces: Spaces
     steps: list[Step]
     rewards: list[float]
     final: View | Step | None
@@ -62,9 +62,9 @@ class Piece:
         if self._batch is not None:
             return self._batch
         return make_batch(
-            self.policy.spaces,
+            self.spaces,
             self.steps,
-            [self.final or View(self.policy.spaces.observations.zeros(1))],
+            [self.final or View(self.spaces.observations.zeros(1))],
             rewards=np.array(self.rewards, np.float32),
             lengths=np.array([len(self.steps)], np.int64),
             terminated=np.array([self.terminated]),
@@ -94,25 +94,25 @@ class EpisodeBuffer:
         self._place = (0, 0, 0.0)
         """The episode, the step within it at which `steps` begins, and the reward before that."""
 
-    def cut(self, policy: Policy, actor_id: str) -> None:
+    def cut(self, spaces: Spaces, actor_id: str) -> None:
         """Takes off all steps but the newest, whose observation is what they led to."""
-        self._take(policy, actor_id, len(self.steps) - 1, self.steps[-1], False, False)
+        self._take(spaces, actor_id, len(self.steps) - 1, self.steps[-1], False, False)
 
-    def end(self, policy: Policy, actor_id: str, reward: float, final: View | None, *flags: bool) -> None:
+    def end(self, spaces: Spaces, actor_id: str, reward: float, final: View | None, *flags: bool) -> None:
         """Takes off everything. `flags` are terminated and truncated; with neither, the episode is abandoned."""
         if len(self.rewards) < len(self.steps):  # An interrupted request may have brought it already.
             self.rewards.append(reward)
-        self._take(policy, actor_id, len(self.steps), final, *flags)
+        self._take(spaces, actor_id, len(self.steps), final, *flags)
 
     def _take(
-        self, policy: Policy, actor_id: str, count: int, final: View | Step | None, *flags: bool
+        self, spaces: Spaces, actor_id: str, count: int, final: View | Step | None, *flags: bool
     ) -> None:
         terminated, truncated = flags
         (episode, first_step, earned), steps, rewards = self._place, self.steps, self.rewards
         earned += sum(rewards[:count])
         origin = (actor_id, self._stream_id, episode, first_step, earned if terminated or truncated else None)
         piece = Piece(
-            policy, steps[:count], rewards[:count], final, terminated, truncated, *origin, self._label
+            spaces, steps[:count], rewards[:count], final, terminated, truncated, *origin, self._label
         )
         place = (episode, first_step + count, earned) if count < len(steps) else (episode + 1, 0, 0.0)
         after = steps[count:], rewards[count:], place, [*self.unsent, piece]

@@ -85,13 +85,17 @@ class ModelHandles:
         model = self.load(path)
         return model if old is None or model.data != old.data else None
 
-    def new(self, device: str | None, own: Model | None) -> ModelHandle:
+    def common(self) -> ModelHandle:
+        """One that follows the default model, though no actor of the agent's has it."""
+        return self.served if self.config.inference == "server" else self.new(None, None, shares=True)
+
+    def new(self, device: str | None, own: Model | None, shares: bool = False) -> ModelHandle:
         if device is not None:
             try:
                 check_device(None, None, str(device))
             except ValueError as cause:
                 raise ConfigError(f'The device is "{device}", but {cause}.') from cause
-        shares = own is None and (self.config.model_mode == "shared" or self.config.learn)
+        shares |= own is None and (self.config.model_mode == "shared" or self.config.learn)
         with self._lock:
             if shares and (device or "cpu") in self.shared:
                 return self.shared[device or "cpu"]

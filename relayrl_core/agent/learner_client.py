@@ -8,6 +8,8 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import attrs
+
 from relayrl_core.agent.child import SECONDS_TO_ANSWER, ChildLearner
 from relayrl_core.agent.episode import Piece
 from relayrl_core.config.config import Config
@@ -44,7 +46,9 @@ class LearnerClient:
         self._policy, self._actors = SOLE_POLICY, actors
         self._lock = threading.Lock()
         self._child: ChildLearner | None = None
-        self._queue: DiskQueue[Piece] | None = None
+        self._queue: DiskQueue[Piece | Experience] | None = None
+        self.spaces, self.version = spaces, -1
+        """The version is that of the newest model."""
         self.capacity = Capacity("learner", self._room, config.agent.when_full)
         self._finished = self._given_up = self.closing = False
         """`closing` is set at shutdown, so that no actor goes on waiting."""
@@ -63,7 +67,7 @@ class LearnerClient:
             # An agent that must wait for the folder may end before it has it.
             if folder is None and (self.waits_for_folder or (child.folder.path / "queue").is_dir()):
                 folder = child.folder.path / "queue"
-        self._outbox: Outbox[Piece] = Outbox(self.capacity)
+        self._outbox: Outbox[Piece | Experience] = Outbox(self.capacity)
         try:
             self._queue = (
                 None if folder is None else DiskQueue(folder, task.to_json(), self._outbox, self._pack)
@@ -111,7 +115,13 @@ class LearnerClient:
     def figures(self) -> dict[str, float]:
         """A child's, and the queue's. A server has monitors of its own."""
         queued = {"queue_megabytes": self._queue.bytes / 2**20} if self._queue else {}
-        return ({} if self._child is None else self.client.figures) | queued
+        counts = terms.counts if (terms := self.client.sender.terms) else None
+        return ({} if self._child is None else self.client.figures) | queued | (counts or {})
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether what is put now would soon be learned from."""
+        return self.client.has_model and self.has_room()
 
     def _take(self, models: dict[str, Model]) -> None:
         self._ready.wait()
@@ -126,8 +136,15 @@ class LearnerClient:
                 "from that one, start a new run with run.start_from set to it. To keep acting on it, call agent.pin."
             )
         self._use_model(model)
+        self.version = model.version
 
-    def _pack(self, unsent: Iterator[Piece]) -> tuple[Message, int]:
+    def _pack(self, waiting: Iterator[Piece | Experience]) -> tuple[Message, int]:
+        if isinstance(first := next(waiting), Experience):
+            batches = dict(zip([self._policy], first.batches.values(), strict=False))
+            return experience_message(attrs.evolve(first, batches=batches)), 1
+        unsent: Iterator[Any] = itertools.takewhile(
+            lambda item: isinstance(item, Piece), itertools.chain([first], waiting)
+        )
         pieces: list[Piece] = []
         steps, taken, most = 0, 0, self.piece_steps
         for piece in next(itertools.groupby(unsent, lambda piece: piece.form))[1]:
@@ -155,10 +172,16 @@ class LearnerClient:
         if not self._finished:
             self._outbox.make_room(lambda: client.wait(lambda: self.has_room() or self.closing or leaving()))
 
-    def put(self, piece: Piece, last: bool) -> None:
+    def put(self, item: Piece | Experience, last: bool) -> None:
+        steps = len(item) if isinstance(item, Piece) else item.steps
         with self._lock:
             if not self._finished:
-                (self.client if self._queue is None else self._outbox).put(piece, len(piece), last)
+                (self.client if self._queue is None else self._outbox).put(item, steps, last)
+
+    def store(self) -> None:
+        """Returns once all that has been put is on disk, if there is a place for it."""
+        if self._queue is not None:
+            self._queue.work()
 
     def flush(self) -> None:
         """Waits until all that has been put so far, or left by another process, is acknowledged."""

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import statistics
 import time
+from collections.abc import Sequence
 
 import attrs
 import numpy as np
@@ -92,6 +93,13 @@ class Outputs:
             self._episodes += 1
             self._lengths.append(piece.first_step + len(piece))
             self._returns.append(piece.episode_return)
+
+    def count(self, decisions: int, rewards: Sequence[float]) -> None:
+        """`rewards` are theirs, if those are known here."""
+        self._steps += decisions
+        self._episodes += decisions
+        self._lengths.extend([1] * len(rewards[-100:]))
+        self._returns.extend(rewards[-100:])
 
     def stats(self) -> dict[str, float]:
         learner, routers = self.learner, self.routers

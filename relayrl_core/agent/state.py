@@ -31,6 +31,10 @@ class AgentState:
     lock: threading.RLock = attrs.field(factory=threading.RLock)
     """Guards the set of actors. It is taken before any actor's own lock, and never to act."""
 
+    def find_spaces(self) -> Spaces | None:
+        """For an actor without a model."""
+        return _given_spaces(self.config, self.handles.observation_space, self.handles.action_space)
+
     def connect(self, actors: Callable[[], int]) -> None:
         """Starts the learner, or the link to it, and the monitors."""
         config, handles, learner = self.config, self.handles, None
@@ -42,7 +46,7 @@ class AgentState:
             learner = LearnerClient(
                 config, spaces, handles.default, lambda model: handles.set_default(model, []), actors
             )
-        elif config.agent.queue_directory is not None:
+        elif config.agent.queue_directory is not None and not config.sinks:
             _log.warning("%s: agent.queue_directory is unused without agent.learn.", config.label)
         elif config.transport is not None and config.agent.inference == "local":
             _log.warning("%s: [transport] is unused without agent.learn or agent.inference.", config.label)
@@ -55,19 +59,23 @@ def check_agent_config(document: Document) -> Config:
     return check_config(document.without(*unused))
 
 
+def _given_spaces(config: Config, observation: Space | None, action: Space | None) -> Spaces | None:
+    if observation is not None and action is not None:
+        return Spaces(observation, action)
+    return None if (task := find_task(config)) is None else config.context(task=task).spaces
+
+
 def _find_spaces(
     config: Config, observation: Space | None, action: Space | None, model: Model | ModelPath | None
 ) -> Spaces:
-    """Those given, else the environment's, else the model's."""
-    if observation is not None and action is not None:
-        return Spaces(observation, action)
-    if config.env is not None:
-        return config.context(task=find_task(config)).spaces
+    """Those given, else the config's, else the model's."""
+    if (spaces := _given_spaces(config, observation, action)) is not None:
+        return spaces
     first = first_model(ModelHandles(config.agent, None, None), model, config)
     if first is None or (meaning := first.metadata.meaning) is None:
         raise ConfigError(
             f"{config.label}: agent.learn needs the spaces. Pass observation_space and action_space to Agent, "
-            "or give env.id or a model that RelayRL trained."
+            "or give [spaces], env.id or a model that RelayRL trained."
         )
     own = meaning.spaces
     return Spaces(
@@ -88,6 +96,8 @@ def make_handles(
             )
         spaces = _find_spaces(config, observation_space, action_space, model)
         observation_space, action_space = spaces.observation, spaces.action
+    elif observation_space is None and action_space is None and (described := config.spaces.build()):
+        observation_space, action_space = described.observation, described.action
     handles = ModelHandles(config.agent, observation_space, action_space)
     return handles, None if config.agent.inference == "local" else InferenceClient(config, handles)
 

@@ -25,6 +25,7 @@ def curve(values: Sequence[float], width: int = _CURVE_WIDTH) -> str:
 def describe_scores(metrics: Mapping[str, float]) -> list[str]:
     words = {SCORE: "score {:,.2f}", LENGTH: "length {:,.1f}", SUCCESS: "success {:.0%}"}
     named = [words[name].format(metrics[name]) for name in words if name in metrics]
+    named += [f"held-out loss {metrics[name]:.4g}" for name in ("held_out_loss",) if name in metrics]
     return named + [f"{name} {value:.4g}" for name, value in metrics.items() if name.startswith(INFO)]
 
 

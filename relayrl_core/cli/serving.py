@@ -2,6 +2,8 @@
 
 import argparse
 
+import attrs
+
 from relayrl_core.acting.collect import collect
 from relayrl_core.acting.evaluation import check_count
 from relayrl_core.cli.command import Answer, Commands, add_command
@@ -17,8 +19,10 @@ from relayrl_core.training.report import Report
 
 
 def add_commands(commands: Commands) -> None:
-    parser = add_command(commands, "serve", "run a training or an inference server", _serve)
-    parser.add_argument("server", metavar="training|inference", help="or another server that a plugin offers")
+    parser = add_command(commands, "serve", "run a training, an inference or an HTTP server", _serve)
+    parser.add_argument(
+        "server", metavar="training|inference|http", help="or another server that a plugin offers"
+    )
     add_config_arguments(parser, folder=True)
 
     parser = add_command(commands, "collect", "step environments for a training server", _collect)
@@ -28,10 +32,13 @@ def add_commands(commands: Commands) -> None:
 
 def _serve(arguments: argparse.Namespace) -> Answer:
     choice = default_choice("server", arguments.server, "The server")
-    config = check_config(read_document(arguments.config, arguments.set), ["transport.name"]).with_folder(
-        arguments.out
+    document = read_document(arguments.config, arguments.set)
+    config = check_config(document).with_folder(arguments.out)
+    server: Server = attrs.evolve(choice, config=config.servers.get(choice.offer.name, choice.config)).build(
+        config.context()
     )
-    server: Server = choice.build(config.context())
+    if getattr(server, "needs_transport", True):
+        check_config(document, ["transport.name"])
     with show_progress() as show, deferred_interrupt("The server has stopped in good order.") as interrupted:
         wire = Wire(config.codecs, config.context())
         result = server.serve(ServerContext(config, arguments.resume, show, interrupted, wire))

@@ -6,13 +6,15 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from relayrl_core.acting.evaluation import evaluate
+from relayrl_core.acting.loading import load_model
+from relayrl_core.acting.logged import estimate
 from relayrl_core.acting.trial import try_steps
 from relayrl_core.cli.command import Answer, Commands, add_command
 from relayrl_core.cli.display import describe_scores, show_progress
 from relayrl_core.cli.template import template
 from relayrl_core.config.config import TO_TRAIN, Config, check_config, default_choice
 from relayrl_core.config.document import read_document
-from relayrl_core.environments.opening import give_cautions, open_environment
+from relayrl_core.environments.opening import find_task, give_cautions, open_environment
 from relayrl_core.environments.schedules import Schedules
 from relayrl_core.errors import InputError
 from relayrl_core.plugins.registry import registry
@@ -22,7 +24,7 @@ from relayrl_core.training.plot import plot
 from relayrl_core.training.report import Report
 from relayrl_core.training.rollback import roll_back
 from relayrl_core.training.run import build_learner
-from relayrl_core.training.train import train_checked
+from relayrl_core.training.train import task_of_data, train_checked
 
 
 def add_config_arguments(
@@ -49,6 +51,9 @@ def add_commands(commands: Commands) -> None:
         "--set", action="append", default=[], metavar="KEY=VALUE", help="override a key of [env] or [eval]"
     )
     parser.add_argument("--sample", action="store_true", help="sample actions, as training does")
+    parser.add_argument(
+        "--logged", type=Path, metavar="PATH", help="estimate the return from these logged episodes"
+    )
     parser.add_argument("--episodes", type=int, default=10, metavar="N", help="default: 10")
     parser.add_argument("--seed", type=int, default=0, metavar="S", help="default: 0")
     parser.add_argument(
@@ -103,7 +108,20 @@ def _train(arguments: argparse.Namespace) -> Answer:
         return summary(train_checked(config, arguments.resume, show))
 
 
+def _estimate(arguments: argparse.Namespace) -> Answer:
+    if arguments.env or arguments.video or arguments.set:
+        raise InputError("--logged plays no environment. Leave out --env, --set and --video.")
+    found = estimate(load_model(arguments.model, arguments.backend), arguments.logged, arguments.sample)
+    text = (
+        "Estimated return: {mean_return:.4g} (95% interval {low:.4g} to {high:.4g}), "
+        "from {episodes:,} episodes that are worth {effective_samples:,.0f} of its own"
+    )
+    return Answer(found, text.format(**found))
+
+
 def _evaluate(arguments: argparse.Namespace) -> Answer:
+    if arguments.logged is not None:
+        return _estimate(arguments)
     with handling_stops():
         score = evaluate(
             arguments.model,
@@ -151,14 +169,18 @@ def _check(arguments: argparse.Namespace) -> Answer:
     document = read_document(arguments.config, arguments.set)
     agent = document.tables.get("agent")
     # An application or a server can do without steps, an environment or an algorithm.
-    embedded = "transport" in document.tables or (
+    embedded = bool(document.tables.keys() & {"transport", "spaces", "server", "rewards"}) or (
         isinstance(agent, dict) and bool(agent.keys() - {"backend"})
     )
     config = check_config(document, TO_TRAIN if not embedded else ["env.id"] if arguments.step else ())
     if config.agent.backend is not None:
         default_choice("backend", config.agent.backend, f"{config.label}: agent.backend")
     note = "" if config.env is None else _check_environment(config, arguments.step)
-    given = (config.run.steps, config.env, config.algorithm)
+    if config.env is None and config.algorithm is not None:
+        task = find_task(config) if config.data.path is None else task_of_data(config)
+        if task is not None:
+            build_learner(config, task, fresh=True).models()
+    given = (config.run.steps or config.run.updates, config.env or config.data.path, config.algorithm)
     missing = ", ".join(key for key, value in zip(TO_TRAIN, given, strict=True) if value is None)
     note += f" `relayrl train` would also need {missing}." if missing else ""
     return Answer(config.to_tables(), f"{arguments.config} is valid.{note}")

@@ -19,11 +19,14 @@ from relayrl_core.config.tables import (
     AgentConfig,
     CollectorsConfig,
     CopiesConfig,
+    DataConfig,
     EvalConfig,
     LearningConfig,
     LinkConfig,
+    RewardsConfig,
     RunConfig,
     ServerConfig,
+    SpacesConfig,
 )
 from relayrl_core.errors import ConfigError, InputError
 from relayrl_core.plugins.offer import Context, Offer
@@ -36,6 +39,9 @@ _OWN_TABLES: dict[str, type] = {
     "eval": EvalConfig,
     "agent": AgentConfig,
     "server": ServerConfig,
+    "rewards": RewardsConfig,
+    "spaces": SpacesConfig,
+    "data": DataConfig,
 }
 _PLUGIN_TABLES = {
     "env": "environment",
@@ -56,6 +62,7 @@ _DEFAULT_NAMES = {"environment": "gymnasium", "launcher": "process"}
 _PLUGIN_ARRAYS = {"sinks": "sink", "codecs": "codec", "monitors": "monitor"}
 _REMEDIES = {
     "run.steps": "Add it under [run], such as steps = 100_000.",
+    "run.updates": "With [data], add it under [run], such as updates = 5000.",
     "env.id": 'Add it under [env], such as id = "CartPole-v1".',
     "algorithm.name": 'Add it under [algorithm], such as name = "ppo".',
     "transport.name": 'Add it under [transport], such as name = "zmq".',
@@ -100,6 +107,11 @@ class Config:
     learning: LearningConfig = LearningConfig()
     agent: AgentConfig = AgentConfig()
     server: ServerConfig = ServerConfig()
+    servers: Mapping[str, Any] = attrs.field(factory=dict, eq=False)
+    """By a server's name, its config, if `[server]` has keys of that. They are no part of a run."""
+    rewards: RewardsConfig = RewardsConfig()
+    spaces: SpacesConfig = SpacesConfig()
+    data: DataConfig = DataConfig()
     transport: Choice | None = None
     link: LinkConfig = LinkConfig()
     collectors: Choice | None = None
@@ -122,7 +134,8 @@ class Config:
             connect_seconds=self.link.connect_seconds,
             training_copies=self.training_copies,
             value_limit=run.value_limit,
-            steps=run.steps,
+            steps=run.updates or run.steps,
+            data=self.data.path,
         )
         return attrs.evolve(context, **changes)
 
@@ -157,7 +170,7 @@ class Config:
 
     def to_tables(self) -> dict[str, Any]:
         """Every setting, defaults included. Reading the result gives this config again."""
-        tables = {key: plain(getattr(self, key)) for key in _OWN_TABLES}
+        tables = {key: table for key in _OWN_TABLES if (table := plain(getattr(self, key)))}
         tables |= {key: choice.to_table() for key in _PLUGIN_TABLES if (choice := getattr(self, key))}
         for key, (field, kind) in _SHARED_KEYS.items():
             if key in tables or getattr(self, field) != kind():
@@ -194,7 +207,9 @@ def check_config(document: Document, required: Collection[str] = ()) -> Config:
             tables[key] = {k: v for k, v in table.items() if k not in shared}
     for key, table in tables.items():
         with mistakes.under(str(key)):
-            if key in _OWN_TABLES:
+            if key == "server" and isinstance(table, Mapping):
+                fields |= checker.servers(table)
+            elif key in _OWN_TABLES:
                 fields[key] = checker.reader.table(table, _OWN_TABLES[key])
             elif key in _PLUGIN_TABLES:
                 # An application has `[env] count` alone, but `[collectors] count` alone asks for collectors.
@@ -209,9 +224,16 @@ def check_config(document: Document, required: Collection[str] = ()) -> Config:
             mistakes.found.append(Mistake("eval.stop_at", "needs evaluations. Add eval_steps under [run]."))
         with mistakes.under("eval.env"):
             fields |= checker.evaluation(scoring, tables.get("env", {}))
+    if from_data := bool(tables.get("data")):
+        required = [{"run.steps": "run.updates"}.get(key, key) for key in required if key != "env.id"]
+    unused = "steps" if from_data else "updates"
+    if getattr(fields.get("run"), unused, None) is not None:
+        problem = "A run with [data] counts run.updates, and any other run.steps."
+        mistakes.found.append(Mistake(f"run.{unused}", f"cannot be used. {problem}"))
     for key in required:
-        table = tables.get(key.partition(".")[0], {})
-        if table == {} or (key == "run.steps" and isinstance(table, Mapping) and table.get("steps") is None):
+        name, _, own = key.partition(".")
+        table = tables.get(name, {})
+        if table == {} or (name == "run" and isinstance(table, Mapping) and table.get(own) is None):
             mistakes.found.append(Mistake(key, f"is missing. {_REMEDIES[key]}"))
     if mistakes.found:
         raise ConfigError("\n".join(map(checker.word, mistakes.found)))
@@ -320,6 +342,16 @@ class _Checker:
         # With their paths made absolute, and with kwargs whole.
         settled = {key: value for key, value in chosen.to_table().items() if key in changes}
         return {"eval": attrs.evolve(scoring, env=shared | read_tuples(settled)), "eval_env": chosen}
+
+    def servers(self, table: Mapping[str, Any]) -> dict[str, Any]:
+        """The fields of `Config`. Each server has those keys that its config class names."""
+        own, configs = dict(table), {}
+        for offer in registry().offers("server") if own.keys() - attrs.fields_dict(ServerConfig) else ():
+            self._note_keys(offer.config, "server")
+            if keys := table.keys() & attrs.fields_dict(offer.config):
+                configs[offer.name] = self.reader.table({key: table[key] for key in keys}, offer.config)
+                own = {key: value for key, value in own.items() if key not in keys}
+        return {"server": self.reader.table(own, ServerConfig), "servers": configs}
 
     def command(self, table: Any, name: str) -> Any:
         names = {offer.name: None for offer in registry().offers("command")}

@@ -8,6 +8,7 @@ import attrs
 
 from relayrl_core.config.fields import Schedule, setting, within
 from relayrl_core.data.scores import INFO, LONGEST_KEY, MOST_KEYS, is_score
+from relayrl_core.data.spaces import Spaces, read_space
 
 
 def _check_metrics(_: Any, __: Any, keys: tuple[str, ...]) -> None:
@@ -25,6 +26,7 @@ def check_device(_: Any, __: Any, device: str) -> None:
 @attrs.frozen(kw_only=True)
 class RunConfig:
     steps: int | None = setting(None, "Environment steps, summed over copies but not over agents.", within(1))
+    updates: int | None = setting(None, "With [data], the gradient steps, in place of `steps`.", within(1))
     seed: int = setting(0, "The same config and seed give the same weights on one machine.", within(0))
     out: Path | None = setting(None, "The run's folder. By default runs/NAME, after the config file.")
     device: str = setting("cpu", 'Where the learner runs: "cpu", "cuda" or "auto".', check_device)
@@ -126,6 +128,43 @@ class CollectorsConfig:
 
 @attrs.frozen(kw_only=True)
 class ServerConfig:
-    """Read by `relayrl serve inference`."""
+    """Read by `relayrl serve inference`. Other servers' keys are in the same table."""
 
     max_batch: int = setting(256, "The most observations in one model call. 1 turns batching off.", within(1))
+
+
+@attrs.frozen(kw_only=True)
+class RewardsConfig:
+    """For `Agent.decide`. It is read where rewards meet decisions: on the training server, or else in the agent."""
+
+    window_seconds: float = setting(
+        60.0, "How long a decision waits for its reward.", within(high=1e8, above=0)
+    )
+    default: float = setting(0.0, "What it has earned if none came.", within(-1e38, 1e38))
+
+
+def _check_space(_: Any, __: Any, table: dict[str, Any] | None) -> None:
+    if table is not None:
+        read_space(table)
+
+
+@attrs.frozen(kw_only=True)
+class SpacesConfig:
+    """The spaces, where there is no `env.id` to give them."""
+
+    observation: dict[str, Any] | None = setting(
+        None, 'Such as { type = "Box", low = 0, high = 1, shape = [5] }.', _check_space
+    )
+    action: dict[str, Any] | None = setting(None, 'Such as { type = "Discrete", n = 5 }.', _check_space)
+
+    def __attrs_post_init__(self) -> None:
+        if (self.observation is None) != (self.action is None):
+            raise ValueError("give both observation and action")
+
+    def build(self) -> Spaces | None:
+        return None if self.action is None else Spaces(read_space(self.observation), read_space(self.action))
+
+
+@attrs.frozen(kw_only=True)
+class DataConfig:
+    path: Path | None = setting(None, "Recorded episodes to learn from: whatever a format plugin reads.")

@@ -168,6 +168,7 @@ class Batch:
                 carry=take_rows(self.carries, rows.start),
                 tags=dict(label.tags),
                 agent=label.agent,
+                spaces=self.spaces,
                 masks=take_rows(self.masks, rows),
                 terminated=bool(self.terminated[index]),
                 truncated=bool(self.truncated[index]),
@@ -189,6 +190,10 @@ class Experience:
     returns: Sequence[float] = ()
     """Of the episodes that ended, each a mean over its agents."""
     figures: Figures = attrs.field(factory=dict)
+    decisions: Sequence[tuple[str, int]] = ()
+    """If its steps still wait for their rewards: each one's key, and when it was made, in Unix nanoseconds."""
+    rewards: Sequence[tuple[str, int, float]] = ()
+    """For such steps, here or elsewhere: a key, when the reward was given, and the reward."""
 
     def trajectories(self) -> Iterator[Trajectory]:
         return (piece for batch in self.batches.values() for piece in batch.trajectories())

@@ -34,6 +34,11 @@ def read_tags(tags: Any) -> tuple[tuple[str, str], ...]:
     return tuple(tags.items())
 
 
+def check_key(key: Any) -> None:
+    if not isinstance(key, str) or not 0 < len(key) <= LONGEST_TEXT:
+        raise InputError(f"key is {key!r:.60}, but it must be text of 1 to {LONGEST_TEXT} characters.")
+
+
 def label_column(label: Label, rows: int) -> Array:
     return np.full(rows, label, object)
 

@@ -102,7 +102,9 @@ def make_batch(
             return getattr(records[0], name)
         parts = list(map(operator.attrgetter(name), records))
         return (
-            take_rows(join_masks(parts, [width] * len(parts)), chosen)
+            take_rows(
+                join_masks(parts, [len(next(iter(each.observations.values()))) for each in records]), chosen
+            )
             if name == "masks"
             else pick_rows(parts, chosen)
         )

@@ -7,6 +7,7 @@ from typing import Any
 import attrs
 
 from relayrl_core.data.arrays import Array, Flags, Floats, Integers
+from relayrl_core.data.spaces import Spaces
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -29,6 +30,7 @@ class Trajectory:
     rewards: Floats
     """`rewards[i]` is what action i earned."""
     versions: Integers
+    """Of the model that chose each action, or -1 if none did, or that is unknown."""
     masks: Flags | None = None
     terminated: bool = False
     truncated: bool = False
@@ -47,6 +49,8 @@ class Trajectory:
     """Its name, in an environment with several."""
     carry: Floats | None = None
     """What a recurrent policy was given with the first observation."""
+    spaces: Spaces | None = attrs.field(default=None, repr=False)
+    """None if its file does not give them."""
 
     def __len__(self) -> int:
         return len(self.rewards)

@@ -13,7 +13,7 @@ from relayrl_core.environments.copies import Env, GymnasiumCopies
 from relayrl_core.environments.vector import GymnasiumVector
 from relayrl_core.environments.workers import Workers
 from relayrl_core.errors import ConfigError
-from relayrl_core.plugins.environment import Environment, Task
+from relayrl_core.plugins.environment import SOLE_AGENT, Environment, Task
 from relayrl_core.plugins.offer import Context
 from relayrl_core.plugins.registry import registry
 
@@ -48,7 +48,12 @@ def open_single(config: Config, make: Callable[[], Env] | None = None) -> Env:
     return env.first
 
 
-def find_task(config: Config) -> Task:
+def find_task(config: Config) -> Task | None:
+    """That of `[spaces]`, or else of `[env]`."""
+    if (spaces := config.spaces.build()) is not None:
+        return Task({SOLE_AGENT: spaces})
+    if config.env is None:
+        return None
     with contextlib.closing(open_environment(config.with_one_copy())) as env:
         return env.task
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from relayrl_core.data.arrays import Array, all_finite, any_outside
 from relayrl_core.data.batch import END_FIELDS, STEP_FIELDS, Batch, Experience
-from relayrl_core.data.labels import UNLABELLED, Label, label_column, read_tags
+from relayrl_core.data.labels import LONGEST_TEXT, UNLABELLED, Label, label_column, read_tags
 from relayrl_core.data.scores import is_score
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.errors import InputError, ModelError
@@ -48,7 +48,21 @@ def experience_message(experience: Experience) -> Message:
     arrays["returns"] = np.array(experience.returns, np.float64)
     for name, values in experience.figures.items():
         fields.setdefault("figures", {})[name] = list(values)
+    if experience.decisions or experience.rewards:
+        fields |= {"decisions": list(experience.decisions), "rewards": list(experience.rewards)}
     return Message("batch", fields, arrays)
+
+
+def read_own_batch(message: Message, spaces: Spaces) -> Batch:
+    """The one batch of a message that was stored here, and needs no checks."""
+    fields: dict[str, Any] = {"observations": {}, "final_observations": {}, "actions": {}}
+    for key, array in message.arrays.items():
+        if key != "returns":
+            name, *path = key.split("/", 2)[1:]
+            (fields[name] if path else fields)[path[0] if path else name] = array
+    table = message.fields.get("labels", {}).get("0/")
+    fields["labels"] = _read_labels(table, fields.get("labels"), len(fields["lengths"]))
+    return Batch(spaces=spaces, **fields)
 
 
 class Schema:
@@ -177,7 +191,28 @@ def read_experience(message: Message, schemas: Mapping[str, Schema]) -> Experien
         for name, values in figures.items()
     ):
         raise FrameError("the batch is malformed: its episodes' figures are not finite numbers by name")
-    return Experience(batches, steps, returns.tolist(), figures)
+    decisions, rewards = (_read_keyed(message, *each) for each in (("decisions", ()), ("rewards", (float,))))
+    if "decisions" in message.fields and [(len(b), len(b.lengths)) for b in batches.values()] != (
+        [(len(decisions),) * 2] if decisions else []
+    ):
+        raise FrameError(
+            "the batch is malformed: it must have one key for each step, and each step on its own"
+        )
+    return Experience(batches, steps, returns.tolist(), figures, decisions, rewards)
+
+
+def _read_keyed(message: Message, name: str, further: tuple[type, ...]) -> list[Any]:
+    rows = message.field(name, list) if "decisions" in message.fields else []
+    for row in rows:
+        if not (
+            type(row) is list
+            and tuple(map(type, row)) == (str, int, *further)
+            and len(row[0]) <= LONGEST_TEXT
+            and 0 <= row[1] < 2**63
+            and all(abs(value) < 3.5e38 for value in row[2:])
+        ):
+            raise FrameError(f"the batch is malformed: its {name} cannot be read")
+    return rows
 
 
 def model_message(models: Mapping[str, Model], run: str, version: int) -> Message:

@@ -35,18 +35,20 @@ class Terms:
     limit: int
     """The bytes in the largest frame that it takes."""
     progress: float = 0.0
-    """From 0 to 1 over the run, for `[env.schedules]`. The first release's servers send neither this nor the next."""
+    """From 0 to 1 over the run, for `[env.schedules]`. The first release's servers send nothing from here on."""
     untrained: bool | None = None
     """Whether its model still has its first, random weights."""
+    counts: dict[str, int] | None = None
+    """Of decisions and their rewards, once there have been any."""
 
     @classmethod
     def read(cls, message: Message) -> "Terms":
         kinds: dict[str, Any] = cls.__annotations__
-        kinds = kinds | {"untrained": bool}
+        kinds = kinds | {"untrained": bool, "counts": dict}
         sent = [
             name
             for name in kinds
-            if message.fields.get(name) is not None or name not in ("progress", "untrained")
+            if message.fields.get(name) is not None or name not in ("progress", "untrained", "counts")
         ]
         return cls(**{name: message.field(name, kinds[name]) for name in sent})
 

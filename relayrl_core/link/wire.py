@@ -23,7 +23,8 @@ from relayrl_core.errors import ConfigError, InputError, RelayError
 from relayrl_core.plugins.offer import Context
 from relayrl_core.plugins.transport import Bytes, Codec, ObservationCodec
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Only a frame with decisions or their rewards has version 2. An earlier reader would learn from it wrongly."""
 LOCAL_FRAME_LIMIT = 1 << 30
 """Between processes that we started ourselves."""
 _MARK = b"RRL"
@@ -65,8 +66,8 @@ class Message:
         return value
 
 
-def _envelope(signature: bytes) -> bytes:
-    start = _MARK + bytes([FORMAT_VERSION, len(signature)]) + signature
+def _envelope(signature: bytes, version: int = 1) -> bytes:
+    start = _MARK + bytes([version, len(signature)]) + signature
     return start + _PADDING[len(start) % 8]
 
 
@@ -83,7 +84,7 @@ class Wire:
                     f'{choice.where}: "{choice.name}" does the job of "{named.name}". Keep one.'
                 )
         self._signature = "+".join(choice.offer.name for _, choice in built).encode()
-        self._envelope = _envelope(self._signature)
+        self._envelopes = _envelope(self._signature), _envelope(self._signature, 2)
         self._codecs: list[Codec] = [codec for codec, _ in built if codec.stage != "observations"]
         self._lossy: ObservationCodec | None = next((c for c, _ in built if c.stage == "observations"), None)
 
@@ -100,12 +101,13 @@ class Wire:
             parts += (data, _PADDING[size % 8])
         header = (_to_json([message.kind, message.fields]) + _write_table(tuple(table))).encode()
         parts[:0] = (_LENGTH.pack(len(header)), header, _PADDING[(4 + len(header)) % 8])
+        envelope = self._envelopes["decisions" in message.fields]
         if not self._codecs:
-            return self._checked(b"".join([self._envelope, *parts]))
+            return self._checked(b"".join([envelope, *parts]))
         body: Bytes = self._checked(b"".join(parts))
         for codec in self._codecs:
             body = codec.encode(body)
-        return self._checked(b"".join([self._envelope, body]))
+        return self._checked(b"".join([envelope, body]))
 
     def _checked(self, frame: Frame) -> Frame:
         if (size := len(frame)) > self.limit:
@@ -124,9 +126,9 @@ class Wire:
     def decode(self, frame: Bytes) -> Message:
         """The arrays are views of the frame. Raises only `FrameError`, whatever the bytes."""
         view = self._checked(memoryview(frame))
-        if view[: len(self._envelope)] != self._envelope:
+        if view[: len(self._envelopes[0])] not in self._envelopes:
             return self._read_stranger(view)
-        body: Bytes = view[len(self._envelope) :]
+        body: Bytes = view[len(self._envelopes[0]) :]
         for codec in reversed(self._codecs):
             try:
                 body = codec.decode(body, self.limit)

@@ -27,6 +27,9 @@ _LATER: _Packages = {
     "relayrl-nets": {},
     "relayrl-algo-dqn": {"algorithm": ["dqn"]},
     "relayrl-algo-td3": {"algorithm": ["td3"]},
+    "relayrl-algo-offline": {"algorithm": ["bc", "iql"]},
+    "relayrl-server-http": {"server": ["http"]},
+    "relayrl-format-minari": {"format": ["minari"]},
     "relayrl-format-sb3": {"format": ["sb3", "rl-zoo"]},
 }
 """Every new package or name goes here: someone else's plugin may have had the name first."""

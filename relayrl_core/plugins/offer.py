@@ -40,7 +40,9 @@ class Context:
     value_limit: float = math.inf
     """Of rewards and observations. A learner that restores a replay drops the steps beyond it."""
     steps: int | None = None
-    """`run.steps`. Without it, a learner's progress stays at 0."""
+    """`run.steps` or `run.updates`. Without either, a learner's progress stays at 0."""
+    data: Path | None = None
+    """`data.path`."""
 
     @property
     def spaces(self) -> Spaces:

@@ -21,6 +21,7 @@ from relayrl_core.model.model import Model
 from relayrl_core.outputs.monitors import Monitors
 from relayrl_core.plugins.environment import Task
 from relayrl_core.plugins.transport import Endpoint, Service
+from relayrl_core.serving.served_agent import ServedAgent
 from relayrl_core.training.checkpoint import Checkpoint
 from relayrl_core.training.folder import RunFolder
 from relayrl_core.training.report import Report
@@ -31,6 +32,8 @@ _log = logging.getLogger("relayrl")
 
 
 class Server(Protocol):
+    """One that can do without `[transport]` has the attribute `needs_transport = False`."""
+
     def serve(self, station: "ServerContext") -> Report | Mapping[str, Any]:
         """Works until it is done or `station.interrupted()`, and returns what `--json` prints."""
 
@@ -77,6 +80,19 @@ class ServerContext:
         with contextlib.closing(config.transport.build(config.context()).listen(service)) as endpoint:
             _log.info("Serving %s over %s.", service, config.transport.name)
             yield endpoint
+
+    def open_agent(self) -> ServedAgent:
+        """It learns if the config has an algorithm or a transport, but no model and no inference server."""
+        config, tables = self._config, self._config.to_tables()
+        table = tables["agent"]
+        table["learn"] |= (
+            bool(config.algorithm or config.transport)
+            and "model" not in table
+            and table["inference"] == "local"
+        )
+        if table["learn"] and config.transport is not None:
+            table.setdefault("queue_directory", str(Path(tables["run"]["out"], "queue")))
+        return ServedAgent(tables)
 
     @property
     def max_batch(self) -> int:
@@ -143,9 +159,9 @@ class ServerContext:
         return run.report()
 
     def _find_task(self, endpoint: Endpoint, folder: RunFolder) -> Task:
-        """The environment's, else the checkpoint's, else the first client's."""
-        if self._config.env is not None:
-            return find_task(self._config)
+        """The config's, else the checkpoint's, else the first client's."""
+        if (given := find_task(self._config)) is not None:
+            return given
         if folder.checkpoint.exists():
             return Task.from_json(Checkpoint.read(folder.checkpoint, lambda _: False).task)
         _log.info("The config has no env.id, so the first client's spaces are taken.")

@@ -40,6 +40,11 @@ def build_learner(config: Config, task: Task, fresh: bool, make: Callable[[], En
     assert config.algorithm is not None
     opener = functools.partial(open_single, config, make) if config.env or make else None
     learner: Learner = config.algorithm.build(config.context(task=task, open_env=opener))
+    if config.data.path is not None and not getattr(learner, "reads_data", False):
+        raise ConfigError(
+            f'{config.label}: {config.algorithm.name} cannot learn from [data] alone. Use "bc" or "iql". An '
+            "off-policy algorithm can start from recorded steps with algorithm.replay_from."
+        )
     if fresh and (source := config.run.start_from) is not None:
         try:
             file = RunFolder(source).checkpoint
@@ -72,7 +77,7 @@ class Run:
         self._resumed = resumed = folder.checkpoint.exists()
         self.trainer = Trainer(
             build_learner(config, task, not resumed, make),
-            config.run.steps,
+            config.run.updates or config.run.steps,
             config.copies.count - 1,
             config.learning.clip_rewards,
         )
@@ -132,15 +137,21 @@ class Run:
         self._progress = ProgressFile(self.folder.progress, self.trainer.steps)
         self._began = time.perf_counter()
 
-    def add(self, experience: Experience, screened: Experience | None = None) -> bool:
-        """Returns whether the models changed. With `screened`, the learner gets that, and the sinks still all."""
+    def add(self, experience: Experience | None, screened: Experience | None = None) -> bool:
+        """Returns whether the models changed. With `screened`, the learner gets that, and the sinks still all.
+
+        Without experience, the learner takes an update on its `[data]`.
+        """
         trainer, version = self.trainer, self.trainer.version
-        if self.sinks:
+        if self.sinks and experience is not None:
             pieces = experience.trajectories()
             self.sinks.write(self.joiner.add(pieces) if self.joiner else pieces)
         self._learner_is_whole = False
         try:
-            trainer.add(screened or experience)
+            if experience is None:
+                trainer.learn_from_data()
+            else:
+                trainer.add(screened or experience)
         except RelayError as cause:
             raise RelayError(
                 f"Update {trainer.updates + 1}, after {trainer.steps:,} steps: {cause}"
@@ -279,7 +290,7 @@ class Run:
     def _described_models(self) -> dict[str, Model]:
         origin: dict[str, Any] = {"algorithm": self._algorithm, "steps": self.trainer.steps}
         origin |= {"episodes": self.trainer.episodes, "version": self.trainer.version}
-        origin |= describe_environment(self.config)
+        origin |= describe_environment(self.config) | ({"from_data": True} if self.config.data.path else {})
         return {name: with_origin(model, origin) for name, model in self.trainer.models().items()}
 
 

@@ -6,18 +6,21 @@ import uuid
 from collections.abc import Callable
 
 import attrs
+import numpy as np
 
-from relayrl_core.data.batch import Experience
+from relayrl_core.data.arrays import Flags
+from relayrl_core.data.batch import Batch, Experience
 from relayrl_core.errors import InputError
 from relayrl_core.link.payloads import Schema, model_message
 from relayrl_core.link.receiver import Receiver
 from relayrl_core.link.sender import HEARTBEAT_SECONDS, Terms
-from relayrl_core.link.wire import Message, Wire
+from relayrl_core.link.wire import Wire
+from relayrl_core.outputs.ledger import FILE_NAME, Ledger, closed_experience
 from relayrl_core.plugins.transport import Bytes, Endpoint
 from relayrl_core.training.run import Run
 from relayrl_core.training.screening import OwnModels, Repeats, beyond_limit, keep_only
 
-_SECONDS_TO_ANSWER = 0.02
+_SECONDS_TO_ANSWER, _SECONDS_TO_CLOSE = 0.02, 0.1
 _FEWEST_OFF_POLICY_STEPS = 32
 _log = logging.getLogger("relayrl")
 
@@ -43,12 +46,20 @@ class TrainingService:
         self._warnings = 0
         # Time spent learning is not the senders' silence, so the receiver's clock stops meanwhile.
         self._busy_seconds = 0.0
+        self._ledger: Ledger | None = None
+        if (run.folder.path / FILE_NAME).exists():
+            self._open_ledger()
         self._model_frame()  # A model that is too large to send is an error now, not at the first request.
         run.gauges = lambda: {
             "clients": len(self._receiver.present),
             "refused_frames": self._receiver.refused,
             **run.trainer.faults,
+            **(self._ledger.counts if self._ledger else {}),
         }
+
+    def _open_ledger(self) -> Ledger:
+        self._ledger = self._ledger or Ledger(self._run.folder.path / FILE_NAME, self._run.config.rewards)
+        return self._ledger
 
     def _now(self) -> float:
         return time.monotonic() - self._busy_seconds
@@ -58,12 +69,23 @@ class TrainingService:
 
         With `linger`, it first gives the senders of an earlier process time to find this one.
         """
-        receiver = self._receiver
-        answered = swept = self._now()
+        try:
+            self._serve(drain, abandon, linger)
+        finally:
+            if self._ledger is not None:
+                self._ledger.close()
+
+    def _serve(self, drain: Callable[[], bool], abandon: Callable[[], bool], linger: bool) -> None:
+        receiver, heard_until = self._receiver, 0.0
+        answered = swept = closed = self._now()
         earliest_end = swept + 4 * HEARTBEAT_SECONDS * linger
         while not abandon():
             received = self._endpoint.receive(0 if receiver.owing else 0.05)
             changed = received is not None and self._take(*received)
+            if self._ledger is not None and self._now() > closed + _SECONDS_TO_CLOSE and not self._draining:
+                # Whatever reward was on its way by the last turn has been read since, however busy the learner was.
+                changed |= self._close_decisions(self._ledger, heard_until)
+                heard_until, closed = time.time(), self._now()
             now = self._now()
             if not self._draining and drain():
                 self._draining = changed = True
@@ -90,15 +112,38 @@ class TrainingService:
             return False
         if experience is None:
             return False
+        if experience.decisions or experience.rewards:
+            marked = (self._own.mark(b, name in self._recurrent) for name, b in experience.batches.items())
+            own = np.concatenate([np.zeros(0, bool), *(batch.versions >= 0 for batch in marked)])
+            self._open_ledger().add(experience, own)
+            return False
         self._unflushed, began = True, time.monotonic()
         new = {name: self._repeats.note(batch) for name, batch in experience.batches.items()}
         if message.fields.get("again") and not all(flags.all() for flags in new.values()):
             experience = keep_only(experience, new)
-        changed = self._run.add(experience, self._screen(experience, message))
+        changed = self._run.add(experience, self._screen(experience, self._receiver.describe(message)))
         self._busy_seconds += max(time.monotonic() - began - HEARTBEAT_SECONDS, 0)
         return changed
 
-    def _screen(self, experience: Experience, message: Message) -> Experience:
+    def _close_decisions(self, ledger: Ledger, until: float) -> bool:
+        """Returns whether the models changed."""
+        run, began, version = self._run, time.monotonic(), self._run.trainer.version
+
+        def deliver(batch: Batch, own: Flags) -> None:
+            name, fresh = next(iter(run.trainer.models())), np.where(own, run.trainer.version, -1)
+            run.add(
+                closed_experience(name, batch),
+                self._screen(closed_experience(name, batch, fresh), "decisions"),
+            )
+            run.sinks.flush()
+
+        while time.monotonic() < began + _SECONDS_TO_CLOSE and ledger.close_some(until, deliver):
+            pass
+        run.trainer.faults |= {name: n for name, n in ledger.counts.items() if name.endswith("_rewards")}
+        self._busy_seconds += max(time.monotonic() - began - HEARTBEAT_SECONDS, 0)
+        return run.trainer.version != version
+
+    def _screen(self, experience: Experience, source: str) -> Experience:
         """What the learner is to see of it. The rest still counts as steps."""
         trainer, limit = self._run.trainer, self._run.config.run.value_limit
         sound = {name: ~beyond_limit(batch, limit) for name, batch in experience.batches.items()}
@@ -107,7 +152,7 @@ class TrainingService:
             trainer.steps += (rejected := experience.steps - kept.steps)
             trainer.faults["rejected_steps"] += rejected
             self._warn(
-                f"{rejected} steps from {self._receiver.describe(message)} are in trajectories with a value beyond "
+                f"{rejected} steps from {source} are in trajectories with a value beyond "
                 f"run.value_limit, {limit:g}. They are stored, but not learned from."
             )
             experience = kept
@@ -146,6 +191,7 @@ class TrainingService:
             limit=self._wire.limit,
             progress=trainer.progress,
             untrained=not trainer.updates and self._run.config.run.start_from is None,
+            counts=self._ledger.counts if self._ledger else None,
         )
 
     def _model_frame(self) -> bytes:

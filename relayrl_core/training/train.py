@@ -12,10 +12,12 @@ from relayrl_core.acting.loading import make_backend
 from relayrl_core.config.config import TO_TRAIN, Config, check_config
 from relayrl_core.config.document import ConfigSource, read_document
 from relayrl_core.environments.copies import Env
-from relayrl_core.environments.opening import give_cautions, open_environment
+from relayrl_core.environments.opening import find_task, give_cautions, open_environment
 from relayrl_core.environments.schedules import Schedules
 from relayrl_core.errors import ConfigError
 from relayrl_core.link.wire import LOCAL_WIRE
+from relayrl_core.plugins.environment import SOLE_AGENT, Task
+from relayrl_core.plugins.formats import read_trajectories
 from relayrl_core.processes.jobs import write_job
 from relayrl_core.processes.signals import deferred_interrupt
 from relayrl_core.training.report import Report
@@ -54,6 +56,8 @@ def train_checked(
         )
     if make is not None:
         config = attrs.evolve(config, env=None)
+    if config.data.path is not None:
+        return _train_on_data(config, resume, on_progress, make)
     job = None if config.collectors is None else write_job(config, ("run", "env", "agent"))
     backend = make_backend(config.agent.backend)
     # With collectors, this process has one copy, and only until they start.
@@ -82,6 +86,41 @@ def train_checked(
             collector.log_probs = bool(run.sinks) or getattr(run.trainer.learner, "uses_log_probs", True)
             run.try_evaluator()
             take_turns(collector, run.trainer, schedules, run.add, stopped)
+    return run.report()
+
+
+def task_of_data(config: Config, make: Callable[[], Env] | None = None) -> Task:
+    """That of the environment or of `[spaces]`, or else the files' own."""
+    assert config.data.path is not None
+    if make is not None:
+        with contextlib.closing(open_environment(config.with_one_copy(), make)) as env:
+            return env.task
+    if (task := find_task(config)) is not None:
+        return task
+    if (first := next(read_trajectories(config.data.path), None)) is None:
+        raise ConfigError(
+            f"{config.label}: data.path: {config.data.path} is empty. Record some episodes there."
+        )
+    if first.spaces is None:
+        raise ConfigError(
+            f"{config.label}: {config.data.path} does not give its spaces. Add env.id or [spaces]."
+        )
+    return Task({SOLE_AGENT: first.spaces})
+
+
+def _train_on_data(
+    config: Config, resume: bool, on_progress: OnProgress | None, make: Callable[[], Env] | None
+) -> Report:
+    task = task_of_data(config, make)
+    with (
+        deferred_interrupt(
+            f"The run is saved in {config.run.out}. Continue it with --resume."
+        ) as interrupted,
+        open_run(config, task, resume, on_progress, make=make) as run,
+    ):
+        run.try_evaluator()
+        while not (run.trainer.finished or run.stopping or interrupted()):
+            run.add(None)
     return run.report()
 
 

@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import logging
 import statistics
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -38,7 +39,9 @@ class Trainer:
         self.scores = RecentScores()
         self._slack, self._clip_rewards = slack, clip_rewards
         self._waiting: dict[str, list[Batch]] = {}
-        self._gathered = self._credit = 0
+        self._gathered = self._credit = self._stale_spells = 0
+        self._lately = (0, 0)
+        """The stale steps, and all steps, since their share was last looked at."""
         self._models: Mapping[str, Model] | None = None
 
     @property
@@ -87,7 +90,8 @@ class Trainer:
         # An environment step may be several agents' steps, so it counts by the share of those kept.
         fresh = experience.steps * kept // given if given else 0
         self._gathered += fresh
-        self.stale_steps += 0 if lag is None else experience.steps - fresh
+        if lag is not None:
+            self._count_stale(experience.steps - fresh, experience.steps)
         missing = self.learner.interval - self._credit - self._gathered
         # A few last steps would make a noisy update, but are better than a model that never learned.
         closing = self.finished and (lag is None or not self.updates or missing <= self._gathered)
@@ -96,6 +100,27 @@ class Trainer:
         # Carrying an overshoot forward keeps the number of updates at steps / interval.
         self._credit = min(max(-missing, 0), self._slack)
         return self._learn()
+
+    def _count_stale(self, stale: int, steps: int) -> None:
+        self.stale_steps += stale
+        lately = self._lately = (self._lately[0] + stale, self._lately[1] + steps)
+        if lately[1] >= max(self.learner.interval, 200):
+            self._lately = (0, 0)
+            self._stale_spells += (mostly := 2 * lately[0] > lately[1])
+            if mostly and self._stale_spells.bit_count() == 1:
+                logging.getLogger("relayrl").warning(
+                    "%d of the last %d steps were dropped as stale. If they reach the learner late, raise "
+                    "algorithm.max_version_lag. Steps that were recorded, or taken by a pinned model or a "
+                    "deterministic actor, need an off-policy algorithm.",
+                    *lately,
+                )
+
+    def learn_from_data(self) -> None:
+        """For a learner with data of its own, whose steps are gradient steps: takes the next few."""
+        count = self.wanted
+        self.metrics, self._models = self.learner.learn({}, count, self.progress) or {}, None
+        self.steps = self.updates = self.steps + count
+        self.version += 1
 
     def drain(self) -> None:
         """Before a checkpoint, hands the waiting steps to a learner that would keep them."""

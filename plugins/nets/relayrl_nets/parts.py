@@ -255,6 +255,12 @@ class Parts:
         seen = {**seen, CARRY: batch.carries, PLACE: places}
         return seen, {**reached, CARRY: batch.final_carries, PLACE: apart}
 
+    def from_scratch(self, inputs: Any, starts: Flags) -> Columns:
+        """`inputs` for a network with `memory`, as sequences that begin at `starts` with an empty carry."""
+        assert self.encoder.memory is not None
+        carries = np.zeros((len(starts), self.encoder.memory.carry_size), np.float32)
+        return {**inputs, CARRY: carries, PLACE: np.arange(len(starts)) + np.cumsum(starts)}
+
     def shuffle(self, batch: Batch) -> Integers:
         """Its rows in a new order, to cut minibatches from. With `memory`, sequences stay whole."""
         if not self.encoder.memory:

@@ -9,6 +9,7 @@ import onnx
 
 from relayrl_core import Columns, ConfigError, Head, LiveWeights, Meaning, Model, Spaces
 from relayrl_nets.arrays import Array, Floats
+from relayrl_nets.export.clones import add_spread, fold_normalizer
 from relayrl_nets.export.outputs import finish_policy, network_outputs
 from relayrl_nets.graph import Graph
 from relayrl_nets.networks.activations import OPERATORS, add_activation
@@ -151,6 +152,21 @@ class Exporter:
         graph = self._read(model)
         saved = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
         self._mlp.config.check_fits(_describe_network(graph, saved))
+        meaning, own_module = model.metadata.meaning, isinstance(self._front, Encoder) and self._front.module
+        assert meaning is not None
+        if (
+            meaning.origin.get("from_data")
+            and "input_offset" in saved
+            and not (self._features.moments or own_module)
+        ):
+            fold_normalizer(saved, self._features)
+        if self._head.parameters and self._head.kind == "squashed" and saved.pop(_BOUNDED, None) is not None:
+            add_spread(saved, self._head, f"layer{len(self._layers) - 1}")
+        elif self._head.parameters and meaning.head != self._head.kind:
+            raise ConfigError(
+                f"run.start_from has a {meaning.head} head, but algorithm.name needs a {self._head.kind} "
+                "one. Give a model that this algorithm trained."
+            )
         arrays = {name: array.copy() for name, array in self._parameters.arrays().items()}
         views = self._weights(arrays)
         if spare := [
@@ -187,11 +203,6 @@ class Exporter:
             raise ConfigError(
                 f"run.start_from was trained with {meaning.spaces}, but env has {self._spaces}. "
                 "Give a model that was made for this environment."
-            )
-        if self._head.parameters and meaning.head != self._head.kind:
-            raise ConfigError(
-                f"run.start_from has a {meaning.head} head, but algorithm.name needs a {self._head.kind} "
-                "one. Give a model that this algorithm trained."
             )
         try:
             return onnx.load_model_from_string(model.snapshot().data).graph

@@ -94,6 +94,11 @@ class Features:
         return scaled if self.moments is None else scaled.clip(-_CLIP, _CLIP, out=scaled)
 
     @property
+    def affine(self) -> tuple[Floats, Floats]:
+        """What is taken from each element, and what it is then multiplied by."""
+        return self._offset, self._scale
+
+    @property
     def scales(self) -> bool:
         """Whether any element is changed on the way."""
         return self.moments is not None or bool(self._offset.any() or (self._scale != 1).any())

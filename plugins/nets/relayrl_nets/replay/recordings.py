@@ -21,8 +21,10 @@ from relayrl_core import (
 from relayrl_nets.arrays import Flags
 
 
-def read_batches(path: Path, spaces: Spaces, head: Head) -> Iterator[Batch]:
-    """A batch for each trajectory, without a last step whose outcome never came."""
+def read_batches(
+    path: Path, spaces: Spaces, head: Head, key: str = "algorithm.replay_from"
+) -> Iterator[Batch]:
+    """A batch for each trajectory, without a last step whose outcome never came. Errors name the config's `key`."""
     steps = 0
     try:
         for number, trajectory in enumerate(read_trajectories(path), 1):
@@ -38,9 +40,9 @@ def read_batches(path: Path, spaces: Spaces, head: Head) -> Iterator[Batch]:
             steps += len(batch)
             yield batch
         if not steps:
-            raise InputError(f"{path} holds no step with a known outcome. Record some, or remove the key.")
+            raise InputError(f"{path} holds no step with a known outcome. Record some first.")
     except InputError as cause:
-        raise ConfigError(f"algorithm.replay_from: {cause}") from cause
+        raise ConfigError(f"{key}: {cause}") from cause
 
 
 def _to_batch(trajectory: Trajectory, spaces: Spaces, head: Head) -> Batch:
@@ -65,6 +67,9 @@ def _to_batch(trajectory: Trajectory, spaces: Spaces, head: Head) -> Batch:
     actions = _decode(trajectory.actions, masks, head) if raw else spaces.actions.many(trajectory.actions)
     if (np.abs(head.encode(actions)[:, len(head.choices) :]) > 1.001).any():
         raise InputError(f"An action is outside its space, {spaces.action}.")
+    options = head.encode(actions)[:, : len(head.choices)] + [group.start for group in head.groups]
+    if masks is not None and not np.take_along_axis(masks, options.astype(np.intp), 1).all():
+        raise InputError("An action is one that its mask forbids.")
 
     digest = hashlib.blake2b(trajectory.actor_id.encode(errors="replace"), digest_size=16).digest()
     stream = np.frombuffer(digest, np.uint8)[None]

@@ -1,0 +1,126 @@
+"""The routes, and their description with the actual spaces."""
+
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import pydantic
+from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi.responses import JSONResponse
+from starlette.convertors import PathConvertor, register_url_convertor
+from starlette.requests import ClientDisconnect
+
+from relayrl_core import InputError, RelayError
+from relayrl_server_http import bodies
+from relayrl_server_http.service import Answer, Service
+
+
+class _AnyText(PathConvertor):
+    regex = r"[\s\S]+"
+
+
+register_url_convertor("text", _AnyText())
+
+
+async def _read(request: Request, kind: type[bodies.Body], limit: int) -> bodies.Body:
+    too_large, data = f"The body is over server.max_body_kilobytes, {limit}.", bytearray()
+    if int(request.headers.get("content-length", 0)) > limit << 10:
+        raise HTTPException(413, too_large)
+    try:
+        async for chunk in request.stream():
+            data += chunk
+            if len(data) > limit << 10:
+                raise HTTPException(413, too_large)
+        return kind.model_validate_json(data.removeprefix(b"\xef\xbb\xbf") or b"{}")
+    except ClientDisconnect as cause:
+        raise HTTPException(400, "The body is cut short.") from cause
+    except pydantic.ValidationError as cause:
+        faults = (
+            f"{'.'.join(map(str, each['loc'])) or 'body':.100}: {each['msg']}."
+            for each in cause.errors()[:10]
+        )
+        raise HTTPException(422, " ".join(faults)) from cause
+
+
+def _json(properties: dict[str, Any], **rest: Any) -> dict[str, Any]:
+    return {"content": {"application/json": {"schema": {"type": "object", **rest, "properties": properties}}}}
+
+
+def make_app(service: Service, has_token: bool) -> FastAPI:
+    app, paths = FastAPI(title="RelayRL", redoc_url=None), dict[str, Any]()
+    observation, action = map(bodies.describe, (service.spaces.observation, service.spaces.action))
+    fields = {
+        "observation": observation,
+        "final_observation": observation,
+        "mask": {
+            "type": "array",
+            "items": {"type": "boolean"},
+            "description": "True for each option that is allowed.",
+        },
+    }
+
+    def route(
+        line: str,
+        summary: str,
+        work: Callable[..., Awaitable[Answer | None]],
+        kind: type[bodies.Body],
+        **answer: Any,
+    ) -> None:
+        async def endpoint(request: Request) -> Response:
+            body = await _read(request, kind, service.config.max_body_kilobytes)
+            try:
+                result = await work(body, **request.path_params)
+            except RelayError as cause:
+                raise HTTPException(
+                    422 if isinstance(cause, InputError) else 503, f"{cause!s:.1000}"
+                ) from cause
+            return Response(status_code=204) if result is None else JSONResponse(result)
+
+        method, path = line.split()
+        app.add_route(path, endpoint, [method])
+        schema, path = kind.model_json_schema(), path.replace(":text", "")
+        properties = {name: fields.get(name, own) for name, own in schema.pop("properties").items()}
+        responses = (
+            {"200": {"description": "OK", **_json(answer)}} if answer else {"204": {"description": "Done"}}
+        )
+        paths.setdefault(path, {})[method.lower()] = {
+            "summary": summary,
+            "parameters": [
+                {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+                for name in re.findall(r"{(\w+)}", path)
+            ],
+            "responses": responses
+            | {"4XX": {"description": "Refused", **_json({"detail": {"type": "string"}})}},
+        } | ({"requestBody": _json(properties, **schema)} if properties else {})
+
+    text, chosen = {"type": "string"}, {"action": action, "version": {"type": "integer"}}
+    drawn = {"key": text, **chosen, "log_prob": {"type": ["number", "null"]}}
+    route("POST /v1/decisions", "Decide now, and be rewarded later", service.decide, bodies.Decision, **drawn)
+    route("POST /v1/decisions/{key:text}/reward", "Reward a decision", service.reward, bodies.Outcome)
+    route("POST /v1/actors", "Make an actor, for whole episodes", service.add_actor, bodies.NewActor, id=text)
+    route("POST /v1/actors/{id}/actions", "Get an actor's next action", service.act, bodies.Turn, **chosen)
+    route("POST /v1/actors/{id}/end", "End an actor's episode", service.end, bodies.End)
+    route("DELETE /v1/actors/{id}", "Remove an actor", service.remove_actor, bodies.Body)
+
+    @app.get("/v1/model", summary="The present model's file", response_class=Response)
+    async def model(request: Request) -> Response:
+        if (present := service.agent.model) is None:
+            raise HTTPException(404, "The model is on the inference server.")
+        tag = {"ETag": f'"{present.id}"'}
+        if tag["ETag"] in request.headers.get("if-none-match", ""):
+            return Response(status_code=304, headers=tag)
+        return Response(present.data, headers=tag, media_type="application/octet-stream")
+
+    @app.get("/healthz", summary="Whether it is serving")
+    async def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    # The bodies are read by hand, to bound them, so FastAPI cannot describe those routes.
+    described = app.openapi()
+    described["paths"] = paths | described["paths"]
+    if has_token:
+        described["security"] = [{"token": []}]
+        described.setdefault("components", {})["securitySchemes"] = {
+            "token": {"type": "http", "scheme": "bearer"}
+        }
+    return app

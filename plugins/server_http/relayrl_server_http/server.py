@@ -1,0 +1,70 @@
+"""Runs the routes until it is told to stop."""
+
+import logging
+import socket
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import uvicorn
+
+from relayrl_core import ConfigError, Secret, ServerContext
+from relayrl_server_http.config import HttpConfig
+from relayrl_server_http.guard import Guard
+from relayrl_server_http.routes import make_app
+from relayrl_server_http.service import Service
+
+_SECONDS_TO_FINISH = 5
+
+
+class _Uvicorn(uvicorn.Server):
+    def __init__(self, app: Any, tick: Callable[[], bool]) -> None:
+        options: dict[str, Any] = {
+            "log_config": None,
+            "access_log": False,
+            "lifespan": "off",
+            "proxy_headers": False,
+        }
+        super().__init__(uvicorn.Config(app, timeout_graceful_shutdown=_SECONDS_TO_FINISH, **options))
+        self._tick = tick
+
+    async def on_tick(self, counter: int) -> bool:
+        return await super().on_tick(counter) or self._tick()
+
+
+class HttpServer:
+    needs_transport = False
+
+    def __init__(self, config: HttpConfig) -> None:
+        self._config = config
+        self._token = config.token.read() if isinstance(config.token, Secret) else config.token
+
+    def _bind(self) -> socket.socket:
+        """It does not listen yet, so that a client is refused, and not kept waiting, until there is a model."""
+        host, port = self._config.host, self._config.port
+        try:
+            family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+            bound = socket.socket(family, kind, protocol)
+            bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            bound.bind(address)
+        except (OSError, UnicodeError) as cause:
+            raise ConfigError(
+                f"It cannot listen on {host}:{port} ({cause}). Change server.host or server.port."
+            ) from cause
+        return bound
+
+    def serve(self, context: ServerContext) -> Mapping[str, Any]:
+        config = self._config
+        with self._bind() as bound, context.open_agent() as agent:
+            service = Service(agent, config)
+
+            def tick() -> bool:
+                service.expire_actors()
+                return context.interrupted()
+
+            app = Guard(make_app(service, self._token is not None), self._token, config.insecure)
+            logging.getLogger("relayrl").info(
+                "Serving HTTP on port %d of %s. See /docs.", config.port, config.host
+            )
+            _Uvicorn(app, tick).run([bound])
+            agent.store()
+            return agent.get_stats()

@@ -1,0 +1,126 @@
+"""What the routes do. All of it runs on the event loop's one thread."""
+
+import asyncio
+import collections
+import logging
+import time
+import uuid
+from typing import Any
+
+import attrs
+from fastapi import HTTPException
+
+from relayrl_core import Action, Actor, RelayError, ServedAgent
+from relayrl_server_http import bodies
+from relayrl_server_http.config import HttpConfig
+
+Answer = dict[str, Any]
+
+
+@attrs.define
+class _Session:
+    actor: Actor
+    used: float = attrs.field(factory=time.monotonic)
+    last: tuple[int | None, Answer] | None = None
+    """The last step's count and answer."""
+    ended: bodies.End | None = None
+    """The last request, if it ended an episode."""
+
+
+def _answer(action: Action) -> Answer:
+    return {"action": bodies.to_json(action.value), "version": action.version}
+
+
+class Service:
+    def __init__(self, agent: ServedAgent, config: HttpConfig) -> None:
+        self.agent, self.config, self.spaces = agent, config, agent.spaces
+        self._window = agent.get_config()["rewards"]["window_seconds"]
+        self._sessions: collections.OrderedDict[str, _Session] = collections.OrderedDict()
+        self._lately: collections.deque[tuple[float, int]] = collections.deque()
+        """Times within the window, each with the count of decisions before it."""
+        self._decided = 0
+        self._storing: asyncio.Task[None] | None = None
+
+    async def _stored(self) -> None:
+        """An answer promises that a kill loses nothing. The requests that are read together share one write."""
+
+        async def store() -> None:
+            await asyncio.sleep(0)
+            self._storing = None
+            self.agent.store()
+
+        self._storing = self._storing or asyncio.create_task(store())
+        await asyncio.shield(self._storing)
+
+    async def decide(self, body: bodies.Decision) -> Answer:
+        now, lately = time.monotonic(), self._lately
+        while lately and lately[0][0] < now - self._window:
+            lately.popleft()
+        if not lately or lately[-1][0] < now - self._window / 100:
+            lately.append((now, self._decided))
+        if self._decided - lately[0][1] >= self.config.max_decisions:
+            raise HTTPException(
+                429, "There are server.max_decisions open decisions. Try again once some have closed."
+            )
+        key = uuid.uuid4().hex if body.key is None else body.key
+        action = self.agent.decide(body.observation, key, body.mask, body.tags)
+        self._decided += 1
+        await self._stored()
+        return {"key": key, **_answer(action), "log_prob": action.log_prob}
+
+    async def reward(self, body: bodies.Outcome, key: str) -> None:
+        self.agent.reward(key, body.reward)
+        await self._stored()
+
+    async def add_actor(self, body: bodies.NewActor) -> Answer:
+        if len(self._sessions) >= self.config.max_actors:
+            raise HTTPException(
+                429, "There are server.max_actors actors. Delete one, or wait until one expires."
+            )
+        if body.policy is not None:
+            raise HTTPException(422, "policy: this server has one policy. Leave it out.")
+        actor = self.agent.new_actor(tags=body.tags)
+        self._sessions[actor.id] = _Session(actor)
+        return {"id": actor.id}
+
+    def _find(self, id: str) -> _Session:
+        if (session := self._sessions.get(id)) is None:
+            raise HTTPException(
+                404, "id: there is no such actor. It may have expired. Make one at POST /v1/actors."
+            )
+        self._sessions.move_to_end(id)
+        session.used = time.monotonic()
+        return session
+
+    async def remove_actor(self, body: bodies.Body, id: str) -> None:
+        self.agent.remove_actor(self._find(id).actor)
+        del self._sessions[id]
+
+    async def act(self, body: bodies.Turn, id: str) -> Answer:
+        session = self._find(id)
+        if (
+            body.step is not None
+            and session.last
+            and (last := session.last[0]) is not None
+            and body.step <= last
+        ):
+            if body.step < last:
+                raise HTTPException(409, f"step: it is {body.step}, but this episode has reached {last}.")
+            return session.last[1]
+        answer = _answer(session.actor.request_action(body.observation, body.mask, body.reward))
+        session.last, session.ended = (body.step, answer), None
+        return answer
+
+    async def end(self, body: bodies.End, id: str) -> None:
+        if (session := self._find(id)).ended != body:
+            session.actor.flag_last_action(body.reward, body.truncated, body.final_observation)
+            session.last, session.ended = None, body
+
+    def expire_actors(self) -> None:
+        """Their unfinished episodes are stored."""
+        idle_since = time.monotonic() - self.config.idle_seconds
+        while self._sessions and next(iter(self._sessions.values())).used < idle_since:
+            try:
+                self.agent.remove_actor(self._sessions.popitem(last=False)[1].actor)
+            except RelayError as cause:
+                logging.getLogger("relayrl").error("An idle actor cannot be removed: %s", cause)
