@@ -3,6 +3,7 @@
 import math
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import attrs
 import numpy as np
@@ -40,7 +41,7 @@ def assign_policies(task: Task, models: Mapping[str, Model]) -> dict[str, str]:
     return {agent: played[agent] for agent in task.agents}
 
 
-def _open_for(model: Model, backend: Backend, task: Task, agents: list[str]) -> Policy:
+def open_for(model: Model, backend: Backend, task: Task, agents: list[str]) -> Policy:
     spaces = task.agents[agents[0]]
     policy = model.open(backend, spaces.action, spaces.observation)
     for own, agent in {task.agents[agent]: agent for agent in agents}.items():
@@ -106,7 +107,7 @@ class Collector:
                 policy = self._policies[name]
             else:
                 agents = [agent for agent in assigned if assigned[agent] == name]
-                policy = _open_for(model, self._backend, self._env.task, agents)
+                policy = open_for(model, self._backend, self._env.task, agents)
             # Live weights have no file to name them by, and an export for each update would be slow.
             identity = (
                 hash((self._salt, name, model.version)) & (2**63 - 1) if model.live else policy.model_id
@@ -179,7 +180,10 @@ class Collector:
         taken, over = self.tally.add(views, outcomes)
         self._pending += taken
         for agent, outcome in outcomes.items():
-            self._recorders[agent].record((views[agent].active, steps[agent], outcome))
+            if outcome.resolved is None:
+                self._recorders[agent].record((views[agent].active, steps[agent], outcome))
+            else:
+                self._recorders[agent].record_turn(views[agent].active, steps[agent], outcome)
             if (memory := steps[agent].memory) is not None:
                 self._remember(agent, memory, views[agent].active, outcome)
             views[agent] = outcome.following
@@ -206,11 +210,14 @@ class Collector:
             if (batch := self._recorders[agent].take(self._policies[name], self.log_probs)) is not None:
                 parts.setdefault(name, []).append(batch)
         tally = self.tally
+        figures: Any = getattr(self._env, "take_figures", dict)() if tally.endings else {}
         experience = Experience(
             {name: Batch.concatenate(each) for name, each in parts.items()},
             self._pending,
             [ending.earned for ending in tally.endings],
-            gather_figures(tally.endings, [score for _, score in tally.games]) if tally.endings else {},
+            figures | gather_figures(tally.endings, [score for _, score in tally.games])
+            if tally.endings
+            else {},
         )
         self._taken, self._pending, tally.endings, tally.games = self._taken + self._pending, 0, [], []
         return experience

@@ -11,6 +11,7 @@ import attrs
 
 from relayrl_core.acting.collector import Collector
 from relayrl_core.acting.loading import ModelPath, backend_for, load_models
+from relayrl_core.acting.opponents import Opponent
 from relayrl_core.acting.origin import evaluation_config
 from relayrl_core.acting.scoring import Evaluation, score, start_playing
 from relayrl_core.acting.video import check_video_name, record
@@ -37,12 +38,14 @@ def evaluate(
     backend: str | None = None,
     video: str | os.PathLike[str] | None = None,
     overrides: Sequence[str] = (),
+    opponent: Model | ModelPath | None = None,
 ) -> Evaluation:
     """Plays as the run's `[eval]` says. The environment is reset with `seed` once, and then runs on.
 
     `env` is an id, an `[env]` table or a function that makes one. By default it is the one trained on.
     `video` names an .mp4 or .gif file for the first episode. `overrides` are keys of `[env]` and `[eval]`
-    as `--set` takes them, such as "eval.deterministic=false".
+    as `--set` takes them, such as "eval.deterministic=false". `opponent` is "random" or a model, which takes the
+    other seats of a game while this one takes each in turn.
     """
     check_count("episodes", episodes)
     check_count("seed", seed, least=0)
@@ -60,7 +63,17 @@ def evaluate(
             collector = start_playing(models, chosen, filmed, config, seed)
             record(collector, filmed, Path(video), config.eval.max_episode_steps)
     with contextlib.closing(open_fitting(config, make, models, chosen)) as environment:
-        return score(models, chosen, environment, config, episodes, seed)
+        if opponent is None:
+            return score(models, chosen, environment, config, episodes, seed)
+        others = (
+            None
+            if opponent == "random"
+            else {SOLE_POLICY: opponent}
+            if isinstance(opponent, Model)
+            else load_models(Path(opponent))
+        )
+        rival = Opponent(environment.task, others, backend_for(next(iter((others or models).values())), None))
+        return score(models, chosen, environment, config, episodes, seed, rival)
 
 
 def open_fitting(

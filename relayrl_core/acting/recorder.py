@@ -4,6 +4,7 @@ import logging
 import os
 import uuid
 
+import attrs
 import numpy as np
 
 from relayrl_core.data.arrays import Array, Flags, Floats, Integers
@@ -38,6 +39,19 @@ class Recorder:
         self._steps: list[tuple[Flags | None, Step, Outcome]] = []
         self.clear, self.record = self._steps.clear, self._steps.append
         """Takes the active copies, what was seen and chosen, and what came of it."""
+        self._moves: list[tuple[Flags, Step]] = []
+        """Those that await their outcome, with the copies in which they do."""
+
+    def record_turn(self, active: Flags | None, step: Step, outcome: Outcome) -> None:
+        """In place of `record`, where a move's outcome comes at the player's next turn."""
+        assert active is not None and outcome.resolved is not None
+        waiting = []
+        for rows, move in (*self._moves, (active, step)):
+            if np.count_nonzero(due := rows & outcome.resolved):
+                self.record((due, move, attrs.evolve(outcome, rewards=outcome.rewards * due)))
+            if np.count_nonzero(left := rows & ~due):
+                waiting.append((left, move))
+        self._moves = waiting
 
     def take(self, policy: Policy, log_probs: bool = True) -> Batch | None:
         """Everything recorded since the last call. Unfinished episodes are cut."""

@@ -1,13 +1,16 @@
 """Scores a policy by playing whole episodes."""
 
+import itertools
 import logging
 import statistics
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import attrs
 import numpy as np
 
 from relayrl_core.acting.collector import Collector, spawn_seeds
+from relayrl_core.acting.opponents import Opponent, Opposed
 from relayrl_core.acting.tally import Ending, gather_figures
 from relayrl_core.config.config import Config
 from relayrl_core.data.batch import Experience
@@ -34,11 +37,16 @@ class Evaluation:
     """Of as many whole games. None unless a wrapper or an emulator may change the game's rewards or ends."""
     info: Mapping[str, float] = attrs.field(factory=dict, eq=False)
     """The mean of each key of `env.metrics`."""
+    wins: int | None = attrs.field(default=None, eq=False)
+    """These three are None unless there was an opponent."""
+    draws: int | None = attrs.field(default=None, eq=False)
+    losses: int | None = attrs.field(default=None, eq=False)
 
     @property
     def metrics(self) -> dict[str, float]:
         """The further figures that it has, by their names in `Report.metrics`."""
         named = {LENGTH: self.mean_length, SUCCESS: self.success_rate, SCORE: self.mean_score}
+        named |= {"wins": self.wins, "draws": self.draws, "losses": self.losses}
         known = {name: value for name, value in named.items() if value is not None}
         return known | {INFO + key: value for key, value in self.info.items()}
 
@@ -64,7 +72,9 @@ class _Shares:
 
     def result(self) -> Evaluation:
         returns = [ending.earned for ending in self.endings]
-        means = {name: statistics.fmean(v) for name, v in gather_figures(self.endings, self._scores).items()}
+        means: dict[str, Any] = {
+            name: statistics.fmean(v) for name, v in gather_figures(self.endings, self._scores).items()
+        }
         info = {name.removeprefix(INFO): means.pop(name) for name in list(means) if name.startswith(INFO)}
         return Evaluation(
             len(returns), statistics.fmean(returns), statistics.pstdev(returns), info=info, **means
@@ -135,7 +145,23 @@ def start_playing(
 
 
 def score(
-    models: Mapping[str, Model], backend: Backend, env: Environment, config: Config, episodes: int, seed: int
+    models: Mapping[str, Model],
+    backend: Backend,
+    env: Environment,
+    config: Config,
+    episodes: int,
+    seed: int,
+    opponent: Opponent | None = None,
 ) -> Evaluation:
-    collector = start_playing(models, backend, env, config, seed)
-    return play(collector, env, 1, episodes, config.eval.max_episode_steps)
+    """Against an `opponent`, the models take each seat in turn."""
+    if opponent is not None:
+        seats = itertools.cycle(range(len(env.task.agents)))
+        env = Opposed(env, lambda: (next(seats), opponent), spawn_seeds(1, seed, 1))
+    result = play(
+        start_playing(models, backend, env, config, seed), env, 1, episodes, config.eval.max_episode_steps
+    )
+    if not isinstance(env, Opposed):
+        return result
+    return attrs.evolve(
+        result, wins=env.results.count(1), draws=env.results.count(0), losses=env.results.count(-1)
+    )

@@ -51,6 +51,8 @@ class Tally:
             taken = int(np.count_nonzero(active))
         for outcome in outcomes.values():
             self._earned += outcome.rewards
+        if outcome.resolved is not None:  # A move counts once it is recorded.
+            taken = sum(int(each.resolved.sum()) for each in outcomes.values() if each.resolved is not None)
         over: list[int] = outcome.over.nonzero()[0].tolist()
         for copy in over:
             self.end(copy, [read for each in outcomes.values() if (read := self._read(each, copy))])

@@ -51,36 +51,45 @@ class Actor:
     def __repr__(self) -> str:
         return repr(self._state)
 
-    def request_action(self, observation: Any, mask: Any = None, reward: float = 0.0) -> Action:
-        """`reward` is what the previous action earned. `mask` is true or non-zero where an action is allowed."""
-        state = self._state
-        latencies = state.outputs.latencies
+    def request_action(
+        self, observation: Any, mask: Any = None, reward: float = 0.0, state: Any = None
+    ) -> Action:
+        """`reward` is what the previous action earned. `mask` is true or non-zero where an action is allowed.
+
+        `state` is the global one, for a team whose critics see that.
+        """
+        actor = self._state
+        states = None if state is None and actor.label.agent is None else actor.read_state(state)
+        latencies = actor.outputs.latencies
         began = 0.0 if latencies is None else time.perf_counter()
         if type(reward) is not float or not -_LARGEST_REWARD <= reward <= _LARGEST_REWARD:
             reward = check_reward(reward)
-        with state.lock:
-            policy = state.handle.policy
+        with actor.lock:
+            policy = actor.handle.policy
             if (
                 policy is None
-                or state.closed
-                or state.routers.failure
-                or len(state.episode.steps) >= state.limit
+                or actor.closed
+                or actor.routers.failure
+                or len(actor.episode.steps) >= actor.limit
             ):
-                policy = state.prepare()
-            step, action = policy.act(observation, mask, state.rng, state.memory)
-            state.record(policy.spaces, step, reward)
+                policy = actor.prepare()
+            step, action = policy.act(observation, mask, actor.rng, actor.memory)
+            step.states = states
+            actor.record(policy.spaces, step, reward)
         if latencies is not None:
             latencies.append(time.perf_counter() - began)
         return action
 
-    def record(self, observation: Any, action: Any, reward: float = 0.0, mask: Any = None) -> None:
+    def record(
+        self, observation: Any, action: Any, reward: float = 0.0, mask: Any = None, state: Any = None
+    ) -> None:
         """In place of `request_action`, for a step that a rule or a person chose. It needs no model.
 
         `reward` is what the previous action earned, as it is there.
         """
         reward = check_reward(reward)
         with self._state.lock:
-            given.record(self._state, observation, action, reward, mask)
+            given.record(self._state, observation, action, reward, mask, self._state.read_state(state))
 
     def override(self, action: Any) -> None:
         """Says that the last action was replaced by this one."""
@@ -88,7 +97,11 @@ class Actor:
             given.override(self._state, action)
 
     def flag_last_action(
-        self, reward: float = 0.0, truncated: bool = False, final_observation: Any = None
+        self,
+        reward: float = 0.0,
+        truncated: bool = False,
+        final_observation: Any = None,
+        final_state: Any = None,
     ) -> None:
         """Ends the episode. A truncated one needs its `final_observation` for its last step to be learned from."""
         reward = check_reward(reward)
@@ -104,6 +117,8 @@ class Actor:
                 # Nothing is learned from a terminal observation, and some lie outside their space.
                 columns = layout.one(final_observation, within=truncated)
                 final = View(columns, given.find_masks(spaces, columns, mask))
+                if final_state is not None or truncated:
+                    final.states = state.read_state(final_state)
             state.end(spaces, reward, final, truncated)
 
     def set_env(self, env: EnvSource, count: int | None = None) -> None:

@@ -3,6 +3,7 @@
 import logging
 import threading
 import uuid
+from typing import Any
 
 import numpy as np
 
@@ -66,6 +67,12 @@ class ActorState:
         if self.closed:
             raise RelayError(f"{self} cannot be used: {self.closed}")
         self.routers.raise_failure()
+
+    def read_state(self, state: Any) -> Floats | None:
+        if state is None and self.label.agent is None:
+            return None
+        self.check_open()
+        return self.agent.read_state(self.label.agent, state)
 
     def prepare(self) -> Policy:
         """Raises whatever would stop the next action from being recorded."""

@@ -23,6 +23,7 @@ from relayrl_core.agent.outputs import Outputs
 from relayrl_core.agent.registry import ActorRef, ActorRegistry
 from relayrl_core.agent.reloader import Reloader
 from relayrl_core.agent.state import AgentState, check_agent_config, first_model, make_handles
+from relayrl_core.agent.team import Team
 from relayrl_core.agent.watcher import Ticker
 from relayrl_core.config.document import ConfigSource, read_document
 from relayrl_core.data.labels import Label, check_key, read_tags
@@ -42,7 +43,7 @@ class Agent:
     """`config` is a TOML file, a Rust JSON file, a mapping or nothing. `model` is the default for new actors.
 
     The spaces, if given, are checked against every model, and `action_space` decodes the output
-    of a model that does not give its own.
+    of a model that does not give its own. For several policies, `spaces` gives each one's pair by its name.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class Agent:
         *,
         observation_space: Space | None = None,
         action_space: Space | None = None,
+        spaces: Mapping[str, tuple[Space, Space]] | None = None,
     ) -> None:
         source: ConfigSource = {} if config is None else config
         checked = check_agent_config(read_document(source))
@@ -60,10 +62,15 @@ class Agent:
             checked.file.absolute() if checked.file else source,
             checked.agent.model if model is None else _path_of(model),
         )
-        handles, inference = make_handles(checked, observation_space, action_space, model)
-        if first := first_model(handles, model, checked):
+        team = None if spaces is None else Team(checked.agent, spaces)
+        if team is not None and (observation_space is not None or action_space is not None):
+            raise InputError("Give either spaces, or observation_space and action_space.")
+        handles, inference = make_handles(checked, observation_space, action_space, model, team is not None)
+        if team is not None:
+            team.start(checked.agent.model if model is None else model)
+        elif first := first_model(handles, model, checked):
             handles.set_default(first, [])
-        self._state = AgentState(checked, handles, inference, Outputs(checked))
+        self._state = AgentState(checked, handles, inference, Outputs(checked), team)
         self._start()
         after_fork(self._after_fork)
 
@@ -77,9 +84,9 @@ class Agent:
         self._stopped: str | None = None
         self._finished = False
         self._decisions: Decisions | None = None
-        if (left := ledger_path(state.config)) is not None and left.exists():
+        if (left := ledger_path(state.config)) is not None and left.exists() and state.team is None:
             self._deciding()
-        needed = state.outputs.learner or state.outputs.monitors
+        needed = state.config.agent.learn or state.outputs.monitors
         self._timer = Ticker("timer", lambda: state.config.agent.send_seconds if needed else 0, self._tick)
         self._reloader.start(state, self._actors)
         atexit.register(self._at_exit)
@@ -125,10 +132,12 @@ class Agent:
         max_traj_length: int | None = None,
         deterministic: bool | None = None,
         tags: Mapping[str, str] | None = None,
+        policy: str | None = None,
     ) -> Actor:
         """Actors sample while a learner is attached and otherwise take the best action, unless told.
 
         One with a `model` of its own keeps it, also while the agent learns. `tags` are stored with its steps.
+        `policy` is one of the names in the agent's `spaces`.
         """
         (actor,) = self.new_actors(
             1,
@@ -138,6 +147,7 @@ class Agent:
             max_traj_length=max_traj_length,
             deterministic=deterministic,
             tags=tags,
+            policy=policy,
         )
         return actor
 
@@ -151,18 +161,23 @@ class Agent:
         max_traj_length: int | None = None,
         deterministic: bool | None = None,
         tags: Mapping[str, str] | None = None,
+        policy: str | None = None,
     ) -> list[Actor]:
         check_count("count", count)
-        label = Label(None, read_tags(tags))
+        if (team := self._state.team) is None and policy is not None:
+            raise InputError(
+                f"policy is {policy!r}, but the agent has only one. Pass spaces to Agent, or leave it out."
+            )
+        label = Label(team.find(policy) if team else None, read_tags(tags))
         if max_traj_length is not None:
             check_count("max_traj_length", max_traj_length)
         with self._changing() as state:
-            own = None if model is None else state.handles.load(model)
-            local = self._count_local()
-            handles = [state.handles.place(device, own, local)]
+            source = state.handles_for(label.agent)
+            own, local = None if model is None else source.load(model), self._count_local()
+            handles = [source.place(device, own, local)]
             shared = state.config.agent.model_mode == "shared" and own is not None
             handles += [
-                handles[0] if shared else state.handles.place(device, own, local + n) for n in range(1, count)
+                handles[0] if shared else source.place(device, own, local + n) for n in range(1, count)
             ]
             # Programs that learn may share a config, and must not share their exploration.
             salt = secrets.randbits(64) if state.config.agent.learn else next(self._made)
@@ -205,16 +220,27 @@ class Agent:
             self._actors.tag(self._actors.find(actor), nametag)
 
     def request_actions(
-        self, actors: Sequence[ActorRef], observations: Any, masks: Any = None, rewards: Any = None
+        self,
+        actors: Sequence[ActorRef],
+        observations: Any,
+        masks: Any = None,
+        rewards: Any = None,
+        state: Any = None,
     ) -> list[Action]:
-        """`Actor.request_action` for many actors, with one call per model. Each argument has an entry per actor."""
+        """`Actor.request_action` for many actors, with one call per model. They share `state`, and nothing else."""
         self._check_running()
         if isinstance(actors, ActorRef) or not isinstance(actors, Iterable):
             raise InputError(f"actors is {actors!r}, but it must be a list. For one, use its request_action.")
-        return request_actions([self._actors.find(actor) for actor in actors], observations, masks, rewards)
+        return request_actions(
+            [self._actors.find(actor) for actor in actors], observations, masks, rewards, state
+        )
 
     def _deciding(self) -> Decisions:
         with self._changing() as state:
+            if state.team is not None:
+                raise InputError(
+                    "Decisions are for an agent with one policy. Use actors, or a separate Agent."
+                )
             self._decisions = self._decisions or Decisions(state)
             return self._decisions
 
@@ -244,8 +270,14 @@ class Agent:
             handles = state.handles
             if actors is None:
                 handles.check_free()
-                if handles.pinned is not None:
+                if (
+                    state.handles_for(next(iter(state.team.spaces)) if state.team else None).pinned
+                    is not None
+                ):
                     raise ModelError("The agent is pinned to a model. Call unpin first, or pin this one.")
+                if state.team is not None:
+                    state.team.use(model, [(actor.label.agent, actor.handle) for actor in self._actors])
+                    return
                 handles.check_local((actor.handle for actor in self._actors), default=True)
                 handles.set_default(handles.load(model), [actor.handle for actor in self._actors])
                 return
@@ -259,14 +291,19 @@ class Agent:
 
     def pin(self, model: Model | ModelPath) -> None:
         """Actors without a model of their own act on this one until `unpin`. Their experience still flows."""
-        self._pin(self._state.handles.load(model))
+        self._pin(model if self._state.team else self._state.handles.load(model))
 
     def unpin(self) -> None:
         """Goes on to the newest model of the learner, or of the watched path."""
         self._pin(None)
 
-    def _pin(self, model: Model | None) -> None:
+    def _pin(self, model: Any) -> None:
         with self._changing() as state:
+            if state.team is not None:
+                state.team.use(
+                    model, [(a.label.agent, a.handle) for a in self._actors if a.handle.follows], pin=True
+                )
+                return
             if model is not None:
                 state.handles.check_local((actor.handle for actor in self._actors), default=True)
             state.handles.pin(model, [actor.handle for actor in self._actors if actor.handle.follows])
@@ -340,6 +377,10 @@ class Agent:
         """Flushes, then starts again with `config`, or the present one read anew. Actors stay valid."""
         state, reloader = self._state, self._reloader
         with state.lock:
+            if state.team is not None:
+                raise InputError(
+                    "An agent with several policies cannot restart. Shut it down, and make a new one."
+                )
             checked = check_agent_config(read_document(reloader.source if config is None else config))
             reloader.poll_model()
             handles, inference = make_handles(

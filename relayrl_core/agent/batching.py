@@ -38,13 +38,14 @@ def _observations(policy: Policy, observations: Any, rows: list[int], count: int
 
 
 def request_actions(
-    actors: Sequence[ActorState], observations: Any, masks: Any, rewards: Any
+    actors: Sequence[ActorState], observations: Any, masks: Any, rewards: Any, state: Any
 ) -> list[Action]:
     count = len(actors)
     if len(set(actors)) < count:
         raise InputError("An actor is listed twice. Each takes one action per call.")
     masks = _one_each("masks", masks, count, None)
     rewards = [check_reward(reward) for reward in _one_each("rewards", rewards, count, 0.0)]
+    states = [actor.read_state(state) for actor in actors]
     with contextlib.ExitStack() as stack:
         for actor in sorted(actors, key=id):  # One order for every caller, or two could deadlock.
             stack.enter_context(actor.lock)
@@ -76,5 +77,6 @@ def request_actions(
         actions = [policy.action(steps[row]) for row, policy in enumerate(policies)]
         # Nothing is recorded until nothing more can fail.
         for row, actor in enumerate(actors):
+            steps[row].states = states[row]
             actor.record(policies[row].spaces, steps[row], rewards[row])
     return actions

@@ -2,9 +2,9 @@
 
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
-from relayrl_core.acting.loading import load_model
+from relayrl_core.acting.loading import load_models
 from relayrl_core.agent.watcher import Watch
 from relayrl_core.config.config import Config
 from relayrl_core.errors import ConfigError, RelayError
@@ -12,7 +12,7 @@ from relayrl_core.model.model import Model
 from relayrl_core.plugins.environment import Task
 from relayrl_core.processes.children import Children
 from relayrl_core.processes.jobs import write_job
-from relayrl_core.training.folder import RunFolder
+from relayrl_core.training.folder import RunFolder, save_models
 
 SECONDS_TO_ANSWER = 120.0
 
@@ -21,11 +21,15 @@ class ChildLearner:
     """In an overlapping deploy two agents have one folder. Without a `first` model, the second uses the saved one."""
 
     def __init__(
-        self, config: Config, task: Task, first: Model | None, use_model: Callable[[Model], None]
+        self,
+        config: Config,
+        task: Task,
+        first: Mapping[str, Model],
+        use_models: Callable[[dict[str, Model]], None],
     ) -> None:
         config = config.with_folder(None)
         assert config.run.out is not None
-        self.folder, self._first = RunFolder(config.run.out), first if config.run.start_from is None else None
+        self.folder, self._first = RunFolder(config.run.out), first if config.run.start_from is None else {}
         start = str(self.folder.path / "start") if self._first else None
         self._job = write_job(config, ("run", "env", "eval", "algorithm"), task=task.to_json(), start=start)
         self._claim = RunFolder(config.run.out, ".agent.lock")
@@ -33,7 +37,7 @@ class ChildLearner:
         self.process: Children | None = None
         saved = self.folder.model
         self._watch = Watch(
-            "model", lambda: None if first else saved, lambda path: use_model(load_model(path))
+            "model", lambda: None if first else saved, lambda path: use_models(load_models(path))
         )
         self._watch.forget()
         self._try_starting()
@@ -48,8 +52,8 @@ class ChildLearner:
                 if not (self._claim.try_lock() and self.folder.try_lock()):
                     self._claim.close()
                     return
-                if self._first is not None and not self.folder.checkpoint.exists():
-                    self._first.save(self.folder.path / "start")
+                if not self.folder.checkpoint.exists():
+                    save_models(self._first, self.folder.path / "start")
             work = "relayrl_core.serving.child_learner:learn"
             self.process = Children(work, [self._job], "learner", SECONDS_TO_ANSWER, persist=True)
 

@@ -61,10 +61,13 @@ class Piece:
     def batch(self) -> Batch:
         if self._batch is not None:
             return self._batch
+        final = self.final or View(self.spaces.observations.zeros(1))
+        if final.states is None:  # Nothing is learned from this one.
+            final.states = self.steps[-1].states
         return make_batch(
             self.spaces,
             self.steps,
-            [self.final or View(self.spaces.observations.zeros(1))],
+            [final],
             rewards=np.array(self.rewards, np.float32),
             lengths=np.array([len(self.steps)], np.int64),
             terminated=np.array([self.terminated]),

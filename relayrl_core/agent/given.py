@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from relayrl_core.agent.actor_state import ActorState
-from relayrl_core.data.arrays import Columns, Flags
+from relayrl_core.data.arrays import Columns, Flags, Floats
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.data.steps import Chooser, Step
 from relayrl_core.errors import InputError
@@ -43,10 +43,14 @@ def _read_action(spaces: Spaces, action: Any, masks: Flags | None) -> Columns:
     return columns
 
 
-def record(actor: ActorState, observation: Any, action: Any, reward: float, mask: Any) -> None:
+def record(
+    actor: ActorState, observation: Any, action: Any, reward: float, mask: Any, states: Floats | None
+) -> None:
     actor.check_open()
     policy = actor.handle.policy
-    if (spaces := policy.spaces if policy else actor.spaces or actor.agent.find_spaces()) is None:
+    if (
+        spaces := policy.spaces if policy else actor.spaces or actor.agent.find_spaces(actor.label.agent)
+    ) is None:
         raise InputError(
             f"{actor} has no spaces to record in. Pass observation_space and action_space to Agent."
         )
@@ -57,7 +61,7 @@ def record(actor: ActorState, observation: Any, action: Any, reward: float, mask
     observation, mask = unpack_masked(spaces.observations, observation, mask)
     columns = spaces.observations.one(observation)
     masks = find_masks(spaces, columns, mask)
-    step = Step(columns, masks, _read_action(spaces, action, masks), _NO_OUTPUT, -1, _NOBODY)
+    step = Step(columns, masks, _read_action(spaces, action, masks), _NO_OUTPUT, -1, _NOBODY, states=states)
     if policy is not None and policy.runner.carry_size:  # It must have seen this step when it takes over.
         seen = policy.decide(columns, masks, None, actor.memory)
         step.carries, step.memory = seen.carries, seen.memory

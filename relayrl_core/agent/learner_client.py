@@ -10,12 +10,12 @@ from typing import Any
 
 import attrs
 
+from relayrl_core.acting.collector import assign_policies
 from relayrl_core.agent.child import SECONDS_TO_ANSWER, ChildLearner
 from relayrl_core.agent.episode import Piece
 from relayrl_core.config.config import Config
 from relayrl_core.data.batch import Batch, Experience
 from relayrl_core.data.scores import LENGTH
-from relayrl_core.data.spaces import Spaces
 from relayrl_core.errors import RelayError
 from relayrl_core.link.client import Client
 from relayrl_core.link.disk_queue import DiskQueue
@@ -37,32 +37,30 @@ class LearnerClient:
     def __init__(
         self,
         config: Config,
-        spaces: Spaces,
-        first: Model | None,
-        use_model: Callable[[Model], None],
+        task: Task,
+        first: dict[str, Model],
+        use_models: Callable[[dict[str, Model]], None],
         actors: Callable[[], int],
     ) -> None:
-        self._use_model, self._given, self._table = use_model, first, config.agent
-        self._policy, self._actors = SOLE_POLICY, actors
+        self._use_models, self._given, self._table = use_models, first.get(SOLE_POLICY), config.agent
+        self._policies, self._actors = dict.fromkeys(task.agents, SOLE_POLICY), actors
+        self._uncounted = 0
+        """Steps of single actors that do not yet make up a step of the whole team."""
         self._lock = threading.Lock()
         self._child: ChildLearner | None = None
         self._queue: DiskQueue[Piece | Experience] | None = None
-        self.spaces, self.version = spaces, -1
+        self.spaces, self.version = task.agents.get(SOLE_AGENT), -1
         """The version is that of the newest model."""
         self.capacity = Capacity("learner", self._room, config.agent.when_full)
         self._finished = self._given_up = self.closing = False
         """`closing` is set at shutdown, so that no actor goes on waiting."""
-        task, patience, folder = (
-            Task({SOLE_AGENT: spaces}),
-            config.link.connect_seconds,
-            config.agent.queue_directory,
-        )
+        patience, folder = config.link.connect_seconds, config.agent.queue_directory
         self._task, self._step_bytes = task, step_bytes(task)
         connect: Callable[[], Endpoint]
         if config.transport is not None:
             connect, wire = config.connector("training"), Wire(config.codecs, config.context())
         else:
-            self._child = child = ChildLearner(config, task, first, use_model)
+            self._child = child = ChildLearner(config, task, first, self._use)
             connect, wire, patience = child.connect, LOCAL_WIRE, SECONDS_TO_ANSWER
             # An agent that must wait for the folder may end before it has it.
             if folder is None and (self.waits_for_folder or (child.folder.path / "queue").is_dir()):
@@ -125,7 +123,7 @@ class LearnerClient:
 
     def _take(self, models: dict[str, Model]) -> None:
         self._ready.wait()
-        self._policy, model = next(iter(models.items()))
+        model = next(iter(models.values()))
         if model.metadata.meaning and model.metadata.meaning.carry_size:
             self._step_bytes = step_bytes(self._task, model.metadata.meaning.carry_size)
         given, self._given, terms = self._given, None, self.client.sender.terms
@@ -135,12 +133,16 @@ class LearnerClient:
                 "The learner's model is untrained, and replaces the one that this agent was given. To learn on "
                 "from that one, start a new run with run.start_from set to it. To keep acting on it, call agent.pin."
             )
-        self._use_model(model)
+        self._use(models)
         self.version = model.version
+
+    def _use(self, models: dict[str, Model]) -> None:
+        self._policies = assign_policies(self._task, models)
+        self._use_models(models)
 
     def _pack(self, waiting: Iterator[Piece | Experience]) -> tuple[Message, int]:
         if isinstance(first := next(waiting), Experience):
-            batches = dict(zip([self._policy], first.batches.values(), strict=False))
+            batches = dict(zip(self._policies.values(), first.batches.values(), strict=False))
             return experience_message(attrs.evolve(first, batches=batches)), 1
         unsent: Iterator[Any] = itertools.takewhile(
             lambda item: isinstance(item, Piece), itertools.chain([first], waiting)
@@ -157,7 +159,11 @@ class LearnerClient:
                 steps += len(piece)
         returns = [piece.episode_return for piece in pieces if piece.episode_return is not None]
         lengths = [float(p.first_step + len(p)) for p in pieces if p.episode_return is not None]
-        batches = {self._policy: Batch.concatenate([piece.batch() for piece in pieces])} if pieces else {}
+        parts: dict[str, list[Batch]] = {}
+        for piece in pieces:
+            parts.setdefault(self._policies[piece.label.agent or SOLE_AGENT], []).append(piece.batch())
+        batches = {name: Batch.concatenate(own) for name, own in parts.items()}
+        steps, self._uncounted = divmod(steps + self._uncounted, len(self._policies))
         return experience_message(
             Experience(batches, steps, returns, {LENGTH: lengths} if lengths else {})
         ), taken

@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable
+from typing import Any
 
 import attrs
 
@@ -11,13 +12,16 @@ from relayrl_core.agent.handles import ModelHandles
 from relayrl_core.agent.inference_client import InferenceClient
 from relayrl_core.agent.learner_client import LearnerClient
 from relayrl_core.agent.outputs import Outputs
+from relayrl_core.agent.team import Team
 from relayrl_core.config.config import Config, check_config
 from relayrl_core.config.document import Document
+from relayrl_core.data.arrays import Floats
 from relayrl_core.data.layout import Space
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.environments.opening import find_task
-from relayrl_core.errors import ConfigError
-from relayrl_core.model.model import Model
+from relayrl_core.errors import ConfigError, InputError
+from relayrl_core.model.model import SOLE_POLICY, Model
+from relayrl_core.plugins.environment import SOLE_AGENT, Task
 
 _log = logging.getLogger("relayrl")
 
@@ -28,11 +32,35 @@ class AgentState:
     handles: ModelHandles
     inference: InferenceClient | None
     outputs: Outputs
+    team: Team | None = None
+    """If set, it has the models, and `handles` has none."""
+    _count_actors: Callable[[], int] = int
+    _joining: threading.Lock = attrs.field(factory=threading.Lock)
     lock: threading.RLock = attrs.field(factory=threading.RLock)
     """Guards the set of actors. It is taken before any actor's own lock, and never to act."""
 
-    def find_spaces(self) -> Spaces | None:
+    def handles_for(self, agent: str | None) -> ModelHandles:
+        return self.handles if self.team is None else self.team.handles[str(agent)]
+
+    def read_state(self, agent: str | None, state: Any) -> Floats | None:
+        """A team's learner starts at the first call, since only that shows the state's size."""
+        if (team := self.team) is None:
+            raise InputError(
+                "A state is for an agent with several policies. Pass spaces to Agent, or leave it out."
+            )
+        if team.task is None or (self.config.agent.learn and self.outputs.learner is None):
+            with self._joining:
+                task = team.settle(state)
+                if self.config.agent.learn and self.outputs.learner is None:
+                    self.outputs.learner = LearnerClient(
+                        self.config, task, team.given, team.use, self._count_actors
+                    )
+        return team.read_state(agent, state)
+
+    def find_spaces(self, agent: str | None) -> Spaces | None:
         """For an actor without a model."""
+        if self.team is not None:
+            return self.team.spaces[str(agent)]
         return _given_spaces(self.config, self.handles.observation_space, self.handles.action_space)
 
     def connect(self, actors: Callable[[], int]) -> None:
@@ -40,12 +68,20 @@ class AgentState:
         config, handles, learner = self.config, self.handles, None
         if self.inference is not None:
             self.inference.start()
-        if config.agent.learn:
+        self._count_actors = actors
+        if config.agent.learn and self.team is None:
             assert handles.observation_space is not None and handles.action_space is not None
             spaces = Spaces(handles.observation_space, handles.action_space)
+            first = {SOLE_POLICY: handles.default} if handles.default else {}
             learner = LearnerClient(
-                config, spaces, handles.default, lambda model: handles.set_default(model, []), actors
+                config,
+                Task({SOLE_AGENT: spaces}),
+                first,
+                lambda models: handles.set_default(next(iter(models.values())), []),
+                actors,
             )
+        elif config.agent.learn:
+            pass
         elif config.agent.queue_directory is not None and not config.sinks:
             _log.warning("%s: agent.queue_directory is unused without agent.learn.", config.label)
         elif config.transport is not None and config.agent.inference == "local":
@@ -88,12 +124,15 @@ def make_handles(
     observation_space: Space | None,
     action_space: Space | None,
     model: Model | ModelPath | None = None,
+    team: bool = False,
 ) -> tuple[ModelHandles, InferenceClient | None]:
     if config.agent.learn:
         if config.algorithm is None and config.transport is None:
             raise ConfigError(
                 f'{config.label}: agent.learn needs algorithm.name, such as "ppo", or a [transport].'
             )
+        if team:
+            return ModelHandles(config.agent, None, None), None
         spaces = _find_spaces(config, observation_space, action_space, model)
         observation_space, action_space = spaces.observation, spaces.action
     elif observation_space is None and action_space is None and (described := config.spaces.build()):

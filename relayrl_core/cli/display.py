@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from relayrl_core.data.scores import INFO, LENGTH, SCORE, SUCCESS
+from relayrl_core.data.scores import INFO, LENGTH, SCORE, SUCCESS, WINS
 from relayrl_core.training.report import Report
 
 _BLOCKS = "▁▂▃▄▅▆▇█"
@@ -23,7 +23,7 @@ def curve(values: Sequence[float], width: int = _CURVE_WIDTH) -> str:
 
 
 def describe_scores(metrics: Mapping[str, float]) -> list[str]:
-    words = {SCORE: "score {:,.2f}", LENGTH: "length {:,.1f}", SUCCESS: "success {:.0%}"}
+    words = {SCORE: "score {:,.2f}", LENGTH: "length {:,.1f}", SUCCESS: "success {:.0%}", WINS: "wins {:.0%}"}
     named = [words[name].format(metrics[name]) for name in words if name in metrics]
     named += [f"held-out loss {metrics[name]:.4g}" for name in ("held_out_loss",) if name in metrics]
     return named + [f"{name} {value:.4g}" for name, value in metrics.items() if name.startswith(INFO)]

@@ -54,6 +54,7 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument(
         "--logged", type=Path, metavar="PATH", help="estimate the return from these logged episodes"
     )
+    parser.add_argument("--opponent", metavar="random|MODEL", help="who takes the other seats of a game")
     parser.add_argument("--episodes", type=int, default=10, metavar="N", help="default: 10")
     parser.add_argument("--seed", type=int, default=0, metavar="S", help="default: 0")
     parser.add_argument(
@@ -109,8 +110,8 @@ def _train(arguments: argparse.Namespace) -> Answer:
 
 
 def _estimate(arguments: argparse.Namespace) -> Answer:
-    if arguments.env or arguments.video or arguments.set:
-        raise InputError("--logged plays no environment. Leave out --env, --set and --video.")
+    if arguments.env or arguments.video or arguments.set or arguments.opponent:
+        raise InputError("--logged plays no environment. Leave out --env, --set, --opponent and --video.")
     found = estimate(load_model(arguments.model, arguments.backend), arguments.logged, arguments.sample)
     text = (
         "Estimated return: {mean_return:.4g} (95% interval {low:.4g} to {high:.4g}), "
@@ -130,9 +131,11 @@ def _evaluate(arguments: argparse.Namespace) -> Answer:
             seed=arguments.seed,
             backend=arguments.backend,
             video=arguments.video,
+            opponent=arguments.opponent,
             overrides=arguments.set + ["eval.deterministic=false"] * arguments.sample,
         )
     text = f"Mean return over {score.episodes} episodes: {score.mean_return:.2f} +/- {score.std_return:.2f}"
+    text += "" if score.wins is None else f"\n{score.wins} wins, {score.draws} draws, {score.losses} losses"
     returns = {"episodes": score.episodes, "mean_return": score.mean_return, "std_return": score.std_return}
     return Answer(returns | score.metrics, text + _further(score.metrics))
 

@@ -25,6 +25,7 @@ from relayrl_core.config.tables import (
     LinkConfig,
     RewardsConfig,
     RunConfig,
+    SelfPlayConfig,
     ServerConfig,
     SpacesConfig,
 )
@@ -42,6 +43,7 @@ _OWN_TABLES: dict[str, type] = {
     "rewards": RewardsConfig,
     "spaces": SpacesConfig,
     "data": DataConfig,
+    "self_play": SelfPlayConfig,
 }
 _PLUGIN_TABLES = {
     "env": "environment",
@@ -112,6 +114,7 @@ class Config:
     rewards: RewardsConfig = RewardsConfig()
     spaces: SpacesConfig = SpacesConfig()
     data: DataConfig = DataConfig()
+    self_play: SelfPlayConfig | None = None
     transport: Choice | None = None
     link: LinkConfig = LinkConfig()
     collectors: Choice | None = None
@@ -136,6 +139,7 @@ class Config:
             value_limit=run.value_limit,
             steps=run.updates or run.steps,
             data=self.data.path,
+            self_play=self.self_play is not None,
         )
         return attrs.evolve(context, **changes)
 
@@ -170,7 +174,11 @@ class Config:
 
     def to_tables(self) -> dict[str, Any]:
         """Every setting, defaults included. Reading the result gives this config again."""
-        tables = {key: table for key in _OWN_TABLES if (table := plain(getattr(self, key)))}
+        tables = {
+            key: table
+            for key, table in plain({key: getattr(self, key) for key in _OWN_TABLES}).items()
+            if table
+        }
         tables |= {key: choice.to_table() for key in _PLUGIN_TABLES if (choice := getattr(self, key))}
         for key, (field, kind) in _SHARED_KEYS.items():
             if key in tables or getattr(self, field) != kind():
@@ -224,6 +232,10 @@ def check_config(document: Document, required: Collection[str] = ()) -> Config:
             mistakes.found.append(Mistake("eval.stop_at", "needs evaluations. Add eval_steps under [run]."))
         with mistakes.under("eval.env"):
             fields |= checker.evaluation(scoring, tables.get("env", {}))
+    if "self_play" in tables and (others := sorted(tables.keys() & {"collectors", "transport", "data"})):
+        mistakes.found.append(
+            Mistake("self_play", f"cannot be used with [{others[0]}]. For more processes, set env.workers.")
+        )
     if from_data := bool(tables.get("data")):
         required = [{"run.steps": "run.updates"}.get(key, key) for key in required if key != "env.id"]
     unused = "steps" if from_data else "updates"

@@ -168,3 +168,12 @@ class SpacesConfig:
 @attrs.frozen(kw_only=True)
 class DataConfig:
     path: Path | None = setting(None, "Recorded episodes to learn from: whatever a format plugin reads.")
+
+
+@attrs.frozen(kw_only=True)
+class SelfPlayConfig:
+    pool: int = setting(10, "Earlier models to play against.", within(1, 1000))
+    snapshot_steps: int = setting(20_000, "Steps between additions to them.", within(1))
+    latest_share: float = setting(
+        0.5, "The share of the games that is against the present model.", within(0, 1)
+    )

@@ -9,7 +9,7 @@ from relayrl_core.data.values import one_number
 from relayrl_core.errors import InputError
 
 LENGTH, SUCCESS, SCORE, INFO = "mean_length", "success_rate", "mean_score", "info."
-SUCCESS_KEY = "is_success"
+WINS, SUCCESS_KEY = "win_rate", "is_success"
 MOST_KEYS, LONGEST_KEY = 64, 100
 _WINDOW = 100
 
@@ -20,7 +20,7 @@ Figures = Mapping[str, Sequence[float]]
 def is_score(name: str) -> bool:
     if name.startswith(INFO):
         return len(name) <= len(INFO) + LONGEST_KEY and name.isprintable()
-    return name in (LENGTH, SUCCESS, SCORE)
+    return name in (LENGTH, SUCCESS, SCORE, WINS)
 
 
 def read_info(info: Mapping[str, Any], keys: Iterable[str]) -> dict[str, float]:

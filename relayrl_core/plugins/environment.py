@@ -64,6 +64,8 @@ class Outcome:
 
     None, unless some copy is `over` and the rewards or ends may differ from the game's.
     """
+    resolved: Flags | None = None
+    """In a turn-based game, the copies in which this is the outcome of the agent's last move, whenever that was."""
 
 
 class Environment(Protocol):

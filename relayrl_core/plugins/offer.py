@@ -43,10 +43,13 @@ class Context:
     """`run.steps` or `run.updates`. Without either, a learner's progress stays at 0."""
     data: Path | None = None
     """`data.path`."""
+    self_play: bool = False
 
     @property
     def spaces(self) -> Spaces:
-        """The spaces of a task with one agent."""
+        """The spaces of a task with one agent, or in self-play those that all seats share."""
+        if self.self_play and self.task is not None and len(shared := set(self.task.agents.values())) == 1:
+            return shared.pop()
         if self.task is None or len(self.task.agents) != 1:
             raise ConfigError(
                 "algorithm.name is an algorithm for one agent, but the environment has several. "

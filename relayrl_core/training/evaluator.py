@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from relayrl_core.acting.loading import make_backend, with_origin
+from relayrl_core.acting.opponents import Opponent
 from relayrl_core.acting.scoring import Evaluation, score, start_playing
 from relayrl_core.config.config import Config
 from relayrl_core.environments.copies import Env
@@ -50,7 +51,10 @@ class PeriodicEvaluator:
 
         def play() -> Evaluation:
             with contextlib.closing(open_environment(config, self._make)) as env:
-                return score(models, backend, env, config, config.run.eval_episodes, config.run.seed)
+                opponent = Opponent(env.task, None, backend) if config.self_play else None
+                return score(
+                    models, backend, env, config, config.run.eval_episodes, config.run.seed, opponent
+                )
 
         if (result := unless_interrupted(play)) is None:
             return None

@@ -29,6 +29,7 @@ class RunFolder:
         self.progress = path / "progress.csv"
         self.model = path / "model"
         self.best = path / "best"
+        self.pool = path / "pool"
         self._earlier = path / "earlier"
         self._lease = path / ".next-version"
         self._reserved = 0
@@ -112,7 +113,15 @@ class RunFolder:
         What was there before `begin` stays, and so does what sinks, monitors or anyone else have written.
         """
         # In this order, a kill meanwhile leaves a folder that --resume takes.
-        for path in (self.best, self.model, self.progress, self._lease, self.checkpoint, self.config):
+        for path in (
+            self.pool,
+            self.best,
+            self.model,
+            self.progress,
+            self._lease,
+            self.checkpoint,
+            self.config,
+        ):
             if path not in self._found:
                 with contextlib.suppress(OSError):
                     shutil.rmtree(path) if path.is_dir() else path.unlink()

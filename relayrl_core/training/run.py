@@ -225,7 +225,7 @@ class Run:
         if self.trainer.steps > self._reported_step or self._eval_figures:
             self._reported_step, report = self.trainer.steps, self.report()
             self._reported_at = time.perf_counter()
-            with _writing(self.folder):
+            with writing(self.folder):
                 self._progress.add(report)
             self.show_monitors(report)
             if self._on_progress is not None and (answer := self._on_progress(report)) is not None:
@@ -251,12 +251,12 @@ class Run:
         for model in self.trainer.models().values():
             model.open(backend)
         if self._saved_step:
-            with _writing(self.folder):
+            with writing(self.folder):
                 self.folder.keep_earlier(self._saved_step, self.config.run.keep)
         self.write()
 
     def write(self) -> None:
-        with _writing(self.folder):
+        with writing(self.folder):
             if self._learner_is_whole:
                 self._write_checkpoint()
             self._write_models()
@@ -317,7 +317,7 @@ def open_run(
         stack.callback(run.close_sinks)
         folder.lock()
         folder.check_free(resume)  # Another process may have begun here meanwhile.
-        with _writing(folder):
+        with writing(folder):
             run.begin()
         run.monitors = stack.enter_context(contextlib.closing(Monitors(config, source)))
         try:
@@ -339,7 +339,7 @@ def open_run(
                     "The last good model stays in %s, since the newest was not saved: %s", folder.model, cause
                 )
             raise
-        with _writing(folder):
+        with writing(folder):
             run.save()
             if run.saved_version == run.trainer.version:
                 folder.release_versions()
@@ -359,7 +359,7 @@ def _check_start(config: Config, folder: RunFolder) -> None:
 
 
 @contextlib.contextmanager
-def _writing(folder: RunFolder) -> Iterator[None]:
+def writing(folder: RunFolder) -> Iterator[None]:
     try:
         yield
     except (OSError, ModelError) as cause:

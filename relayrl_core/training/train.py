@@ -9,8 +9,10 @@ import attrs
 
 from relayrl_core.acting.collector import start_collector
 from relayrl_core.acting.loading import make_backend
+from relayrl_core.acting.opponents import Opposed
 from relayrl_core.config.config import TO_TRAIN, Config, check_config
 from relayrl_core.config.document import ConfigSource, read_document
+from relayrl_core.data.batch import Experience
 from relayrl_core.environments.copies import Env
 from relayrl_core.environments.opening import find_task, give_cautions, open_environment
 from relayrl_core.environments.schedules import Schedules
@@ -22,6 +24,7 @@ from relayrl_core.processes.jobs import write_job
 from relayrl_core.processes.signals import deferred_interrupt
 from relayrl_core.training.report import Report
 from relayrl_core.training.run import OnProgress, Run, open_run
+from relayrl_core.training.self_play import Pool
 from relayrl_core.training.service import TrainingService
 from relayrl_core.training.trainer import take_turns
 
@@ -81,11 +84,15 @@ def train_checked(
             opened.close()
             _train_with_collectors(run, job, stopped)
         else:
+            deliver: Callable[[Experience], bool] = run.add
+            if config.self_play is not None:
+                pool = Pool(run, backend)
+                env, deliver = Opposed(env, pool.draw, [config.run.seed, run.trainer.steps, 2]), pool.add
             # A resumed run must not replay the episodes and the noise that it began with.
             collector = start_collector(env, backend, config.copies, config.run.seed, run.trainer.steps)
             collector.log_probs = bool(run.sinks) or getattr(run.trainer.learner, "uses_log_probs", True)
             run.try_evaluator()
-            take_turns(collector, run.trainer, schedules, run.add, stopped)
+            take_turns(collector, run.trainer, schedules, deliver, stopped)
     return run.report()
 
 

@@ -1,4 +1,4 @@
-"""The environment provider `pettingzoo`, for PettingZoo's parallel environments."""
+"""The environment provider `pettingzoo`, for PettingZoo's parallel and turn-based environments."""
 
 from relayrl_core import Context, Environment, Offer, hookimpl
 from relayrl_env_pettingzoo.config import PettingZooConfig

@@ -1,4 +1,4 @@
-"""Separate parallel environments, stepped one after another."""
+"""Separate environments, stepped one after another."""
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,6 +10,7 @@ from relayrl_core import Columns, ConfigError, Head, Outcome, RelayError, Spaces
 from relayrl_env_pettingzoo.config import StateSource
 from relayrl_env_pettingzoo.episode import Episode, Result
 from relayrl_env_pettingzoo.state import GlobalState
+from relayrl_env_pettingzoo.turns import Turns
 
 _NOTHING = Result()
 
@@ -22,11 +23,14 @@ def _naming(agent: Any) -> Iterator[None]:
         raise type(cause)(f"Agent {agent}: {cause}") from cause
 
 
-class ParallelCopies:
+class PettingZooCopies:
     """Resets a copy in the step in which its last agent leaves."""
 
-    def __init__(self, envs: Sequence[Any], state: StateSource, seed: int) -> None:
-        self._episodes = [Episode(env) for env in envs]
+    def __init__(self, envs: Sequence[Any], state: StateSource, seed: int, turn_based: bool = False) -> None:
+        self._episodes, self._turn_based = (
+            [(Turns if turn_based else Episode)(env) for env in envs],
+            turn_based,
+        )
         first = envs[0]
         self._episodes[0].reset(seed)  # Its agents, their spaces and its state() may be known only then.
         agents = self._episodes[0].possible
@@ -44,7 +48,7 @@ class ParallelCopies:
                 self._spaces[agent] = Spaces(first.observation_space(agent), first.action_space(agent))
                 self._heads[agent] = Head(self._spaces[agent].actions)
         self._fillers = {a: s.observations.row(s.observations.zeros(1), 0) for a, s in self._spaces.items()}
-        self._state = GlobalState(first, self._spaces, state)
+        self._state = GlobalState(first, self._spaces, state, turn_based)
         self.task = Task({str(agent): spaces for agent, spaces in self._spaces.items()}, self._state.size)
 
     def reset(self, seeds: Sequence[int]) -> Mapping[str, View]:
@@ -73,6 +77,12 @@ class ParallelCopies:
         outcomes = {}
         for agent in self._spaces:
             own = [result.get(agent, _NOTHING) for result in results]
+            counted = np.array(
+                [
+                    result.counted and result is not _NOTHING if self._turn_based else result.counted
+                    for result in own
+                ]
+            )
             outcomes[str(agent)] = Outcome(
                 rewards=np.array([result.reward for result in own], np.float32),
                 terminated=np.array([result.terminated for result in own]),
@@ -81,7 +91,8 @@ class ParallelCopies:
                 reached=reached[agent],
                 following=following[agent],
                 observed=observed[agent],
-                counted=np.array([result.counted for result in own]),
+                counted=None if self._turn_based else counted,
+                resolved=counted if self._turn_based else None,
                 infos={index: last[agent] for index, last in infos.items() if agent in last},
             )
         return outcomes

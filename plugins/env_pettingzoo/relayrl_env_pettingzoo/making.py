@@ -11,12 +11,7 @@ from pettingzoo.env_registry.exceptions import PettingZooRegistryError
 
 from relayrl_core import ConfigError, Context, Import, RelayError
 from relayrl_env_pettingzoo.config import PettingZooConfig
-from relayrl_env_pettingzoo.copies import ParallelCopies
-
-_TURN_BASED = (
-    "It is turn-based (AEC), and only parallel environments, whose agents act at once, are supported. "
-    "If it has a parallel form, name that, such as its module's parallel_env."
-)
+from relayrl_env_pettingzoo.copies import PettingZooCopies
 
 
 def _registered(kind: str, name: str) -> bool:
@@ -36,8 +31,10 @@ def _make(config: PettingZooConfig) -> Any:
     if _registered("parallel", name):
         return pettingzoo.make("parallel", name, **config.kwargs)
     if _registered("aec", name):
-        raise ConfigError(_TURN_BASED)
-    near = difflib.get_close_matches(name, pettingzoo.parallel_registry, n=1, cutoff=0.8)
+        return pettingzoo.make("aec", name, **config.kwargs)
+    near = difflib.get_close_matches(
+        name, [*pettingzoo.parallel_registry, *pettingzoo.aec_registry], n=1, cutoff=0.8
+    )
     remedy = (
         f'Did you mean "{near[0]}"?'
         if near
@@ -46,27 +43,27 @@ def _make(config: PettingZooConfig) -> Any:
     raise ConfigError(f'PettingZoo has no environment "{name}". {remedy}')
 
 
-def _check_parallel(env: Any) -> None:
-    if isinstance(env, pettingzoo.AECEnv):
-        raise ConfigError(_TURN_BASED)
+def _check_kind(env: Any) -> None:
     if isinstance(env, gymnasium.Env):
         raise ConfigError('It is a Gymnasium environment. Set env.name to "gymnasium".')
     if not all(callable(getattr(env, name, None)) for name in ("reset", "step", "action_space")):
-        raise ConfigError(f"It is a {type(env).__name__}. Make a pettingzoo.ParallelEnv.")
+        raise ConfigError(f"It is a {type(env).__name__}. Make a pettingzoo.ParallelEnv or AECEnv.")
 
 
-def open_copies(config: PettingZooConfig, context: Context) -> ParallelCopies:
+def open_copies(config: PettingZooConfig, context: Context) -> PettingZooCopies:
     make = context.make_env or functools.partial(_make, config)
     envs: list[Any] = []
     with contextlib.ExitStack() as on_failure:
         try:
             for _ in range(context.copies):
-                _check_parallel(env := make())
+                _check_kind(env := make())
                 if any(env is other for other in envs):
                     raise ConfigError("The same environment came twice. Make a new one on each call.")
                 on_failure.callback(getattr(env, "close", bool))
                 envs.append(env)
-            copies = ParallelCopies(envs, config.state, context.seed)
+            copies = PettingZooCopies(
+                envs, config.state, context.seed, isinstance(envs[0], pettingzoo.AECEnv)
+            )
         except RelayError as cause:
             raise ConfigError(f'"{config.id}" cannot be used. {cause}') from cause
         except Exception as cause:

@@ -44,7 +44,7 @@ class GlobalState:
     Each agent's copy ends with a one-hot of its place in `possible_agents`. `env` must have been reset.
     """
 
-    def __init__(self, env: Any, spaces: Mapping[Any, Spaces], source: StateSource) -> None:
+    def __init__(self, env: Any, spaces: Mapping[Any, Spaces], source: StateSource, turn_based: bool) -> None:
         self._spaces = spaces
         own = _own_size(env) if source in ("auto", "environment") else None
         if own is None and source == "environment":
@@ -56,6 +56,7 @@ class GlobalState:
             self._spans[agent] = slice(stop, stop := stop + gym.flatdim(each.observation))
         self._shared = own or stop
         wanted = source != "none" and (source != "auto" or self._shared <= _MOST_UNASKED)
+        wanted &= self._own or not turn_based or source != "auto"  # There, only the player to move observes.
         self.size = self._shared + len(spaces) if wanted else 0
 
     def read(self, episodes: Sequence[Episode], views: Mapping[Any, View]) -> dict[Any, NDArray[np.float32]]:

@@ -24,7 +24,11 @@ class _Uvicorn(uvicorn.Server):
             "lifespan": "off",
             "proxy_headers": False,
         }
-        super().__init__(uvicorn.Config(app, timeout_graceful_shutdown=_SECONDS_TO_FINISH, **options))
+        super().__init__(
+            uvicorn.Config(
+                app, timeout_keep_alive=75, timeout_graceful_shutdown=_SECONDS_TO_FINISH, **options
+            )
+        )
         self._tick = tick
 
     async def on_tick(self, counter: int) -> bool:

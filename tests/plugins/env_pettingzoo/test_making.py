@@ -36,8 +36,6 @@ def test_a_class_in_a_file_may_number_its_agents(tmp_path):
 @pytest.mark.parametrize(
     ("env", "message"),
     [
-        ({"id": "classic/tictactoe-v3"}, "turn-based"),
-        ({"id": "mpe2.simple_spread.simple_spread:env"}, "turn-based"),
         ({"id": "mpe2:mpe/simple_sprad-v4"}, 'Did you mean "mpe/simple_spread-v4"'),
         ({"id": "CartPole-v1"}, "PettingZoo has no environment"),
         ({"id": "tests.tasks:Counter"}, 'Set env.name to "gymnasium"'),

@@ -1,0 +1,77 @@
+"""One copy of a turn-based (AEC) environment, with the same face as an `Episode` of a parallel one."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from relayrl_core import RelayError, read_result
+from relayrl_env_pettingzoo.episode import Episode, Result
+
+
+class Turns(Episode):
+    """A player's step runs from its move to its next turn, and holds every reward that came between."""
+
+    def reset(self, seed: int | None = None) -> None:
+        self.env.reset(seed=seed)
+        self.possible = self.possible or list(getattr(self.env, "possible_agents", self.env.agents))
+        self._moved: set[Any] = set()
+        """Those whose last move awaits its outcome."""
+        self._early, self.last_infos = {}, {}
+        self._advance(False)
+        if not self.live:
+            raise RelayError(
+                "The environment has no player to move after its reset. Set its `agents` in reset."
+            )
+
+    def step(self, actions: dict[Any, Any], truncate: bool = False) -> dict[Any, Result]:
+        """Takes the move of the one that is `live`. Gives a result for each player whose step has now ended."""
+        ((mover, action),) = actions.items()
+        self.env.step(action)
+        self._moved.add(mover)
+        return self._advance(truncate)
+
+    def _advance(self, truncate: bool) -> dict[Any, Result]:
+        """Goes past the players who leave, to the next move."""
+        env, results, observations, infos = self.env, dict[Any, Result](), {}, {}
+        self.live, gone = [], set()
+        while len(env.agents) and not self.live:
+            agent = env.agent_selection
+            if agent not in self.possible:
+                raise RelayError(f"The agent {agent} is not in the environment's possible_agents. Add it.")
+            if agent in gone:
+                raise RelayError(
+                    f"{agent} stays in `agents` after it has ended. Call _was_dead_step in step."
+                )
+            observations[agent], *result, infos[agent] = env.last()
+            reward, terminated, truncated = read_result(*result)
+            self._settle(agent, Result(reward, terminated, truncated), results, infos[agent])
+            if terminated or truncated:
+                gone.add(agent)
+                env.step(None)
+            else:
+                self.live = [agent]
+        if truncate:
+            results |= {
+                agent: Result(results[agent].reward, truncated=True)
+                for agent in self.live
+                if agent in results
+            }
+            self.live = []
+        for agent in [agent for agent in self._moved if not self.live or agent not in env.agents]:
+            if cut := agent in env.agents:  # Otherwise it was dropped without a word, and has no future.
+                observations[agent], infos[agent] = env.observe(agent), env.infos[agent]
+            reward = read_result(env._cumulative_rewards[agent], False, False)[0] if cut else 0.0
+            self._settle(agent, Result(reward, not cut, cut), results, infos.get(agent))
+        self._observe({agent: seen for agent, seen in observations.items() if seen is not None}, infos)
+        return results
+
+    def _settle(self, agent: Any, result: Result, results: dict[Any, Result], info: Any) -> None:
+        reward = result.reward + self._early.pop(agent, 0.0)
+        if agent in self._moved:
+            self._moved.remove(agent)
+            results[agent] = Result(reward, result.terminated, result.truncated)
+        elif result.terminated or result.truncated:  # It never moved, so this counts only towards the score.
+            results[agent] = Result(reward, counted=False)
+        else:
+            self._early[agent] = reward
+        if (result.terminated or result.truncated) and isinstance(info, Mapping):
+            self.last_infos[agent] = dict(info)
