@@ -10,7 +10,7 @@ from mpe2 import simple_speaker_listener_v4
 from relayrl_core import Agent, evaluate
 
 
-def main(folder, steps=200_000, seed=0):
+def main(folder, steps=60_000, seed=0):
     example = tomllib.loads(Path(__file__).with_name("mappo_speaker_listener.toml").read_text())
     config = {
         "run": {"out": folder, "steps": steps, "seed": seed},

@@ -25,11 +25,9 @@ def _flat_state(env: Any) -> NDArray[np.float32]:
 def _own_size(env: Any) -> int | None:
     """None if the environment has no state."""
     try:
-        return (
-            None
-            if not hasattr(env, "state") or not callable(env.state) or env.state() is None
-            else _flat_state(env).size or None
-        )
+        # Some environments keep their own data under that name.
+        is_method = callable(getattr(getattr(env, "unwrapped", env), "state", None))
+        return (_flat_state(env).size or None) if is_method and env.state() is not None else None
     except NotImplementedError:
         return None
     except AttributeError as error:

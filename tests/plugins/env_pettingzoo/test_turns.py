@@ -47,7 +47,8 @@ class Scripted(pettingzoo.AECEnv):
 
     def step(self, action):
         if self.terminations[self.agent_selection] or self.truncations[self.agent_selection]:
-            return self._was_dead_step(action)
+            self._was_dead_step(action)
+            return
         mover, rewards, leaving = SCRIPT[self.moves]
         assert (mover, action) == (self.agent_selection, 1)
         self.moves, self._cumulative_rewards[mover] = self.moves + 1, 0
@@ -55,7 +56,7 @@ class Scripted(pettingzoo.AECEnv):
         self._accumulate_rewards()
         (self.terminations if leaving == "b" else self.truncations).update(dict.fromkeys(leaving, True))
         self.agent_selection = SCRIPT[self.moves % 5][0]
-        return self._deads_step_first()
+        self._deads_step_first()
 
 
 @pytest.mark.filterwarnings("ignore")
