@@ -24,7 +24,7 @@ from tests.projects import install
 
 class Bar(NamedTuple):
     mean_return: float
-    """Of the last model's best actions."""
+    """Of the best actions of the last model, or of best/ if the example keeps that."""
     needed: int
     seeds: int
     episodes: int = 20
@@ -114,7 +114,8 @@ def score(name: str, seed: int, bar: Bar) -> float:
         else:
             tables |= {"collectors": {"name": way, "count": 2}} if way else {}
             relayrl("train", write_config(folder / "run.toml", tables), folder=folder)
-        return relayrl("eval", folder / "run", "--episodes", bar.episodes, folder=folder)[bar.figure]
+        model = best if (best := folder / "run" / "best").exists() else folder / "run"
+        return relayrl("eval", model, "--episodes", bar.episodes, folder=folder)[bar.figure]
 
 
 def main(names: list[str]) -> str | None:

@@ -20,12 +20,16 @@ TABLES = [
     ("[env]", tables.CopiesConfig, "environment"),
     ("[eval]", tables.EvalConfig, None),
     ("[algorithm]", tables.LearningConfig, "algorithm"),
+    ("[data]", tables.DataConfig, None),
+    ("[self_play]", tables.SelfPlayConfig, None),
+    ("[spaces]", tables.SpacesConfig, None),
     ("[agent]", tables.AgentConfig, None),
+    ("[rewards]", tables.RewardsConfig, None),
     ("[[sinks]]", None, "sink"),
     ("[collectors]", tables.CollectorsConfig, "launcher"),
     ("[transport]", tables.LinkConfig, "transport"),
     ("[[codecs]]", None, "codec"),
-    ("[server]", tables.ServerConfig, None),
+    ("[server]", tables.ServerConfig, "server"),
     ("[[monitors]]", None, "monitor"),
 ]
 
@@ -68,7 +72,9 @@ def page() -> str:
                     if keys
                     else " It has no keys of its own."
                 )
-                lines += [f'### name = "{entry.offer.name}"', "", f"From `{entry.distribution}`.{more}", ""]
+                name = entry.offer.name
+                title = f"relayrl serve {name}" if kind == "server" else f'name = "{name}"'
+                lines += [f"### {title}", "", f"From `{entry.distribution}`.{more}", ""]
                 lines += table([key for key in keys if not bases or key not in earlier[bases[-1]]])
                 earlier[entry.offer.name] = keys
     return "\n".join(lines)

@@ -21,6 +21,12 @@ def record(env, rule, episodes, folder, sink="arrow"):
     return np.mean(returns)
 
 
+def aim(seen, _):
+    """For `Targets`."""
+    lever = np.float32(4 + 4 * seen[1])
+    return {"choice": seen[0] + 1, "levers": (lever, np.asarray(lever[0]))}
+
+
 def swing_up(seen, _=0, gain=1.0):
     """For Pendulum: it adds energy until the pole is near the top, and then holds it."""
     cosine, sine, speed = seen

@@ -9,15 +9,10 @@ from relayrl_core.training.progress_file import read_progress
 from tests.plugins.algo_sac.stock import Picture, Targets
 from tests.plugins.algo_sac.test_loss import assert_alike, set_outputs
 from tests.processes import relayrl, relayrl_json, write_config
-from tests.rules import mixture, record, swing_up
+from tests.rules import aim, mixture, record, swing_up
 from tests.tasks import Recall
 
 PENDULUM = {"id": "Pendulum-v1"}
-
-
-def aim(seen, _):
-    lever = np.float32(4 + 4 * seen[1])
-    return {"choice": seen[0] + 1, "levers": (lever, lever[0])}
 
 
 def tables(path, updates=600, name="bc", **algorithm):
