@@ -44,7 +44,8 @@ async def answer(question: Question) -> dict[str, Any]:
 async def rate(port: int) -> float:
     """Requests a second, over a second."""
     body, done, end = json.dumps({"observation": SEEN.tolist()}), 0, time.perf_counter() + 1
-    head = f"POST /v1/decisions HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
+    head = f"POST /v1/decisions HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}"
+    head += "\r\nContent-Type: application/json"
 
     async def ask() -> None:
         nonlocal done
@@ -122,9 +123,8 @@ def open_decisions(folder: Path) -> None:
             agent.decide(SEEN, f"order-{number}")
             if number in (100_000, 1_000_000):
                 agent.flush()
-                print(
-                    f"{agent.get_stats()['open_decisions']:,} open decisions: {psutil.Process().memory_info().rss >> 20} MB."
-                )
+                megabytes = psutil.Process().memory_info().rss >> 20
+                print(f"{agent.get_stats()['open_decisions']:,} open decisions: {megabytes} MB.")
 
 
 if __name__ == "__main__":
