@@ -48,7 +48,7 @@ from relayrl_core.plugins.transport import (
 from relayrl_core.serving.context import Server, ServerContext
 from relayrl_core.serving.served_agent import ServedAgent
 from relayrl_core.training.report import Report
-from relayrl_core.training.train import train
+from relayrl_core.training.train import check, train
 
 Station = ServerContext  # Its name in release 0.1.0.
 
@@ -110,6 +110,7 @@ __all__ = [
     "Transport",
     "View",
     "atomic_path",
+    "check",
     "evaluate",
     "hookimpl",
     "load_model",

@@ -11,6 +11,7 @@ from relayrl_core.cli.template import assignment
 from relayrl_core.config import tables
 from relayrl_core.config.structure import plain
 from relayrl_core.plugins.registry import registry
+from relayrl_sweep.config import SweepConfig
 
 PAGE = Path(__file__).parent.parent / "docs" / "configuration.md"
 MARK = "<!-- Everything below is written by scripts/document_keys.py. -->"
@@ -31,6 +32,7 @@ TABLES = [
     ("[[codecs]]", None, "codec"),
     ("[server]", tables.ServerConfig, "server"),
     ("[[monitors]]", None, "monitor"),
+    ("[sweep]", SweepConfig, None),
 ]
 
 

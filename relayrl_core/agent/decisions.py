@@ -155,8 +155,8 @@ class Decisions:
         )
 
     def work(self, until: float | None = None) -> None:
-        """Passes on what waits, and closes what is due. Another process may hold a reward for a moment."""
-        until, learner = until or time.time() - 2 * _SECONDS_TO_GATHER, self._learner
+        """Passes on what waits, and closes what is due by that Unix time, or else by now."""
+        until, learner = until or time.time(), self._learner
         self.pass_on()
         with self._closing:
             while (
@@ -184,7 +184,9 @@ class Decisions:
         try:
             with self._closing:
                 if not self.actor.closed and (not self._remote or self._outputs.has_room(self.actor.queue)):
-                    self.work()
+                    self.work(
+                        time.time() - 2 * _SECONDS_TO_GATHER
+                    )  # Another process may hold a reward so long.
         except RelayError as cause:
             self._failures += 1
             if self._failures.bit_count() == 1:

@@ -30,6 +30,8 @@ _LATER: _Packages = {
     "relayrl-algo-offline": {"algorithm": ["bc", "iql"]},
     "relayrl-server-http": {"server": ["http"]},
     "relayrl-format-minari": {"format": ["minari"]},
+    "relayrl-sweep": {"command": ["sweep"]},
+    "relayrl-monitors": {"monitor": ["wandb", "mlflow"]},
     "relayrl-format-sb3": {"format": ["sb3", "rl-zoo"]},
 }
 """Every new package or name goes here: someone else's plugin may have had the name first."""

@@ -2,7 +2,11 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from relayrl_core.config.document import read_document
 from relayrl_core.data.files import atomic_path
 from relayrl_core.errors import InputError
 from relayrl_core.plugins.catalogue import needing
@@ -35,13 +39,59 @@ def _points(run: Path, x: str, y: str, required: bool = True) -> list[tuple[floa
     return points
 
 
+def _settings(run: Path) -> object:
+    """Equal for runs that differ only in their seed."""
+    if not (file := RunFolder(run).config).is_file():
+        return run
+    tables = read_document(file).tables
+    own = {
+        key: value for key, value in tables.get("run", {}).items() if key not in ("seed", "out", "threads")
+    }
+    return repr(tables | {"run": own})
+
+
+def _group(paths: Sequence[Path]) -> dict[str, list[Path]]:
+    """By label. A sweep's folder stands for its seeds, and any other folder of runs for those."""
+    groups: dict[object, list[Path]] = {}
+    for path in paths:
+        inner = (
+            []
+            if RunFolder(path).progress.exists()
+            else [*path.glob("*/progress.csv"), *path.glob("seeds/*/progress.csv")]
+        )
+        for run in sorted(file.parent for file in inner) or [path]:
+            groups.setdefault(_settings(run), []).append(run)
+
+    def name(runs: list[Path]) -> str:
+        """What their names have but for a last number, or else their folder's."""
+        first = runs[0].resolve()
+        stem = first.name.rstrip("0123456789").rstrip("_-") if len(runs) > 1 else first.name
+        return stem or (first.parent.parent if first.parent.name == "seeds" else first.parent).name
+
+    names = [name(runs) for runs in groups.values()]
+    labels = names if len(set(names)) == len(names) else [str(runs[0]) for runs in groups.values()]
+    return {
+        label + f" ({len(runs)} seeds)" * (len(runs) > 1): runs
+        for label, runs in zip(labels, groups.values(), strict=True)
+    }
+
+
+def _draw_seeds(axes: Any, curves: list[list[tuple[float, float]]]) -> Any:
+    """Their mean, and a band from the lowest to the highest, over the span that all of them cover."""
+    along = np.linspace(max(curve[0][0] for curve in curves), min(curve[-1][0] for curve in curves), 300)
+    values = np.array([np.interp(along, *np.array(curve).T) for curve in curves])
+    (line,) = axes.plot(along, values.mean(0))
+    axes.fill_between(along, values.min(0), values.max(0), color=line.get_color(), alpha=0.2, linewidth=0)
+    axes.set_title("bands: lowest to highest seed", loc="left", fontsize="small")
+    return line
+
+
 def plot(runs: Sequence[Path], out: Path, x: str, y: str) -> None:
-    curves = [_points(run, x, y) for run in runs]
+    groups = _group(runs)
+    curves = [[_points(run, x, y) for run in group] for group in groups.values()]
     with needing("plot", "Drawing"):
         from matplotlib import rc_context, ticker
         from matplotlib.figure import Figure
-    names = [run.resolve().name for run in runs]
-    labels = names if len(set(names)) == len(names) else [str(run) for run in runs]
     with rc_context({"text.parse_math": False}):
         figure = Figure((8, 4.5), layout="constrained")
         if (kind := out.suffix.lower()[1:]) not in figure.canvas.get_supported_filetypes():
@@ -49,7 +99,10 @@ def plot(runs: Sequence[Path], out: Path, x: str, y: str) -> None:
                 f"{out}: that kind of picture cannot be drawn. End the name in .png, .svg or .pdf."
             )
         axes, lines = figure.subplots(), []
-        for run, points in zip(runs, curves, strict=True):
+        for (run, *others), (points, *more) in zip(groups.values(), curves, strict=True):
+            if others:
+                lines.append(_draw_seeds(axes, [points, *more]))
+                continue
             lines += axes.plot(*zip(*points, strict=True), marker="." if len(points) < 10 else None)
             if scores := _points(run, x, f"eval_{y.removeprefix('mean_')}", required=False):
                 axes.plot(*zip(*scores, strict=True), "o", color=lines[-1].get_color(), fillstyle="none")
@@ -58,7 +111,7 @@ def plot(runs: Sequence[Path], out: Path, x: str, y: str) -> None:
         axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.3)
-        axes.legend(lines, labels, frameon=False)
+        axes.legend(lines, list(groups), frameon=False)
         out.parent.mkdir(parents=True, exist_ok=True)
         with atomic_path(out) as partial:
             figure.savefig(partial, format=kind, dpi=110)

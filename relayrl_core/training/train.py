@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import attrs
 
@@ -48,6 +49,11 @@ def train(
         table.pop("name", None)
     checked = check_config(document, [key for key in TO_TRAIN if env is None or key != "env.id"])
     return train_checked(checked.with_folder(None if out is None else Path(out)), resume, on_progress, env)
+
+
+def check(config: ConfigSource) -> dict[str, Any]:
+    """Raises `ConfigError` for what `train` would refuse to read. Returns the tables with every default filled in."""
+    return check_config(read_document(config), TO_TRAIN).to_tables()
 
 
 def train_checked(

@@ -52,3 +52,23 @@ class ProfileConfig:
         None, "The report: .html, .json for speedscope, or else text. By default HTML in the run's folder."
     )
     seconds: float = setting(0.005, "The time between samples.", within(above=0))
+
+
+@attrs.frozen(kw_only=True)
+class WandbConfig:
+    project: str = setting("relayrl", "The project in Weights & Biases.")
+    entity: str | None = setting(None, "Its user or team.")
+    group: str | None = setting(None, "A name for runs that belong together.")
+    mode: Literal["online", "offline"] | None = setting(
+        None, 'With "offline", it only writes files. By default as its client is set.'
+    )
+    seconds: float = setting(1.0, "The least time between points. 0 writes every report.", within(0))
+
+
+@attrs.frozen(kw_only=True)
+class MlflowConfig:
+    tracking_uri: str | None = setting(
+        None, 'A server, or like "sqlite:///mlflow.db". By default as its client is set.'
+    )
+    experiment: str = setting("relayrl", "The experiment, which is made if it is new.")
+    seconds: float = setting(5.0, "The least time between points. 0 writes every report.", within(0))

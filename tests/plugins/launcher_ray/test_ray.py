@@ -129,3 +129,10 @@ def test_an_absent_cluster_is_named(namespace, tmp_path):
 )
 def test_bad_settings_are_refused_before_ray_starts(tmp_path, keys, reason):
     assert reason in relayrl("check", configure(tmp_path, small_run(), **keys), status=2).stderr
+
+
+def test_a_sweep_runs_on_ray(namespace, tmp_path):
+    config = write_config(tmp_path / "run.toml", small_run() | {"sweep": {"launcher": "ray"}})
+    arguments = ("sweep", config, "--seeds", "2", "--out", tmp_path / "out", "--json")
+    output, _ = finish(namespace.start(*COMMAND, *arguments, log=tmp_path / "log"), tmp_path, 0)
+    assert len(json.loads(output)["scores"]) == 2

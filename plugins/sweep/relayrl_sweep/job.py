@@ -1,0 +1,62 @@
+"""One run, wherever it is. It speaks to the sweep through files in its folder."""
+
+import json
+import os
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from relayrl_core import Report, atomic_path, evaluate, train
+
+STATUS, STOP = "status.json", "stop"
+_SECONDS_BETWEEN_STATUSES = 0.2
+MARKS = 10
+"""How many times in a run its return is noted, for pruning."""
+
+
+def read_status(folder: Path) -> dict[str, Any]:
+    """`marks` and `steps` so far. At the end it also has `score`, `error` or `pruned`."""
+    return json.loads(file.read_bytes()) if (file := folder / STATUS).exists() else {}
+
+
+def run(folder: Path, tables: dict[str, Any], episodes: int) -> None:
+    status: dict[str, Any] = {"marks": []}
+    due = 0.0
+
+    def tell(**news: Any) -> None:
+        with atomic_path(folder / STATUS) as path:
+            path.write_text(json.dumps(status | news))
+
+    def on_progress(report: Report) -> bool:
+        nonlocal due
+        status.update(steps=report.steps, mean_return=report.mean_return)
+        status["marks"] += [report.mean_return] * (
+            MARKS * report.steps // (report.total_steps or 1) - len(status["marks"])
+        )
+        if time.monotonic() > due:
+            due = time.monotonic() + _SECONDS_BETWEEN_STATUSES
+            tell()
+        return not (folder / STOP).exists()
+
+    try:
+        report = train(tables, folder, resume=True, on_progress=on_progress)
+        if (folder / STOP).exists():
+            tell(pruned=True)
+        else:
+            opponent = "random" if "self_play" in tables else None
+            tell(score=evaluate(report.model, episodes, opponent=opponent).mean_return)
+    except Exception as cause:
+        tell(error=str(cause) or repr(cause))
+
+
+def _leave_with_parent() -> None:
+    os.read(0, 1)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    given = json.loads(sys.stdin.readline())
+    threading.Thread(target=_leave_with_parent, daemon=True).start()
+    run(Path(given[0]), *given[1:])

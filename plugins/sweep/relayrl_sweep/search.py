@@ -1,0 +1,80 @@
+"""Optuna's study: it proposes the trials, and prunes those that are behind."""
+
+import functools
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.trial import TrialState
+
+from relayrl_core import RelayError
+from relayrl_sweep.board import Job, Status
+from relayrl_sweep.job import MARKS, STOP
+from relayrl_sweep.space import Space, Tables, with_values
+
+
+class Search:
+    def __init__(self, space: Space, tables: Tables, folder: Path) -> None:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self._space, self._tables, self._folder = space, tables, folder
+        # SQLAlchemy would read parts of a path as parts of its URL.
+        opener = {"creator": functools.partial(sqlite3.connect, folder / "study.sqlite")}
+        self._study = study = optuna.create_study(
+            study_name="sweep",
+            storage=optuna.storages.RDBStorage("sqlite://", engine_kwargs=opener),
+            direction="maximize",
+            pruner=optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=MARKS // 3),
+            load_if_exists=True,
+        )
+        study.sampler = optuna.samplers.TPESampler(
+            n_startup_trials=6, seed=(tables["run"]["seed"] + len(study.trials)) % 2**32
+        )
+        for cut in study.get_trials(states=[TrialState.RUNNING]):
+            study.tell(cut.number, state=TrialState.FAIL)
+            study.enqueue_trial(cut.params)
+            shutil.rmtree(folder / "trials" / str(cut.number), ignore_errors=True)
+
+    @property
+    def ended(self) -> int:
+        """How many trials have a result. One that was interrupted has none, and is tried again."""
+        return sum(
+            t.state.is_finished() and (t.state != TrialState.FAIL or "error" in t.user_attrs)
+            for t in self._study.trials
+        )
+
+    def jobs(self, count: int) -> Iterator[Job]:
+        for _ in range(count - self.ended):
+            self._space.draw(trial := self._study.ask())
+            values, folder = self._space.values(trial.params), self._folder / "trials" / str(trial.number)
+            yield Job(
+                folder,
+                with_values(self._tables, values),
+                values,
+                functools.partial(self._watch, trial, folder, []),
+            )
+
+    def _watch(self, trial: optuna.Trial, folder: Path, told: list[Any], status: Status, ended: bool) -> None:
+        for mark in status.get("marks", [])[len(told) :]:
+            told.append(mark)
+            if mark is not None:
+                trial.report(mark, len(told))
+                if not ended and len(told) < MARKS and trial.should_prune():
+                    (folder / STOP).touch()
+        if ended and "error" in status:
+            trial.set_user_attr("error", status["error"])
+        if ended:
+            state = (
+                TrialState.FAIL if "error" in status else TrialState.PRUNED if "pruned" in status else None
+            )
+            self._study.tell(trial, status.get("score"), state)
+
+    def winner(self) -> dict[str, Any]:
+        if not self._study.get_trials(states=[TrialState.COMPLETE]):
+            errors = [
+                trial.user_attrs["error"] for trial in self._study.trials if "error" in trial.user_attrs
+            ]
+            raise RelayError(f"Every trial failed. The last said: {errors[-1]}")
+        return self._space.values(self._study.best_params)

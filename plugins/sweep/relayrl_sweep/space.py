@@ -1,0 +1,100 @@
+"""What is searched: keys of the config, each with its range or its values."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import attrs
+import optuna
+
+from relayrl_core import ConfigError, check
+
+Tables = dict[str, Any]
+_RATE = {"learning_rate": {"low": 3e-5, "high": 1e-2, "log": True}}
+_REPLAY = _RATE | {"gamma": [0.95, 0.98, 0.99, 0.995], "batch_size": [64, 128, 256]}
+_ROLLOUT = _RATE | {
+    "gamma": [0.95, 0.98, 0.99, 0.995],
+    "gae_lambda": [0.8, 0.9, 0.95],
+    "ent_coef": [0.0, 0.01],
+}
+_USUAL: dict[str, Any] = {
+    **dict.fromkeys(("ppo", "ippo", "mappo"), _ROLLOUT),
+    **dict.fromkeys(("sac", "td3"), _REPLAY | {"tau": [0.005, 0.02]}),
+    "dqn": _REPLAY | {"target_update_interval": [100, 500, 2000], "n_steps": [1, 3]},
+}
+
+
+@attrs.frozen
+class _Range:
+    low: float
+    high: float
+    log: bool = False
+
+
+def _flatten(space: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """A dotted key without quotes comes as nested tables."""
+    for key, value in space.items():
+        nested = isinstance(value, Mapping) and value and not value.keys() & {"low", "high"}
+        yield from _flatten(value, f"{prefix}{key}.") if nested else [(prefix + key, value)]
+
+
+def with_values(tables: Tables, values: Mapping[str, Any]) -> Tables:
+    tables = copy.deepcopy(tables)
+    for key, value in values.items():
+        (*path, name), table = key.split("."), tables
+        for part in path:
+            # A constant schedule is a number, and `learning_rate.start` makes it a table again.
+            own = table.setdefault(part, {})
+            table[part] = table = own if isinstance(own, dict) else {"start": own, "end": own}
+        table[name] = value
+    return tables
+
+
+class Space:
+    """Each value, and each end of a range, is checked in the config here."""
+
+    def __init__(self, given: Mapping[str, Any], tables: Tables) -> None:
+        usual = _USUAL.get(tables["algorithm"]["name"], _RATE)
+        self._keys: dict[str, _Range | list[Any]] = {}
+        for key, value in _flatten(given or {"algorithm": usual}):
+            self._keys[key] = own = self._read(key, value)
+            for each in (own.low, own.high) if isinstance(own, _Range) else own:
+                try:
+                    check(with_values(tables, {key: each}))
+                except ConfigError as cause:
+                    raise ConfigError(
+                        f'sweep.space."{key}": {str(cause).removeprefix("config: ")}'
+                    ) from cause
+
+    @staticmethod
+    def _read(key: str, value: Any) -> _Range | list[Any]:
+        match value:
+            case list([_, *_]):
+                return value
+            case {"low": int(low) | float(low), "high": int(high) | float(high), **rest} if rest.keys() <= {
+                "log"
+            }:
+                if isinstance(log := rest.get("log", False), bool) and low < high and (low > 0 or not log):
+                    return _Range(low, high, log)
+        raise ConfigError(
+            f'sweep.space."{key}" is {value!r:.80}, but it must be a list of values, or like '
+            "{ low = 1e-5, high = 1e-2, log = true } with low below high, and with log above 0."
+        )
+
+    def describe(self) -> dict[str, Any]:
+        return {key: attrs.asdict(own) if isinstance(own, _Range) else own for key, own in self._keys.items()}
+
+    def draw(self, trial: optuna.Trial) -> None:
+        """A listed value goes by its place, since Optuna stores no lists or tables."""
+        for key, own in self._keys.items():
+            if isinstance(own, list):
+                trial.suggest_categorical(key, range(len(own)))
+            elif isinstance(own.low, int) and isinstance(own.high, int) and own.high - own.low > 1:
+                trial.suggest_int(key, own.low, own.high, log=own.log)
+            else:
+                trial.suggest_float(key, own.low, own.high, log=own.log)
+
+    def values(self, drawn: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            key: own[drawn[key]] if isinstance(own, list) else drawn[key] for key, own in self._keys.items()
+        }

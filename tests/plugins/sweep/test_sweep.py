@@ -1,0 +1,98 @@
+import json
+import statistics
+import tomllib
+
+import psutil
+import pytest
+
+from relayrl_core import ConfigError, check, train
+from relayrl_core.training.plot import plot
+from relayrl_sweep.space import Space
+from tests.links import started
+from tests.processes import relayrl, relayrl_json, wait_for, write_config
+from tests.tasks import small_run
+
+HOPELESS = {
+    "run": {"steps": 20_000},
+    "env": {"id": "CartPole-v1", "count": 16},
+    "algorithm": {"name": "ppo", "n_steps": 32, "batch_size": 256, "learning_rate": 1e-8},
+    "sweep": {"episodes": 5, "space": {"algorithm.learning_rate": {"low": 1e-8, "high": 1e-2, "log": True}}},
+}
+
+
+def test_seeds_give_a_mean_an_interval_and_one_band(tmp_path):
+    config, out = write_config(tmp_path / "run.toml", small_run(1024)), tmp_path / "a?b%20"
+    found = relayrl_json("sweep", config, "--seeds", 3, "--out", out)
+    margin = 4.303 * statistics.stdev(found["scores"]) / 3**0.5
+    assert margin > 0
+    assert (found["runs"], found["high"] - found["mean_return"]) == (3, pytest.approx(margin))
+    assert "--resume" in relayrl("sweep", config, "--out", out, status=2).stderr
+    train(small_run(1024, algorithm={"gamma": 0.9}), tmp_path / "other")
+    plot([out, tmp_path / "other"], picture := tmp_path / "curves.svg", "seconds", "mean_return")
+    assert "a?b%20 (3 seeds)" in picture.read_text()
+    assert "other" in picture.read_text()
+
+
+def test_a_killed_search_resumes_and_mends_a_hopeless_rate(tmp_path):
+    config, out = write_config(tmp_path / "run.toml", HOPELESS), tmp_path / "a?b"
+    arguments = ["sweep", config, "--trials", 10, "--seeds", 2, "--jobs", 2, "--out", out, "--resume"]
+    with started(*arguments, log=tmp_path / "log") as sweep:
+        wait_for(lambda: (out / "trials/3/status.json").exists())
+        children = psutil.Process(sweep.pid).children()
+        sweep.kill()
+        wait_for(lambda: not any(each.is_running() and each.status() != "zombie" for each in children))
+    first = (out / "trials/0/status.json").stat().st_mtime_ns
+    found = relayrl_json(*arguments)
+    assert (
+        found["runs"],
+        len(list(out.glob("trials/*"))),
+        (out / "trials/0/status.json").stat().st_mtime_ns,
+    ) == (12, 10, first)
+    assert found["mean_return"] > 150
+    assert sorted(each.name for each in out.glob("seeds/*")) == ["1", "2"]
+    assert (
+        check(found["best"])["algorithm"]["learning_rate"]
+        == found["settings"]["algorithm.learning_rate"]
+        > 1e-4
+    )
+    assert "threads" not in tomllib.loads((out / "best.toml").read_text())["run"]
+
+
+def test_a_failed_trial_is_recorded_and_the_rest_go_on(tmp_path):
+    tables = small_run(256) | {"sweep": {"space": {"env": {"id": ["CartPole-v1", "Missing-v0"]}}}}
+    found = relayrl_json(
+        "sweep",
+        write_config(tmp_path / "run.toml", tables),
+        "--trials",
+        4,
+        "--seeds",
+        1,
+        "--out",
+        tmp_path / "out",
+    )
+    errors = [
+        json.loads(each.read_text()).get("error") for each in (tmp_path / "out").glob("trials/*/status.json")
+    ]
+    assert any("Missing" in (each or "") for each in errors)
+    assert (found["settings"], found["low"]) == ({"env.id": "CartPole-v1"}, None)
+
+
+@pytest.mark.parametrize(
+    ("space", "words"),
+    [
+        ({"algorithm.learning_rat": [1]}, 'Did you mean "learning_rate"'),
+        ({"algorithm.gamma": {"low": 0.5, "high": 2.0}}, "at most 1"),
+        ({"algorithm.gamma": {"low": 0.0, "high": 1.0, "log": True}}, "above 0"),
+        ({"algorithm.gamma": []}, "a list of values"),
+    ],
+)
+def test_a_wrong_space_is_refused(space, words):
+    with pytest.raises(ConfigError, match=f"sweep.space.*{words}"):
+        Space(space, check(small_run()))
+
+
+@pytest.mark.parametrize("name", ["ppo", "sac", "dqn", "td3"])
+def test_each_algorithm_has_a_usual_space(name):
+    assert (
+        "algorithm.learning_rate" in Space({}, check(small_run() | {"algorithm": {"name": name}})).describe()
+    )
