@@ -31,7 +31,7 @@ ONWARD: dict[str, dict[str, Any]] = {
         | {"normalize_rewards": True, "critic_warmup_steps": 30_000},
     },
     "sac": {
-        "run": {"steps": 16_000, "eval_steps": 1000},
+        "run": {"steps": 24_000, "eval_steps": 1000},
         "env": {},
         "algorithm": {
             "gamma": 0.98,
@@ -39,7 +39,7 @@ ONWARD: dict[str, dict[str, Any]] = {
             "ent_coef": "auto_0.01",
             "normalize_rewards": True,
         }
-        | {"n_steps": 5, "policy_delay": 8, "critic_warmup_steps": 6000, "batch_size": 128},
+        | {"n_steps": 10, "policy_delay": 4, "critic_warmup_steps": 8000, "batch_size": 128},
     },
 }
 

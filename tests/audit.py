@@ -93,7 +93,9 @@ class Audited:
 
 @hookimpl
 def relayrl_algorithms():
-    plugins = [point.load() for point in metadata.entry_points(group="relayrl") if point.name != "audit"]
+    # The example's dqn is the one that is audited, and two offers of one name would clash.
+    points = metadata.entry_points(group="relayrl")
+    plugins = [point.load() for point in points if point.name not in ("audit", "algo_dqn")]
     return [
         attrs.evolve(offer, name=f"audited-{offer.name}", build=functools.partial(Audited, offer.build))
         for plugin in plugins

@@ -168,7 +168,7 @@ class Batch:
                 carry=take_rows(self.carries, rows.start),
                 tags=dict(label.tags),
                 agent=label.agent,
-                spaces=self.spaces,
+                spaces_json=self.spaces.text,
                 masks=take_rows(self.masks, rows),
                 terminated=bool(self.terminated[index]),
                 truncated=bool(self.truncated[index]),

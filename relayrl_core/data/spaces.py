@@ -1,5 +1,7 @@
 """An agent's pair of spaces, and their JSON form."""
 
+import functools
+import json
 import math
 from typing import Any
 
@@ -23,6 +25,8 @@ class Spaces:
     action: Space
     observations: Layout = attrs.field(init=False, repr=False)
     actions: Layout = attrs.field(init=False, repr=False)
+    text: str = attrs.field(init=False, repr=False)
+    """`to_json`, written out."""
     _json: dict[str, Any] = attrs.field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
@@ -30,13 +34,14 @@ class Spaces:
         object.__setattr__(self, "actions", Layout(self.action, "action"))
         described = {"observation": describe_space(self.observation), "action": describe_space(self.action)}
         object.__setattr__(self, "_json", described)
+        object.__setattr__(self, "text", json.dumps(described, separators=(",", ":")))
 
     def __eq__(self, other: object) -> bool:
         # Gymnasium's own comparison is approximate, and ignores the order of a Dict's keys.
         return isinstance(other, Spaces) and self._json == other._json
 
     def __hash__(self) -> int:
-        return hash((*self.observations.leaves, *self.actions.leaves))
+        return hash(self.text)
 
     def __str__(self) -> str:
         return f"observations {self.observation} and actions {self.action}"
@@ -49,6 +54,14 @@ class Spaces:
         if not isinstance(description, dict):
             raise InputError("The description of the spaces is damaged: it is not an object.")
         return cls(build_space(description.get("observation")), build_space(description.get("action")))
+
+
+@functools.lru_cache(16)
+def spaces_from_text(text: str) -> Spaces:
+    try:
+        return Spaces.from_json(json.loads(text))
+    except (ValueError, RecursionError) as cause:
+        raise InputError(f"The description of the spaces is damaged: {cause}") from cause
 
 
 def _describe_bound(bound: Array) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from relayrl_core.data.arrays import Array, Flags, Floats, Integers
-from relayrl_core.data.spaces import Spaces
+from relayrl_core.data.spaces import Spaces, spaces_from_text
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -49,8 +49,13 @@ class Trajectory:
     """Its name, in an environment with several."""
     carry: Floats | None = None
     """What a recurrent policy was given with the first observation."""
-    spaces: Spaces | None = attrs.field(default=None, repr=False)
-    """None if its file does not give them."""
+    spaces_json: str | None = attrs.field(default=None, repr=False)
+    """`Spaces.text`. Every field is plain data, since a sink may store them all without knowing them."""
+
+    @property
+    def spaces(self) -> Spaces | None:
+        """None if its file does not give them."""
+        return None if self.spaces_json is None else spaces_from_text(self.spaces_json)
 
     def __len__(self) -> int:
         return len(self.rewards)

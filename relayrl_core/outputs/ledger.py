@@ -1,8 +1,6 @@
 """Open decisions, in SQLite, where their rewards meet them. Several processes may share the file."""
 
 import contextlib
-import functools
-import json
 import logging
 import sqlite3
 import threading
@@ -18,7 +16,7 @@ import numpy as np
 from relayrl_core.config.tables import RewardsConfig
 from relayrl_core.data.arrays import Flags
 from relayrl_core.data.batch import Batch, Experience
-from relayrl_core.data.spaces import Spaces
+from relayrl_core.data.spaces import spaces_from_text
 from relayrl_core.errors import RelayError
 from relayrl_core.link.payloads import experience_message, read_own_batch
 from relayrl_core.link.wire import LOCAL_WIRE
@@ -46,11 +44,6 @@ _WARNINGS = {
     "late_rewards": "%d rewards came after their decisions had closed, and are lost. Raise rewards.window_seconds.",
     "unmatched_rewards": "%d rewards have found no decision with their key, and are lost. Check the keys.",
 }
-
-
-@functools.lru_cache(8)
-def _read_spaces(text: str) -> Spaces:
-    return Spaces.from_json(json.loads(text))
 
 
 def _stored(key: str) -> bytes:
@@ -113,7 +106,7 @@ class Ledger:
     def _open(self, batch: Batch, experience: Experience, own: Flags) -> None:
         run, opened = self._db.execute, 0
         frame = LOCAL_WIRE.encode(experience_message(Experience({"": batch}, len(batch))))
-        group = (_OPEN, time.time() + self._config.window_seconds, json.dumps(batch.spaces.to_json()), frame)
+        group = (_OPEN, time.time() + self._config.window_seconds, batch.spaces.text, frame)
         parent = run("INSERT INTO groups VALUES (NULL, ?, ?, ?, ?)", group).lastrowid
         keys = [_stored(key) for key, _ in experience.decisions]
         seen = np.hstack(
@@ -231,7 +224,7 @@ class Ledger:
                 )
                 if found := run(f"{rows} ORDER BY place", (self._config.default, group)).fetchall():
                     places, rewards, ours = zip(*found, strict=True)
-                    batch = read_own_batch(message, _read_spaces(spaces))
+                    batch = read_own_batch(message, spaces_from_text(spaces))
                     batch = (
                         batch
                         if len(places) == len(batch)

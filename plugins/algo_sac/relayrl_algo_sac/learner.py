@@ -50,10 +50,17 @@ class SacLearner:
             "ent_coef": None if isinstance(config.ent_coef, str) else config.ent_coef(progress),
             "follow": number % config.target_update_interval == 0,
             "improve": number % config.policy_delay == 0 and not self._loop.warming_up,
+            "anchor": self._loop.anchor,
         }
 
     def _step(
-        self, steps: nets.Steps, rate: Tensor, ent_coef: Tensor | None, follow: bool, improve: bool = True
+        self,
+        steps: nets.Steps,
+        rate: Tensor,
+        ent_coef: Tensor | None,
+        follow: bool,
+        improve: bool = True,
+        anchor: Tensor | None = None,
     ) -> dict[str, Tensor]:
         config, head, networks = self._config, self.parts.head, self.networks
         learned = networks.temperatures().detach().exp()
@@ -65,7 +72,7 @@ class SacLearner:
         networks.critic_adam.minimize(loss, rate)
         figures = {"critic_loss": loss}
         if improve:
-            figures |= self._improve(steps, rate, temperatures, ent_coef is None)
+            figures |= self._improve(steps, rate, temperatures, ent_coef is None, anchor)
         if follow:
             networks.targets.follow(config.tau)
         if config.prioritized:
@@ -73,11 +80,11 @@ class SacLearner:
         return figures
 
     def _improve(
-        self, steps: nets.Steps, rate: Tensor, temperatures: Pair, tuning: bool
+        self, steps: nets.Steps, rate: Tensor, temperatures: Pair, tuning: bool, anchor: Tensor | None
     ) -> dict[str, Tensor]:
         config, head, networks = self._config, self.parts.head, self.networks
         log_temperatures = Pair(*networks.temperatures())
-        loss, entropies = actor_loss(head, networks.actor, networks.critics, steps, temperatures)
+        loss, entropies = actor_loss(head, networks.actor, networks.critics, steps, temperatures, anchor)
         networks.actor_adam.minimize(loss, rate)
         figures = {"actor_loss": loss}
         if tuning:

@@ -97,13 +97,28 @@ def critic_loss(
 
 
 def actor_loss(
-    head: Head, actor: Network, critics: Critics, steps: Steps, temperatures: Pair
+    head: Head,
+    actor: Network,
+    critics: Critics,
+    steps: Steps,
+    temperatures: Pair,
+    anchor: Tensor | None = None,
 ) -> tuple[Tensor, Pair]:
-    """Minus the mean soft value, and the mean entropies."""
+    """Minus the mean soft value, and the mean entropies. `anchor` adds the distance from the replay's actions."""
     value, entropies = soft_value(
         head, actor, critics, steps.observations, steps.masks, steps.noise, temperatures
     )
-    return -value.mean(), Pair(*(None if each is None else each.mean() for each in entropies))
+    loss = -value.mean()
+    if anchor is not None:
+        outputs, distance = actor(steps.observations), 0
+        if head.logits:
+            log_probs = nets.masked(outputs[:, : head.logits], steps.masks).log_softmax(1)
+            distance = -log_probs.gather(1, steps.actions[:, :1].long()).mean()
+        if head.parameters:
+            means = outputs[:, head.logits : head.logits + head.parameters].tanh()
+            distance = (means - steps.actions[:, len(head.choices) :]).square().mean() + distance
+        loss = loss + anchor * value.abs().mean().detach() * distance
+    return loss, Pair(*(None if each is None else each.mean() for each in entropies))
 
 
 def temperature_loss(

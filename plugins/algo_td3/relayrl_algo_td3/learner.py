@@ -60,14 +60,16 @@ class Td3Learner(nets.OffPolicy):
 
     def _delay(self, number: int, progress: float) -> dict[str, Any]:
         due = number % self.config.policy_delay == 0
-        return {"follow": due, "improve": due and not self.warming_up}
+        return {"follow": due, "improve": due and not self.warming_up, "anchor": self.anchor}
 
-    def _descend(self, steps: nets.Steps, rate: Tensor, follow: bool, improve: bool) -> dict[str, Tensor]:
+    def _descend(
+        self, steps: nets.Steps, rate: Tensor, follow: bool, improve: bool, anchor: Tensor | None
+    ) -> dict[str, Tensor]:
         loss, errors = critic_loss(self.config, self.networks, self.targets, steps)
         self.critic_adam.minimize(loss, rate)
         figures = {"critic_loss": loss}
         if improve:
-            figures["actor_loss"] = actor_loss(self.networks, steps)
+            figures["actor_loss"] = actor_loss(self.networks, steps, anchor)
             self.actor_adam.minimize(figures["actor_loss"], rate)
         for targets in self.copies if follow else ():
             targets.follow(self.config.tau)

@@ -35,6 +35,10 @@ def critic_loss(
     return (steps.weights * sum(error.square() for error in errors)).mean(), errors
 
 
-def actor_loss(networks: Networks, steps: Steps) -> Tensor:
-    (value,) = networks.values(steps.observations, networks.actor(steps.observations), 1)
-    return -value.mean()
+def actor_loss(networks: Networks, steps: Steps, anchor: Tensor | None) -> Tensor:
+    """`anchor` adds the distance from the replay's actions."""
+    actions = networks.actor(steps.observations)
+    (value,) = networks.values(steps.observations, actions, 1)
+    if anchor is None:
+        return -value.mean()
+    return anchor * value.abs().mean().detach() * (actions - steps.actions).square().mean() - value.mean()

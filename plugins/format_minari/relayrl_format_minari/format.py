@@ -77,5 +77,5 @@ class MinariDatasets:
                     truncated=bool(episode.truncations[-1] and not episode.terminations[-1]),
                     final_observation=layout.nest({name: part[-1] for name, part in seen.items()}),
                     final_mask=None if masks is None else masks[-1],
-                    spaces=spaces,
+                    spaces_json=spaces.text,
                 )

@@ -13,6 +13,9 @@ from relayrl_nets.replay.hindsight import Hindsight
 from relayrl_nets.replay.recordings import read_batches
 from relayrl_nets.replay.rewards import RewardScaler
 
+# In units of the values' size, as in TD3+BC (Fujimoto and Gu 2021, arXiv:2106.06860).
+_FIRST_ANCHOR, _LAST_ANCHOR = 20.0, 0.02
+
 
 class OffPolicy:
     """A `Learner` that runs `step(steps, rate, **numbers)` on minibatches from a replay.
@@ -62,6 +65,19 @@ class OffPolicy:
     def warming_up(self) -> bool:
         """Whether only the critics are to learn, since the run started from a policy alone."""
         return self.seen < self._warm_at
+
+    @property
+    def anchor(self) -> float | None:
+        """After the warm-up, the weight of a term that holds the actor to the replay's actions. None once it has faded.
+
+        The critics have seen only the first policy's actions, and are wrong about others until those are tried.
+        """
+        left = (
+            1 - (self.seen - self._warm_at) / (2 * self._warmup_steps)
+            if self._warm_at and self._warmup_steps
+            else 0
+        )
+        return _LAST_ANCHOR * (_FIRST_ANCHOR / _LAST_ANCHOR) ** left if 0 < left <= 1 else None
 
     def learn(self, batches: Mapping[str, Batch], steps: int, progress: float) -> dict[str, float] | None:
         self._fill()

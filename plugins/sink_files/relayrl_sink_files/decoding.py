@@ -1,6 +1,5 @@
 """Turns rows, ours or the Rust crates', back into trajectories."""
 
-import functools
 import hashlib
 import json
 import logging
@@ -9,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from relayrl_core import InputError, Spaces, Trajectory
+from relayrl_core import Trajectory
 from relayrl_sink_files.rows import KINDS, TENSORS, Row, check_format, damaged, kind_of, read_aux
 from relayrl_sink_files.structure import Array, from_text, unpack
 
@@ -60,14 +59,6 @@ def _field(row: Row, key: str, kind: Any) -> Any:
     return value
 
 
-@functools.lru_cache(16)
-def _read_spaces(text: str) -> Spaces:
-    try:
-        return Spaces.from_json(json.loads(text))
-    except InputError as cause:
-        raise ValueError(cause) from cause
-
-
 def _ours(rows: Sequence[Row], identity: str) -> Trajectory:
     first, last = rows[0], rows[-1]
     head, end, count = read_aux(first), read_aux(last), _field(first, "steps", int)
@@ -113,7 +104,7 @@ def _ours(rows: Sequence[Row], identity: str) -> Trajectory:
         model_ids=np.array(ids) if ids else None,
         tags=dict(json.loads(head.get("relayrl.tags", "{}"))),
         agent=head.get("relayrl.agent"),
-        spaces=_read_spaces(head["relayrl.spaces"]) if "relayrl.spaces" in head else None,
+        spaces_json=_field(first, "spaces", str) if "relayrl.spaces" in head else None,
         carry=from_text(head["relayrl.carry"]) if "relayrl.carry" in head else None,
         terminated=end.get("relayrl.terminated") is True,
         truncated=closed and end.get("truncated") is True,

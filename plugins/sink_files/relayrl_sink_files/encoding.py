@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from relayrl_core import InputError, Spaces, Trajectory
+from relayrl_core import InputError, Trajectory
 from relayrl_sink_files.rows import FORMAT, KINDS, Row, Tensor, write_aux
 from relayrl_sink_files.structure import NATIVE, STORED_AS, pack, to_text
 
@@ -34,11 +34,6 @@ def actor_uuid(actor_id: str) -> str:
         return str(uuid.UUID(actor_id))
     except ValueError:
         return str(uuid.uuid5(uuid.NAMESPACE_OID, ascii(actor_id)))
-
-
-@functools.lru_cache(16)
-def _describe(spaces: Spaces) -> str:
-    return json.dumps(spaces.to_json(), separators=(",", ":"))
 
 
 def encode(trajectory: Trajectory, written: int) -> list[Row]:
@@ -69,8 +64,8 @@ def _rows(trajectory: Trajectory, written: int) -> list[Row]:
         head["relayrl.actor_id"] = str(trajectory.actor_id)
     if trajectory.agent is not None:
         head["relayrl.agent"] = str(trajectory.agent)
-    if trajectory.spaces is not None and len(text := _describe(trajectory.spaces)) <= _LONGEST_SPACES:
-        head["relayrl.spaces"] = text
+    if trajectory.spaces_json is not None and len(trajectory.spaces_json) <= _LONGEST_SPACES:
+        head["relayrl.spaces"] = trajectory.spaces_json
     if trajectory.carry is not None:
         head["relayrl.carry"] = to_text(trajectory.carry)
     if trajectory.tags:

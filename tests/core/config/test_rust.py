@@ -26,7 +26,7 @@ def client(suffix="_address", **changes):
         "client_config": {
             "config_update_polling_seconds": 2.5,
             "init_hyperparameters": {
-                "TD3": {"tau": 0.005},
+                "DDPG": {"tau": 0.005},
                 "PPO": ppo | {"train_pi_iters": 40, "train_v_iters": 40, "rollout_len": None},
                 "CUSTOM": {"_comment2": "x"},
             },
@@ -77,8 +77,8 @@ def test_what_is_left_behind_is_logged_and_nothing_else(caplog):
     (record,) = caplog.records
     assert record.name == "relayrl"
     for word in (
-        "algorithm TD3",
-        "TD3: tau",
+        "algorithm DDPG",
+        "DDPG: tau",
         "discrete",
         "metrics_meter_name, surprise",
         "model_server: host",

@@ -83,8 +83,8 @@ def test_a_batch_that_would_harm_the_learner_is_refused(name, array, reason):
 
 
 def test_a_newer_format_and_a_large_frame_are_refused_by_name():
-    with pytest.raises(FrameError, match="format version 2"):
-        Wire().decode(FRAME[:3] + b"\2" + FRAME[4:])
+    with pytest.raises(FrameError, match="format version 3"):
+        Wire().decode(FRAME[:3] + b"\3" + FRAME[4:])
     with pytest.raises(FrameError, match="max_megabytes"):
         Wire((), Context(frame_limit=len(FRAME) - 1)).decode(FRAME)
 
@@ -107,4 +107,14 @@ def test_a_pickle_is_never_loaded(tmp_path):
     sources = [*ROOT.glob("relayrl_core/**/*.py"), *ROOT.glob("plugins/*/relayrl_*/**/*.py")]
     users = ("import pickle", "from pickle", "cloudpickle", "torch.load(", "torch.save(", "allow_pickle=True")
     assert len(sources) > 100
-    assert [source for source in sources if any(word in source.read_text() for word in users)] == []
+    lines = {
+        line.strip()
+        for s in sources
+        for line in s.read_text().splitlines()
+        if any(word in line for word in users)
+    }
+    # Stable-Baselines3's files need these two. Its converter's tests show that neither runs anything.
+    assert lines == {
+        "import pickletools",
+        'tensors = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)',
+    }

@@ -64,7 +64,8 @@ def test_a_file_that_is_no_model_is_named_for_what_it_is(kind, tmp_path, capsys)
         assert "TorchScript" not in str(raised.value)
     for command in (["inspect", str(file)], ["convert", str(file), str(tmp_path / "out")]):
         assert main(command) != 0
-        assert words in capsys.readouterr().err
+        # With its plugin installed, that is read, and this one is empty.
+        assert ("damaged" if kind == "stable-baselines" else words) in capsys.readouterr().err
 
 
 def test_torchscript_without_metadata_is_still_told_to_bring_it(tmp_path):

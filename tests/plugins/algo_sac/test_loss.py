@@ -159,3 +159,18 @@ def test_a_target_leaves_out_the_highest_quantiles():
     figures = differentiate(learner, make_batch(gym.Discrete(1), [5], rewards=np.ones(5, np.float32)), 4)
     # 0 and 4 are kept, so the targets are 1 and 3, with Huber losses 0.5 and 2.5. The levels' mean is 1/2.
     assert figures["critic_loss"] == pytest.approx(0.75)
+
+
+def test_an_anchor_adds_the_distance_from_the_replays_actions():
+    losses, batch = [], make_batch(HYBRID, [1])
+    for anchor in (None, 0.5):
+        learner = make_learner(HYBRID)
+        set_outputs(learner.networks.actor.parameters, "actor", [0] * 9)
+        learner.replay.add(batch)
+        columns = learner.parts.columns(learner.replay.sample(1, np.random.default_rng(0)))
+        columns |= dict.fromkeys(("noise", "next_noise"), np.zeros((1, 3)))
+        losses.append(
+            learner.step.run([columns], rate=0.0, ent_coef=None, follow=False, anchor=anchor)["actor_loss"]
+        )
+    distance = math.log(3) + np.square(columns["actions"][0, 1:]).mean()
+    assert losses[1] == pytest.approx(losses[0] + 0.5 * abs(losses[0]) * distance, abs=1e-5)

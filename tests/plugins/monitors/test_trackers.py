@@ -1,3 +1,4 @@
+import json
 import sqlite3
 
 from relayrl_monitors.settings import read_settings
@@ -31,17 +32,17 @@ def test_both_real_clients_record_figures_and_settings(tmp_path):
     ]
     config = write_config(tmp_path / "run.toml", small_run(monitors=monitors))
     homes = {f"WANDB_{name}_DIR": str(tmp_path) for name in ("CACHE", "CONFIG", "DATA")}
-    assert (
-        "failed"
-        not in relayrl(
-            "train", config, "--out", tmp_path / "run", env=environment() | homes, cwd=tmp_path
-        ).stderr
+    done = relayrl(
+        "train", config, "--out", tmp_path / "run", "--json", env=environment() | homes, cwd=tmp_path
     )
+    assert "failed" not in done.stderr
     (record,) = (tmp_path / "run").glob("wandb/offline-run-*/*.wandb")
     assert all(name in record.read_bytes() for name in (b"algorithm.n_steps", b"value_loss"))
     with sqlite3.connect(tmp_path / "mlflow.db") as store:
         assert store.execute("SELECT value FROM params WHERE key = 'algorithm.n_steps'").fetchall() == [
             ("32",)
         ]
-        assert store.execute("SELECT max(step) FROM metrics WHERE key = 'value_loss'").fetchall() == [(512,)]
+        assert store.execute("SELECT max(step) FROM metrics WHERE key = 'value_loss'").fetchall() == [
+            (json.loads(done.stdout)["steps"],)
+        ]
         assert store.execute("SELECT status FROM runs").fetchall() == [("FINISHED",)]

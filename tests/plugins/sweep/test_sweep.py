@@ -59,7 +59,7 @@ def test_a_killed_search_resumes_and_mends_a_hopeless_rate(tmp_path):
 
 
 def test_a_failed_trial_is_recorded_and_the_rest_go_on(tmp_path):
-    tables = small_run(256) | {"sweep": {"space": {"env": {"id": ["CartPole-v1", "Missing-v0"]}}}}
+    tables = small_run(256) | {"sweep": {"space": {"algorithm": {"noise_correlation": [0.0, 0.5]}}}}
     found = relayrl_json(
         "sweep",
         write_config(tmp_path / "run.toml", tables),
@@ -73,8 +73,8 @@ def test_a_failed_trial_is_recorded_and_the_rest_go_on(tmp_path):
     errors = [
         json.loads(each.read_text()).get("error") for each in (tmp_path / "out").glob("trials/*/status.json")
     ]
-    assert any("Missing" in (each or "") for each in errors)
-    assert (found["settings"], found["low"]) == ({"env.id": "CartPole-v1"}, None)
+    assert any("continuous actions" in (each or "") for each in errors)
+    assert (found["settings"], found["low"]) == ({"algorithm.noise_correlation": 0}, None)
 
 
 @pytest.mark.parametrize(
