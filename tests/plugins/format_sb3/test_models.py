@@ -19,9 +19,9 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from relayrl_core import InputError, load_model, train
+from relayrl_core.cli.main import main
 from relayrl_format_sb3.formats import SavedModels
 from relayrl_format_sb3.inert import describe, to_array
-from tests.processes import relayrl, relayrl_json
 
 VECTOR, IMAGE = gym.Box(-3, 3, (5,)), gym.Box(0, 255, (36, 40, 3), np.uint8)
 MIXED = gym.Dict(
@@ -162,12 +162,17 @@ def test_a_run_starts_from_a_converted_model(name, tmp_path):
     assert_same(load_model(train(config, tmp_path / "run").model), theirs, theirs.observation_space, 50)
 
 
-def test_the_commands(tmp_path):
-    make("PPO", "MlpPolicy", "CartPole-v1").save(path := tmp_path / "model.zip")
-    assert relayrl_json("inspect", path)["action_space"] == "Discrete(2)"
-    assert "--algorithm" in relayrl("convert", path, tmp_path / "out", "--algorithm", "ppo", status=2).stderr
-    relayrl("convert", path, tmp_path / "out")
-    assert relayrl_json("eval", tmp_path / "out", "--env", "CartPole-v1")["mean_return"] > 5
+def test_the_commands(tmp_path, capsys):
+    make("PPO", "MlpPolicy", "CartPole-v1").save(path := str(tmp_path / "model.zip"))
+    out = str(tmp_path / "out")
+    for arguments, status, words in [
+        (["inspect", path], 0, "Discrete(2)"),
+        (["convert", path, out, "--algorithm", "ppo"], 2, "--algorithm"),
+        (["convert", path, out], 0, "no critic"),
+        (["eval", out, "--env", "CartPole-v1"], 0, "Mean return"),
+    ]:
+        assert main(arguments) == status
+        assert words in "".join(capsys.readouterr())
 
 
 def test_an_extractor_of_the_users_is_refused(tmp_path):

@@ -139,9 +139,19 @@ def test_check_refuses_an_open_address_and_spaces_that_do_not_fit(tmp_path):
     )
 
 
+def best_actions(model):
+    inputs = {"input.kind": np.arange(3), "input.place": np.float32([SEEN["place"]] * 3)}
+    return onnxruntime.InferenceSession(model).run(["action"], inputs)[0].tolist()
+
+
 def test_late_clicks_are_learned_from_through_a_kill(tmp_path):
     config = write_config(
-        tmp_path / "run.toml", TABLES | {"rewards": {"window_seconds": 4}, "server": {"max_decisions": 10**6}}
+        tmp_path / "run.toml",
+        TABLES
+        | {
+            "rewards": {"window_seconds": 4},
+            "algorithm": {"name": "ppo", "n_steps": 256, "learning_rate": 3e-3},
+        },
     )
     port, rng, clicks, hits, total = free_port(), np.random.default_rng(0), [], [], 0
 
@@ -153,7 +163,7 @@ def test_late_clicks_are_learned_from_through_a_kill(tmp_path):
     for last in (False, True):
         with serving(config, port) as (server, client):
             assert client("POST /v1/actors", Origin="https://example.com")[0] == 403
-            for _ in range(9000 if last else 3000):
+            for _ in range(1800 if last else 600):
                 kind = int(rng.integers(3))
                 answer = client("POST /v1/decisions", {"observation": SEEN | {"kind": kind}})[1]
                 hits.append(answer["action"] == kind)
@@ -163,14 +173,15 @@ def test_late_clicks_are_learned_from_through_a_kill(tmp_path):
                 click(client, time.monotonic())
             if last:
                 click(client, float("inf"))
-                time.sleep(4)
                 wait_for(lambda: len(stored(tmp_path)) >= len(hits))
-                best = [client("POST /v1/decisions", {"observation": SEEN})[1]["action"] for _ in range(300)]
+                wait_for(lambda: best_actions(client("GET /v1/model")[1]) == [0, 1, 2])
+                actor = client("POST /v1/actors", {"tags": {"a": "b"}})[1]["id"]
+                client(f"POST /v1/actors/{actor}/actions", {"observation": SEEN})
                 server.terminate()
                 server.wait(60)
     found = stored(tmp_path)
     assert (len(found), sum(each.rewards[0] for each in found)) == (len(hits), total)
-    assert np.mean(np.equal(best, SEEN["kind"])) > 0.45  # Chance is 0.33, and there have been few updates.
+    assert len(stored(tmp_path, a="b")) == 1  # SIGTERM has stored the unfinished episode.
 
 
 def test_the_recommender_example():
