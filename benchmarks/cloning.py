@@ -110,15 +110,16 @@ def onward(folder: Path, name: str) -> None:
 
 
 LOAD = """
-import resource, sys, time, relayrl_core as r
+import pathlib, sys, time, relayrl_core as r
+peak = lambda: int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
 from relayrl_algo_offline.dataset import Dataset
 from relayrl_nets import read_batches
 spaces = next(r.read_trajectories(sys.argv[1])).spaces
-head, before, began = r.Head(spaces.actions), resource.getrusage(0).ru_maxrss, time.process_time()
-data = Dataset(read_batches(__import__("pathlib").Path(sys.argv[1]), spaces, head), head, 0.1)
+head, before, began = r.Head(spaces.actions), peak(), time.process_time()
+data = Dataset(read_batches(pathlib.Path(sys.argv[1]), spaces, head), head, 0.1)
 held = sum(column.nbytes for column in data._columns.values())
 print(f"{len(data.training) + len(data.held_out):,} steps: {time.process_time() - began:.2f} s,", end=" ")
-print(f"{held / 2**20:.0f} MB of data, {(resource.getrusage(0).ru_maxrss - before) / 2**10:.0f} MB more at the peak")
+print(f"{held / 2**20:.0f} MB of data, {(peak() - before) / 2**10:.0f} MB more at the peak")
 """
 
 

@@ -76,7 +76,7 @@ def http(folder: Path) -> None:
         "--log-level",
         "error",
     ]
-    with serving(config, ours) as (_, client), subprocess.Popen(command, cwd=ROOT) as peer:
+    with serving(config, ours) as (server, client), subprocess.Popen(command, cwd=ROOT) as peer:
         try:
             wait_for(lambda: Client(theirs)("GET /docs")[0])
             pairs = []
@@ -86,6 +86,8 @@ def http(folder: Path) -> None:
         finally:
             peer.terminate()
         version = client("POST /v1/decisions", {"observation": SEEN.tolist()})[1]["version"]
+        server.terminate()
+        server.wait()
     share, own = statistics.median(b / a for a, b in pairs), statistics.median(b for _, b in pairs)
     print(
         f"HTTP: {own:,.0f} requests/s, {share:.2f}x a bare FastAPI route, with {version} updates meanwhile."

@@ -21,6 +21,10 @@ def convert_policy(
 ) -> None:
     name, policy = algorithm["name"], str(entry.pop("policy", "MlpPolicy"))
     options = literal(entry.pop("policy_kwargs", None)) or {}
+    if policy.replace("Lstm", "") not in ("MlpPolicy", "CnnPolicy", "MultiInputPolicy"):
+        raise ValueError(
+            f"policy is {policy!r:.100}, but it must be MlpPolicy, CnnPolicy or MultiInputPolicy"
+        )
     if not isinstance(options, dict):
         raise ValueError(f"policy_kwargs is {options!r:.100}, but it must be like dict(net_arch=[64, 64])")
     options = {key: literal(value) for key, value in options.items()}

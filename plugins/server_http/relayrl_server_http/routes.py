@@ -7,19 +7,12 @@ from typing import Any
 import pydantic
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
-from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from relayrl_core import InputError, RelayError
 from relayrl_server_http import bodies
 from relayrl_server_http.service import Answer, Service
-
-
-class _AnyText(PathConvertor):
-    regex = r"[\s\S]+"
-
-
-register_url_convertor("text", _AnyText())
 
 
 async def _read(request: Request, kind: type[bodies.Body], limit: int) -> bodies.Body:
@@ -46,7 +39,8 @@ def _json(properties: dict[str, Any], **rest: Any) -> dict[str, Any]:
     return {"content": {"application/json": {"schema": {"type": "object", **rest, "properties": properties}}}}
 
 
-def make_app(service: Service, has_token: bool) -> FastAPI:
+def make_app(service: Service, has_token: bool) -> ASGIApp:
+    busy: list[tuple[str, re.Pattern[str], Callable[[Request, dict[str, str]], Awaitable[Response]]]] = []
     app, paths = FastAPI(title="RelayRL", redoc_url=None), dict[str, Any]()
     observation, action = map(bodies.describe, (service.spaces.observation, service.spaces.action))
     fields = {
@@ -66,19 +60,21 @@ def make_app(service: Service, has_token: bool) -> FastAPI:
         kind: type[bodies.Body],
         **answer: Any,
     ) -> None:
-        async def endpoint(request: Request) -> Response:
-            body = await _read(request, kind, service.config.max_body_kilobytes)
+        async def answer_to(request: Request, named: dict[str, str]) -> Response:
             try:
-                result = await work(body, **request.path_params)
+                result = await work(await _read(request, kind, service.config.max_body_kilobytes), **named)
+            except HTTPException as refusal:
+                return JSONResponse({"detail": refusal.detail}, refusal.status_code)
             except RelayError as cause:
-                raise HTTPException(
-                    422 if isinstance(cause, InputError) else 503, f"{cause!s:.1000}"
-                ) from cause
+                return JSONResponse(
+                    {"detail": f"{cause!s:.1000}"}, 422 if isinstance(cause, InputError) else 503
+                )
             return Response(status_code=204) if result is None else JSONResponse(result)
 
         method, path = line.split()
-        app.add_route(path, endpoint, [method])
-        schema, path = kind.model_json_schema(), path.replace(":text", "")
+        pattern = path.replace("{key}", "(?P<key>.+)").replace("{id}", "(?P<id>[^/]+)")  # A key is any text.
+        busy.append((method, re.compile(pattern, re.DOTALL), answer_to))
+        schema = kind.model_json_schema()
         properties = {name: fields.get(name, own) for name, own in schema.pop("properties").items()}
         responses = (
             {"200": {"description": "OK", **_json(answer)}} if answer else {"204": {"description": "Done"}}
@@ -96,7 +92,7 @@ def make_app(service: Service, has_token: bool) -> FastAPI:
     text, chosen = {"type": "string"}, {"action": action, "version": {"type": "integer"}}
     drawn = {"key": text, **chosen, "log_prob": {"type": ["number", "null"]}}
     route("POST /v1/decisions", "Decide now, and be rewarded later", service.decide, bodies.Decision, **drawn)
-    route("POST /v1/decisions/{key:text}/reward", "Reward a decision", service.reward, bodies.Outcome)
+    route("POST /v1/decisions/{key}/reward", "Reward a decision", service.reward, bodies.Outcome)
     route("POST /v1/actors", "Make an actor, for whole episodes", service.add_actor, bodies.NewActor, id=text)
     route("POST /v1/actors/{id}/actions", "Get an actor's next action", service.act, bodies.Turn, **chosen)
     route("POST /v1/actors/{id}/end", "End an actor's episode", service.end, bodies.End)
@@ -123,4 +119,13 @@ def make_app(service: Service, has_token: bool) -> FastAPI:
         described.setdefault("components", {})["securitySchemes"] = {
             "token": {"type": "http", "scheme": "bearer"}
         }
-    return app
+
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        """FastAPI's layers would take longer than a decision does, so the routes with bodies go past them."""
+        for method, pattern, answer_to in busy:
+            if scope.get("method") == method and (found := pattern.fullmatch(scope["path"])):
+                response = await answer_to(Request(scope, receive), found.groupdict())
+                return await response(scope, receive, send)
+        return await app(scope, receive, send)
+
+    return dispatch

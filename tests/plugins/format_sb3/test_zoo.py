@@ -121,6 +121,7 @@ def test_the_command(tmp_path):
         (PPO, "several entries.*Pendulum-v1"),
         ("", "no entry"),
         ("a: !!python/object/apply:os.getpid []", "not plain YAML"),
+        ("a: {n_timesteps: 5, policy: mlppolicy}", "must be MlpPolicy"),
         ("a: {n_steps: 5}", "n_timesteps is missing"),
         ("a: {n_timesteps: 5, gamma: high}", "gamma is 'high'"),
         ("a: {n_timesteps: 5, policy_kwargs: 'exit(1)'}", "policy_kwargs is"),

@@ -12,7 +12,7 @@ from relayrl_nets.networks.distributions import LOG_STD_RANGE
 from relayrl_nets.networks.network import Network
 
 # Multiplications in a call, from which torch's overhead pays: on a GPU, and on the CPU's several threads.
-_WORTH_A_GPU, _WORTH_THREADS = 8_000_000, 30_000_000
+_WORTH_A_GPU, _WORTH_THREADS = 8_000_000, 600_000_000
 
 
 def device_acting(

@@ -40,31 +40,16 @@ def _encode_one_step(encoder: Encoder, weights: Mapping[str, Tensor], inputs: Ma
     return pieces[0] if len(pieces) == 1 else torch.cat(pieces, dim=1)
 
 
-def _as_channels(images: Tensor, side: int) -> Tensor:
-    count, channels, height, width = images.shape
-    blocks = images.reshape(count, channels, height // side, side, width // side, side).permute(
-        0, 2, 4, 1, 3, 5
-    )
-    return blocks.reshape(count, height // side, width // side, -1).permute(0, 3, 1, 2)
-
-
 def _convolve(cnn: Cnn, name: str, weights: Mapping[str, Tensor], image: Tensor) -> Tensor:
     def layer(index: int) -> tuple[Tensor, Tensor]:
         return weights[f"{name}.{index}.weight"], weights[f"{name}.{index}.bias"]
 
     values = (image.movedim(-1, -3) if cnn.channels_last else image).reshape(-1, *cnn.shape)
     for index, conv in enumerate(cnn.convs):
-        (weight, bias), stride = layer(index), conv.stride
+        weight, bias = layer(index)
         if not index:
-            if (
-                not conv.padding
-                and conv.kernel % stride == 0
-                and not (cnn.shape[1] % stride or cnn.shape[2] % stride)
-            ):
-                # Each block of pixels becomes channels. The sums are the same, and libraries are slow on few channels.
-                values, weight, stride = _as_channels(values, stride), _as_channels(weight, stride), 1
-            values = values.to(torch.float32, memory_format=torch.channels_last)
+            values = values.contiguous(memory_format=torch.channels_last).float()
             # Scaling the weights saves a pass over the images.
             values, weight = values.sub_(cnn.low) if cnn.low else values, weight * cnn.scale
-        values = functional.conv2d(values, weight, bias, stride, conv.padding).relu_()
+        values = functional.conv2d(values, weight, bias, conv.stride, conv.padding).relu_()
     return functional.linear(values.flatten(1), *layer(len(cnn.convs))).relu_()
