@@ -1,4 +1,7 @@
-"""The `Agent`: actors, their models and their sinks, inside an application."""
+"""The `Agent`: actors, their models and their sinks, inside an application.
+
+It is long because it is the whole of one public class. The work is done in the modules beside it.
+"""
 
 import atexit
 import contextlib

@@ -39,18 +39,26 @@ class Service:
         self._lately: collections.deque[tuple[float, int]] = collections.deque()
         """Times within the window, each with the count of decisions before it."""
         self._decided = 0
-        self._storing: asyncio.Task[None] | None = None
+        self._unstored: list[asyncio.Future[None]] = []
 
-    async def _stored(self) -> None:
+    def _stored(self) -> asyncio.Future[None]:
         """An answer promises that a kill loses nothing. The requests that are read together share one write."""
+        loop = asyncio.get_running_loop()
+        if not self._unstored:
+            loop.call_soon(loop.call_soon, self._store)  # Those that are being read have their turn first.
+        self._unstored.append(loop.create_future())
+        return self._unstored[-1]
 
-        async def store() -> None:
-            await asyncio.sleep(0)
-            self._storing = None
+    def _store(self) -> None:
+        waiting, self._unstored = [each for each in self._unstored if not each.cancelled()], []
+        try:
             self.agent.store()
-
-        self._storing = self._storing or asyncio.create_task(store())
-        await asyncio.shield(self._storing)
+        except Exception as cause:
+            for each in waiting:
+                each.set_exception(cause)
+        else:
+            for each in waiting:
+                each.set_result(None)
 
     async def decide(self, body: bodies.Decision) -> Answer:
         now, lately = time.monotonic(), self._lately
@@ -65,8 +73,9 @@ class Service:
         key = uuid.uuid4().hex if body.key is None else body.key
         action = self.agent.decide(body.observation, key, body.mask, body.tags)
         self._decided += 1
+        answer = {"key": key, **_answer(action), "log_prob": action.log_prob}
         await self._stored()
-        return {"key": key, **_answer(action), "log_prob": action.log_prob}
+        return answer
 
     async def reward(self, body: bodies.Outcome, key: str) -> None:
         self.agent.reward(key, body.reward)
