@@ -80,13 +80,16 @@ class AgentState:
                 lambda models: handles.set_default(next(iter(models.values())), []),
                 actors,
             )
-        elif config.agent.learn:
-            pass
-        elif config.agent.queue_directory is not None and not config.sinks:
+        elif not config.agent.learn:
+            self._warn_of_unused()
+        self.outputs.attach(config, learner)
+
+    def _warn_of_unused(self) -> None:
+        config = self.config
+        if config.agent.queue_directory is not None and not config.sinks:
             _log.warning("%s: agent.queue_directory is unused without agent.learn.", config.label)
         elif config.transport is not None and config.agent.inference == "local":
             _log.warning("%s: [transport] is unused without agent.learn or agent.inference.", config.label)
-        self.outputs.attach(config, learner)
 
 
 def check_agent_config(document: Document) -> Config:

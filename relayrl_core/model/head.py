@@ -66,6 +66,8 @@ class Head:
         """Each choice's columns among the logits, and in a mask."""
         # Some environments write "no bound" as the largest float32.
         bounded = (np.abs(self.low) < 1e30) & (np.abs(self.high) < 1e30)
+        self.bounded = bool(bounded.all())
+        """Whether every parameter has both bounds."""
         low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
         self.centre, self.radius = (
             ((high + low) / 2).astype(np.float32),

@@ -29,7 +29,7 @@ class BcLearner:
         )
         head = parts.head
         # SAC and TD3 can start only from means that pass through tanh.
-        bounded = bool(head.parameters) and bool((np.abs([head.low, head.high]) < 1e30).all())
+        bounded = bool(head.parameters) and head.bounded
         self.policy = parts.policy(output_gain=0.01, log_std=-1.0, bounded=bounded)
         self.adam = parts.optimizer(self.policy, *self._add_critics(), max_norm=10.0)
         self.data = data = Dataset(

@@ -40,7 +40,6 @@ Scheme = Literal["orthogonal", "uniform"]
 _Part = TypeVar("_Part", Network, Vector)
 _TARGET = "target."
 _LONGEST_SEQUENCE = 64
-_NO_BOUND = 1e30  # `Head` takes such an action as it is drawn, which after tanh is within ±1.
 _MOMENTS_BY_NAME = 2  # The checkpoint's version.
 
 
@@ -90,7 +89,8 @@ class Parts:
         self._replay: Replay | None = None
 
     def _check_bounds(self) -> None:
-        if (np.abs([self.head.low, self.head.high]) >= _NO_BOUND).any():
+        """`Head` takes an action without bounds as it is drawn, which after tanh is within ±1."""
+        if not self.head.bounded:
             raise ConfigError(
                 f"The action space is {self.spaces.action}, and so large a bound stands for none. This algorithm "
                 "needs finite bounds on every continuous action. Wrap the environment, or choose another algorithm."
@@ -249,17 +249,16 @@ class Parts:
             raise InputError(
                 "The policy is recurrent, but these steps have no carries. Let its own model act."
             )
-        # The gap between two sequences' places tells them apart.
-        places = np.arange(len(batch)) + np.cumsum(_starts(batch))
-        apart = 2 * np.arange(len(batch.lengths))
-        seen = {**seen, CARRY: batch.carries, PLACE: places}
-        return seen, {**reached, CARRY: batch.final_carries, PLACE: apart}
+        alone = np.ones(len(batch.lengths), bool)
+        return _in_sequences(seen, batch.carries, _starts(batch)), _in_sequences(
+            reached, batch.final_carries, alone
+        )
 
     def from_scratch(self, inputs: Any, starts: Flags) -> Columns:
         """`inputs` for a network with `memory`, as sequences that begin at `starts` with an empty carry."""
         assert self.encoder.memory is not None
         carries = np.zeros((len(starts), self.encoder.memory.carry_size), np.float32)
-        return {**inputs, CARRY: carries, PLACE: np.arange(len(starts)) + np.cumsum(starts)}
+        return _in_sequences(inputs, carries, starts)
 
     def shuffle(self, batch: Batch) -> Integers:
         """Its rows in a new order, to cut minibatches from. With `memory`, sequences stay whole."""
@@ -382,6 +381,11 @@ class Parts:
         """The means stay as the weights were learned with."""
         assert self._policy is not None
         self._exporter.bounded, self._policy.bounded_from = bounded, self.head.logits if bounded else None
+
+
+def _in_sequences(inputs: Columns, carries: Floats, starts: Flags) -> Columns:
+    """The gap between two sequences' places tells them apart."""
+    return {**inputs, CARRY: carries, PLACE: np.arange(len(starts)) + np.cumsum(starts)}
 
 
 def _starts(batch: Batch) -> Flags:

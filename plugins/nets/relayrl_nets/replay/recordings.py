@@ -65,9 +65,10 @@ def _to_batch(trajectory: Trajectory, spaces: Spaces, head: Head) -> Batch:
             last = final.get("action_mask") if trajectory.final_mask is None else trajectory.final_mask
             final_masks = np.ones((1, head.logits), bool) if last is None else head.read_masks(last, 1)
     actions = _decode(trajectory.actions, masks, head) if raw else spaces.actions.many(trajectory.actions)
-    if (np.abs(head.encode(actions)[:, len(head.choices) :]) > 1.001).any():
+    encoded = head.encode(actions)
+    if (np.abs(encoded[:, len(head.choices) :]) > 1.001).any():
         raise InputError(f"An action is outside its space, {spaces.action}.")
-    options = head.encode(actions)[:, : len(head.choices)] + [group.start for group in head.groups]
+    options = encoded[:, : len(head.choices)] + [group.start for group in head.groups]
     if masks is not None and not np.take_along_axis(masks, options.astype(np.intp), 1).all():
         raise InputError("An action is one that its mask forbids.")
 
