@@ -1,13 +1,13 @@
 """Steps an environment with one policy per agent."""
 
-import math
 import secrets
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 
+from relayrl_core.acting.noise import BlockNoise
 from relayrl_core.acting.recorder import Recorder
 from relayrl_core.acting.tally import Tally, gather_figures
 from relayrl_core.config.tables import CopiesConfig
@@ -22,7 +22,8 @@ from relayrl_core.model.model import Model
 from relayrl_core.model.policy import Policy
 from relayrl_core.plugins.environment import SOLE_AGENT, Environment, Outcome, Task
 
-_BLOCK = 8192
+# For so large a model, and so many steps of each copy with it, an optimised session repays its opening.
+_LARGE_BYTES, _MANY_STEPS = 1 << 20, 32
 
 
 def spawn_seeds(count: int, *entropy: int) -> list[int]:
@@ -58,23 +59,6 @@ def _check_within(layout: Layout, view: View, rows: Flags | None) -> None:
             raise RelayError(f"The environment's {what} is outside {leaf.space}. Mend it, or its space.")
 
 
-class BlockNoise(np.random.Generator):
-    """Draws Gumbel noise ahead, in blocks: a call for a few numbers costs far more than the numbers."""
-
-    def __init__(self, rng: np.random.Generator) -> None:
-        super().__init__(rng.bit_generator)
-        self._rng = rng
-        self._ahead: dict[tuple[int, ...], Iterator[Floats]] = {}
-
-    def gumbel(self, *, size: tuple[int, ...]) -> Floats:  # type: ignore[override]
-        try:
-            return next(self._ahead[size])
-        except (KeyError, StopIteration):
-            block = self._rng.gumbel(size=(_BLOCK // math.prod(size) + 1, *size))
-            self._ahead[size] = iter(block.astype(np.float32))
-            return next(self._ahead[size])
-
-
 class Collector:
     """With `rng` its actors sample; without, they take the best action. `metrics` are keys of `info`."""
 
@@ -98,8 +82,9 @@ class Collector:
         self.log_probs = True
         """Whether batches have `samples` and `log_probs`."""
 
-    def use(self, models: Mapping[str, Model]) -> None:
-        """Acts with these models from the next step on. Another thread may be stepping meanwhile."""
+    def use(self, models: Mapping[str, Model], steps: int = 0) -> None:
+        """Acts with these models from the next step on, for about `steps`. Another thread may be stepping."""
+        models = {name: m.snapshot() if self._is_worth_fixing(m, steps) else m for name, m in models.items()}
         assigned, policies = self._assigned or assign_policies(self._env.task, models), {}
         for name in dict.fromkeys(assigned.values()):
             model, old = models[name], self._models.get(name)
@@ -115,6 +100,14 @@ class Collector:
             epsilon = model.metadata.meaning.epsilon if model.metadata.meaning else 0.0
             policies[name] = policy.renumbered(model.version, epsilon, identity)
         self._assigned, self._models, self._policies = assigned, models, policies
+
+    def _is_worth_fixing(self, model: Model, steps: int) -> bool:
+        """A backend can fuse and repack fixed weights, as it cannot live ones. That halves a CNN's time."""
+        if not steps or len(model.data) < _LARGE_BYTES or model.live is None or len(self.views) > 1:
+            return False
+        observations, on_device = next(iter(self.views.values())).observations, model.live.distribution
+        is_long = steps >= _MANY_STEPS * len(next(iter(observations.values())))
+        return is_long and (on_device is None or on_device(observations) is None)
 
     @property
     def carry_size(self) -> int:

@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from relayrl_core.data.arrays import Flags
+from relayrl_core.data.arrays import Flags, Floats
 from relayrl_core.data.scores import INFO, LENGTH, SCORE, SUCCESS, SUCCESS_KEY, read_info
 from relayrl_core.data.steps import View
 from relayrl_core.plugins.environment import Outcome
+
+_MOST_UNADDED = 256
 
 
 class Ending(NamedTuple):
@@ -39,7 +41,8 @@ class Tally:
         self.keeps_games = False
         self._keys, self._missed = keys, set[str]()
         self._steps, self._began = 0, np.zeros(copies, np.int64)
-        self._earned = np.zeros(copies)
+        self._earned, self._unadded = np.zeros(copies), list[Floats]()
+        """Rewards are added up only when an episode ends, or many have come."""
         self._took_part = np.zeros((agents, copies), bool) if agents > 1 else None
 
     def add(self, views: Mapping[str, View], outcomes: Mapping[str, Outcome]) -> tuple[int, list[int]]:
@@ -50,7 +53,9 @@ class Tally:
             self._began += ~active
             taken = int(np.count_nonzero(active))
         for outcome in outcomes.values():
-            self._earned += outcome.rewards
+            self._unadded.append(outcome.rewards)
+        if len(self._unadded) >= _MOST_UNADDED:
+            self._add_up()
         if outcome.resolved is not None:  # A move counts once it is recorded.
             taken = sum(int(each.resolved.sum()) for each in outcomes.values() if each.resolved is not None)
         over: list[int] = outcome.over.nonzero()[0].tolist()
@@ -61,11 +66,17 @@ class Tally:
             self.games += [game for game in outcome.scores.items() if math.isfinite(game[1])]
         return taken, over
 
+    def _add_up(self) -> None:
+        if unadded := self._unadded:
+            self._earned += unadded[0] if len(unadded) == 1 else np.add.reduce(unadded, dtype=np.float64)
+            unadded.clear()
+
     def length(self, copy: int) -> int:
         """Of its present episode."""
         return self._steps - int(self._began.item(copy))
 
     def end(self, copy: int, infos: Sequence[Mapping[str, float]] = ()) -> None:
+        self._add_up()
         figures, agents = {LENGTH: float(self.length(copy))}, 1
         for key, name in ((SUCCESS_KEY, SUCCESS), *((key, INFO + key) for key in self._keys)):
             if values := [info[key] for info in infos if math.isfinite(info.get(key, math.nan))]:

@@ -62,12 +62,10 @@ def join_masks(parts: Sequence[Flags | None], rows: Sequence[int]) -> Flags | No
 
 
 def all_finite(array: Array) -> bool:
-    if array.dtype.kind != "f":
-        return True
     # Python adds a few numbers quicker than NumPy starts up. A sum can overflow, so it proves only a yes.
-    if array.size <= 16 and math.isfinite(sum(array.ravel().tolist())):
+    if array.size <= 32 and math.isfinite(sum(array.ravel().tolist())):
         return True
-    return bool(np.count_nonzero(np.isfinite(array)) == array.size)
+    return array.dtype.kind != "f" or bool(np.count_nonzero(np.isfinite(array)) == array.size)
 
 
 def any_outside(values: Array, starts: Array, counts: Array) -> bool:

@@ -198,6 +198,12 @@ class Layout:
             }
         )
 
+    def rows(self, columns: Columns) -> list[Any]:
+        """`row` for each of them."""
+        if self.flat and (self._is_choice or columns[""].ndim > 1):
+            return columns[""].tolist() if self._is_choice else [*columns[""].copy()]
+        return [self.row(columns, index) for index in range(len(next(iter(columns.values()))))]
+
     def zeros(self, rows: int) -> Columns:
         """Rows of zeros, or of the lowest value where a discrete leaf has its own start."""
         columns = {path: np.zeros((rows, *leaf.shape), leaf.dtype) for path, leaf in self.leaves.items()}

@@ -18,6 +18,7 @@ from relayrl_core.model.masks import flatten_mask, unpack_masked
 from relayrl_core.plugins.environment import SOLE_AGENT, Outcome, Task
 
 Env = gymnasium.Env[Any, Any]
+_PLAIN_NUMBERS = {float, int, np.float64, np.float32}
 
 
 def stack_view(head: Head, spaces: Spaces, observations: Sequence[Any], masks: Sequence[Any]) -> View:
@@ -67,6 +68,9 @@ class GymnasiumCopies:
             raise ConfigError("The environment's action_masks is no method. Make it one, or rename it.")
         self._games = [GameScore(env) for env in self._envs] if may_change_score(first) else []
         self._truncating = False
+        leaf = self._spaces.observations.leaves.get("")
+        self._usual = (count, *leaf.shape) if leaf and not self._has_method else None, leaf and leaf.dtype
+        self._no_ends, self._no_flags = (False,) * count, np.zeros(count, bool)
         self.has_time_limit = any(isinstance(layer, gymnasium.wrappers.TimeLimit) for layer in layers(first))
 
     def _mask(self, env: Env, info: Mapping[str, Any]) -> Any:
@@ -87,8 +91,10 @@ class GymnasiumCopies:
         return {SOLE_AGENT: stack_view(self._head, self._spaces, [start[0] for start in starts], masks)}
 
     def step(self, actions: Mapping[str, Columns]) -> Mapping[str, Outcome]:
-        chosen, row = actions[SOLE_AGENT], self._spaces.actions.row
-        results = [env.step(row(chosen, index)) for index, env in enumerate(self._envs)]
+        chosen = self._spaces.actions.rows(actions[SOLE_AGENT])
+        results = [env.step(action) for env, action in zip(self._envs, chosen, strict=False)]
+        if self._usual[0] and not self._truncating and (outcome := self._read_usual(results)):
+            return {SOLE_AGENT: outcome}
         try:
             observations, rewards, terminated, truncated, infos = map(list, zip(*results, strict=True))
         except (TypeError, ValueError) as cause:
@@ -119,6 +125,25 @@ class GymnasiumCopies:
             if self._games:
                 outcome.scores = {n: g.finished for n, g in enumerate(self._games) if g.finished is not None}
         return {SOLE_AGENT: outcome}
+
+    def _read_usual(self, results: list[Any]) -> Outcome | None:
+        """Most steps end no episode, have no mask and need no conversion. Any other gets None."""
+        try:
+            observations, rewards, terminated, truncated, infos = zip(*results)  # noqa: B905 (it is slower)
+            if not (
+                terminated == truncated == self._no_ends and _PLAIN_NUMBERS.issuperset(map(type, rewards))
+            ):
+                return None
+            for info in infos:
+                if type(info) is not dict or "action_mask" in info:
+                    return None
+            seen = np.array(observations)
+        except (TypeError, ValueError, RuntimeError):
+            return None
+        if (seen.shape, seen.dtype) != self._usual:
+            return None
+        view, flags = View({"": seen}), self._no_flags.copy
+        return Outcome(np.array(rewards, np.float32), flags(), flags(), flags(), view, view)
 
     def truncate_next(self) -> None:
         self._truncating = True

@@ -74,6 +74,7 @@ class Head:
             ((high - low) / 2).astype(np.float32),
         )
         self._divisor = np.where(self.radius > 0, self.radius, np.float32(1))
+        self._repeated: tuple[Any, ...] = (None, *[np.empty((0, self.parameters), np.float32)] * 3)
 
     @functools.cached_property
     def is_one_choice(self) -> bool:
@@ -216,15 +217,26 @@ class Head:
         """The actions that the environment gets for these samples."""
         if self.is_one_choice:
             return {"": samples[:, 0].astype(self.actions.leaves[""].dtype)}
+        if self._is_one_vector and samples.dtype == np.float32:
+            centre, radius, low, high = self._by_rows(len(samples))
+            scaled = (np.tanh(samples) if self.kind == "squashed" else samples) * radius
+            if centre is not None:
+                scaled += centre
+            return {"": np.minimum(np.maximum(scaled, low), high)}
         drawn = samples[:, len(self.choices) :]
         return self.assemble(
             samples, (np.tanh(drawn) if self.kind == "squashed" else drawn) * self.radius + self.centre
         )
 
+    def _by_rows(self, rows: int) -> tuple[Any, ...]:
+        """The centre if there is one, the radius and the bounds, repeated. Broadcasting would treble each call."""
+        if len((repeated := self._repeated)[1]) != rows:
+            centre, *others = (np.tile(each, (rows, 1)) for each in (self.centre, self.radius, *self._bounds))
+            self._repeated = repeated = (centre if self.centre.any() else None, *others)
+        return repeated
+
     def assemble(self, choices: Array, parameters: Array) -> Columns:
         """Actions from choice indices, and from parameters in the environment's units, which are clipped."""
-        if self._is_one_vector and parameters.dtype == np.float32:
-            return {"": np.minimum(np.maximum(parameters, self._bounds[0]), self._bounds[1])}
         parameters = np.minimum(np.maximum(parameters, self.low), self.high)
         columns = {}
         for path, leaf in self.actions.leaves.items():

@@ -228,16 +228,18 @@ class Runner:
     ) -> Sequence[Array]:
         """The named outputs, batch axis first. `masks` is fed only to a graph that takes one. No carry is zeros."""
         port, rows = self.mask_port, len(observations[self.feeds[0][0]])
-        idle = self.idle_buffers(outputs, rows) if masks is None or port is None else None
+        idle = None
+        if masks is None or port is None:
+            idle = self._idle.get((rows, *outputs)) or self.idle_buffers(outputs, rows)
         try:
             if idle:
                 buffers = idle.pop()
-                for array, (path, _, _) in zip(buffers.inputs, self.feeds, strict=False):
-                    array[...] = observations[path]
+                for index, feed in enumerate(self.feeds):
+                    buffers.inputs[index][...] = observations[feed[0]]
                 if self.carry_size:
                     buffers.inputs[len(self.feeds)][...] = 0 if carries is None else carries
                 buffers.run()
-                results: Sequence[Array] = list(map(np.ndarray.copy, buffers.results))
+                results: Sequence[Array] = [*map(np.ndarray.copy, buffers.results)]
                 idle.append(buffers)
                 return results
             inputs = {name: observations[path].astype(dtype, copy=False) for path, name, dtype in self.feeds}

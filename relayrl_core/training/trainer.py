@@ -186,7 +186,7 @@ def take_turns(
     changed = True
     while not (trainer.finished or stopped()):
         if changed:
-            collector.use(trainer.models())
+            collector.use(trainer.models(), trainer.learner.interval)
         schedules.advance(trainer.progress)
         try:
             collector.run(trainer.wanted, stopped)

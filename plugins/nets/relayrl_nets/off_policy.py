@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from relayrl_core import SOLE_POLICY, Batch, ConfigError, Context, Model, State
+from relayrl_nets.arrays import Integers
 from relayrl_nets.config import ReplayConfig
 from relayrl_nets.engines.minibatch import Minibatch, Numbers
 from relayrl_nets.parts import Parts
@@ -15,6 +16,8 @@ from relayrl_nets.replay.rewards import RewardScaler
 
 # In units of the values' size, as in TD3+BC (Fujimoto and Gu 2021, arXiv:2106.06860).
 _FIRST_ANCHOR, _LAST_ANCHOR = 20.0, 0.02
+_NUMBERS_TOGETHER = 1 << 14
+"""The `onnx` engine gets minibatches drawn in one go, up to so many features. A small draw is all overhead."""
 
 
 class OffPolicy:
@@ -107,31 +110,39 @@ class OffPolicy:
 
     def _update(self, count: int, progress: float) -> dict[str, float]:
         """Takes `count` gradient steps, and returns the last one's figures."""
-        config, parts, slots = self._config, self.parts, list[Any]()
-        beta = config.priority_beta(progress)
-        shape = (len(self._noises), config.batch_size, parts.head.parameters)
+        config, encoder, size = self._config, self.parts.encoder, self._config.batch_size
+        slots: Any = None
+        most = max(_NUMBERS_TOGETHER // (size * encoder.size), 1) if self.step.engine == "onnx" else 1
 
         def minibatches() -> Iterator[Minibatch]:
-            for left in reversed(range(count)):
-                drawn = self.replay.sample(
-                    config.batch_size, parts.rng, beta, n_steps=config.n_steps, gamma=config.gamma
-                )
-                slots[:] = [drawn.slots]
-                if self._rewards is not None:
-                    drawn.rewards = self._rewards.scale(drawn.rewards)
-                columns = parts.columns(drawn)
-                for name, noise in zip(
-                    self._noises, parts.rng.standard_normal(shape, np.float32), strict=True
-                ):
-                    columns[name] = noise if noise.size else None
-                self.gradient_steps += 1
-                yield Minibatch(columns, None, self._numbers(self.gradient_steps, progress), not left)
+            nonlocal slots
+            for done in range(0, count, most):
+                together = min(most, count - done)
+                slots, columns = self._draw(size * together, config.priority_beta(progress))
+                for n in range(together):
+                    self.gradient_steps += 1
+                    rows = slice(n * size, (n + 1) * size) if together > 1 else None
+                    numbers = self._numbers(self.gradient_steps, progress)
+                    yield Minibatch(columns, rows, numbers, done + n + 1 == count)
 
         figures = self.step.run(minibatches(), rate=(rate := config.learning_rate(progress)))
         if config.prioritized:
-            self.replay.reprioritize(slots[0], figures.pop("errors"))
+            self.replay.reprioritize(slots, figures.pop("errors"))
         figures["learning_rate"], figures["gradient_steps"] = rate, self.gradient_steps
         return figures
+
+    def _draw(self, rows: int, beta: float) -> tuple[Integers, dict[str, Any]]:
+        """The replay's slots, and their columns."""
+        config, parts = self._config, self.parts
+        drawn = self.replay.sample(rows, parts.rng, beta, n_steps=config.n_steps, gamma=config.gamma)
+        if self._rewards is not None:
+            drawn.rewards = self._rewards.scale(drawn.rewards)
+        columns = parts.columns(drawn)
+        for name in self._noises:
+            columns[name] = (
+                parts.rng.standard_normal((rows, n), np.float32) if (n := parts.head.parameters) else None
+            )
+        return drawn.slots, columns
 
     def _store(self, batch: Batch) -> None:
         if steps := len(batch):

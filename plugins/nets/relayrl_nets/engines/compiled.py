@@ -19,6 +19,8 @@ from relayrl_nets.weights.helper_thread import Job
 _PART_ROWS, _MOST_PARTS, _KEPT_PLANS = 1088, 16, 64
 # Multiplications in a phase. For fewer, waking a thread costs more than it saves.
 _WORTH_A_THREAD = 4_000_000
+# Each half of the rows reads every weight and writes every gradient, and between cores that is slow.
+_ROWS_WORTH_HALVING = 128
 
 
 @attrs.frozen(eq=False)
@@ -107,7 +109,10 @@ class Compiled:
 
     def _plan(self, rows: int) -> Plan:
         """How the rows are split depends on the shapes alone, so one core adds in the same order as two."""
-        shared = [rows >= 32 and rows * cost >= _WORTH_A_THREAD for cost in self._costs]
+        shared = [
+            rows * cost >= _WORTH_A_THREAD and (len(branches) > 1 or rows >= _ROWS_WORTH_HALVING)
+            for cost, branches in zip(self._costs, self._branches, strict=True)
+        ]
         halves = 1 + any(s and len(b) == 1 for s, b in zip(shared, self._branches, strict=True))
         count = min(halves * -(-rows // (halves * _PART_ROWS)), _MOST_PARTS) if self._divisible else 1
         parts = _split(rows, count)
