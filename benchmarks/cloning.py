@@ -39,7 +39,7 @@ ONWARD: dict[str, dict[str, Any]] = {
             "ent_coef": "auto_0.01",
             "normalize_rewards": True,
         }
-        | {"n_steps": 10, "policy_delay": 4, "critic_warmup_steps": 8000, "batch_size": 128},
+        | {"n_steps": 3, "policy_delay": 4, "critic_warmup_steps": 8000, "batch_size": 128},
     },
 }
 
