@@ -35,14 +35,15 @@ class DqnLearner(nets.OffPolicy):
         self.levels = parts.constant((np.arange(count) + 0.5) / count)
         self.adam = parts.optimizer(self.q, max_norm=config.max_grad_norm)
         self.targets = parts.targets(self.adam)
-        super().__init__(config, context, parts, self._descend, self._follow, epsilon=self._exploration)
+        # A network that is a few steps past a move of its targets acts badly, so actors get it only after an update.
+        super().__init__(
+            config, context, parts, self._descend, self._follow, epsilon=self._exploration, whole_updates=True
+        )
 
     def _follow(self, number: int, progress: float) -> dict[str, Any]:
         """The targets move by the count of environment steps, so only before an update's first gradient step."""
         config = self.config
-        update, within = divmod(
-            number - 1, self.interval if config.gradient_steps == -1 else config.gradient_steps
-        )
+        update, within = divmod(number - 1, self.update_steps)
         before, now = (
             (config.learning_starts + n * self.interval) // config.target_update_interval
             for n in (update, update + 1)

@@ -26,6 +26,7 @@ class OffPolicy:
     `numbers` gives the further arguments, from the gradient step's number and the run's progress. `noises` names
     columns of standard normal draws, a number for each continuous parameter. With `config.prioritized`, the step
     reports `errors`. `epsilon` gives the share of uniform actions after `learning_starts`, from the progress.
+    With `whole_updates`, gradient steps wait until all of an update's `gradient_steps` have been earned.
     """
 
     max_version_lag = None
@@ -42,6 +43,7 @@ class OffPolicy:
         noises: tuple[str, ...] = (),
         epsilon: Callable[[float], float] | None = None,
         warmup_steps: int = 0,
+        whole_updates: bool = False,
     ) -> None:
         if config.buffer_size < 2 * context.copies:
             raise ConfigError(
@@ -52,6 +54,9 @@ class OffPolicy:
         self._numbers, self._noises, self._epsilon = numbers, noises, epsilon
         self._warmup_steps, self._figures = warmup_steps, dict[str, float]()
         self.interval = config.train_freq * context.copies
+        self.update_steps = self.interval if config.gradient_steps == -1 else config.gradient_steps
+        """The gradient steps that `interval` stored steps earn."""
+        self._fewest = self.update_steps if whole_updates else 1
         self._hindsight = Hindsight(config.her, context, parts.rng) if config.her else None
         # A step with another goal takes two places.
         capacity = config.buffer_size * (1 + 2 * config.her.n_sampled_goal if config.her else 1)
@@ -88,13 +93,13 @@ class OffPolicy:
         counted, self._progress = max(self.seen, config.learning_starts), progress
         if (batch := batches.get(SOLE_POLICY)) is not None:
             self._store(batch.learnable())
-        share = self.interval if config.gradient_steps == -1 else config.gradient_steps
-        self._owed += max(self.seen - counted, 0) * share
+        self._owed += max(self.seen - counted, 0) * self.update_steps
+        due = self._owed // (self.interval * self._fewest) * self._fewest if len(self.replay) else 0
         figures: dict[str, float] = {}
-        while self._owed >= self.interval and len(self.replay):
+        while due:
             # Each draw by priority must see the errors of the one before.
-            count = 1 if config.prioritized else self._owed // self.interval
-            self._owed -= count * self.interval
+            count = 1 if config.prioritized else due
+            due, self._owed = due - count, self._owed - count * self.interval
             figures = self._update(count, progress)
         if not figures and before == (self._exploring, self.parts.masked):
             return None

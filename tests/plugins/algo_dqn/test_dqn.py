@@ -95,6 +95,26 @@ def test_targets_move_by_environment_steps_and_not_within_an_update():
     assert np.abs(second - first).max() > 1e-4
 
 
+def test_actors_get_a_model_only_after_a_whole_update():
+    learner = make_learner(train_freq=10, gradient_steps=8, learning_starts=7)
+    figures = [feed(learner, make_batch(CHOICE, [10], seed=seed)) for seed in range(4)]
+    assert [each.get("gradient_steps") for each in figures] == [None, 8, 16, 24]
+
+
+def test_minibatches_that_are_drawn_together_are_different_rows():
+    learner = make_learner(train_freq=200, gradient_steps=6, batch_size=16)
+    run, seen = learner.step.run, []
+
+    def spy(minibatches, **numbers):
+        seen.extend(minibatches)
+        return run(seen, **numbers)
+
+    learner.step.run = spy
+    feed(learner, make_batch(CHOICE, [200]))
+    rewards = [tuple(each.columns["rewards"][each.rows]) for each in seen]
+    assert [len(each) for each in set(rewards)] == [16] * 6
+
+
 @pytest.mark.parametrize(("steps", "epsilon"), [(1000, 1 - 0.95 * 0.2), (None, 1 - 0.95 * 0.5)])
 def test_epsilon_falls_with_or_without_an_end(steps, epsilon):
     learner = make_learner(steps=steps, exploration_steps=40)
