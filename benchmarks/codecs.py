@@ -16,7 +16,7 @@ import numpy as np
 from gymnasium import wrappers
 
 from relayrl_core import Batch, Spaces
-from relayrl_core.config.config import check_config
+from relayrl_core.config.checking import check_config
 from relayrl_core.config.document import read_document
 from relayrl_core.data.batch import Experience
 from relayrl_core.link.payloads import experience_message

@@ -25,7 +25,8 @@ from relayrl_core import Context, Learner, Offer, Task
 from relayrl_core.acting.collector import Collector
 from relayrl_core.acting.loading import make_backend
 from relayrl_core.cli.main import main as relayrl
-from relayrl_core.config.config import Config, check_config
+from relayrl_core.config.checking import check_config
+from relayrl_core.config.config import Config
 from relayrl_core.config.document import Document
 from relayrl_core.data.batch import Experience
 from relayrl_core.environments.opening import open_environment

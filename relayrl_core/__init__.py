@@ -23,11 +23,11 @@ from relayrl_core.errors import ConfigError, InputError, ModelError, RelayError
 from relayrl_core.link.inbox import Inbox
 from relayrl_core.link.served import Question, ServedModel
 from relayrl_core.link.wire import Message
+from relayrl_core.model.action import Action
 from relayrl_core.model.backend import Backend, Port, Session
 from relayrl_core.model.head import Head
 from relayrl_core.model.metadata import Meaning, Metadata
 from relayrl_core.model.model import SOLE_POLICY, LiveWeights, Model
-from relayrl_core.model.policy import Action
 from relayrl_core.plugins.command import Command
 from relayrl_core.plugins.environment import Environment, Outcome, Task
 from relayrl_core.plugins.formats import read_trajectories
@@ -45,6 +45,7 @@ from relayrl_core.plugins.transport import (
     Service,
     Transport,
 )
+from relayrl_core.processes.machine import count_cores, is_loopback
 from relayrl_core.serving.context import Server, ServerContext
 from relayrl_core.serving.served_agent import ServedAgent
 from relayrl_core.training.report import Report
@@ -111,8 +112,10 @@ __all__ = [
     "View",
     "atomic_path",
     "check",
+    "count_cores",
     "evaluate",
     "hookimpl",
+    "is_loopback",
     "load_model",
     "read_result",
     "read_trajectories",

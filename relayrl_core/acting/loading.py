@@ -76,10 +76,8 @@ def load_model(
         opened = make_backend(backend, described.model_type if described else "onnx", device)
         if described is None or described.model_type == "onnx":
             data = embed_weights(data, file)
-        bare, described = (
-            described is None,
-            described or describe_graph(with_carry(opened.open(data, None, {})), name),
-        )
+        bare = described is None
+        described = described or describe_graph(with_carry(opened.open(data, None, {})), name)
         model = Model(data, described, backend=opened, action_space=action_space)
         if (runner := model.policy.runner).roles.guessed and bare:  # Opening it is the check.
             logging.getLogger("relayrl").warning(

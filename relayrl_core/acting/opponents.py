@@ -117,11 +117,9 @@ class Opposed:
         }
 
     def _with_opponents(self, seat: int, agent: str, chosen: Columns) -> Columns:
-        view, actions, turns = (
-            self._views[agent],
-            {path: c.copy() for path, c in chosen.items()},
-            dict[Opponent, list[int]](),
-        )
+        view = self._views[agent]
+        actions = {path: c.copy() for path, c in chosen.items()}
+        turns = dict[Opponent, list[int]]()
         for copy in np.flatnonzero(
             ~self._own[seat] & (True if view.active is None else view.active)
         ).tolist():

@@ -6,7 +6,8 @@ from typing import Any
 
 import attrs
 
-from relayrl_core.config.config import Config, check_config, merge_env
+from relayrl_core.config.checking import check_config, merge_env
+from relayrl_core.config.config import Config
 from relayrl_core.config.document import read_document
 from relayrl_core.config.structure import plain
 from relayrl_core.errors import ConfigError

@@ -37,7 +37,8 @@ class Recorder:
         self._everyone, self._ones = np.ones(copies, bool), np.ones(copies, np.int64)
         self._labels, self._warned = label_column(label, copies), False
         self._steps: list[tuple[Flags | None, Step, Outcome]] = []
-        self.clear, self.record = self._steps.clear, self._steps.append
+        self.clear = self._steps.clear
+        self.record = self._steps.append
         """Takes the active copies, what was seen and chosen, and what came of it."""
         self._moves: list[tuple[Flags, Step]] = []
         """Those that await their outcome, with the copies in which they do."""

@@ -13,8 +13,8 @@ from relayrl_core.agent.environments import ActorEnvironments, EnvSource, Learne
 from relayrl_core.data.steps import View
 from relayrl_core.data.values import read_flag, read_reward
 from relayrl_core.errors import InputError
+from relayrl_core.model.action import Action
 from relayrl_core.model.masks import unpack_masked
-from relayrl_core.model.policy import Action
 
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
 

@@ -33,8 +33,8 @@ from relayrl_core.data.labels import Label, check_key, read_tags
 from relayrl_core.data.layout import Space
 from relayrl_core.data.trajectory import Trajectory
 from relayrl_core.errors import ConfigError, InputError, ModelError, RelayError
+from relayrl_core.model.action import Action
 from relayrl_core.model.model import Model
-from relayrl_core.model.policy import Action
 from relayrl_core.processes.forks import after_fork
 
 _SHUT_DOWN = "the agent is shut down. Call restart, or make a new Agent."
@@ -270,20 +270,10 @@ class Agent:
     ) -> None:
         """Checks the model, then swaps it in for these actors, or for all present and future ones."""
         with self._changing() as state:
-            handles = state.handles
             if actors is None:
-                handles.check_free()
-                if (
-                    state.handles_for(next(iter(state.team.spaces)) if state.team else None).pinned
-                    is not None
-                ):
-                    raise ModelError("The agent is pinned to a model. Call unpin first, or pin this one.")
-                if state.team is not None:
-                    state.team.use(model, [(actor.label.agent, actor.handle) for actor in self._actors])
-                    return
-                handles.check_local((actor.handle for actor in self._actors), default=True)
-                handles.set_default(handles.load(model), [actor.handle for actor in self._actors])
+                state.replace_default(model, self._actors)
                 return
+            handles = state.handles
             chosen = [actor.handle for actor in self._actors.find_all(actors)]
             handles.check_local(chosen, default=False)
             if any(handle.follows for handle in chosen):
@@ -294,22 +284,15 @@ class Agent:
 
     def pin(self, model: Model | ModelPath) -> None:
         """Actors without a model of their own act on this one until `unpin`. Their experience still flows."""
-        self._pin(model if self._state.team else self._state.handles.load(model))
+        if model is None:
+            raise ModelError("pin needs a model or its path. To go back to the newest, call unpin.")
+        with self._changing() as state:
+            state.pin(model, self._actors)
 
     def unpin(self) -> None:
         """Goes on to the newest model of the learner, or of the watched path."""
-        self._pin(None)
-
-    def _pin(self, model: Any) -> None:
         with self._changing() as state:
-            if state.team is not None:
-                state.team.use(
-                    model, [(a.label.agent, a.handle) for a in self._actors if a.handle.follows], pin=True
-                )
-                return
-            if model is not None:
-                state.handles.check_local((actor.handle for actor in self._actors), default=True)
-            state.handles.pin(model, [actor.handle for actor in self._actors if actor.handle.follows])
+            state.pin(None, self._actors)
 
     def get_model_version(self, actors: ActorRef | Iterable[ActorRef] | None = None) -> Any:
         """One actor's version, or for several or all a dict by id. It is -1 without a model."""

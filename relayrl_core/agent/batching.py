@@ -11,7 +11,8 @@ from relayrl_core.agent.actor_state import ActorState
 from relayrl_core.data.arrays import Columns, join_masks, take_rows
 from relayrl_core.data.steps import Step
 from relayrl_core.errors import InputError
-from relayrl_core.model.policy import Action, Policy
+from relayrl_core.model.action import Action
+from relayrl_core.model.policy import Policy
 
 
 def _one_each(name: str, values: Any, count: int, default: Any) -> Sequence[Any]:
@@ -70,10 +71,8 @@ def request_actions(
             whole = policy.decide(columns, join_masks(allowed, [1] * len(rows)), actors[rows[0]].rng, memory)
             for index, row in enumerate(rows):
                 steps[row] = step = whole.row(index)
-                step.masks, step.version = (
-                    allowed[index],
-                    whole.version if policy.remote else policies[row].version,
-                )
+                step.masks = allowed[index]
+                step.version = whole.version if policy.remote else policies[row].version
         actions = [policy.action(steps[row]) for row, policy in enumerate(policies)]
         # Nothing is recorded until nothing more can fail.
         for row, actor in enumerate(actors):

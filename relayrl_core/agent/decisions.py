@@ -23,8 +23,8 @@ from relayrl_core.data.labels import UNLABELLED, Label, read_tags
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.data.steps import Step, View, make_batch
 from relayrl_core.errors import RelayError
+from relayrl_core.model.action import Action
 from relayrl_core.model.model import SOLE_POLICY
-from relayrl_core.model.policy import Action
 from relayrl_core.outputs.ledger import FILE_NAME, Ledger, closed_experience
 
 _SECONDS_TO_GATHER, _MOST_WAITING, _MOST_CHARACTERS = 0.05, 256, 16_000
@@ -111,10 +111,8 @@ class Decisions:
     def pass_on(self, force: bool = True) -> None:
         """Hands what waits to the ledger or the link. What fails stays. Unless forced, the link may drop it."""
         with self._passing:
-            self._characters, most = (
-                0,
-                self._learner.piece_steps if self._remote and self._learner else _MOST_WAITING,
-            )
+            self._characters = 0
+            most = self._learner.piece_steps if self._remote and self._learner else _MOST_WAITING
             while self._decisions or self._rewards:
                 waiting, rewards = self._decisions[:most], self._rewards[:]
                 forms = itertools.groupby(
@@ -167,10 +165,8 @@ class Decisions:
                 self.pass_on()
 
     def _deliver(self, batch: Batch, own: Flags) -> None:
-        sinks, first = (
-            self._outputs.routers.sinks,
-            batch.stream_ids[0].tobytes() + batch.episodes[0].tobytes(),
-        )
+        sinks = self._outputs.routers.sinks
+        first = batch.stream_ids[0].tobytes() + batch.episodes[0].tobytes()
         if sinks:
             # The sinks keep what they have failed to write, and must not get it twice.
             again, self._unstored = self._unstored == first, first

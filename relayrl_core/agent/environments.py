@@ -16,7 +16,8 @@ from relayrl_core.acting.loading import backend_for
 from relayrl_core.acting.scoring import Evaluation, play
 from relayrl_core.agent.actor_state import ActorState
 from relayrl_core.agent.handles import ModelHandle
-from relayrl_core.config.config import Config, check_config
+from relayrl_core.config.checking import check_config
+from relayrl_core.config.config import Config
 from relayrl_core.config.document import Document
 from relayrl_core.config.tables import CopiesConfig
 from relayrl_core.data.batch import Experience

@@ -17,6 +17,7 @@ from relayrl_core.data.steps import Step
 from relayrl_core.errors import ConfigError, ModelError, RelayError
 from relayrl_core.link.served import Description
 from relayrl_core.link.wire import Message, Wire
+from relayrl_core.model.opening import open_policy
 from relayrl_core.model.policy import Policy
 
 _PROBE_SECONDS = 1.0
@@ -137,7 +138,7 @@ class InferenceClient:
                 f"{self._label}: agent.learn needs the learner's model, but the inference server serves a file. "
                 "Start it with agent.learn = true too."
             )
-        opener = functools.partial(Policy.open, description.runner, description.metadata, -1)
+        opener = functools.partial(open_policy, description.runner, description.metadata, -1)
         policy = handles.fit(opener, None if handles.default is None else handles.default.action_space, old)
         return attrs.evolve(policy, source=self, remote=self.decide)
 

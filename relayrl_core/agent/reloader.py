@@ -47,18 +47,7 @@ class Reloader:
             self.model_watch.poll()
 
     def _apply_model(self, path: Path) -> None:
-        handles = self._state.handles
-        if not handles.uses_default:
-            return
-        handles.check_free()
-        if (team := self._state.team) is not None:
-            team.use(
-                path, [(actor.label.agent, actor.handle) for actor in self._actors if actor.handle.follows]
-            )
-            return
-        if model := handles.load_changed(path, handles.default):
-            handles.set_default(model, [actor.handle for actor in self._actors if actor.handle.follows])
-            _log.info("Loaded a new model from %s.", path)
+        self._state.reload_default(path, self._actors)
 
     def apply_config(self, path: Path) -> None:
         document = read_document(path)

@@ -2,7 +2,8 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 import attrs
@@ -12,14 +13,15 @@ from relayrl_core.agent.handles import ModelHandles
 from relayrl_core.agent.inference_client import InferenceClient
 from relayrl_core.agent.learner_client import LearnerClient
 from relayrl_core.agent.outputs import Outputs
-from relayrl_core.agent.team import Team
-from relayrl_core.config.config import Config, check_config
+from relayrl_core.agent.team import HasModel, Team
+from relayrl_core.config.checking import check_config
+from relayrl_core.config.config import Config
 from relayrl_core.config.document import Document
 from relayrl_core.data.arrays import Floats
 from relayrl_core.data.layout import Space
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.environments.opening import find_task
-from relayrl_core.errors import ConfigError, InputError
+from relayrl_core.errors import ConfigError, InputError, ModelError
 from relayrl_core.model.model import SOLE_POLICY, Model
 from relayrl_core.plugins.environment import SOLE_AGENT, Task
 
@@ -41,6 +43,42 @@ class AgentState:
 
     def handles_for(self, agent: str | None) -> ModelHandles:
         return self.handles if self.team is None else self.team.handles[str(agent)]
+
+    def replace_default(self, source: Model | ModelPath, actors: Iterable[HasModel]) -> None:
+        """Every actor then follows the default, also one that had a model of its own."""
+        self.handles.check_free()
+        if any(each.pinned for each in (self.team.handles.values() if self.team else [self.handles])):
+            raise ModelError("The agent is pinned to a model. Call unpin first, or pin this one.")
+        if self.team is not None:
+            self.team.use(source, actors)
+            return
+        handles = [actor.handle for actor in actors]
+        self.handles.check_local(handles, default=True)
+        self.handles.set_default(self.handles.load(source), handles)
+
+    def reload_default(self, path: Path, actors: Iterable[HasModel]) -> None:
+        """For the actors that follow it. A pinned model stays in force."""
+        if not self.handles.uses_default:
+            return
+        self.handles.check_free()
+        followers = [actor for actor in actors if actor.handle.follows]
+        if self.team is not None:
+            self.team.use(path, followers)
+        elif model := self.handles.load_changed(path, self.handles.default):
+            self.handles.set_default(model, [actor.handle for actor in followers])
+            _log.info("Loaded a new model from %s.", path)
+
+    def pin(self, source: Model | ModelPath | None, actors: Iterable[HasModel]) -> None:
+        """None unpins."""
+        everyone = list(actors)
+        followers = [actor for actor in everyone if actor.handle.follows]
+        if self.team is not None:
+            self.team.use(source, followers, pin=True)
+            return
+        model = None if source is None else self.handles.load(source)
+        if model is not None:
+            self.handles.check_local((actor.handle for actor in everyone), default=True)
+        self.handles.pin(model, [actor.handle for actor in followers])
 
     def read_state(self, agent: str | None, state: Any) -> Floats | None:
         """A team's learner starts at the first call, since only that shows the state's size."""

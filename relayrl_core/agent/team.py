@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from gymnasium import spaces as gym
@@ -12,11 +12,19 @@ from relayrl_core.acting.loading import ModelPath, load_models
 from relayrl_core.agent.handles import ModelHandle, ModelHandles
 from relayrl_core.config.tables import AgentConfig
 from relayrl_core.data.arrays import Floats
+from relayrl_core.data.labels import Label
 from relayrl_core.data.layout import Layout
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.errors import ConfigError, InputError
 from relayrl_core.model.model import SOLE_POLICY, Model
 from relayrl_core.plugins.environment import Task
+
+
+class HasModel(Protocol):
+    """An actor, as far as swapping its model goes."""
+
+    label: Label
+    handle: ModelHandle
 
 
 class Team:
@@ -65,13 +73,11 @@ class Team:
             self.handles[agent].swap([ModelHandle(None, True)], model)
         return assigned
 
-    def use(
-        self, source: Any, actors: Iterable[tuple[str | None, ModelHandle]] = (), pin: bool = False
-    ) -> None:
+    def use(self, source: Any, actors: Iterable[HasModel] = (), pin: bool = False) -> None:
         """Makes those models the defaults, or else pins them, or with None unpins. `actors` are to follow."""
         following, models = list(actors), {} if source is None else self.assign(source)
         for name, handles in self.handles.items():
-            own = [handle for agent, handle in following if agent == name]
+            own = [actor.handle for actor in following if actor.label.agent == name]
             if pin:
                 handles.pin(models.get(name), own)
             else:

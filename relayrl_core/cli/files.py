@@ -13,7 +13,7 @@ from typing import Any
 from relayrl_core.acting.loading import load_model, load_models
 from relayrl_core.cli.bundles import convert_bundles, holds_models
 from relayrl_core.cli.command import Answer, Commands, add_command
-from relayrl_core.config.config import check_config
+from relayrl_core.config.checking import check_config
 from relayrl_core.config.document import Document, read_document, read_rust_config
 from relayrl_core.config.rust import Conversion
 from relayrl_core.config.structure import plain

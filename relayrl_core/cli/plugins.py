@@ -6,7 +6,8 @@ import functools
 from relayrl_core.cli.command import Answer, Commands, add_command
 from relayrl_core.cli.scaffold import KINDS, write_project
 from relayrl_core.cli.training import add_config_arguments
-from relayrl_core.config.config import TABLES, Choice, check_config
+from relayrl_core.config.checking import check_config
+from relayrl_core.config.config import TABLES, Choice
 from relayrl_core.config.document import read_document
 from relayrl_core.plugins.command import Command
 from relayrl_core.plugins.registry import Registry, registry

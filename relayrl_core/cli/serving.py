@@ -9,7 +9,8 @@ from relayrl_core.acting.evaluation import check_count
 from relayrl_core.cli.command import Answer, Commands, add_command
 from relayrl_core.cli.display import show_progress
 from relayrl_core.cli.training import add_config_arguments, summary
-from relayrl_core.config.config import check_config, default_choice
+from relayrl_core.config.checking import check_config
+from relayrl_core.config.config import default_choice
 from relayrl_core.config.document import read_document
 from relayrl_core.environments.opening import give_cautions
 from relayrl_core.link.wire import Wire

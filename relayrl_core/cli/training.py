@@ -12,7 +12,8 @@ from relayrl_core.acting.trial import try_steps
 from relayrl_core.cli.command import Answer, Commands, add_command
 from relayrl_core.cli.display import describe_scores, show_progress
 from relayrl_core.cli.template import template
-from relayrl_core.config.config import TO_TRAIN, Config, check_config, default_choice
+from relayrl_core.config.checking import TO_TRAIN, check_config
+from relayrl_core.config.config import Config, default_choice
 from relayrl_core.config.document import read_document
 from relayrl_core.environments.opening import find_task, give_cautions, open_environment
 from relayrl_core.environments.schedules import Schedules

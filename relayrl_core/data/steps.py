@@ -121,10 +121,8 @@ def make_batch(
     elif masks is not None and final_masks is None:
         fields["final_masks"] = np.ones((len(fields["lengths"]), masks.shape[1]), bool)
     ids, heads, epsilons = zip(*[step.chooser for step in steps], strict=True)
-    fields["versions"], fields["model_ids"] = (
-        each_step([s.version for s in steps], np.int64),
-        each_step(ids, np.int64),
-    )
+    fields["versions"] = each_step([s.version for s in steps], np.int64)
+    fields["model_ids"] = each_step(ids, np.int64)
     if log_probs and all(step.distribution is not None for step in steps):
         fields["samples"] = samples = stack(steps, "samples", rows).astype(np.float32, copy=False)
         if len({head.kind for head in set(heads)}) > 1:

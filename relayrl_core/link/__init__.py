@@ -1,1 +1,1 @@
-"""The protocol between actors and a learner, free of sockets, threads and clocks."""
+"""The protocol between actors and a learner. Its rules have no socket or thread, and `client` drives them."""

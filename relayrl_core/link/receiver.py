@@ -68,11 +68,9 @@ class Receiver:
 
     def receive(self, peer: bytes, message: Message, now: float) -> Experience | None:
         """Returns a batch's experience the first time that its turn comes. Raises `FrameError`."""
-        name, acked, round_ = (
-            message.field("sender", str),
-            message.field("acked", int),
-            message.field("round", int),
-        )
+        name = message.field("sender", str)
+        acked = message.field("acked", int)
+        round_ = message.field("round", int)
         held = (message.field("run", str), message.field("version", int))
         sender = self._senders.get(name)
         if message.kind == "hello":
@@ -90,10 +88,8 @@ class Receiver:
             sender.gone = True
             self.sweep(now)
             return None
-        self._owed[sender], sender.held = (
-            None,
-            max(held, sender.held) if held[0] == sender.held[0] else held,
-        )
+        self._owed[sender] = None
+        sender.held = max(held, sender.held) if held[0] == sender.held[0] else held
         if message.kind == "hello":
             self.sweep(now)
             return None

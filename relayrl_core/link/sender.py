@@ -152,10 +152,8 @@ class Sender:
             for _ in range(ack - self.acked):
                 self._unacked.popleft()
             self.acked, self._sent = ack, max(self._sent, ack)
-            self._wait, self._ping_at = (
-                _FIRST_WAIT,
-                now + (_FIRST_WAIT if self._unacked else HEARTBEAT_SECONDS),
-            )
+            self._wait = _FIRST_WAIT
+            self._ping_at = now + (_FIRST_WAIT if self._unacked else HEARTBEAT_SECONDS)
         if same_round and ack < message.field("expected", int):
             self._start_over()
         # A model is sent before the status that answers its request, so by now it is lost.

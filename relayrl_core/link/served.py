@@ -100,10 +100,8 @@ class ServedModel:
     def answer(self, questions: Sequence[Question], max_batch: int) -> list[Message]:
         """Answers questions of one group, `max_batch` rows to a model call. Raises `ModelError`."""
         policy, first = self._policy, questions[0]
-        names, carries = (
-            policy.outputs(first.group[0]),
-            join_rows([question.carries for question in questions]),
-        )
+        names = policy.outputs(first.group[0])
+        carries = join_rows([question.carries for question in questions])
         observations, masks, rows = first.observations, first.masks, first.rows
         if len(questions) > 1:
             observations = join_rows([question.observations for question in questions])

@@ -18,7 +18,6 @@ _NO_ACTION = re.compile(
     r"(?i)(state_|v_?)?values?(_estimates?|_preds?)?|vf?(_preds?)?|critic|(action_)?log_?(probs?|p|std)|std|entropy"
     r"|state_outs?|version(_number)?|memory_size|recurrent_out|is_continuous_control|.*_output_shape"
 )
-_PREFIX = r"((input|obs|observations?)[._])?"
 _ML_AGENTS = ("discrete_actions", "continuous_actions")
 
 

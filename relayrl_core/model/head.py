@@ -69,10 +69,8 @@ class Head:
         self.bounded = bool(bounded.all())
         """Whether every parameter has both bounds."""
         low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
-        self.centre, self.radius = (
-            ((high + low) / 2).astype(np.float32),
-            ((high - low) / 2).astype(np.float32),
-        )
+        self.centre = ((high + low) / 2).astype(np.float32)
+        self.radius = ((high - low) / 2).astype(np.float32)
         self._divisor = np.where(self.radius > 0, self.radius, np.float32(1))
         self._repeated: tuple[Any, ...] = (None, *[np.empty((0, self.parameters), np.float32)] * 3)
 
@@ -202,10 +200,8 @@ class Head:
             total += chosen - np.log(np.exp(logits).sum(axis=0))
         if self.parameters:
             drawn = samples[:, len(self.choices) :]
-            mean, log_std = (
-                distribution[:, self.logits : -self.parameters],
-                distribution[:, -self.parameters :],
-            )
+            mean = distribution[:, self.logits : -self.parameters]
+            log_std = distribution[:, -self.parameters :]
             density = -0.5 * np.square((drawn - mean) / np.exp(log_std)) - log_std - _HALF_LOG_TAU
             if self.kind == "squashed":
                 # log(1 - tanh(u)^2), in a form that stays finite for large u.

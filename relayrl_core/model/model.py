@@ -21,6 +21,7 @@ from relayrl_core.errors import InputError, ModelError
 from relayrl_core.model.backend import Backend
 from relayrl_core.model.masked_graph import MASKED_FILE, require_mask
 from relayrl_core.model.metadata import Metadata
+from relayrl_core.model.opening import open_policy
 from relayrl_core.model.policy import Policy
 from relayrl_core.model.recurrent import with_carry
 from relayrl_core.model.runner import Runner
@@ -78,7 +79,7 @@ class Model:
         observed = Layout(observation_space) if foreign and observation_space is not None else None
         runner = Runner(session, self.metadata, observed)
         action_space = self.action_space if action_space is None else action_space
-        policy = Policy.open(runner, self.metadata, self.version, action_space, observed)
+        policy = open_policy(runner, self.metadata, self.version, action_space, observed)
         if self.has_state:
             runner = runner.on(with_carry(backend.open(self.data, self.metadata, {})))
         if self.live is not None:
@@ -157,10 +158,8 @@ class Model:
                 if old.get("model_file") != MASKED_FILE:
                     (folder / MASKED_FILE).unlink(missing_ok=True)
             # An earlier save's file would otherwise stay, and load as a bare model.
-            stale, own = (
-                str(old.get("model_file")),
-                rf"([0-9a-f]{{8}}-)?{re.escape(self.metadata.model_file)}",
-            )
+            stale = str(old.get("model_file"))
+            own = rf"([0-9a-f]{{8}}-)?{re.escape(self.metadata.model_file)}"
             if stale != fields["model_file"] and re.fullmatch(own, stale):
                 (folder / stale).unlink(missing_ok=True)
         except OSError as cause:

@@ -14,32 +14,15 @@ from relayrl_core.data.layout import Layout, Space
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.data.steps import Chooser, Step
 from relayrl_core.errors import InputError, ModelError
-from relayrl_core.model.decoding import decode, gives_indices
-from relayrl_core.model.fitting import can_read, same_actions, uneven_observation
+from relayrl_core.model.action import Action
+from relayrl_core.model.decoding import decode
+from relayrl_core.model.fitting import can_read, same_actions
 from relayrl_core.model.head import Head, read_masks
 from relayrl_core.model.masks import unpack_masked
-from relayrl_core.model.metadata import Metadata
 from relayrl_core.model.recurrent import NEXT_CARRY
 from relayrl_core.model.runner import Runner, run_failure
 
-_HYBRID = ("discrete", "continuous")
-
-
-@attrs.define(eq=False)
-class Action:
-    value: Any
-    """Ready for `env.step`."""
-    output: Array
-    """The model's first output for this observation."""
-    version: int
-    """Of the model that chose it."""
-    _step: Step | None = attrs.field(default=None, repr=False)
-
-    @property
-    def log_prob(self) -> float | None:
-        """Of drawing it. None if it was not drawn, but taken as the best."""
-        log_probs = None if self._step is None else self._step.log_probs()
-        return None if log_probs is None else log_probs.item()
+HYBRID = ("discrete", "continuous")
 
 
 @functools.lru_cache(256)
@@ -47,32 +30,11 @@ def _choice_column(choice: int) -> Columns:
     return {"": np.array([choice], np.int64)}
 
 
-def _space_of(runner: Runner, observed: Layout | None) -> Space:
-    """What a model from elsewhere takes: nested as `observed` is, or else with a key for each of its inputs."""
-    boxes = {path: _box_of(runner.observation_shapes[path], dtype) for path, _, dtype in runner.feeds}
-    if observed is None or observed.leaves.keys() != boxes.keys():
-        return boxes[""] if "" in boxes else gym.Dict(list(boxes.items()))
-
-    def build(part: Any) -> Space:
-        if isinstance(part, dict):
-            return gym.Dict([(key, build(child)) for key, child in part.items()])
-        return gym.Tuple(map(build, part)) if isinstance(part, tuple) else part
-
-    return build(observed.nest(boxes))
-
-
-def _join(results: Sequence[Array]) -> Array:
+def join_outputs(results: Sequence[Array]) -> Array:
     """The outputs for a hybrid action, as one."""
     if len(results) == 1:
         return results[0]
     return np.concatenate([result.reshape(len(result), -1) for result in results], 1, dtype=np.float64)
-
-
-def _box_of(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Space:
-    if dtype.kind == "f":
-        return gym.Box(-np.inf, np.inf, shape, dtype.type)
-    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return gym.Box(low, high, shape, dtype.type)
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -136,83 +98,7 @@ class Policy:
         plain = self.head is not None and self.head.is_one_choice and self.head.kind != "greedy"
         return plain and not self.epsilon and self.spaces.action.dtype == np.intp
 
-    @classmethod
-    def open(
-        cls,
-        runner: Runner,
-        metadata: Metadata,
-        version: int,
-        action_space: Space | None,
-        observed: Layout | None = None,
-    ) -> "Policy":
-        """Checks the model by running it. `action_space` decodes the output of a bundle from elsewhere."""
-        first, meaning = runner.first_output, metadata.meaning
-        if meaning is not None:
-            spaces, head = meaning.spaces, Head(meaning.spaces.actions, meaning.head)
-            best = [first, *map(spaces.actions.name, spaces.actions.leaves)]
-            drawing = [first, "distribution"] if head.parameters else [first]
-            if missing := {*best, *drawing} - {port.name for port in runner.session.outputs}:
-                raise ModelError(
-                    f"the metadata needs the outputs {', '.join(sorted(missing))}, which the graph lacks. "
-                    "Restore the metadata that came with this model."
-                )
-            policy = cls(
-                runner,
-                spaces,
-                head,
-                version,
-                meaning.epsilon,
-                best,
-                drawing,
-                correlation=meaning.noise_correlation,
-            )
-            policy.check_fits(None, action_space, "it is to act in")
-        else:
-            observations, names = (
-                Layout(_space_of(runner, observed)),
-                [port.name for port in runner.roles.actions],
-            )
-            boxes = [_box_of(each.shape[1:], each.dtype) for each in runner.run(names, observations.zeros(1))]
-            own = boxes[0] if len(boxes) == 1 else gym.Dict(list(zip(_HYBRID, boxes, strict=True)))
-            spaces = Spaces(observations.space, action_space or own)
-            decoder = None if action_space is None else Head(spaces.actions)
-            policy = cls(runner, spaces, decoder, version, 0.0, None, names)
-        return attrs.evolve(policy, tried=policy._try_out(metadata))
-
-    def _try_out(self, metadata: Metadata) -> dict[str, Array]:
-        observations = self.spaces.observations.zeros(1)
-        names = list(dict.fromkeys([*self.drawing_outputs, *(self.best_outputs or ())]))
-        names += [NEXT_CARRY] * bool(self.runner.carry_size)
-        tried = dict(zip(names, self.runner.run(names, observations), strict=True))
-        results = [tried[name] for name in self.drawing_outputs]
-        stated = metadata.output_shape
-        if results[0][0].size not in (math.prod(stated), math.prod(stated[1:])):
-            raise ModelError(
-                f"the metadata gives output_shape {list(stated)}, but the model returns "
-                f"{list(results[0].shape)}. Correct the metadata."
-            )
-        if self.head is not None:
-            ours = self.best_outputs is not None
-            output, width = (
-                results[-1] if ours else _join(results),
-                self.head.logits + self.head.parameters * (1 + ours),
-            )
-            if output.size != width and (ours or not gives_indices(self.head, output)):
-                raise ModelError(
-                    f"the model returns {output.size} numbers, but actions in {self.spaces.action} "
-                    f"need {width}. Use a model made for this action space."
-                )
-        # A model may rightly divide by its input, so zeros alone prove nothing.
-        if not self._is_sound(results[-1]):
-            uneven = uneven_observation(self.spaces.observations)
-            if not self._is_sound(self.runner.run(self.drawing_outputs, uneven)[-1]):
-                raise ModelError(
-                    "the model returns a NaN or an infinity for each observation that was tried. "
-                    "Check its weights, or use an earlier model."
-                )
-        return tried
-
-    def _is_sound(self, output: Array) -> bool:
+    def is_sound(self, output: Array) -> bool:
         """A model from elsewhere may itself mask with minus infinity."""
         return all_finite(output) or (self.best_outputs is None and not np.isnan(output).any())
 
@@ -405,10 +291,10 @@ class Policy:
     def _interpret(
         self, results: Sequence[Array], masks: Flags | None, rng: np.random.Generator | None
     ) -> Columns:
-        if not self._is_sound(output := _join(results)):
+        if not self.is_sound(output := join_outputs(results)):
             self._check(output)
         if self.head is None and len(results) > 1 and rng is None:
-            return dict(zip(_HYBRID, results, strict=True))
+            return dict(zip(HYBRID, results, strict=True))
         # A graph that takes the mask has applied it, and may return an index where the mask has a flag.
         applied = self.head is None and self.runner.mask_port is not None and output.dtype.kind != "f"
         return decode(self.head, output, None if applied else masks, rng)

@@ -30,7 +30,9 @@ def integer(message: memoryview, number: int) -> int:
     return sum(_read_varint(value, 0)[0] for value in values(message, number)[-1:])
 
 
-def encode(number: int, value: bytes) -> bytes:
+def encode(number: int, value: int | bytes) -> bytes:
+    if isinstance(value, int):
+        return _write_varint(number << 3 | _VARINT) + _write_varint(value)
     return _write_varint(number << 3 | _SIZED) + _write_varint(len(value)) + value
 
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import attrs
 
-from relayrl_core.config.config import Config, check_config
+from relayrl_core.config.checking import check_config
+from relayrl_core.config.config import Config
 from relayrl_core.config.document import Document
 from relayrl_core.errors import ConfigError
 

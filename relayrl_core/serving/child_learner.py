@@ -12,8 +12,8 @@ from relayrl_core.processes.children import ParentGone
 from relayrl_core.processes.jobs import read_job
 from relayrl_core.processes.signals import deferred_interrupt
 from relayrl_core.training.folder import RunFolder
+from relayrl_core.training.opening import open_run
 from relayrl_core.training.report import Report
-from relayrl_core.training.run import open_run
 from relayrl_core.training.service import TrainingService
 
 

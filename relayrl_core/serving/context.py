@@ -24,8 +24,9 @@ from relayrl_core.plugins.transport import Endpoint, Service
 from relayrl_core.serving.served_agent import ServedAgent
 from relayrl_core.training.checkpoint import Checkpoint
 from relayrl_core.training.folder import RunFolder
+from relayrl_core.training.opening import open_run
 from relayrl_core.training.report import Report
-from relayrl_core.training.run import OnProgress, open_run
+from relayrl_core.training.run import OnProgress
 from relayrl_core.training.service import TrainingService
 
 _log = logging.getLogger("relayrl")

@@ -2,24 +2,15 @@
 
 import numpy as np
 
+from relayrl_core.model.protobuf import encode
+
 WEIGHT = np.array([[1, 2], [3, 4], [5, 6]], np.float32)
 _FLOAT, _EXTERNAL = 1, 1
 
 
-def _varint(number: int) -> bytes:
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
-
-
 def _message(*fields: tuple[int, int | str | bytes]) -> bytes:
-    """Protobuf's encoding. The numbers are those of the fields in onnx.proto."""
-    encoded = b""
-    for number, value in fields:
-        if isinstance(value, int):
-            encoded += _varint(number << 3) + _varint(value)
-        else:
-            data = value.encode() if isinstance(value, str) else value
-            encoded += _varint(number << 3 | 2) + _varint(len(data)) + data
-    return encoded
+    """The numbers are those of the fields in onnx.proto."""
+    return b"".join(encode(n, value.encode() if isinstance(value, str) else value) for n, value in fields)
 
 
 def _port(name: str, *shape: int | str) -> bytes:

@@ -6,7 +6,7 @@ from pathlib import Path
 import attrs
 
 from relayrl_core.acting.loading import load_models
-from relayrl_core.config.config import check_config
+from relayrl_core.config.checking import check_config
 from relayrl_core.config.document import read_document
 from relayrl_core.errors import InputError
 from relayrl_core.plugins.environment import Task

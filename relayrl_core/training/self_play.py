@@ -18,10 +18,8 @@ class Pool:
     def __init__(self, run: Run, backend: Backend) -> None:
         assert run.config.self_play is not None
         self._run, self._backend, self._table = run, backend, run.config.self_play
-        self._folder, self._rng = (
-            run.folder.pool,
-            np.random.default_rng([run.config.run.seed, run.trainer.steps, 1]),
-        )
+        self._folder = run.folder.pool
+        self._rng = np.random.default_rng([run.config.run.seed, run.trainer.steps, 1])
         self._members: dict[int, Opponent] = {}
         for steps in sorted(int(each.name) for each in self._folder.glob("*") if each.name.isdecimal()):
             if steps <= run.trainer.steps:

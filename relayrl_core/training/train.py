@@ -11,7 +11,8 @@ import attrs
 from relayrl_core.acting.collector import start_collector
 from relayrl_core.acting.loading import make_backend
 from relayrl_core.acting.opponents import Opposed
-from relayrl_core.config.config import TO_TRAIN, Config, check_config
+from relayrl_core.config.checking import TO_TRAIN, check_config
+from relayrl_core.config.config import Config
 from relayrl_core.config.document import ConfigSource, read_document
 from relayrl_core.data.batch import Experience
 from relayrl_core.environments.copies import Env
@@ -23,8 +24,9 @@ from relayrl_core.plugins.environment import SOLE_AGENT, Task
 from relayrl_core.plugins.formats import read_trajectories
 from relayrl_core.processes.jobs import write_job
 from relayrl_core.processes.signals import deferred_interrupt
+from relayrl_core.training.opening import open_run
 from relayrl_core.training.report import Report
-from relayrl_core.training.run import OnProgress, Run, open_run
+from relayrl_core.training.run import OnProgress, Run
 from relayrl_core.training.self_play import Pool
 from relayrl_core.training.service import TrainingService
 from relayrl_core.training.trainer import take_turns

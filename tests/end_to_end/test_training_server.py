@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from relayrl_core import Context, Spaces, evaluate, read_trajectories
-from relayrl_core.config.config import check_config
+from relayrl_core.config.checking import check_config
 from relayrl_core.config.document import Document
 from relayrl_core.link.payloads import experience_message
 from relayrl_core.link.wire import Message, Wire

@@ -45,10 +45,8 @@ class Dataset:
         count = max(round(held_out * len(episodes)), 1) if held_out and len(episodes) > 1 else 0
         kept[np.linspace(len(episodes), 0, count, endpoint=False).astype(int)] = True
         numbers = self._columns["episodes"]
-        self.held_out, self.training = (
-            np.flatnonzero(kept[numbers]),
-            np.flatnonzero(~kept[numbers] & (numbers > 0)),
-        )
+        self.held_out = np.flatnonzero(kept[numbers])
+        self.training = np.flatnonzero(~kept[numbers] & (numbers > 0))
 
     def _make_room(self, like: dict[str, NDArray[Any]], rows: int) -> None:
         self._columns = self._columns or {

@@ -126,10 +126,8 @@ class IqlLearner(BcLearner):
         parts = self.parts
         inputs = parts.encoder.size + parts.head.logits + parts.head.parameters
         twins = [parts.network(f"critic{n}", 1, inputs=inputs, scheme="uniform") for n in (1, 2)]
-        self.value, self.critics = (
-            parts.network("value", 1, scheme="uniform"),
-            [parts.network("critics", None), *twins],
-        )
+        self.value = parts.network("value", 1, scheme="uniform")
+        self.critics = [parts.network("critics", None), *twins]
         return [self.value, *self.critics]
 
     def _descend(self, steps: nets.Steps, rate: Tensor) -> dict[str, Tensor]:

@@ -43,10 +43,8 @@ class TeamLearner:
         self.max_version_lag = config.max_version_lag
         self._groups = group_agents(task, config.share_policies, config.policies)
         self._state_size = task.state_size if central else 0
-        compute, rngs = (
-            Compute(context, config.network, batch_size=config.batch_size),
-            np.random.default_rng(context.seed).spawn(len(self._groups)),
-        )
+        compute = Compute(context, config.network, batch_size=config.batch_size)
+        rngs = np.random.default_rng(context.seed).spawn(len(self._groups))
         self.policies = {}
         for (name, agents), rng in zip(self._groups.items(), rngs, strict=True):
             parts = make_parts(

@@ -12,18 +12,15 @@ from relayrl_core import Batch, ConfigError, Context, Head, Model, State
 from relayrl_nets import Tensor
 
 
-class SacLearner:
-    max_version_lag = None
-    uses_log_probs = False
-
+class SacLearner(nets.OffPolicy):
     def __init__(self, config: SacConfig, context: Context) -> None:
         if len((head := Head(context.spaces.actions, "squashed")).choices) > 1:
             raise ConfigError(
                 f"The action space {head.actions.space} has {len(head.choices)} discrete choices, but sac takes "
                 'at most one. Wrap the environment to merge them into one Discrete, or use "ppo".'
             )
-        self._config = config
-        self.parts = parts = nets.Parts(
+        self.config = config
+        parts = nets.Parts(
             context,
             config.network,
             "squashed",
@@ -32,28 +29,26 @@ class SacLearner:
             noise_correlation=config.noise_correlation,
         )
         self.networks = Networks(config, parts)
-        self._loop = loop = nets.OffPolicy(
+        super().__init__(
             config,
             context,
             parts,
-            self._step,
-            self._numbers,
+            self._descend,
+            self._schedule,
             noises=("next_noise", "noise"),
             warmup_steps=config.critic_warmup_steps,
         )
-        self.interval, self.replay, self.step = loop.interval, loop.replay, loop.step
-        self.models, self.state, self.restore = loop.models, loop.state, loop.restore
 
-    def _numbers(self, number: int, progress: float) -> dict[str, Any]:
-        config = self._config
+    def _schedule(self, number: int, progress: float) -> dict[str, Any]:
+        config = self.config
         return {
             "ent_coef": None if isinstance(config.ent_coef, str) else config.ent_coef(progress),
             "follow": number % config.target_update_interval == 0,
-            "improve": number % config.policy_delay == 0 and not self._loop.warming_up,
-            "anchor": self._loop.anchor,
+            "improve": number % config.policy_delay == 0 and not self.warming_up,
+            "anchor": self.anchor,
         }
 
-    def _step(
+    def _descend(
         self,
         steps: nets.Steps,
         rate: Tensor,
@@ -62,7 +57,7 @@ class SacLearner:
         improve: bool = True,
         anchor: Tensor | None = None,
     ) -> dict[str, Tensor]:
-        config, head, networks = self._config, self.parts.head, self.networks
+        config, head, networks = self.config, self.parts.head, self.networks
         learned = networks.temperatures().detach().exp()
         temperatures = Pair(*learned) if ent_coef is None else Pair(ent_coef, ent_coef)
 
@@ -82,7 +77,7 @@ class SacLearner:
     def _improve(
         self, steps: nets.Steps, rate: Tensor, temperatures: Pair, tuning: bool, anchor: Tensor | None
     ) -> dict[str, Tensor]:
-        config, head, networks = self._config, self.parts.head, self.networks
+        config, head, networks = self.config, self.parts.head, self.networks
         log_temperatures = Pair(*networks.temperatures())
         loss, entropies = actor_loss(head, networks.actor, networks.critics, steps, temperatures, anchor)
         networks.actor_adam.minimize(loss, rate)
@@ -100,9 +95,9 @@ class SacLearner:
         return figures
 
     def learn(self, batches: Mapping[str, Batch], steps: int, progress: float) -> dict[str, float] | None:
-        if (figures := self._loop.learn(batches, steps, progress)) is None:
+        if (figures := super().learn(batches, steps, progress)) is None:
             return None
-        if not isinstance(schedule := self._config.ent_coef, str):
+        if not isinstance(schedule := self.config.ent_coef, str):
             # As it was given, and not rounded to float32.
             figures |= {name: schedule(progress) for name in figures if name.endswith("ent_coef")}
         return figures
@@ -112,4 +107,4 @@ class SacLearner:
         fitted = {
             n: fit_converted(m, parts.spaces, parts.head, parts.encoder.features) for n, m in models.items()
         }
-        self._loop.start_from(fitted, state)
+        super().start_from(fitted, state)

@@ -27,10 +27,8 @@ class Td3Learner(nets.OffPolicy):
             batch_size=config.batch_size,
             noise_correlation=config.noise_correlation,
         )
-        actor, inputs = (
-            parts.policy("actor", scheme="uniform", bounded=True),
-            parts.encoder.size + head.parameters,
-        )
+        actor = parts.policy("actor", scheme="uniform", bounded=True)
+        inputs = parts.encoder.size + head.parameters
         critics = [
             parts.network(f"critic{n + 1}", 1, inputs=inputs, scheme="uniform")
             for n in range(config.n_critics)

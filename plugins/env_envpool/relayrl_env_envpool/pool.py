@@ -2,14 +2,13 @@
 
 import contextlib
 import difflib
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import envpool
 from gymnasium.vector import VectorWrapper
 
-from relayrl_core import Columns, ConfigError, GymnasiumVector, Outcome, RelayError, View
+from relayrl_core import Columns, ConfigError, GymnasiumVector, Outcome, RelayError, View, count_cores
 from relayrl_env_envpool.config import EnvPoolConfig
 
 _NO_LIMIT = 2**30
@@ -17,10 +16,6 @@ _NO_LIMIT = 2**30
 
 def _own_game(infos: Mapping[str, Any]) -> tuple[Any, Any]:
     return infos["reward"], infos["terminated"]
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _with_mask(info: dict[str, Any]) -> dict[str, Any]:
@@ -45,7 +40,7 @@ class Pool:
     """EnvPool takes its seeds when it is made, so each `reset` makes it anew."""
 
     def __init__(self, config: EnvPoolConfig, copies: int) -> None:
-        self._config, self._threads = config, min(config.threads or _cores(), copies)
+        self._config, self._threads = config, min(config.threads or count_cores(), copies)
         self._vector: GymnasiumVector | None = None
         if config.id not in (known := envpool.list_all_envs()):
             near = difflib.get_close_matches(config.id, known, n=1)

@@ -159,10 +159,8 @@ def _last_layer(saved: Saved, head: Head, weight: Any, bias: Any, squashes: bool
     """As `head` wants it, and a `gaussian` head's log standard deviations."""
     weights, log_std = saved.weights, None
     if saved.algorithm == "qrdqn":
-        weight, bias = (
-            weight.reshape(-1, head.logits, weight.shape[1]).mean(0),
-            bias.reshape(-1, head.logits).mean(0),
-        )
+        weight = weight.reshape(-1, head.logits, weight.shape[1]).mean(0)
+        bias = bias.reshape(-1, head.logits).mean(0)
     elif isinstance(saved.action, gym.MultiBinary):  # Each bit has two logits here.
         weight, bias = (np.stack([0 * part, part], 1).reshape(-1, *part.shape[1:]) for part in (weight, bias))
     elif head.kind == "squashed":

@@ -53,11 +53,11 @@ def _leave() -> None:
 
 
 @contextlib.contextmanager
-def joined(address: str | None, cpus: float) -> Iterator[None]:
+def joined(address: str | None, cpus: float, key: str) -> Iterator[None]:
     """Without an address, starts a cluster with `cpus`. A program that has called `ray.init` keeps its own."""
     if ray.is_initialized():
         if address not in (None, "auto"):
-            raise ConfigError("This program has already joined a Ray cluster. Remove collectors.address.")
+            raise ConfigError(f"This program has already joined a Ray cluster. Remove {key}.")
         yield
         return
     output: Any = _SortedOutput(sys.stdout)
@@ -71,7 +71,7 @@ def joined(address: str | None, cpus: float) -> Iterator[None]:
             if address is None:
                 raise RelayError(f"The local Ray cluster cannot be joined: {cause}") from cause
             raise RelayError(
-                f'The Ray cluster at collectors.address = "{address}" cannot be joined: {cause}\n'
+                f'The Ray cluster at {key} = "{address}" cannot be joined: {cause}\n'
                 "Run `ray start` on this machine first, or remove the address to use a local cluster."
             ) from cause
         yield

@@ -13,8 +13,8 @@ from ray.exceptions import RayError
 
 from relayrl_core import Bytes, ConfigError, Endpoint, Inbox, RelayError
 from relayrl_launcher_ray.actor import CollectorActor
-from relayrl_launcher_ray.cluster import joined
 from relayrl_launcher_ray.config import RayConfig
+from relayrl_launcher_ray.joining import joined
 
 _MOST_DEATHS, _WITHIN_SECONDS = 5, 120.0
 _SECONDS_TO_END = 5.0
@@ -47,7 +47,7 @@ class CollectorPool:
         self._serials, self._closed = itertools.count(), threading.Event()
         self._shared: tuple[bytes, Any] = (b"", None)
         with contextlib.ExitStack() as stack:
-            stack.enter_context(joined(config.address, count * config.cpus))
+            stack.enter_context(joined(config.address, count * config.cpus, "collectors.address"))
             stack.callback(self._kill_all)
             if (cpus := ray.cluster_resources().get("CPU", 0)) < count * config.cpus:
                 _log.warning(

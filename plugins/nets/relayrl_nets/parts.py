@@ -27,9 +27,9 @@ from relayrl_nets.export.device_acting import device_acting
 from relayrl_nets.export.exporter import Exporter
 from relayrl_nets.export.outputs import network_outputs
 from relayrl_nets.networks.encoder import PREFIX, Encoder
-from relayrl_nets.networks.memory import CARRY, PLACE
 from relayrl_nets.networks.mlp import Mlp
 from relayrl_nets.networks.network import Network, Targets, Vector
+from relayrl_nets.networks.sequences import in_sequences, sequence_starts
 from relayrl_nets.replay.replay import Replay, Transitions
 from relayrl_nets.tensors.functions import Tensor
 from relayrl_nets.weights.adam import Adam
@@ -39,7 +39,6 @@ from relayrl_nets.weights.parameters import Parameters
 Scheme = Literal["orthogonal", "uniform"]
 _Part = TypeVar("_Part", Network, Vector)
 _TARGET = "target."
-_LONGEST_SEQUENCE = 64
 _MOMENTS_BY_NAME = 2  # The checkpoint's version.
 
 
@@ -250,7 +249,7 @@ class Parts:
                 "The policy is recurrent, but these steps have no carries. Let its own model act."
             )
         alone = np.ones(len(batch.lengths), bool)
-        return _in_sequences(seen, batch.carries, _starts(batch)), _in_sequences(
+        return in_sequences(seen, batch.carries, sequence_starts(batch)), in_sequences(
             reached, batch.final_carries, alone
         )
 
@@ -258,13 +257,13 @@ class Parts:
         """`inputs` for a network with `memory`, as sequences that begin at `starts` with an empty carry."""
         assert self.encoder.memory is not None
         carries = np.zeros((len(starts), self.encoder.memory.carry_size), np.float32)
-        return _in_sequences(inputs, carries, starts)
+        return in_sequences(inputs, carries, starts)
 
     def shuffle(self, batch: Batch) -> Integers:
         """Its rows in a new order, to cut minibatches from. With `memory`, sequences stay whole."""
         if not self.encoder.memory:
             return self.rng.permutation(len(batch))
-        sequence = np.cumsum(_starts(batch)) - 1
+        sequence = np.cumsum(sequence_starts(batch)) - 1
         return np.argsort(self.rng.permutation(int(sequence[-1]) + 1)[sequence], kind="stable")
 
     def columns(self, drawn: Transitions) -> dict[str, Any]:
@@ -381,14 +380,3 @@ class Parts:
         """The means stay as the weights were learned with."""
         assert self._policy is not None
         self._exporter.bounded, self._policy.bounded_from = bounded, self.head.logits if bounded else None
-
-
-def _in_sequences(inputs: Columns, carries: Floats, starts: Flags) -> Columns:
-    """The gap between two sequences' places tells them apart."""
-    return {**inputs, CARRY: carries, PLACE: np.arange(len(starts)) + np.cumsum(starts)}
-
-
-def _starts(batch: Batch) -> Flags:
-    """The steps at which a sequence starts. A gradient reaches back to there."""
-    ages = np.arange(len(batch)) - np.repeat(batch.last_rows + 1 - batch.lengths, batch.lengths)
-    return ages % _LONGEST_SEQUENCE == 0  # type: ignore[no-any-return]

@@ -1,17 +1,8 @@
 """The HTTP server's keys of `[server]`."""
 
-import ipaddress
-
 import attrs
 
-from relayrl_core import Secret, setting, within
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+from relayrl_core import Secret, is_loopback, setting, within
 
 
 @attrs.frozen(kw_only=True)

@@ -6,7 +6,7 @@ import re
 from fastapi.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from relayrl_server_http.config import is_loopback
+from relayrl_core import is_loopback
 
 
 class Guard:

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import logging
 import os
 import subprocess
 import sys
@@ -50,27 +49,20 @@ def processes() -> Iterator[Start]:
 
 @contextlib.contextmanager
 def ray_tasks(address: str | None, jobs: int) -> Iterator[Start]:
-    if address is None:  # Ray reads these as it is imported. The last keeps a cluster on loopback.
-        for name in ("USAGE_STATS_ENABLED", "ENABLE_UV_RUN_RUNTIME_ENV", "ENABLE_WINDOWS_OR_OSX_CLUSTER"):
-            os.environ.setdefault(f"RAY_{name}", "0")
     try:
-        import ray
+        from relayrl_launcher_ray import cluster
     except ModuleNotFoundError as cause:
         raise ConfigError(
             'sweep.launcher is "ray". Install it with: pip install "relayrl-sweep[ray]"'
         ) from cause
 
-    local: Any = {"num_cpus": jobs, "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
-    ray.init(
-        address or "local", logging_level=logging.WARNING, log_to_driver=False, **{} if address else local
-    )
-    task = ray.remote(max_retries=0, max_calls=1)(job.run)
+    with cluster(address, jobs, "sweep.address"):
+        import ray  # Only now, since it reads the variables that `cluster` sets.
 
-    def start(folder: Path, tables: dict[str, Any], episodes: int) -> HasEnded:
-        result = task.remote(folder, tables, episodes)
-        return lambda: bool(ray.wait([result], timeout=0)[0])
+        task = ray.remote(max_retries=0, max_calls=1)(job.run)
 
-    try:
+        def start(folder: Path, tables: dict[str, Any], episodes: int) -> HasEnded:
+            result = task.remote(folder, tables, episodes)
+            return lambda: bool(ray.wait([result], timeout=0)[0])
+
         yield start
-    finally:
-        ray.shutdown()

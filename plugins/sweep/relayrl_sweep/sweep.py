@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import json
 import math
-import os
 import shutil
 import statistics
 from collections.abc import Iterator, Mapping
@@ -14,7 +13,7 @@ from typing import Any
 import filelock
 import tomli_w
 
-from relayrl_core import ConfigError, InputError, RelayError, atomic_path, check
+from relayrl_core import ConfigError, InputError, RelayError, atomic_path, check, count_cores
 from relayrl_sweep import launchers
 from relayrl_sweep.board import Job, run_jobs
 from relayrl_sweep.config import SweepConfig
@@ -70,10 +69,8 @@ class Sweep:
         self._config = config
 
     def run(self, arguments: argparse.Namespace, tables: Tables) -> Mapping[str, Any]:
-        config, cores = (
-            self._config,
-            len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
-        )
+        config = self._config
+        cores = count_cores()
         for flag in ("seeds", "trials", "jobs"):
             if (value := getattr(arguments, flag)) is not None and value < 1:
                 raise InputError(f"--{flag} is {value}, but it must be at least 1.")

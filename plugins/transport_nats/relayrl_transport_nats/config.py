@@ -1,6 +1,5 @@
 """The keys of `[transport]` for NATS."""
 
-import ipaddress
 import re
 from pathlib import Path
 from typing import Any
@@ -12,13 +11,8 @@ from relayrl_core import Secret, setting, within
 _ADDRESS = re.compile(r"(?:nats|tls)://([\w.-]+|\[[0-9A-Fa-f:.]+\])(?::([0-9]{1,5}))?", re.ASCII)
 
 
-def is_loopback(address: str) -> bool:
-    match = _ADDRESS.fullmatch(address)
-    host = match[1].strip("[]") if match else ""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+def host_of(address: str) -> str:
+    return match[1].strip("[]") if (match := _ADDRESS.fullmatch(address)) else ""
 
 
 def _check_address(_: Any, __: Any, text: str | None) -> None:

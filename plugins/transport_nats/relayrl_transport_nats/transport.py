@@ -1,9 +1,9 @@
 """Chooses the broker, and opens endpoints."""
 
-from relayrl_core import ConfigError, Context, Endpoint, Service
+from relayrl_core import ConfigError, Context, Endpoint, Service, is_loopback
 from relayrl_transport_nats.access import access_options
 from relayrl_transport_nats.broker import Broker
-from relayrl_transport_nats.config import NatsConfig, is_loopback
+from relayrl_transport_nats.config import NatsConfig, host_of
 from relayrl_transport_nats.endpoint import NatsEndpoint
 from relayrl_transport_nats.sides import ClientSide, ServerSide, Side
 
@@ -26,7 +26,7 @@ class NatsTransport:
         key, address = "transport.address", config.address
         if service == "inference" and config.inference_address:
             key, address = "transport.inference_address", config.inference_address
-        exposed = serving and not is_loopback(address) and not config.insecure
+        exposed = serving and not is_loopback(host_of(address)) and not config.insecure
         if exposed and not config.authenticates:
             raise ConfigError(
                 f"{key} is {address}, which is beyond loopback, and anyone who reaches it would be let in. "

@@ -1,6 +1,5 @@
 """The keys of `[transport]` for ZeroMQ."""
 
-import ipaddress
 import re
 from pathlib import Path
 from typing import Any
@@ -24,13 +23,6 @@ class Address:
 
     def __str__(self) -> str:
         return f"tcp://[{self.host}]:{self.port}" if ":" in self.host else f"tcp://{self.host}:{self.port}"
-
-    @property
-    def is_loopback(self) -> bool:
-        try:
-            return ipaddress.ip_address(self.host).is_loopback
-        except ValueError:
-            return self.host == "localhost"
 
     def to_dial(self) -> "Address":
         """A server on every interface is, for a client with the same config, on this machine."""

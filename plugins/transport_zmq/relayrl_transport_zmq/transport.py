@@ -4,7 +4,7 @@ import errno
 
 import zmq
 
-from relayrl_core import ConfigError, Context, Endpoint, RelayError, Service
+from relayrl_core import ConfigError, Context, Endpoint, RelayError, Service, is_loopback
 from relayrl_transport_zmq.client import ClientEndpoint
 from relayrl_transport_zmq.config import Address, ZmqConfig
 from relayrl_transport_zmq.curve import ClientKeys, ServerKeys
@@ -25,7 +25,7 @@ class ZmqTransport:
     def listen(self, service: Service) -> Endpoint:
         key, address = self._address(service)
         keys = ServerKeys.read(self._config)
-        if keys is None and not address.is_loopback and not self._config.insecure:
+        if keys is None and not is_loopback(address.host) and not self._config.insecure:
             raise ConfigError(
                 f"{key} is {address}, which is beyond loopback, and anyone who reaches it would be let in. "
                 "Set transport.server_secret_key and transport.allowed_clients (see `relayrl keys`), "

@@ -1,4 +1,5 @@
 import sys
+from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 
 import attrs
@@ -123,6 +124,37 @@ def test_threads_that_share_a_policy_each_get_the_answer_to_their_own_observatio
         for given in (observations, observations.tolist()):
             outputs = list(pool.map(lambda row: model.policy.act(row, None, None)[1].output, given))
             np.testing.assert_allclose(outputs, model.forward(observations), atol=1e-5)
+
+
+def test_a_large_model_is_copied_for_its_actors_after_every_update(tmp_path):
+    # With one minibatch an update, the policy that learns is the one that acted, unless that was an old copy.
+    algorithm = {"n_epochs": 1, "batch_size": 128, "learning_rate": 3e-3, "network": {"hidden": [512, 512]}}
+    reports = []
+    result = train(small_run(1024, algorithm=algorithm), tmp_path, on_progress=reports.append)
+    assert len(load_model(result.model).data) > 1 << 20
+    assert len(reports) > 2
+    assert max(report.metrics["approx_kl"] for report in reports) < 1e-8
+
+
+def test_ordinary_steps_are_read_as_any_other():
+    def collect(info):
+        def make():
+            env = gymnasium.make("Pendulum-v1", max_episode_steps=7)
+            step = env.step
+            env.step = lambda action: (*step(action)[:4], info())
+            return env
+
+        copies, outcomes = GymnasiumCopies(make, 3), []
+        copies.reset([1, 2, 3])
+        for torque in np.linspace(-2, 2, 20, dtype=np.float32):
+            (outcome,) = copies.step({"agent": {"": np.full((3, 1), torque)}}).values()
+            flags = outcome.terminated, outcome.truncated, outcome.over
+            seen = outcome.reached.observations[""], outcome.following.observations[""]
+            outcomes.append(np.column_stack([outcome.rewards, *flags, *seen]))
+        return outcomes
+
+    # Only a plain dict takes the short way.
+    np.testing.assert_array_equal(collect(dict), collect(OrderedDict))
 
 
 def test_adjacent_seeds_share_no_copy():

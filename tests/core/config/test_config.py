@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from relayrl_core import ConfigError, Schedule
-from relayrl_core.config.config import TO_TRAIN, check_config
+from relayrl_core.config.checking import TO_TRAIN, check_config
 from relayrl_core.config.document import read_document
 
 CLEAN = '[run]\nsteps = 1e3\nout = "out"\n[env]\nid = "CartPole-v1"\n[algorithm]\nname = "ppo"\n'

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from relayrl_core import Agent, ConfigError
 from relayrl_core.cli.main import main
-from relayrl_core.config.config import check_config
+from relayrl_core.config.checking import check_config
 from relayrl_core.config.document import read_document
 from relayrl_core.config.rust import from_rust
 from tests.core.model.graphs import write_bundle

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from relayrl_core import Agent, ConfigError, RelayError, train
-from relayrl_core.config.config import check_config
+from relayrl_core.config.checking import check_config
 from relayrl_core.config.document import Document
 from relayrl_core.environments.opening import open_environment
 from tests.processes import COMMAND, environment, relayrl, wait_for, write_config

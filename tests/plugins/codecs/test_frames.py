@@ -13,7 +13,7 @@ from relayrl_codecs.compression import Lz4, Zstd
 from relayrl_codecs.encryption import Encrypt
 from relayrl_codecs.integrity import Checksum
 from relayrl_core import ConfigError, InputError
-from relayrl_core.config.config import check_config
+from relayrl_core.config.checking import check_config
 from relayrl_core.config.document import read_document
 from relayrl_core.link.wire import FrameError, Message, Wire
 
@@ -156,7 +156,7 @@ def test_a_frame_that_would_inflate_past_the_limit_is_refused_under_a_memory_cap
         )
     script = """
 import pathlib, resource, sys
-from relayrl_core.config.config import check_config
+from relayrl_core.config.checking import check_config
 from relayrl_core.config.document import read_document
 from relayrl_core.link.wire import FrameError, Wire
 wires = {n: Wire(check_config(read_document({"codecs": [{"name": n}]})).codecs) for n in ("lz4", "zstd")}

@@ -9,7 +9,7 @@ import gymnasium
 import pytest
 
 from relayrl_core import Spaces, Task, read_trajectories
-from relayrl_core.config.config import check_config
+from relayrl_core.config.checking import check_config
 from relayrl_core.config.document import read_document
 from relayrl_core.link.payloads import experience_message
 from relayrl_core.link.wire import Message, Wire

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from relayrl_core import ConfigError, read_trajectories, train
-from relayrl_core.config.config import check_config
+from relayrl_core.config.checking import check_config
 from relayrl_core.config.document import Document
 from relayrl_core.environments.opening import open_environment
 from tests.processes import relayrl_json, wait_for

@@ -131,6 +131,14 @@ def test_bad_settings_are_refused_before_ray_starts(tmp_path, keys, reason):
     assert reason in relayrl("check", configure(tmp_path, small_run(), **keys), status=2).stderr
 
 
+def test_a_sweep_names_an_absent_cluster(namespace, tmp_path):
+    config = write_config(
+        tmp_path / "run.toml", small_run() | {"sweep": {"launcher": "ray", "address": HEAD}}
+    )
+    sweep = namespace.start(*COMMAND, "sweep", config, "--out", tmp_path / "out", log=tmp_path / "log")
+    assert f'sweep.address = "{HEAD}" cannot be joined' in finish(sweep, tmp_path, 1)[1]
+
+
 def test_a_sweep_runs_on_ray(namespace, tmp_path):
     config = write_config(tmp_path / "run.toml", small_run() | {"sweep": {"launcher": "ray"}})
     arguments = ("sweep", config, "--seeds", "2", "--out", tmp_path / "out", "--json")

@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from relayrl_core import Agent, Context, train
-from relayrl_core.config.config import check_config
+from relayrl_core.config.checking import check_config
 from relayrl_core.config.document import Document
 from tests.links import started
 from tests.processes import free_port, relayrl_json, wait_for, write_config

@@ -23,7 +23,7 @@ from relayrl_core import (
     load_model,
     train,
 )
-from relayrl_core.config.config import check_config
+from relayrl_core.config.checking import check_config
 from relayrl_core.config.document import read_document
 from relayrl_core.link.wire import Wire
 from relayrl_core.plugins.registry import Entry, registry

@@ -1,4 +1,5 @@
 import json
+import signal
 import statistics
 import tomllib
 
@@ -56,6 +57,18 @@ def test_a_killed_search_resumes_and_mends_a_hopeless_rate(tmp_path):
         > 1e-4
     )
     assert "threads" not in tomllib.loads((out / "best.toml").read_text())["run"]
+
+
+def test_ctrl_c_leaves_no_child(tmp_path):
+    config, out = write_config(tmp_path / "run.toml", small_run(10**9)), tmp_path / "out"
+    with started("sweep", config, "--jobs", 2, "--out", out, log=tmp_path / "log") as sweep:
+        wait_for(lambda: (out / "seeds/1/status.json").exists())
+        children = psutil.Process(sweep.pid).children()
+        sweep.send_signal(signal.SIGINT)
+        assert sweep.wait(60) == 130
+    assert len(children) == 2
+    assert not any(each.is_running() for each in children)
+    assert "Traceback" not in (tmp_path / "log").read_text()
 
 
 def test_a_failed_trial_is_recorded_and_the_rest_go_on(tmp_path):

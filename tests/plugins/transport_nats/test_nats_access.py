@@ -173,7 +173,7 @@ def test_an_address_with_a_secret_is_refused_unshown(tmp_path, address):
     ],
 )
 def test_what_counts_as_loopback(address, near):
-    assert transport.is_loopback(address) == near
+    assert transport.is_loopback(transport.host_of(address)) == near
 
 
 def test_beyond_loopback_a_server_needs_authentication_or_insecure(monkeypatch):

@@ -15,11 +15,9 @@ def fold_normalizer(saved: dict[str, Array], features: Features) -> None:
         if recurrent
         else ("layer0.weight", "layer0.bias")
     )
-    offset, scale, (own_offset, own_scale) = (
-        saved.pop("input_offset"),
-        saved.pop("input_scale"),
-        features.affine,
-    )
+    offset = saved.pop("input_offset")
+    scale = saved.pop("input_scale")
+    (own_offset, own_scale) = features.affine
     matrix = saved[weight].astype(np.float64)
     # An element that never varied in the data has a vast scale, and has taught its weights nothing.
     matrix[:, : features.size] *= np.where(scale < 1e3, scale, 0)

@@ -85,10 +85,8 @@ class Memory:
         )
         if self.kind == "lstm":
             enter, keep, offer, leave = parts(node("Add", new, old), count)
-            kept, added = (
-                node("Mul", node("Sigmoid", keep), *cells),
-                node("Mul", node("Sigmoid", enter), node("Tanh", offer)),
-            )
+            kept = node("Mul", node("Sigmoid", keep), *cells)
+            added = node("Mul", node("Sigmoid", enter), node("Tanh", offer))
             cells = [node("Add", kept, added)]
             output = node("Mul", node("Sigmoid", leave), node("Tanh", *cells))
         else:

@@ -110,10 +110,8 @@ class Replay:
         self._steps -= int(np.count_nonzero(columns["has_step"][taken]))
         columns["has_step"][taken] = False
         # A batch may be longer than the ring.
-        rows, ends = (
-            np.flatnonzero(serials >= oldest),
-            np.flatnonzero((reached >= oldest) & ~batch.terminated),
-        )
+        rows = np.flatnonzero(serials >= oldest)
+        ends = np.flatnonzero((reached >= oldest) & ~batch.terminated)
         slots, tails = serials[rows] % capacity, reached[ends] % capacity
         for path, column in self._observations.items():
             column[tails] = batch.final_observations[path][ends]
@@ -138,11 +136,9 @@ class Replay:
     def _extend(self, batch: Batch, actions: Floats) -> bool:
         """Takes a lone step that goes on from the newest observation, as most do, without NumPy's overhead."""
         stream, serial, capacity = batch.stream_ids.tobytes(), self._written - 1, self._capacity
-        place, slot, tail = (
-            (batch.episodes.item(), batch.first_steps.item()),
-            serial % capacity,
-            self._written % capacity,
-        )
+        place = (batch.episodes.item(), batch.first_steps.item())
+        slot = serial % capacity
+        tail = self._written % capacity
         usual = not (
             self.masked or self._tree or batch.masks is not None or batch.terminated[0] or batch.truncated[0]
         )

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from relayrl_core import Context
+from relayrl_core import Context, count_cores
 from relayrl_nets.arrays import Array, aligned_zeros
 from relayrl_nets.config import NetworkConfig
 from relayrl_nets.images import find_images
 from relayrl_nets.weights.devices import find_device, import_torch
-from relayrl_nets.weights.helper_thread import HelperThread, count_cores
+from relayrl_nets.weights.helper_thread import HelperThread
 
 _MOST_THREADS = 8
 

@@ -16,10 +16,6 @@ Job = Callable[[], object]
 _present_core = ctypes.PyDLL(None).sched_getcpu if sys.platform == "linux" else None
 
 
-def count_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-
-
 def _work(offers: "queue.SimpleQueue[Any]") -> None:
     np.seterr(all="ignore")  # For this thread, as `Compute.learning` has it for the other.
     while (offer := offers.get()) is not None:
