@@ -6,7 +6,7 @@ PROJECTS := pyproject.toml $(PLUGINS:%=%/pyproject.toml) constraints.txt
 SOURCE := relayrl_core $(wildcard examples/*/relayrl_*) $(foreach plugin,$(PLUGINS),$(plugin)/relayrl_$(notdir $(plugin)))
 export ORT_DISABLE_TELEMETRY ?= 1
 
-.PHONY: nats demo setup test lint dist bench
+.PHONY: nats demo setup test lint docs dist bench
 
 demo: .venv/.demo
 	rm -rf runs/demo
@@ -15,7 +15,7 @@ demo: .venv/.demo
 
 setup: .venv/.setup
 
-test: lint
+test: lint docs
 	scripts/nats-server.sh
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
@@ -27,6 +27,9 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/mypy $(SOURCE)
 	$(BIN)/lint-imports --no-logo
+
+docs: setup
+	$(BIN)/mkdocs build --strict
 
 dist: | $(BIN)/pip
 	rm -rf dist

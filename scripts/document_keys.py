@@ -11,6 +11,7 @@ from relayrl_core.cli.template import assignment
 from relayrl_core.config import tables
 from relayrl_core.config.structure import plain
 from relayrl_core.plugins.registry import registry
+from relayrl_nets import NetworkConfig
 from relayrl_sweep.config import SweepConfig
 
 PAGE = Path(__file__).parent.parent / "docs" / "configuration.md"
@@ -44,6 +45,12 @@ def rows(kind: type, defaults: object = None, prefix: str = "") -> Iterator[str]
             (k for k in (field.type, *typing.get_args(field.type)) if isinstance(k, type) and attrs.has(k)),
             None,
         )
+        if inner is NetworkConfig:
+            usual = plain(NetworkConfig())
+            own = {key: value for key, value in plain(default).items() if value != usual.get(key)}
+            shown = f"`{assignment('', own).removeprefix(' = ')}`" if own else ""
+            yield f"| `{prefix}{field.name}` | {shown} | {field.metadata['help']} See [its keys](#network). |"
+            continue
         if inner is not field.type or inner in (Schedule, Import, Secret):
             text = "" if default is None else "required" if default is attrs.NOTHING else None
             shown = f"`{assignment('', plain(default)).removeprefix(' = ')}`" if text is None else text
@@ -75,10 +82,18 @@ def page() -> str:
                     else " It has no keys of its own."
                 )
                 name = entry.offer.name
-                title = f"relayrl serve {name}" if kind == "server" else f'name = "{name}"'
+                title = f"relayrl serve {name}" if kind == "server" else name
                 lines += [f"### {title}", "", f"From `{entry.distribution}`.{more}", ""]
                 lines += table([key for key in keys if not bases or key not in earlier[bases[-1]]])
                 earlier[entry.offer.name] = keys
+        if kind == "algorithm":
+            lines += [
+                "### network",
+                "",
+                "The keys of `[algorithm.network]`.",
+                "",
+                *table(list(rows(NetworkConfig))),
+            ]
     return "\n".join(lines)
 
 

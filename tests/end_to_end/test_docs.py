@@ -3,6 +3,7 @@ import importlib
 import inspect
 import json
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -13,16 +14,16 @@ import pytest
 
 import relayrl_nets as nets
 from relayrl_core import ConfigError, train
-from relayrl_core.config.config import check_config
+from relayrl_core.config.checking import check_config
 from relayrl_core.config.document import Document
 from relayrl_nets.tensors import functions, nodes
 from relayrl_nets.tensors.tensor import Recorded
 from scripts import document_keys
 from tests.links import started
-from tests.processes import ROOT, free_port, write_config
+from tests.processes import ROOT, free_port, relayrl, write_config
 from tests.tasks import small_run
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 TOOLKIT = ROOT / "docs" / "toolkit.md"
 
 
@@ -48,8 +49,36 @@ def files(tmp_path_factory):
     return folder
 
 
-# The tutorial's blocks are parts of one plugin, which has tests of its own.
-@pytest.mark.parametrize("code", blocks("python", [page for page in PAGES if page.stem != "plugins"]))
+def follow(page, folder):
+    """As a reader does: it saves the blocks that name a file, and runs the others in order."""
+    text = (ROOT / "docs" / "tutorials" / f"{page}.md").read_text()
+    for language, code in re.findall(r"(?ms)^```(\w+)\n(.*?)^```", text):
+        if name := re.match(r"# (\w+\.(?:py|toml))\n", code):
+            (folder / name[1]).write_text(code)
+        elif language == "sh":
+            for program, *arguments in map(shlex.split, code.splitlines()):
+                if program != "pip":
+                    assert program == "relayrl"
+                    relayrl(*arguments, cwd=folder)
+        else:
+            done = subprocess.run([sys.executable, "-c", code], cwd=folder, capture_output=True, text=True)
+            assert done.returncode == 0, done.stderr
+
+
+# The first plugin, and the command on the page of plugins, have tests of their own.
+@pytest.mark.parametrize(
+    "pages", ["first-agent policy-in-a-program", "own-environment", "not-learning", "recorded-data"]
+)
+def test_a_reader_can_follow_the_tutorials(tmp_path, pages):
+    for page in pages.split():
+        follow(page, tmp_path)
+    assert list(tmp_path.glob("runs/*/model/model.onnx"))
+
+
+@pytest.mark.parametrize(
+    "code",
+    blocks("python", [page for page in PAGES if page.parent.name != "tutorials" and page.stem != "plugins"]),
+)
 def test_a_python_example_runs(files, tmp_path, code):
     shutil.copytree(files, tmp_path, dirs_exist_ok=True)
     with contextlib.ExitStack() as stack:
@@ -119,7 +148,7 @@ def test_the_page_of_keys_matches_the_config_classes():
     assert document_keys.PAGE.read_text() == document_keys.page(), "run: python -m scripts.document_keys"
 
 
-def test_links_lead_somewhere_and_the_readme_lists_every_page():
+def test_links_lead_somewhere_and_the_index_lists_every_page():
     for page in PAGES:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
@@ -128,11 +157,14 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
             assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings], (
                 page.name
             )
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+    index = ROOT / "docs" / "index.md"
+    listed = {index.parent / target for target in re.findall(r"\]\((.+?)\)", index.read_text())}
+    assert set(PAGES[1:]) - listed == {index}
 
 
 @pytest.mark.parametrize(
-    "package", ["relayrl_core", "relayrl_core.testing", "relayrl_nets", "relayrl_backend_torch"]
+    "package",
+    ["relayrl_core", "relayrl_core.testing", "relayrl_nets", "relayrl_launcher_ray", "relayrl_backend_torch"],
 )
 def test_the_page_of_names_has_every_public_name_and_only_real_members(package):
     module = importlib.import_module(package)

@@ -86,7 +86,7 @@ def test_an_example_uses_public_names_only(name):
 
 
 def test_the_tutorial_shows_the_example_whole():
-    tutorial = (ROOT / "docs" / "plugins.md").read_text().partition("\n## Reference")[0]
+    tutorial = (ROOT / "docs" / "tutorials" / "first-plugin.md").read_text()
     files = {
         "python": [
             "relayrl_reinforce/__init__.py",

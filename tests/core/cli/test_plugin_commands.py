@@ -10,7 +10,7 @@ from tests.processes import ROOT, environment, install_plugin, relayrl, relayrl_
 from tests.tasks import small_run
 
 HEADER = "from pathlib import Path\nimport attrs\nfrom relayrl_core import *\n"
-DOCUMENTED = re.search(r"### Commands.*?```python\n(.*?)```", (ROOT / "docs/plugins.md").read_text(), re.S)[1]
+DOCUMENTED = re.search(r"## Commands.*?```python\n(.*?)```", (ROOT / "docs/plugins.md").read_text(), re.S)[1]
 
 
 def install(folder, distribution, source):

@@ -1,0 +1,64 @@
+site_name: RelayRL for Python
+theme:
+  name: readthedocs
+  highlightjs: false  # The theme would fetch it from another site.
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+nav:
+  - Home: index.md
+  - Tutorials:
+      - tutorials/first-agent.md
+      - tutorials/own-environment.md
+      - tutorials/policy-in-a-program.md
+      - tutorials/not-learning.md
+      - tutorials/recorded-data.md
+      - tutorials/first-plugin.md
+  - How to train:
+      - installing.md
+      - algorithms.md
+      - training.md
+      - scores.md
+      - sweeps.md
+      - monitors.md
+      - environments.md
+      - masks.md
+      - networks.md
+      - memory.md
+      - replay.md
+      - offline.md
+      - multi-agent.md
+      - games.md
+      - from-sb3.md
+      - from-rust.md
+      - toolkit.md
+  - How to deploy:
+      - embedding.md
+      - exporting.md
+      - distributed.md
+      - ray.md
+      - inference.md
+      - decisions.md
+      - http.md
+      - deployment.md
+      - operating.md
+  - Reference:
+      - commands.md
+      - configuration.md
+      - figures.md
+      - ppo.md
+      - sac.md
+      - dqn-td3.md
+      - models.md
+      - trajectory-files.md
+      - transports.md
+      - codecs.md
+      - plugins.md
+      - api.md
+      - formats.md
+  - Design:
+      - architecture.md
+      - benchmarks.md
+      - contributing.md
