@@ -13,6 +13,8 @@ from relayrl_core.plugins.catalogue import needing
 from relayrl_core.training.folder import RunFolder
 from relayrl_core.training.progress_file import read_progress
 
+_MOST_INSIDE, _LEGEND_ROWS = 6, 18
+"""A longer legend stands beside the curves, in columns."""
 _LABELS = {
     "mean_return": "return, mean of the last 100 episodes",
     "mean_length": "steps, mean of the last 100 episodes",
@@ -59,7 +61,8 @@ def _group(paths: Sequence[Path]) -> dict[str, list[Path]]:
             if RunFolder(path).progress.exists()
             else [*path.glob("*/progress.csv"), *path.glob("seeds/*/progress.csv")]
         )
-        for run in sorted(file.parent for file in inner) or [path]:
+        # Shorter names first, so that 2 comes before 10.
+        for run in sorted((file.parent for file in inner), key=lambda run: (len(run.name), run)) or [path]:
             groups.setdefault(_settings(run), []).append(run)
 
     def name(runs: list[Path]) -> str:
@@ -90,9 +93,10 @@ def plot(runs: Sequence[Path], out: Path, x: str, y: str) -> None:
     groups = _group(runs)
     curves = [[_points(run, x, y) for run in group] for group in groups.values()]
     with needing("plot", "Drawing"):
-        from matplotlib import rc_context, ticker
+        from matplotlib import rc_context, rcParams, rcsetup, ticker
         from matplotlib.figure import Figure
-    with rc_context({"text.parse_math": False}):
+    styles = rcsetup.cycler(linestyle=["-", "--", ":", "-."]) * rcParams["axes.prop_cycle"]
+    with rc_context({"text.parse_math": False, "axes.prop_cycle": styles}):
         figure = Figure((8, 4.5), layout="constrained")
         if (kind := out.suffix.lower()[1:]) not in figure.canvas.get_supported_filetypes():
             raise InputError(
@@ -111,7 +115,14 @@ def plot(runs: Sequence[Path], out: Path, x: str, y: str) -> None:
         axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.3)
-        axes.legend(lines, list(groups), frameon=False)
+        if len(lines) <= _MOST_INSIDE:
+            axes.legend(lines, list(groups), frameon=False)
+        else:
+            columns = -(-len(lines) // _LEGEND_ROWS)
+            legend = figure.legend(
+                lines, list(groups), frameon=False, loc="outside right upper", ncols=columns
+            )
+            figure.set_figwidth(figure.get_figwidth() + legend.get_window_extent().width / figure.dpi)
         out.parent.mkdir(parents=True, exist_ok=True)
         with atomic_path(out) as partial:
             figure.savefig(partial, format=kind, dpi=110)

@@ -6,6 +6,7 @@ import json
 import math
 import shutil
 import statistics
+import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -113,6 +114,10 @@ class Sweep:
             raise RelayError(f"Every run failed. The first said: {statuses[0].get('error', 'nothing.')}")
         mean, count = statistics.fmean(scores), len(scores)
         margin = _student(count - 1) * statistics.stdev(scores) / math.sqrt(count) if count > 1 else None
+        interval = (
+            "" if margin is None else f", with a 95% interval of {mean - margin:.2f} to {mean + margin:.2f}"
+        )
+        print(f"The seeds' mean return is {mean:.2f}{interval}.", file=sys.stderr)
         return {
             "runs": trials + len(seeds),
             "failed_seeds": len(seeds) - count,

@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import statistics
 import tomllib
@@ -32,6 +33,16 @@ def test_seeds_give_a_mean_an_interval_and_one_band(tmp_path):
     plot([out, tmp_path / "other"], picture := tmp_path / "curves.svg", "seconds", "mean_return")
     assert "a?b%20 (3 seeds)" in picture.read_text()
     assert "other" in picture.read_text()
+
+
+def test_many_trials_get_a_legend_beside_the_curves_in_their_order(tmp_path):
+    for trial in range(24):
+        (folder := tmp_path / "trials" / str(trial)).mkdir(parents=True)
+        (folder / "progress.csv").write_text("steps,mean_return\n1000,0.1\n2000,0.2\n")
+    plot([tmp_path / "trials"], picture := tmp_path / "curves.svg", "steps", "mean_return")
+    text = picture.read_text()
+    assert re.findall(r"<!-- (\d+) -->", text.partition('id="legend_1"')[2]) == [str(n) for n in range(24)]
+    assert float(re.search(r'width="([\d.]+)pt"', text)[1]) > 8 * 72
 
 
 def test_a_killed_search_resumes_and_mends_a_hopeless_rate(tmp_path):
