@@ -30,8 +30,9 @@ def describe_scores(metrics: Mapping[str, float]) -> list[str]:
 
 
 def _figures(report: Report) -> tuple[str, str]:
-    score = "no episode yet" if report.mean_return is None else f"return {report.mean_return:,.2f}"
-    return f"{report.steps_per_second:,.0f} steps/s", "  ".join([score, *describe_scores(report.metrics)])
+    scores = [] if report.mean_return is None else [f"return {report.mean_return:,.2f}"]
+    shown = "  ".join([*scores, *describe_scores(report.metrics)])
+    return f"{report.steps_per_second:,.0f} steps/s", shown or "no episode yet"
 
 
 def _time_left(report: Report) -> str:
