@@ -58,6 +58,10 @@ def check(config: ConfigSource) -> dict[str, Any]:
     return check_config(read_document(config), TO_TRAIN).to_tables()
 
 
+def _saving_on_interrupt(config: Config) -> contextlib.AbstractContextManager[Callable[[], bool]]:
+    return deferred_interrupt(f"The run is saved in {config.run.out}. Continue it with --resume.")
+
+
 def train_checked(
     config: Config, resume: bool, on_progress: OnProgress | None, make: Callable[[], Env] | None = None
 ) -> Report:
@@ -76,9 +80,7 @@ def train_checked(
     (opened := contextlib.ExitStack()).callback(env.close)
     with (
         opened,
-        deferred_interrupt(
-            f"The run is saved in {config.run.out}. Continue it with --resume."
-        ) as interrupted,
+        _saving_on_interrupt(config) as interrupted,
         open_run(config, env.task, resume, on_progress, make=make) as run,
     ):
         give_cautions(env)
@@ -128,9 +130,7 @@ def _train_on_data(
 ) -> Report:
     task = task_of_data(config, make)
     with (
-        deferred_interrupt(
-            f"The run is saved in {config.run.out}. Continue it with --resume."
-        ) as interrupted,
+        _saving_on_interrupt(config) as interrupted,
         open_run(config, task, resume, on_progress, make=make) as run,
     ):
         run.try_evaluator()

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from relayrl_nets.networks.network import Network, Targets, Vector
     from relayrl_nets.off_policy import OffPolicy
     from relayrl_nets.parts import Parts
-    from relayrl_nets.replay.memory import available_bytes
+    from relayrl_nets.replay.ram import available_bytes
     from relayrl_nets.replay.recordings import read_batches
     from relayrl_nets.replay.replay import Replay, Transitions
     from relayrl_nets.replay.rewards import RewardScaler, discounted_sums
@@ -96,7 +96,7 @@ __all__ = [
 ]
 
 _MODULES = {
-    "replay.memory": ("available_bytes",),
+    "replay.ram": ("available_bytes",),
     "networks.activations": ("add_activation",),
     "export.outputs": ("finish_policy",),
     "graph": ("Graph",),

@@ -18,7 +18,7 @@ Answer = dict[str, Any]
 
 
 @attrs.define
-class _Session:
+class _OpenActor:
     actor: Actor
     used: float = attrs.field(factory=time.monotonic)
     last: tuple[int | None, Answer] | None = None
@@ -35,7 +35,7 @@ class Service:
     def __init__(self, agent: ServedAgent, config: HttpConfig) -> None:
         self.agent, self.config, self.spaces = agent, config, agent.spaces
         self._window = agent.get_config()["rewards"]["window_seconds"]
-        self._sessions: collections.OrderedDict[str, _Session] = collections.OrderedDict()
+        self._actors: collections.OrderedDict[str, _OpenActor] = collections.OrderedDict()
         self._lately: collections.deque[tuple[float, int]] = collections.deque()
         """Times within the window, each with the count of decisions before it."""
         self._decided = 0
@@ -82,54 +82,49 @@ class Service:
         await self._stored()
 
     async def add_actor(self, body: bodies.NewActor) -> Answer:
-        if len(self._sessions) >= self.config.max_actors:
+        if len(self._actors) >= self.config.max_actors:
             raise HTTPException(
                 429, "There are server.max_actors actors. Delete one, or wait until one expires."
             )
         if body.policy is not None:
             raise HTTPException(422, "policy: this server has one policy. Leave it out.")
         actor = self.agent.new_actor(tags=body.tags)
-        self._sessions[actor.id] = _Session(actor)
+        self._actors[actor.id] = _OpenActor(actor)
         return {"id": actor.id}
 
-    def _find(self, id: str) -> _Session:
-        if (session := self._sessions.get(id)) is None:
+    def _find(self, id: str) -> _OpenActor:
+        if (held := self._actors.get(id)) is None:
             raise HTTPException(
                 404, "id: there is no such actor. It may have expired. Make one at POST /v1/actors."
             )
-        self._sessions.move_to_end(id)
-        session.used = time.monotonic()
-        return session
+        self._actors.move_to_end(id)
+        held.used = time.monotonic()
+        return held
 
     async def remove_actor(self, body: bodies.Body, id: str) -> None:
         self.agent.remove_actor(self._find(id).actor)
-        del self._sessions[id]
+        del self._actors[id]
 
     async def act(self, body: bodies.Turn, id: str) -> Answer:
-        session = self._find(id)
-        if (
-            body.step is not None
-            and session.last
-            and (last := session.last[0]) is not None
-            and body.step <= last
-        ):
+        held = self._find(id)
+        if body.step is not None and held.last and (last := held.last[0]) is not None and body.step <= last:
             if body.step < last:
                 raise HTTPException(409, f"step: it is {body.step}, but this episode has reached {last}.")
-            return session.last[1]
-        answer = _answer(session.actor.request_action(body.observation, body.mask, body.reward))
-        session.last, session.ended = (body.step, answer), None
+            return held.last[1]
+        answer = _answer(held.actor.request_action(body.observation, body.mask, body.reward))
+        held.last, held.ended = (body.step, answer), None
         return answer
 
     async def end(self, body: bodies.End, id: str) -> None:
-        if (session := self._find(id)).ended != body:
-            session.actor.flag_last_action(body.reward, body.truncated, body.final_observation)
-            session.last, session.ended = None, body
+        if (held := self._find(id)).ended != body:
+            held.actor.flag_last_action(body.reward, body.truncated, body.final_observation)
+            held.last, held.ended = None, body
 
     def expire_actors(self) -> None:
         """Their unfinished episodes are stored."""
         idle_since = time.monotonic() - self.config.idle_seconds
-        while self._sessions and next(iter(self._sessions.values())).used < idle_since:
+        while self._actors and next(iter(self._actors.values())).used < idle_since:
             try:
-                self.agent.remove_actor(self._sessions.popitem(last=False)[1].actor)
+                self.agent.remove_actor(self._actors.popitem(last=False)[1].actor)
             except RelayError as cause:
                 logging.getLogger("relayrl").error("An idle actor cannot be removed: %s", cause)

@@ -91,7 +91,7 @@ def test_any_changed_byte_of_a_checkpoint_is_refused_or_harmless(trained, place,
 
 
 def test_a_large_replay_is_checked_and_restored_whole(tmp_path, monkeypatch):
-    for module in ("relayrl_core.training.checkpoint", "relayrl_nets.replay.memory"):
+    for module in ("relayrl_core.training.checkpoint", "relayrl_nets.replay.ram"):
         monkeypatch.setattr(f"{module}._CHUNK", 1000)
     train(config(300), tmp_path)
     before = Checkpoint.read(tmp_path / CHECKPOINT).state.arrays["replay.observation."].copy()

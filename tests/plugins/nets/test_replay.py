@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from relayrl_core import Batch, ConfigError, InputError
-from relayrl_nets.replay.memory import available_bytes
 from relayrl_nets.replay.priorities import SumTree
+from relayrl_nets.replay.ram import available_bytes
 from tests.plugins.algo_sac.stock import BOX, CHOICE, make_batch, make_learner
 
 NUMBER = gym.Box(0, np.inf, (1,))

@@ -7,7 +7,7 @@ import numpy as np
 
 from relayrl_core import ConfigError
 from relayrl_nets.arrays import Array
-from relayrl_nets.replay.memory import available_bytes, copy_releasing
+from relayrl_nets.replay.ram import available_bytes, copy_releasing
 
 _MOST_FRAMES, _LEAST_FRAME_BYTES = 16, 1024
 

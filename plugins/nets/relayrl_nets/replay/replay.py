@@ -11,8 +11,8 @@ import numpy as np
 from relayrl_core import Batch, Columns, ConfigError, Head, Layout, State
 from relayrl_nets.arrays import Array, Flags, Floats, Integers
 from relayrl_nets.replay.frames import Frames, stack_axis
-from relayrl_nets.replay.memory import available_bytes, copy_releasing
 from relayrl_nets.replay.priorities import SumTree
+from relayrl_nets.replay.ram import available_bytes, copy_releasing
 
 _LEAST_ERROR = 1e-6  # So that every step can be drawn again.
 
