@@ -8,6 +8,7 @@ The exit status is 1 if too few seeds of any name reach its bar.
 import contextlib
 import json
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -24,7 +25,7 @@ from tests.projects import install
 
 class Bar(NamedTuple):
     mean_return: float
-    """Of the best actions of the last model, or of best/ if the example keeps that."""
+    """Of the best actions of the last model."""
     needed: int
     seeds: int
     episodes: int = 20
@@ -34,10 +35,11 @@ class Bar(NamedTuple):
 
 BARS = {
     "cartpole": Bar(495, 4, 5),
-    "acrobot": Bar(-95, 4, 5),
-    "pendulum": Bar(-250, 4, 5),
+    "acrobot": Bar(-80, 4, 5, 100),
+    "pendulum": Bar(-160, 4, 5, 750),
+    "lander": Bar(270, 4, 5, 100),
     "sac_pendulum": Bar(-200, 2, 3),
-    "sac_cartpole": Bar(450, 2, 3),
+    "sac_cartpole": Bar(475, 5, 5, 100),
     "sac_platform": Bar(0.85, 2, 3),
     "sac_mountain_car": Bar(88, 2, 3),
     "dqn_cartpole": Bar(475, 2, 3),
@@ -114,20 +116,22 @@ def score(name: str, seed: int, bar: Bar) -> float:
         else:
             tables |= {"collectors": {"name": way, "count": 2}} if way else {}
             relayrl("train", write_config(folder / "run.toml", tables), folder=folder)
-        model = best if (best := folder / "run" / "best").exists() else folder / "run"
-        return relayrl("eval", model, "--episodes", bar.episodes, folder=folder)[bar.figure]
+        return relayrl("eval", folder / "run", "--episodes", bar.episodes, folder=folder)[bar.figure]
 
 
 def main(names: list[str]) -> str | None:
     bars, missed = BARS | ON_REQUEST, []
     if unknown := [name for name in names if name not in bars]:
         return f"There is no bar for {', '.join(unknown)}. Choose from: {', '.join(bars)}."
-    print_row("Example", "Bar", "Mean return by seed", "Reached", "Needed", heading=True)
+    print_row("Example", "Bar", "Score by seed", "Mean", "Reached", "Needed", heading=True)
     for name in names or BARS:
         bar = bars[name]
         scores = [score(name, seed, bar) for seed in range(bar.seeds)]
         reached, shown = sum(each >= bar.mean_return for each in scores), (f"{each:.4g}" for each in scores)
-        print_row(f"`{name}`", bar.mean_return, ", ".join(shown), f"{reached} of {bar.seeds}", bar.needed)
+        mean = f"{statistics.fmean(scores):.4g}"
+        print_row(
+            f"`{name}`", bar.mean_return, ", ".join(shown), mean, f"{reached} of {bar.seeds}", bar.needed
+        )
         missed += [name] * (reached < bar.needed if bar.needed else reached > 0)
     return f"Below the bar: {', '.join(missed)}" if missed else None
 

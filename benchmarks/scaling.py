@@ -46,6 +46,19 @@ def replay(size: int) -> float:
     return timed(Workload("sac", "CartPole-v1", 200, settings, steps=size + 500 * 200), size + 1)
 
 
+def atari(size: int) -> float:
+    """Fills a replay with stacks of four frames, from a game in which every frame differs."""
+    tables = {
+        "run": {"steps": size, "checkpoint_steps": size},
+        "env": {"id": "ale_py:ALE/BeamRider-v5", "count": 8},
+        "algorithm": {"name": "dqn", "buffer_size": size, "learning_starts": size},
+    }
+    began = time.process_time()
+    with tempfile.TemporaryDirectory() as folder:
+        train(tables, folder)
+    return time.process_time() - began
+
+
 def actors(size: int) -> float:
     """Each actor plays one episode of 100 steps."""
     with tempfile.TemporaryDirectory() as folder:
@@ -78,7 +91,7 @@ def whole_run(name: str, size: int) -> float:
         return train(our_config(dataclasses.replace(RATES[name], steps=size)), folder).seconds
 
 
-JOBS = {steps: 163_840, copies: 64, replay: 100_000, actors: 200}
+JOBS = {steps: 163_840, copies: 64, replay: 100_000, atari: 10_000, actors: 200}
 
 
 def main() -> None:
