@@ -37,7 +37,8 @@ TABLES = [
 ]
 
 
-def rows(kind: type, defaults: object = None, prefix: str = "") -> Iterator[str]:
+def rows(kind: type, defaults: object = None, prefix: str = "", brief: bool = False) -> Iterator[str]:
+    """If `brief`, a network takes one row."""
     for field in attrs.fields(attrs.resolve_types(kind)):
         default = field.default if defaults is None else getattr(defaults, field.name)
         default = default.factory() if isinstance(default, attrs.Factory) else default
@@ -45,7 +46,7 @@ def rows(kind: type, defaults: object = None, prefix: str = "") -> Iterator[str]
             (k for k in (field.type, *typing.get_args(field.type)) if isinstance(k, type) and attrs.has(k)),
             None,
         )
-        if inner is NetworkConfig:
+        if brief and inner is NetworkConfig:
             usual = plain(NetworkConfig())
             own = {key: value for key, value in plain(default).items() if value != usual.get(key)}
             shown = f"`{assignment('', own).removeprefix(' = ')}`" if own else ""
@@ -63,14 +64,14 @@ def table(lines: list[str]) -> list[str]:
     return ["| Key | Default | Meaning |", "| --- | --- | --- |", *lines, ""] if lines else []
 
 
-def page() -> str:
+def page(brief: bool = True) -> str:
     lines = [PAGE.read_text().partition(MARK)[0] + MARK, ""]
     for heading, own, kind in TABLES:
         lines += [f"## {heading}", "", *table(list(rows(own)) if own else [])]
         earlier: dict[str, list[str]] = {}
         for entry in sorted(registry().entries, key=lambda entry: entry.distribution):
             if entry.kind == kind:
-                keys = list(rows(entry.offer.config))
+                keys = list(rows(entry.offer.config, brief=brief))
                 bases = [
                     name for name, known in earlier.items() if len(known) > 4 and set(known) <= set(keys)
                 ]
@@ -86,11 +87,11 @@ def page() -> str:
                 lines += [f"### {title}", "", f"From `{entry.distribution}`.{more}", ""]
                 lines += table([key for key in keys if not bases or key not in earlier[bases[-1]]])
                 earlier[entry.offer.name] = keys
-        if kind == "algorithm":
+        if brief and kind == "algorithm":
             lines += [
                 "### network",
                 "",
-                "The keys of `[algorithm.network]`.",
+                "The keys of `[algorithm.network]`. An algorithm's row `network` gives any defaults of its own.",
                 "",
                 *table(list(rows(NetworkConfig))),
             ]

@@ -1,6 +1,6 @@
 """All that these tests need of the core beyond its public names."""
 
-from relayrl_core.config.config import check_config
+from relayrl_core.config.checking import check_config
 from relayrl_core.config.document import Document
 from relayrl_core.link.wire import Wire
 

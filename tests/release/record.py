@@ -268,7 +268,7 @@ def record_surface(checkout, target):
         "members": listed,
         "names": surface.describe_names(listed),
         "commands": surface.describe_commands(),
-        "keys": surface.describe_keys((docs / "configuration.md").read_text()),
+        "keys": surface.describe_keys(),
         "offers": [each for each in stored.answer("plugins") if each["name"] not in stored.EXAMPLES],
         "extras": metadata.metadata("relayrl-core").get_all("Provides-Extra"),
         "answers": {

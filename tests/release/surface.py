@@ -9,6 +9,7 @@ from unittest import mock
 
 import attrs
 
+from scripts import document_keys
 from tests.release.stored import command_line
 
 # RelayRL makes these and hands them out, so how they are made is internal.
@@ -137,13 +138,13 @@ def _commands(name, parser):
     yield name, arguments
 
 
-def describe_keys(page):
-    """From docs/configuration.md, which a test holds to the config classes: each table's keys and defaults."""
+def describe_keys():
+    """Each table's keys and defaults, as the config classes give them."""
     tables, table, keys = {}, "", {}
-    for line in page.splitlines():
+    for line in document_keys.page(brief=False).splitlines():
         if line.startswith("## "):
             tables[table := line[3:]] = keys = {}
-        elif found := re.fullmatch(r'### name = "(.*)"', line):
+        elif found := re.fullmatch(r"### (\w+)", line):
             tables[f"{table} {found[1]}"] = keys = {}
         elif found := re.search(r"It has the keys of `(.*?)`", line):
             keys |= tables[f"{table} {found[1]}"]

@@ -5,7 +5,6 @@ from importlib import metadata
 
 import pytest
 
-from tests.processes import ROOT
 from tests.release import stored, surface
 
 
@@ -69,7 +68,7 @@ def test_commands_keep_the_keys_of_their_answers(release, released, tmp_path):
 
 
 def test_toml_keys_keep_their_defaults(released):
-    present = surface.describe_keys((ROOT / "docs" / "configuration.md").read_text())
+    present = surface.describe_keys()
     for table, keys in released["keys"].items():
         stored.assert_holds(present[table], {k: v for k, v in keys.items() if v != "required"}, where=table)
         assert keys.keys() <= present[table].keys(), table

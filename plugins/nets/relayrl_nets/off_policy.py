@@ -17,7 +17,11 @@ from relayrl_nets.replay.rewards import RewardScaler
 # In units of the values' size, as in TD3+BC (Fujimoto and Gu 2021, arXiv:2106.06860).
 _FIRST_ANCHOR, _LAST_ANCHOR = 20.0, 0.02
 _NUMBERS_TOGETHER = 1 << 14
-"""The `onnx` engine gets minibatches drawn in one go, up to so many features. A small draw is all overhead."""
+"""Minibatches are drawn in one go, up to so many features, since a small draw is all overhead."""
+
+
+def _cut(columns: Mapping[str, Any], rows: slice) -> dict[str, Any]:
+    return {name: None if column is None else column[rows] for name, column in columns.items()}
 
 
 class OffPolicy:
@@ -117,7 +121,7 @@ class OffPolicy:
         """Takes `count` gradient steps, and returns the last one's figures."""
         config, encoder, size = self._config, self.parts.encoder, self._config.batch_size
         slots: Any = None
-        most = max(_NUMBERS_TOGETHER // (size * encoder.size), 1) if self.step.engine == "onnx" else 1
+        most = 1 if encoder.learned else max(_NUMBERS_TOGETHER // (size * encoder.size), 1)
 
         def minibatches() -> Iterator[Minibatch]:
             nonlocal slots
@@ -126,9 +130,10 @@ class OffPolicy:
                 slots, columns = self._draw(size * together, config.priority_beta(progress))
                 for n in range(together):
                     self.gradient_steps += 1
-                    rows = slice(n * size, (n + 1) * size) if together > 1 else None
-                    numbers = self._numbers(self.gradient_steps, progress)
-                    yield Minibatch(columns, rows, numbers, done + n + 1 == count)
+                    own = _cut(columns, slice(n * size, (n + 1) * size)) if together > 1 else columns
+                    yield Minibatch(
+                        own, None, self._numbers(self.gradient_steps, progress), done + n + 1 == count
+                    )
 
         figures = self.step.run(minibatches(), rate=(rate := config.learning_rate(progress)))
         if config.prioritized:
