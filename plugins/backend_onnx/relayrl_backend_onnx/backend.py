@@ -24,6 +24,18 @@ def _port(argument: Any, optional: bool = False) -> Port:
     return Port(argument.name, _NUMPY_NAMES.get(name, name), shape, optional)
 
 
+def _bind(
+    session: Any, inputs: dict[str, NDArray[Any]], outputs: dict[str, NDArray[Any]]
+) -> Callable[[], None]:
+    binding = session.io_binding()
+    binding.arrays = (inputs, outputs)  # It uses their memory but does not keep them alive.
+    for name, array in inputs.items():
+        binding.bind_ortvalue_input(name, ort.OrtValue.ortvalue_from_numpy(array))
+    for name, array in outputs.items():
+        binding.bind_ortvalue_output(name, ort.OrtValue.ortvalue_from_numpy(array))
+    return functools.partial(session.run_with_iobinding, binding)
+
+
 class OnnxSession:
     def __init__(self, session: Any, borrowed: list[Any]) -> None:
         self._borrowed = borrowed  # The session reads their memory but does not keep them alive.
@@ -36,20 +48,13 @@ class OnnxSession:
             )
         self._session = session
         if session.get_providers() == ["CPUExecutionProvider"]:
-            self.bind = self._bind  # On another device, binding would copy the inputs just once.
+            # On another device, binding would copy the inputs just once. As a bound method this would make a
+            # cycle, and a replaced model's memory would wait for the garbage collector.
+            self.bind = functools.partial(_bind, session)
 
     def run(self, outputs: list[str], inputs: dict[str, NDArray[Any]]) -> list[NDArray[Any]]:
         results: list[NDArray[Any]] = self._session.run(outputs, inputs)
         return results
-
-    def _bind(self, inputs: dict[str, NDArray[Any]], outputs: dict[str, NDArray[Any]]) -> Callable[[], None]:
-        binding = self._session.io_binding()
-        binding.arrays = (inputs, outputs)  # It uses their memory but does not keep them alive.
-        for name, array in inputs.items():
-            binding.bind_ortvalue_input(name, ort.OrtValue.ortvalue_from_numpy(array))
-        for name, array in outputs.items():
-            binding.bind_ortvalue_output(name, ort.OrtValue.ortvalue_from_numpy(array))
-        return functools.partial(self._session.run_with_iobinding, binding)
 
 
 class OnnxBackend:

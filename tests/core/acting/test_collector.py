@@ -1,3 +1,5 @@
+import contextlib
+import gc
 import sys
 from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
@@ -5,12 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 import attrs
 import gymnasium
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
-from relayrl_core import Head, Layout, load_model, train
+from relayrl_core import Agent, Head, Layout, load_model, train
 from relayrl_core.acting.collector import Collector, spawn_seeds
 from relayrl_core.acting.loading import make_backend
 from relayrl_core.data.pieces import Joiner
@@ -134,6 +137,36 @@ def test_a_large_model_is_copied_for_its_actors_after_every_update(tmp_path):
     assert len(load_model(result.model).data) > 1 << 20
     assert len(reports) > 2
     assert max(report.metrics["approx_kl"] for report in reports) < 1e-8
+
+
+@pytest.mark.parametrize("user", ["collector", "agent"])
+def test_a_replaced_model_is_freed_without_the_garbage_collector(tmp_path, user):
+    path = train(small_run(), tmp_path).model
+
+    def sessions():
+        return sum(type(each) is onnxruntime.InferenceSession for each in gc.get_objects())
+
+    collector = Collector(
+        GymnasiumCopies(lambda: gymnasium.make("CartPole-v1"), 2), make_backend("onnx"), None
+    )
+    collector.use({"default": load_model(path)})
+    collector.reset([0, 1])
+    counts = []
+    with Agent(model=path) as agent, contextlib.ExitStack() as stack:
+        actor = agent.new_actor()
+        stack.callback(gc.enable)
+        gc.disable()
+        for _ in range(6):
+            if user == "agent":
+                agent.update_model(path)
+                actor.request_action(np.zeros(4, np.float32))
+                actor.flag_last_action(0.0)
+            else:
+                collector.use({"default": load_model(path)})
+                collector.run(4)
+                collector.take()
+            counts.append(sessions())
+    assert counts[-1] == counts[1]
 
 
 def test_ordinary_steps_are_read_as_any_other():
