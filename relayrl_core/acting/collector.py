@@ -23,7 +23,7 @@ from relayrl_core.model.policy import Policy
 from relayrl_core.plugins.environment import SOLE_AGENT, Environment, Outcome, Task
 
 # For so large a model, and so many steps of each copy with it, an optimised session repays its opening.
-_LARGE_BYTES, _MANY_STEPS = 1 << 20, 32
+_LARGE_BYTES, _MANY_STEPS = 1 << 20, 128
 
 
 def spawn_seeds(count: int, *entropy: int) -> list[int]:

@@ -131,9 +131,9 @@ def test_threads_that_share_a_policy_each_get_the_answer_to_their_own_observatio
 
 def test_a_large_model_is_copied_for_its_actors_after_every_update(tmp_path):
     # With one minibatch an update, the policy that learns is the one that acted, unless that was an old copy.
-    algorithm = {"n_epochs": 1, "batch_size": 128, "learning_rate": 3e-3, "network": {"hidden": [512, 512]}}
+    algorithm = {"n_steps": 128, "n_epochs": 1, "batch_size": 512, "network": {"hidden": [512, 512]}}
     reports = []
-    result = train(small_run(1024, algorithm=algorithm), tmp_path, on_progress=reports.append)
+    result = train(small_run(2048, algorithm=algorithm), tmp_path, on_progress=reports.append)
     assert len(load_model(result.model).data) > 1 << 20
     assert len(reports) > 2
     assert max(report.metrics["approx_kl"] for report in reports) < 1e-8
