@@ -1,128 +1,143 @@
 """RelayRL: train a policy from a TOML file, and run it inside your program."""
 
-from relayrl_core.acting.collect import run_collector
-from relayrl_core.acting.evaluation import evaluate
-from relayrl_core.acting.loading import load_model
-from relayrl_core.acting.scoring import Evaluation
-from relayrl_core.agent.actor import Actor
-from relayrl_core.agent.agent import Agent
-from relayrl_core.agent.environments import Learned
-from relayrl_core.config.fields import Schedule, Secret, setting, within
-from relayrl_core.config.imports import Import
-from relayrl_core.data.arrays import Columns
-from relayrl_core.data.batch import Batch
-from relayrl_core.data.files import atomic_path, sync_folder
-from relayrl_core.data.layout import Layout
-from relayrl_core.data.spaces import Spaces
-from relayrl_core.data.steps import View
-from relayrl_core.data.trajectory import Trajectory
-from relayrl_core.data.values import read_result
-from relayrl_core.environments.copies import GymnasiumCopies, stack_view
-from relayrl_core.environments.vector import GymnasiumVector
-from relayrl_core.errors import ConfigError, InputError, ModelError, RelayError
-from relayrl_core.link.inbox import Inbox
-from relayrl_core.link.served import Question, ServedModel
-from relayrl_core.link.wire import Message
-from relayrl_core.model.action import Action
-from relayrl_core.model.backend import Backend, Port, Session
-from relayrl_core.model.head import Head
-from relayrl_core.model.metadata import Meaning, Metadata
-from relayrl_core.model.model import SOLE_POLICY, LiveWeights, Model
-from relayrl_core.plugins.command import Command
-from relayrl_core.plugins.environment import Environment, Outcome, Task
-from relayrl_core.plugins.formats import read_trajectories
-from relayrl_core.plugins.hookspecs import hookimpl
-from relayrl_core.plugins.learner import Learner, State
-from relayrl_core.plugins.monitor import Monitor
-from relayrl_core.plugins.offer import Context, Offer
-from relayrl_core.plugins.sink import Format, Sink
-from relayrl_core.plugins.transport import (
-    Bytes,
-    Codec,
-    Endpoint,
-    Launcher,
-    ObservationCodec,
-    Service,
-    Transport,
-)
-from relayrl_core.processes.machine import count_cores, is_loopback
-from relayrl_core.serving.context import Server, ServerContext
-from relayrl_core.serving.served_agent import ServedAgent
-from relayrl_core.training.report import Report
-from relayrl_core.training.train import check, train
+import importlib
+from typing import TYPE_CHECKING, Any
 
-Station = ServerContext  # Its name in release 0.1.0.
+if TYPE_CHECKING:
+    from relayrl_core.acting.collect import run_collector as run_collector
+    from relayrl_core.acting.evaluation import evaluate as evaluate
+    from relayrl_core.acting.loading import load_model as load_model
+    from relayrl_core.acting.scoring import Evaluation as Evaluation
+    from relayrl_core.agent.actor import Actor as Actor
+    from relayrl_core.agent.agent import Agent as Agent
+    from relayrl_core.agent.environments import Learned as Learned
+    from relayrl_core.config.fields import (
+        Schedule as Schedule,
+        Secret as Secret,
+        setting as setting,
+        within as within,
+    )
+    from relayrl_core.config.imports import Import as Import
+    from relayrl_core.data.arrays import Columns as Columns
+    from relayrl_core.data.batch import Batch as Batch
+    from relayrl_core.data.files import atomic_path as atomic_path, sync_folder as sync_folder
+    from relayrl_core.data.layout import Layout as Layout
+    from relayrl_core.data.spaces import Spaces as Spaces
+    from relayrl_core.data.steps import View as View
+    from relayrl_core.data.trajectory import Trajectory as Trajectory
+    from relayrl_core.data.values import read_result as read_result
+    from relayrl_core.environments.copies import GymnasiumCopies as GymnasiumCopies, stack_view as stack_view
+    from relayrl_core.environments.vector import GymnasiumVector as GymnasiumVector
+    from relayrl_core.errors import (
+        ConfigError as ConfigError,
+        InputError as InputError,
+        ModelError as ModelError,
+        RelayError as RelayError,
+    )
+    from relayrl_core.link.inbox import Inbox as Inbox
+    from relayrl_core.link.served import Question as Question, ServedModel as ServedModel
+    from relayrl_core.link.wire import Message as Message
+    from relayrl_core.model.action import Action as Action
+    from relayrl_core.model.backend import Backend as Backend, Port as Port, Session as Session
+    from relayrl_core.model.head import Head as Head
+    from relayrl_core.model.metadata import Meaning as Meaning, Metadata as Metadata
+    from relayrl_core.model.model import (
+        SOLE_POLICY as SOLE_POLICY,
+        LiveWeights as LiveWeights,
+        Model as Model,
+    )
+    from relayrl_core.plugins.command import Command as Command
+    from relayrl_core.plugins.environment import Environment as Environment, Outcome as Outcome, Task as Task
+    from relayrl_core.plugins.formats import read_trajectories as read_trajectories
+    from relayrl_core.plugins.hookspecs import hookimpl as hookimpl
+    from relayrl_core.plugins.learner import Learner as Learner, State as State
+    from relayrl_core.plugins.monitor import Monitor as Monitor
+    from relayrl_core.plugins.offer import Context as Context, Offer as Offer
+    from relayrl_core.plugins.sink import Format as Format, Sink as Sink
+    from relayrl_core.plugins.transport import (
+        Bytes as Bytes,
+        Codec as Codec,
+        Endpoint as Endpoint,
+        Launcher as Launcher,
+        ObservationCodec as ObservationCodec,
+        Service as Service,
+        Transport as Transport,
+    )
+    from relayrl_core.processes.machine import count_cores as count_cores, is_loopback as is_loopback
+    from relayrl_core.serving.context import (
+        Server as Server,
+        ServerContext as ServerContext,
+        Station as Station,
+    )
+    from relayrl_core.serving.served_agent import ServedAgent as ServedAgent
+    from relayrl_core.training.report import Report as Report
+    from relayrl_core.training.train import check as check, train as train
 
-__all__ = [
-    "SOLE_POLICY",
-    "Action",
-    "Actor",
-    "Agent",
-    "Backend",
-    "Batch",
-    "Bytes",
-    "Codec",
-    "Columns",
-    "Command",
-    "ConfigError",
-    "Context",
-    "Endpoint",
-    "Environment",
-    "Evaluation",
-    "Format",
-    "GymnasiumCopies",
-    "GymnasiumVector",
-    "Head",
-    "Import",
-    "Inbox",
-    "InputError",
-    "Launcher",
-    "Layout",
-    "Learned",
-    "Learner",
-    "LiveWeights",
-    "Meaning",
-    "Message",
-    "Metadata",
-    "Model",
-    "ModelError",
-    "Monitor",
-    "ObservationCodec",
-    "Offer",
-    "Outcome",
-    "Port",
-    "Question",
-    "RelayError",
-    "Report",
-    "Schedule",
-    "Secret",
-    "ServedAgent",
-    "ServedModel",
-    "Server",
-    "ServerContext",
-    "Service",
-    "Session",
-    "Sink",
-    "Spaces",
-    "State",
-    "Station",
-    "Task",
-    "Trajectory",
-    "Transport",
-    "View",
-    "atomic_path",
-    "check",
-    "count_cores",
-    "evaluate",
-    "hookimpl",
-    "is_loopback",
-    "load_model",
-    "read_result",
-    "read_trajectories",
-    "run_collector",
-    "setting",
-    "stack_view",
-    "sync_folder",
-    "train",
-    "within",
-]
+_MODULES = {
+    "acting.collect": ("run_collector",),
+    "acting.evaluation": ("evaluate",),
+    "acting.loading": ("load_model",),
+    "acting.scoring": ("Evaluation",),
+    "agent.actor": ("Actor",),
+    "agent.agent": ("Agent",),
+    "agent.environments": ("Learned",),
+    "config.fields": ("Schedule", "Secret", "setting", "within"),
+    "config.imports": ("Import",),
+    "data.arrays": ("Columns",),
+    "data.batch": ("Batch",),
+    "data.files": ("atomic_path", "sync_folder"),
+    "data.layout": ("Layout",),
+    "data.spaces": ("Spaces",),
+    "data.steps": ("View",),
+    "data.trajectory": ("Trajectory",),
+    "data.values": ("read_result",),
+    "environments.copies": ("GymnasiumCopies", "stack_view"),
+    "environments.vector": ("GymnasiumVector",),
+    "errors": ("ConfigError", "InputError", "ModelError", "RelayError"),
+    "link.inbox": ("Inbox",),
+    "link.served": ("Question", "ServedModel"),
+    "link.wire": ("Message",),
+    "model.action": ("Action",),
+    "model.backend": ("Backend", "Port", "Session"),
+    "model.head": ("Head",),
+    "model.metadata": ("Meaning", "Metadata"),
+    "model.model": ("SOLE_POLICY", "LiveWeights", "Model"),
+    "plugins.command": ("Command",),
+    "plugins.environment": ("Environment", "Outcome", "Task"),
+    "plugins.formats": ("read_trajectories",),
+    "plugins.hookspecs": ("hookimpl",),
+    "plugins.learner": ("Learner", "State"),
+    "plugins.monitor": ("Monitor",),
+    "plugins.offer": ("Context", "Offer"),
+    "plugins.sink": ("Format", "Sink"),
+    "plugins.transport": (
+        "Bytes",
+        "Codec",
+        "Endpoint",
+        "Launcher",
+        "ObservationCodec",
+        "Service",
+        "Transport",
+    ),
+    "processes.machine": ("count_cores", "is_loopback"),
+    "serving.context": ("Server", "ServerContext", "Station"),
+    "serving.served_agent": ("ServedAgent",),
+    "training.report": ("Report",),
+    "training.train": ("check", "train"),
+}
+__all__ = sorted(name for names in _MODULES.values() for name in names)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+if not TYPE_CHECKING:  # A type checker would take any misspelt name for valid.
+
+    def __getattr__(name: str) -> Any:
+        """A program waits only for the parts that it uses."""
+        for module, names in _MODULES.items():
+            if name in names:
+                globals()[name] = value = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+                return value
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from relayrl_core.acting.loading import load_model, load_models
+from relayrl_core.cli.answer import Answer
 from relayrl_core.cli.bundles import convert_bundles, holds_models
-from relayrl_core.cli.command import Answer, Commands, add_command
 from relayrl_core.config.checking import check_config
 from relayrl_core.config.document import Document, read_document, read_rust_config
 from relayrl_core.config.rust import Conversion
@@ -33,25 +33,6 @@ from relayrl_core.training.progress_file import read_progress
 _SB3 = " Stable-Baselines3's and RL Zoo's files need: pip install relayrl-format-sb3"
 
 
-def add_commands(commands: Commands) -> None:
-    parser = add_command(commands, "inspect", "describe a model, a run or trajectories", _inspect)
-    parser.add_argument("path", type=Path, metavar="PATH", help="a file or a folder")
-    parser.add_argument("--backend", metavar="NAME", help="by default, onnx, or torch for TorchScript")
-
-    parser = add_command(
-        commands, "convert", "turn another tool's model, settings or data into ours", _convert
-    )
-    parser.add_argument("source", type=Path, metavar="SOURCE", help="a file or a folder")
-    parser.add_argument("target", type=Path, metavar="TARGET", help="what to write; nothing is overwritten")
-    parser.add_argument("--env", metavar="ID", help="the entry of an RL Zoo file, or a model's environment")
-    parser.add_argument(
-        "--algorithm", metavar="NAME", help="whose settings they are; by default the file's name"
-    )
-    parser.add_argument(
-        "--normalize", type=Path, metavar="FILE", help="VecNormalize's statistics, for a model"
-    )
-
-
 def _is_json_config(path: Path) -> bool:
     return path.suffix.lower() == ".json" and path.name.lower() != METADATA_FILE and not path.is_dir()
 
@@ -62,7 +43,7 @@ def _checked_conversion(path: Path) -> Conversion:
     return conversion
 
 
-def _inspect(arguments: argparse.Namespace) -> Answer:
+def run_inspect(arguments: argparse.Namespace) -> Answer:
     path: Path = arguments.path
     if found := find_format(path, by_suffix=True):
         facts = dict(found.describe(path))
@@ -158,7 +139,7 @@ def _run_facts(folder: RunFolder, backend: str | None) -> dict[str, Any]:
     }
 
 
-def _convert(arguments: argparse.Namespace) -> Answer:
+def run_convert(arguments: argparse.Namespace) -> Answer:
     source, target = arguments.source, arguments.target
     options = {k: v for k in ("env", "algorithm", "normalize") if (v := getattr(arguments, k)) is not None}
     found = find_format(source, by_suffix=True)

@@ -5,24 +5,13 @@ import os
 import secrets
 from pathlib import Path
 
-from relayrl_core.cli.command import Answer, Commands, add_command
+from relayrl_core.cli.answer import Answer
 from relayrl_core.config.config import default_choice
 from relayrl_core.errors import InputError
 from relayrl_core.plugins.offer import Context
 
 
-def add_commands(commands: Commands) -> None:
-    parser = add_command(commands, "keys", "make keys for a transport, or for the codec encrypt", _make)
-    parser.add_argument(
-        "kind",
-        choices=["pair", "shared"],
-        help="pair: NAME.key and NAME.pub, for a transport; shared: NAME.key, for the codec encrypt",
-    )
-    parser.add_argument("names", nargs="+", type=Path, metavar="NAME", help="a path, without its ending")
-    parser.add_argument("--transport", default="zmq", help="the transport that pairs are for (default: zmq)")
-
-
-def _make(arguments: argparse.Namespace) -> Answer:
+def run_make(arguments: argparse.Namespace) -> Answer:
     files: dict[Path, str] = {}
     for name in arguments.names:
         if name.is_dir():

@@ -1,6 +1,5 @@
 """Parses the command line, prints the answer and chooses the exit status."""
 
-import argparse
 import contextlib
 import json
 import logging
@@ -9,34 +8,10 @@ import re
 import sys
 import traceback
 from collections.abc import Sequence
-from importlib import metadata
 
-from relayrl_core.cli import files, keys, plugins, serving, training
+from relayrl_core.cli.parser import make_parser
 from relayrl_core.errors import InputError
-from relayrl_core.plugins.catalogue import may_offer_commands
-from relayrl_core.plugins.registry import Registry, registry
 from relayrl_core.tracebacks import explain
-
-
-def _parser(first: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "relayrl", description="Train reinforcement-learning policies and ship them."
-    )
-    parser.add_argument("--version", action="version", version=metadata.version("relayrl-core"))
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (training, serving, files, keys, plugins):
-        module.add_commands(commands)
-    # Loading plugins takes time, so the help leaves out those that are known to have no command.
-    if first not in (*commands.choices, "--version"):
-        plugins.add_offered_commands(
-            commands, Registry(may_offer_commands) if first.startswith("-") else registry()
-        )
-    for command in commands.choices.values():
-        with contextlib.suppress(argparse.ArgumentError):  # A plugin's own flag of that name wins.
-            command.add_argument(
-                "--traceback", action="store_true", dest="show_traceback", help="show an error in full"
-            )
-    return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -44,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("relayrl").setLevel(logging.INFO)
     words = sys.argv[1:] if argv is None else argv
-    arguments, answers = _parser(words[0] if words else "--help").parse_args(words), sys.stdout
+    arguments, answers = make_parser(words[0] if words else "--help").parse_args(words), sys.stdout
     whole = getattr(arguments, "show_traceback", False)
     if arguments.json and argv is None:
         # Native code and subprocesses write to the descriptor itself, some of them only at exit.

@@ -6,9 +6,9 @@ import attrs
 
 from relayrl_core.acting.collect import collect
 from relayrl_core.acting.evaluation import check_count
-from relayrl_core.cli.command import Answer, Commands, add_command
+from relayrl_core.cli.answer import Answer
 from relayrl_core.cli.display import show_progress
-from relayrl_core.cli.training import add_config_arguments, summary
+from relayrl_core.cli.training import summary
 from relayrl_core.config.checking import check_config
 from relayrl_core.config.config import default_choice
 from relayrl_core.config.document import read_document
@@ -19,19 +19,7 @@ from relayrl_core.serving.context import Server, ServerContext
 from relayrl_core.training.report import Report
 
 
-def add_commands(commands: Commands) -> None:
-    parser = add_command(commands, "serve", "run a training, an inference or an HTTP server", _serve)
-    parser.add_argument(
-        "server", metavar="training|inference|http", help="or another server that a plugin offers"
-    )
-    add_config_arguments(parser, folder=True)
-
-    parser = add_command(commands, "collect", "step environments for a training server", _collect)
-    add_config_arguments(parser)
-    parser.add_argument("--steps", type=int, metavar="N", help="by default, until the server has enough")
-
-
-def _serve(arguments: argparse.Namespace) -> Answer:
+def run_serve(arguments: argparse.Namespace) -> Answer:
     choice = default_choice("server", arguments.server, "The server")
     document = read_document(arguments.config, arguments.set)
     config = check_config(document).with_folder(arguments.out)
@@ -46,7 +34,7 @@ def _serve(arguments: argparse.Namespace) -> Answer:
     return summary(result) if isinstance(result, Report) else Answer(dict(result), "The server has stopped.")
 
 
-def _collect(arguments: argparse.Namespace) -> Answer:
+def run_collect(arguments: argparse.Namespace) -> Answer:
     if arguments.steps is not None:
         check_count("--steps", arguments.steps)
     document = read_document(arguments.config, arguments.set)

@@ -3,13 +3,12 @@
 import argparse
 import contextlib
 from collections.abc import Mapping
-from pathlib import Path
 
 from relayrl_core.acting.evaluation import evaluate
 from relayrl_core.acting.loading import load_model
 from relayrl_core.acting.logged import estimate
 from relayrl_core.acting.trial import try_steps
-from relayrl_core.cli.command import Answer, Commands, add_command
+from relayrl_core.cli.answer import Answer
 from relayrl_core.cli.display import describe_scores, show_progress
 from relayrl_core.cli.template import template
 from relayrl_core.config.checking import TO_TRAIN, check_config
@@ -28,69 +27,6 @@ from relayrl_core.training.run import build_learner
 from relayrl_core.training.train import task_of_data, train_checked
 
 
-def add_config_arguments(
-    parser: argparse.ArgumentParser, folder: bool = False, optional: bool = False
-) -> None:
-    parser.add_argument(
-        "config", type=Path, nargs="?" if optional else None, metavar="CONFIG", help="a TOML file"
-    )
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="override a setting")
-    if folder:
-        parser.add_argument("--out", type=Path, metavar="DIR", help="the run's folder")
-        parser.add_argument(
-            "--resume", action="store_true", help="continue the run in that folder, if there is one"
-        )
-
-
-def add_commands(commands: Commands) -> None:
-    add_config_arguments(add_command(commands, "train", "train a model", _train), folder=True)
-
-    parser = add_command(commands, "eval", "play a model's best action and score it", _evaluate)
-    parser.add_argument("model", type=Path, metavar="MODEL", help="a bundle or a run")
-    parser.add_argument("--env", metavar="ID", help="by default, the environment trained on")
-    parser.add_argument(
-        "--set", action="append", default=[], metavar="KEY=VALUE", help="override a key of [env] or [eval]"
-    )
-    parser.add_argument("--sample", action="store_true", help="sample actions, as training does")
-    parser.add_argument(
-        "--logged", type=Path, metavar="PATH", help="estimate the return from these logged episodes"
-    )
-    parser.add_argument("--opponent", metavar="random|MODEL", help="who takes the other seats of a game")
-    parser.add_argument("--episodes", type=int, default=10, metavar="N", help="default: 10")
-    parser.add_argument("--seed", type=int, default=0, metavar="S", help="default: 0")
-    parser.add_argument(
-        "--video", type=Path, metavar="FILE", help="record the first episode, as .mp4 or .gif"
-    )
-    parser.add_argument("--backend", metavar="NAME", help="by default, onnx, or torch for TorchScript")
-
-    parser = add_command(
-        commands, "rollback", "take a run back to an earlier checkpoint's weights", _roll_back
-    )
-    parser.add_argument("folder", type=Path, metavar="RUN", help="a run's folder, which is not in use")
-    parser.add_argument(
-        "--to", type=int, required=True, metavar="STEPS", help="a folder's name in RUN/earlier"
-    )
-
-    parser = add_command(commands, "plot", "draw learning curves", _plot)
-    parser.add_argument("runs", type=Path, nargs="+", metavar="RUN", help="a run's folder")
-    parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="a .png, .svg or .pdf file")
-    parser.add_argument("--x", choices=["steps", "seconds"], default="steps", help="default: steps")
-    parser.add_argument(
-        "--y", default="mean_return", metavar="COLUMN", help="of progress.csv (default: mean_return)"
-    )
-
-    parser = add_command(commands, "init", "write a commented config", _init)
-    parser.add_argument(
-        "file", type=Path, nargs="?", default=Path("relayrl.toml"), help="default: relayrl.toml"
-    )
-    parser.add_argument("--algorithm", metavar="NAME", help="by default, ppo, or else the first installed")
-    parser.add_argument("--env", default="CartPole-v1", metavar="ID", help="default: CartPole-v1")
-
-    parser = add_command(commands, "check", "validate a config without running it", _check)
-    add_config_arguments(parser)
-    parser.add_argument("--step", action="store_true", help="also reset the environment and take some steps")
-
-
 def _further(metrics: Mapping[str, float]) -> str:
     return f"\nMeans: {', '.join(scores)}" if (scores := describe_scores(metrics)) else ""
 
@@ -104,7 +40,7 @@ def summary(report: Report) -> Answer:
     return Answer(report.to_json(), text)
 
 
-def _train(arguments: argparse.Namespace) -> Answer:
+def run_train(arguments: argparse.Namespace) -> Answer:
     config = check_config(read_document(arguments.config, arguments.set), TO_TRAIN).with_folder(arguments.out)
     with show_progress() as show:
         return summary(train_checked(config, arguments.resume, show))
@@ -121,7 +57,7 @@ def _estimate(arguments: argparse.Namespace) -> Answer:
     return Answer(found, text.format(**found))
 
 
-def _evaluate(arguments: argparse.Namespace) -> Answer:
+def run_evaluate(arguments: argparse.Namespace) -> Answer:
     if arguments.logged is not None:
         return _estimate(arguments)
     with handling_stops():
@@ -141,18 +77,18 @@ def _evaluate(arguments: argparse.Namespace) -> Answer:
     return Answer(returns | score.metrics, text + _further(score.metrics))
 
 
-def _roll_back(arguments: argparse.Namespace) -> Answer:
+def run_roll_back(arguments: argparse.Namespace) -> Answer:
     facts = roll_back(arguments.folder, arguments.to)
     text = f"The run has the weights of step {arguments.to:,} again, as version {facts['version']}."
     return Answer(facts, f"{text} Continue it with --resume, from step {facts['steps']:,}.")
 
 
-def _plot(arguments: argparse.Namespace) -> Answer:
+def run_plot(arguments: argparse.Namespace) -> Answer:
     plot(arguments.runs, arguments.out, arguments.x, arguments.y)
     return Answer({"picture": str(arguments.out)}, f"Drew {arguments.out}")
 
 
-def _init(arguments: argparse.Namespace) -> Answer:
+def run_init(arguments: argparse.Namespace) -> Answer:
     installed = [offer.name for offer in registry().offers("algorithm")]
     text = template(
         arguments.algorithm or ("ppo" if "ppo" in installed else next(iter(installed), "ppo")), arguments.env
@@ -169,7 +105,7 @@ def _init(arguments: argparse.Namespace) -> Answer:
     )
 
 
-def _check(arguments: argparse.Namespace) -> Answer:
+def run_check(arguments: argparse.Namespace) -> Answer:
     document = read_document(arguments.config, arguments.set)
     agent = document.tables.get("agent")
     # An application or a server can do without steps, an environment or an algorithm.

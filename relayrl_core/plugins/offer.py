@@ -3,13 +3,15 @@
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from relayrl_core.data.spaces import Spaces
 from relayrl_core.errors import ConfigError
-from relayrl_core.plugins.environment import Task
+
+if TYPE_CHECKING:  # They bring NumPy and Gymnasium, which `relayrl --help` does without.
+    from relayrl_core.data.spaces import Spaces
+    from relayrl_core.plugins.environment import Task
 
 
 @attrs.frozen(kw_only=True)
@@ -25,7 +27,7 @@ class Context:
     """The run's folder, if there is one. It may not exist yet."""
     copies: int = 1
     """How many copies of the environment are stepped together."""
-    task: Task | None = None
+    task: "Task | None" = None
     """Given to algorithms."""
     make_env: Callable[[], Any] | None = None
     """Makes one copy in place of `env.id`, when the user gave a function."""
@@ -46,7 +48,7 @@ class Context:
     self_play: bool = False
 
     @property
-    def spaces(self) -> Spaces:
+    def spaces(self) -> "Spaces":
         """The spaces of a task with one agent, or in self-play those that all seats share."""
         if self.self_play and self.task is not None and len(shared := set(self.task.agents.values())) == 1:
             return shared.pop()

@@ -179,3 +179,6 @@ class ServerContext:
                     _log.warning("A frame is refused: %s.", cause)
                     endpoint.send(self.wire.refusal(cause), received[0])
         raise KeyboardInterrupt
+
+
+Station = ServerContext  # Its name in release 0.1.0.

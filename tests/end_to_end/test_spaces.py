@@ -5,8 +5,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from relayrl_core import Agent, ConfigError, Layout, Spaces, evaluate, load_model, read_trajectories, train
 from tests.plugins.sink_files.stock import exact

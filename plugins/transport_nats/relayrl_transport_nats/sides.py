@@ -13,8 +13,7 @@ from typing import Protocol
 from nats import errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
-from nats.js import api
-from nats.js import errors as stream_errors
+from nats.js import api, errors as stream_errors
 
 from relayrl_core import RelayError
 from relayrl_transport_nats.broker import Broker

@@ -5,8 +5,7 @@ import time
 import numpy as np
 import pytest
 from gymnasium import spaces as gym
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from relayrl_core import Agent, InputError, load_model, read_trajectories
 from relayrl_core.config.tables import RewardsConfig

@@ -84,7 +84,8 @@ def test_listing_imports_no_backend(arguments):
     command = [sys.executable, "-X", "importtime", *COMMAND[1:], *arguments]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
     imported = {line.rpartition("|")[2].strip() for line in lines}
-    assert "numpy" in imported
+    assert "pluggy" in imported
+    assert ("numpy" in imported) == (arguments != ["--help"])
     assert not imported & {"torch", "onnxruntime", "onnx", "pyarrow", "zmq", "nats", "ray"}
 
 

@@ -3,8 +3,7 @@ import tomllib
 
 import pytest
 import tomli_w
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from relayrl_core import ConfigError, Schedule
 from relayrl_core.config.checking import TO_TRAIN, check_config

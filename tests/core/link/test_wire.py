@@ -4,8 +4,7 @@ import pickle
 import numpy as np
 import pytest
 from gymnasium import spaces
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from hypothesis.extra import numpy as arrays
 
 from relayrl_core import Context, ModelError, Spaces, load_model

@@ -8,8 +8,7 @@ import onnxruntime
 import pytest
 import torch
 from gymnasium import spaces
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from onnx import TensorProto, helper, numpy_helper
 
 from relayrl_core import Agent, ModelError, evaluate, load_model

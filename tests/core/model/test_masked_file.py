@@ -5,8 +5,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from relayrl_core import ModelError, load_model, train
 from relayrl_core.cli.main import main

@@ -4,8 +4,7 @@ import json
 import numpy as np
 import pytest
 from gymnasium import spaces as gym
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from relayrl_core import Meaning, Metadata, ModelError, Spaces, load_model
 from relayrl_core.model.metadata import DTYPES, FORMAT_VERSION

@@ -9,8 +9,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from relayrl_core import ConfigError, ModelError, load_model, train
 from relayrl_core.cli.main import main

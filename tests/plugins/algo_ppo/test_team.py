@@ -2,8 +2,7 @@ import numpy as np
 import onnx
 import pytest
 from gymnasium import spaces as gym
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from relayrl_algo_ppo.sharing import check_names, group_agents
 from relayrl_core import Agent, ConfigError, ModelError, Spaces, Task, evaluate, load_model, train

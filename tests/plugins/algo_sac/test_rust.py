@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from gymnasium import spaces as gym
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from relayrl_algo_sac.rust_format import RustCheckpoints
 from relayrl_core import SOLE_POLICY, ConfigError, InputError, ModelError, load_model

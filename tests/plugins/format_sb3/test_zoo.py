@@ -2,8 +2,7 @@ import contextlib
 import tomllib
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from relayrl_core import InputError, train
 from relayrl_format_sb3.formats import ZooSettings

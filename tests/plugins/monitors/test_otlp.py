@@ -7,8 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
-from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2 as messages
-from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2_grpc as service
+from opentelemetry.proto.collector.metrics.v1 import (
+    metrics_service_pb2 as messages,
+    metrics_service_pb2_grpc as service,
+)
 
 from relayrl_core import Agent, ConfigError, train
 from tests.processes import wait_for

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 from gymnasium import spaces as gym
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from relayrl_core import Batch, ConfigError, InputError
 from relayrl_nets.replay.priorities import SumTree

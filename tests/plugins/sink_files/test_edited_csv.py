@@ -5,8 +5,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from relayrl_core import InputError
 from tests.plugins.sink_files.stock import FORMAT, RUST, episode, exact, read, store

@@ -5,8 +5,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from relayrl_core import InputError, Trajectory
 from tests.plugins.sink_files.stock import FORMAT, LAYOUTS, episode, exact, ids, open_sink, read, store

@@ -1,7 +1,6 @@
 import struct
 
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from relayrl_transport_nats.fragments import Assembler, split
 

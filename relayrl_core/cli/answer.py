@@ -1,12 +1,9 @@
-"""What every command has in common."""
+"""What every command returns."""
 
-import argparse
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import attrs
-
-Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
 @attrs.frozen
@@ -32,12 +29,3 @@ def _lines(facts: Mapping[str, Any], indent: str = "") -> Iterator[str]:
                 yield from (f"{indent}  {' ' if n else '-'} {line}" for n, line in enumerate(lines))
         else:
             yield f"{indent}{key}: {'none' if value in (None, [], {}) else value}"
-
-
-def add_command(
-    commands: Commands, name: str, purpose: str, run: Callable[[argparse.Namespace], Answer]
-) -> argparse.ArgumentParser:
-    parser = commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
-    parser.add_argument("--json", action="store_true", help="print the result as one JSON value")
-    parser.set_defaults(run=run)
-    return parser
