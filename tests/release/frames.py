@@ -10,7 +10,9 @@ import numpy as np
 from relayrl_core import Context
 from tests.release.stored import offer
 
-_START = b"RRL\1\0\0\0\0"
+
+def _start(version):
+    return b"RRL" + bytes([version, 0, 0, 0, 0])
 
 
 def _padded(data):
@@ -21,12 +23,12 @@ def write_frame(kind, fields, arrays):
     table = [[name, array.dtype.str, array.shape] for name, array in arrays.items()]
     header = "\n".join(json.dumps(line, separators=(",", ":")) for line in ([kind, fields], table)).encode()
     parts = [struct.pack("<I", len(header)) + header, *(array.tobytes() for array in arrays.values())]
-    return _START + b"".join(map(_padded, parts))
+    return _start(2 if "decisions" in fields else 1) + b"".join(map(_padded, parts))
 
 
 def read_frame(frame):
     frame = bytes(frame)
-    assert frame.startswith(_START), "the frame is not of version 1, or has codecs"
+    assert frame[:8] in (_start(1), _start(2)), "the frame is of a newer version, or has codecs"
     (length,) = struct.unpack_from("<I", frame, 8)
     (kind, fields), table = map(json.loads, frame[12 : 12 + length].split(b"\n"))
     arrays, offset = {}, 12 + length

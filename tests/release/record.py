@@ -1,17 +1,19 @@
 """Stores what a release writes and answers, for the tests here to hold every later one to.
 
-Run it from the root of a checkout of the release, after `make setup`, with this folder copied in if the
-release lacks it:
+Run it from the root of a checkout of the release, after `make setup`:
 
-    .venv/bin/python -m tests.release.record
+    .venv/bin/python -m tests.release.record NAME
 
-It writes tests/release/VERSION, and refuses to replace a folder that exists.
+It writes tests/release/NAME, and refuses to replace a folder that exists.
 """
 
+import argparse
+import concurrent.futures
 import contextlib
+import importlib.util
 import json
+import multiprocessing
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -19,25 +21,21 @@ import tempfile
 import threading
 from importlib import metadata
 from pathlib import Path
-from unittest import mock
 
 import attrs
 import numpy as np
 import tomli_w
+from gymnasium import spaces
 
-from relayrl_core import Agent, Context, Message, Trajectory, load_model, read_trajectories, train
+from relayrl_core import Agent, Context, Message, Spaces, Trajectory, read_trajectories
 from tests.processes import free_port
 from tests.release import stored, surface
 from tests.release.frames import open_endpoint, read_frame, write_frame
 from tests.release.internals import build_wire
-from tests.release.tasks import Noise, Team
+from tests.release.record_runs import EXAMPLE_RUNS, RUNS, record_runs
+from tests.release.record_waiting import record_decisions, record_queue
+from tests.release.tasks import Noise
 
-NORMALIZED = {"normalize_observations": True, "normalize_rewards": True}
-OWN = {"encoder": "tests.release.networks:Scaled", "encoder_kwargs": {"width": 4}}
-PPO = {"n_steps": 16, "batch_size": 1024, "n_epochs": 3, "learning_rate": 0.01, "ent_coef": 0.01}
-# The replay is smaller than the run, so it has wrapped around.
-SAC = {"train_freq": 4, "batch_size": 16, "learning_starts": 16, "buffer_size": 100, "learning_rate": 0.01}
-DQN = {"train_freq": 4, "gradient_steps": 1, "learning_starts": 16, "buffer_size": 100, "hidden": [6]}
 ENCRYPT = {"name": "encrypt", "key": {"env": stored.KEY_VARIABLE}}
 FORMATS = ("float16", "bfloat16", "int8_symmetric", "int8_asymmetric")
 CODECS = {
@@ -47,67 +45,6 @@ CODECS = {
     **{name: [{"name": "quantize", "format": name}] for name in FORMATS},
     "all": [{"name": "quantize"}, {"name": "zstd"}, {"name": "checksum"}, ENCRYPT],
 }
-
-
-def config(name, kwargs, network=None, **keys):
-    env = {"id": "tests.release.tasks:Noise", "kwargs": kwargs}
-    if kwargs is None:
-        env = {"name": "pettingzoo", "id": "tests.release.tasks:Team"}
-    if name not in stored.EXAMPLES:
-        keys = (SAC if name == "sac" else PPO) | keys | {"network": {"hidden": [6, 5]} | (network or {})}
-    return {"run": {"steps": 128, "seed": 1}, "env": env | {"count": 2}, "algorithm": {"name": name, **keys}}
-
-
-RUNS = {
-    "ppo_masked": config("ppo", {"masked": True}, **NORMALIZED),
-    "ppo_continuous": config(
-        "ppo", {"observation": "nested", "action": "box"}, {"layer_norm": True}, value_learning_rate=0.02
-    ),
-    "ppo_hybrid_autograd": config("ppo", {"action": "hybrid"}, {"autograd": True, "activation": "relu"}),
-    "ppo_image": config("ppo", {"observation": "image", "action": "multi"}, learning_rate=0.001),
-    "ppo_own_network": config("ppo", {}, OWN),
-    "sac_continuous": config("sac", {"action": "box"}, {"layer_norm": True}, normalize_observations=True),
-    "sac_discrete_prioritized": config("sac", {"observation": "nested", "masked": True}, prioritized=True),
-    "sac_hybrid": config("sac", {"action": "hybrid"}, ent_coef="auto_0.3"),
-    "sac_own_network": config("sac", {"action": "box"}, OWN),
-    "ippo": config("ippo", None, share_policies=False),
-    "mappo": config("mappo", None, **NORMALIZED),
-    "example_dqn": config("dqn", {}, **DQN),
-    "example_reinforce": config("reinforce", {"action": "hybrid"}, n_steps=16, hidden=[6]),
-}
-RUNS["ppo_masked"]["run"] |= {"keep": 1, "checkpoint_steps": 64, "eval_steps": 64, "eval_episodes": 2}
-
-
-def record_run(name, tables, target):
-    run = target / "runs" / name
-    train(tables, run)
-    (run / ".lock").unlink(missing_ok=True)
-    acting = {}
-    for policy, bundle in stored.bundles(run).items():
-        model = load_model(bundle)
-        agents = model.metadata.meaning.agents
-        env = Team().parts[agents[0]] if agents else Noise(**tables["env"]["kwargs"])
-        shown = [env.reset(seed=seed) for seed in range(6)]
-        given = {
-            "observations": [seen for seen, _ in shown],
-            "masks": [i.get("action_mask") for _, i in shown],
-        }
-        acting[policy] = {"given": given, "behaviour": stored.behaviour(model, **given)}
-
-    learner = stored.restored_learner(run)
-    with mock.patch.object(type(learner), "learn", autospec=True, return_value=None) as learn:
-        train(tables | {"run": {"steps": 256}}, shutil.copytree(run, name), resume=True)
-    batches = {
-        policy: attrs.asdict(batch, recurse=False, filter=lambda field, _: field.name != "spaces")
-        for policy, batch in learn.call_args_list[0].args[1].items()
-    }
-    figures = {key: float(value) for key, value in stored.update(learner, batches).items()}
-    update = {
-        "batches": batches,
-        "figures": figures,
-        "arrays": stored.without_moments(learner.state().arrays),
-    }
-    stored.save(target / "expected" / f"{name}.npz", {"acting": acting, "update": update})
 
 
 def trajectories():
@@ -131,6 +68,14 @@ def trajectories():
         },
         {"observations": np.uint16([1, 2, 65535]), "first_step": 9},
         {"observations": rng.integers(256, size=(3, 4, 4, 3), dtype=np.uint8), "truncated": True},
+        {
+            "log_probs": -np.abs(floats(3)),
+            "model_ids": np.array(["0123456789abcdef", "0123456789abcdef", "00000000000000ff"]),
+            "tags": {"arm": "canary", "page": 'a "cart", \u00e9'},
+            "agent": "scout_0",
+            "carry": floats(4),
+            "spaces_json": Spaces(spaces.Box(-9, 9, (2,)), spaces.Discrete(3)).text,
+        },
     ]
     for index, kind in enumerate(kinds):
         usual = {
@@ -165,7 +110,10 @@ def record_files(target):
 
 @contextlib.contextmanager
 def overheard(service, tables, messages):
-    """Runs a server, and yields an address that leads to it. The first message of each kind is kept."""
+    """Runs a server, and yields an address that leads to it. The first message of each kind is kept.
+
+    A batch with decisions, which makes a frame of version 2, is kept as "decisions".
+    """
     inner, outer = (f"tcp://127.0.0.1:{free_port()}" for _ in range(2))
     Path("serve.toml").write_text(tomli_w.dumps(tables | {"transport": {"name": "zmq", "address": inner}}))
     server = subprocess.Popen([sys.executable, "-m", "relayrl_core", "serve", service, "serve.toml"])
@@ -175,7 +123,9 @@ def overheard(service, tables, messages):
         with contextlib.suppress(AssertionError):
             message = read_frame(frame)
             assert write_frame(**message) == bytes(frame)
-            messages.setdefault(message["kind"], message)
+            if "process" in message["fields"]:
+                message["fields"]["process"] = "host-1"  # In place of this machine's name.
+            messages.setdefault("decisions" if "decisions" in message["fields"] else message["kind"], message)
         return frame
 
     def relay():
@@ -233,6 +183,13 @@ def overhear_messages(target):
             threading.Event().wait(0.05)
         collector.terminate()
         collector.wait()
+        with Agent(
+            {"agent": {"learn": True}, "env": tables["env"], "transport": client["transport"]}
+        ) as agent:
+            seen, info = Noise(masked=True).reset(seed=0)
+            agent.decide(seen, "order-1", info["action_mask"], {"page": "cart"})
+            agent.reward("order-1", 1.5)
+        assert messages["decisions"]["fields"]["rewards"], "the reward went in a later frame, so record again"
         provoke("training", address, messages, changed("batch", number=10**6, acked=10**6 - 1), "refused")
         provoke("training", address, messages, changed("ping", ticket="0" * 24), "unknown")
         provoke("training", address, messages, b"nonsense", "unreadable")
@@ -255,7 +212,7 @@ def record_frames(target):
             frame = wire.encode(Message(**messages[kind]))
             read = attrs.asdict(wire.decode(frame), recurse=False)
             frames[kind] = {"frame": np.frombuffer(frame, np.uint8)}
-            if name in (*FORMATS, "all") and kind in ("batch", "ask"):
+            if name in (*FORMATS, "all") and kind in ("batch", "decisions", "ask"):
                 frames[kind]["arrays"] = read["arrays"]
         stored.save(target / "frames" / f"{name}.npz", {"codecs": codecs, "frames": frames})
 
@@ -269,7 +226,7 @@ def record_surface(checkout, target):
         "names": surface.describe_names(listed),
         "commands": surface.describe_commands(),
         "keys": surface.describe_keys(),
-        "offers": [each for each in stored.answer("plugins") if each["name"] not in stored.EXAMPLES],
+        "offers": stored.answer("plugins"),
         "extras": metadata.metadata("relayrl-core").get_all("Provides-Extra"),
         "answers": {
             "train": list(stored.answer("train", shutil.copytree(run, "copy") + "/config.toml", "--resume")),
@@ -294,28 +251,46 @@ def copy_examples(checkout, target):
         shutil.copytree(
             source, target / "examples" / name, ignore=shutil.ignore_patterns("__pycache__", ".*")
         )
-    for code in re.findall(r"(?ms)^```python\n(.*?)^```", (checkout / "docs" / "plugins.md").read_text()):
-        if "nets.Kernel" in code:
-            (target / "examples" / "kernel.txt").write_text(code)
+
+
+def check_imports(checkout):
+    """An editable install of another checkout would otherwise be recorded in this one's name."""
+    for package in (checkout / "relayrl_core", *checkout.glob("plugins/*/relayrl_*")):
+        origin = Path(importlib.util.find_spec(package.name).origin)
+        assert origin.parent.samefile(package), f"{origin} is not this checkout's. Set PYTHONPATH."
+
+
+def record_examples(target, site):
+    """In a process of their own, since an installed example takes the name `dqn` from RelayRL's."""
+    sys.dont_write_bytecode = True
+    sys.path += map(str, stored.examples_on_path(target, site))
+    record_runs(EXAMPLE_RUNS, target)
 
 
 def main(target):
     checkout = target.parents[2]
+    check_imports(checkout)
+    target.mkdir()
     copy_examples(checkout, target)
+    path = os.pathsep.join(filter(None, [str(checkout), os.environ.get("PYTHONPATH")]))
+    os.environ |= {stored.KEY_VARIABLE: stored.KEY, "PYTHONPATH": path}
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        sys.path += map(str, stored.examples_on_path(target, Path(scratch, "site")))
-        os.environ |= {stored.KEY_VARIABLE: stored.KEY, "PYTHONPATH": str(checkout)}
-        for name, tables in RUNS.items():
-            record_run(name, tables, target)
+        record_runs(RUNS, target)
+        with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            pool.submit(record_examples, target, Path(scratch, "site")).result()
         record_files(target)
+        record_queue(target / "runs" / "ppo_masked", target)
+        record_decisions(target / "runs" / "ppo_masked", target)
         record_frames(target)
         record_surface(checkout, target)
     for file in filter(Path.is_file, target.rglob("*")):
+        data = repr(stored.load(file)).encode() if file.suffix == ".npz" else file.read_bytes()
         places = (checkout, sys.prefix, scratch)
-        assert not any(os.fsencode(place) in file.read_bytes() for place in places), f"{file} names a folder"
+        assert not any(os.fsencode(place) in data for place in places), f"{file} names a folder"
 
 
 if __name__ == "__main__":
     sys.dont_write_bytecode = True
-    (folder := Path(__file__).resolve().with_name(metadata.version("relayrl-core"))).mkdir()
-    main(folder)
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("name", help="the folder's name: the release's version, or else its commit")
+    main(Path(__file__).resolve().with_name(parser.parse_args().name))

@@ -5,6 +5,7 @@ import io
 import json
 import sys
 import tomllib
+import typing
 from importlib import import_module, metadata
 from pathlib import Path
 
@@ -13,18 +14,20 @@ import numpy as np
 import pytest
 import safetensors
 
-from relayrl_core import Batch, Context, Import, Schedule, State, Task
+from relayrl_core import Agent, Batch, Context, Import, Schedule, State, Task
 
 RELEASES = sorted(file.parent for file in Path(__file__).parent.glob("*/surface.json"))
 EXAMPLES = {"dqn": "relayrl_dqn", "reinforce": "relayrl_reinforce"}
 KEY_VARIABLE, KEY = "RELAYRL_RELEASE_KEY", bytes(range(32)).hex()
+DEFAULT_REWARD = -0.25
 # A minibatch this large is the whole replay, and all of the noise, to within a fraction of a percent.
-_WHOLE_REPLAY = 1 << 16
+WHOLE_REPLAY = 1 << 16
 
 
-def each(pattern):
-    """A pytest parameter for every release's files that match."""
-    paths = [(release, path) for release in RELEASES for path in sorted(release.glob(pattern))]
+def each(pattern, but=None):
+    """A pytest parameter for every release's files that match. `but` names a release that lacks the feature."""
+    releases = [release for release in RELEASES if release.name != but]
+    paths = [(release, path) for release in releases for path in sorted(release.glob(pattern))]
     assert paths, f"no release has {pattern}"
     return [pytest.param(path, id=f"{release.name}-{path.stem}") for release, path in paths]
 
@@ -97,26 +100,57 @@ def bundles(run):
     return {"default" if len(files) == 1 else file.parent.name: file.parent for file in files}
 
 
+def other_bundles(run):
+    """The best, the earlier ones and self-play's pool, by their place in the run."""
+    folders = [file.parent.relative_to(run) for file in sorted(run.glob("**/metadata.json"))]
+    return {folder.as_posix(): run / folder for folder in folders if folder.parts[0] != "model"}
+
+
+def outputs(model, observations):
+    """The first output for each observation. A recurrent model takes them as one episode."""
+    if not model.metadata.meaning.carry_size:
+        return model.forward(observations)
+    with Agent(model=model) as agent:
+        actor = agent.new_actor()
+        return np.array([actor.request_action(seen).output for seen in observations])
+
+
 def behaviour(model, observations, masks):
-    return {
-        "forward": model.forward(observations),
-        "actions": [_arrays(model.act(seen, mask)) for seen, mask in zip(observations, masks, strict=True)],
-    }
+    shown = list(zip(observations, masks, strict=True))
+    if not model.metadata.meaning.carry_size:
+        acted = {"actions": [_arrays(model.act(seen, mask)) for seen, mask in shown]}
+    else:
+        acted, carry = {"actions": [], "carries": []}, None
+        for seen, mask in shown:
+            action, carry = model.step(seen, carry, mask)
+            acted["actions"].append(_arrays(action))
+            acted["carries"].append(carry)
+    return {"forward": outputs(model, observations)} | acted
 
 
 def _arrays(action):
     return tuple(map(_arrays, action)) if isinstance(action, tuple) else np.asarray(action)
 
 
+def deciding(run, folder, window):
+    """The config of an agent that keeps its open decisions in `folder`, and the closed ones in memory."""
+    return {
+        "run": {"out": folder},
+        "agent": {"model": run},
+        "rewards": {"window_seconds": window, "default": DEFAULT_REWARD},
+        "sinks": [{"name": "memory"}],
+    }
+
+
 def read_config(run):
     return tomllib.loads((run / "config.toml").read_text())
 
 
-def read_checkpoint(run):
+def read_checkpoint(run, name="checkpoint.safetensors"):
     """The header and the arrays, as docs/formats.md describes them."""
-    with safetensors.safe_open(run / "checkpoint.safetensors", "numpy") as file:
+    with safetensors.safe_open(run / name, "numpy") as file:
         names = file.keys()
-        return json.loads(file.metadata()["relayrl"]), {name: file.get_tensor(name) for name in names}
+        return json.loads(file.metadata()["relayrl"]), {key: file.get_tensor(key) for key in names}
 
 
 def without_moments(arrays):
@@ -157,9 +191,15 @@ def examples_on_path(release, site):
     return [site, *folders]
 
 
-def offer(kind, name):
+def is_example(run):
+    return run.name.startswith("example_")
+
+
+def offer(kind, name, example=False):
+    """RelayRL's own unless `example` is set, since it and an example both offer `dqn`."""
     points = metadata.entry_points(group="relayrl")
-    modules = [import_module(EXAMPLES[name])] if name in EXAMPLES else [point.load() for point in points]
+    own = (point.load() for point in points if point.module not in EXAMPLES.values())
+    modules = [import_module(EXAMPLES[name])] if example else own
     offers = (found for module in modules for found in getattr(module, f"relayrl_{kind}s", list)())
     return next(found for found in offers if found.name == name)
 
@@ -172,27 +212,53 @@ def _configure(defaults, table):
             value = Schedule(**value) if isinstance(value, dict) else Schedule.constant(value)
         elif attrs.has(type(default)):
             value = _configure(default, value)
+        elif key == "her":
+            # The table has no default to take its class from, and the class has no public name.
+            kind, _ = typing.get_args(typing.get_type_hints(type(defaults))[key])
+            value = kind(**value)
         elif key == "encoder":
             value = Import(*value.split(":"))
         changes[key] = tuple(value) if isinstance(value, list) else value
     return attrs.evolve(defaults, **changes)
 
 
-def restored_learner(run, changed=()):
+def make_env(table):
+    """From an `[env]` table that names one of the tasks here."""
+    module, name = table["id"].split(":")
+    return getattr(import_module(module), name)(**table.get("kwargs", {}))
+
+
+def length_key(tables):
+    """The key of `[run]` that says how long it is."""
+    return "updates" if tables.get("data") else "steps"
+
+
+def restored_learner(run, changed=(), rows=WHOLE_REPLAY):
     """A learner with another seed, restored from the checkpoint, whose next update no random draw decides."""
     tables, (header, arrays) = read_config(run), read_checkpoint(run)
-    table = tables["algorithm"] | (
-        {"batch_size": _WHOLE_REPLAY} if "buffer_size" in tables["algorithm"] else {}
+    table, data = tables["algorithm"], tables.get("data", {}).get("path")
+    if data or "buffer_size" in table:
+        table |= {"batch_size": rows}
+    found = offer("algorithm", table.pop("name"), is_example(run))
+    context = Context(
+        seed=99,
+        copies=tables["env"]["count"],
+        task=Task.from_json(header["task"]),
+        steps=tables["run"][length_key(tables)],
+        data=data and run / data,
+        self_play="self_play" in tables,
+        open_env=lambda: make_env(tables["env"]),
     )
-    found = offer("algorithm", table.pop("name"))
-    context = Context(seed=99, copies=tables["env"]["count"], task=Task.from_json(header["task"]))
     learner = found.build(_configure(found.config(), table), context)
     learner.restore(State(arrays | dict(changed), header["state"]))
     return learner
 
 
 def update(learner, stored):
-    """Learns from batches that are given as their fields, and returns the figures."""
+    """Learns from batches that are given as their fields, and returns the figures.
+
+    A learner of recorded data has no batches, and takes one gradient step.
+    """
     spaces = {name: model.metadata.meaning.spaces for name, model in learner.models().items()}
     batches = {name: Batch(spaces=spaces[name], **fields) for name, fields in stored.items()}
-    return dict(learner.learn(batches, learner.interval, 0.5))
+    return dict(learner.learn(batches, learner.interval if batches else 1, 0.5))

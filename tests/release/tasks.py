@@ -87,3 +87,36 @@ class Team(ParallelEnv):
         if self.time == 5:
             self.agents = []
         return seen, rewards, dict.fromkeys(actions, False), dict.fromkeys(actions, self.time == 5), infos
+
+
+class Duel(Team):
+    """Two players with the same spaces, for self-play."""
+
+    def __init__(self):
+        self.metadata, self.possible_agents = {}, ["left", "right"]
+        self.parts = {agent: Noise(masked=True) for agent in self.possible_agents}
+
+
+class Goals(Noise):
+    """Follows Gymnasium's goal convention, for hindsight replay."""
+
+    def __init__(self):
+        super().__init__()
+        keys = ("observation", "achieved_goal", "desired_goal")
+        self.observation_space = spaces.Dict({key: spaces.Box(-1, 1, (1,)) for key in keys})
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -np.abs(achieved_goal - desired_goal).sum(axis=-1)
+
+
+class Film(Noise):
+    """Shows its last two frames, which are just large enough for a replay to store each only once."""
+
+    def __init__(self):
+        super().__init__()
+        self.observation_space = spaces.Box(0, 255, (2, 32, 32), np.uint8)
+        self.seen = np.zeros((2, 32, 32), np.uint8)
+
+    def _show(self):
+        self.seen = np.stack([self.seen[1], np.full((32, 32), self.np_random.integers(256), np.uint8)])
+        return self.seen, {}

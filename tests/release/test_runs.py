@@ -13,7 +13,7 @@ from tests.release import stored
 from tests.release.stored import assert_holds, each
 
 each_run = pytest.mark.parametrize("run", each("runs/*"))
-each_own_run = pytest.mark.parametrize("run", each("runs/*ppo*") + each("runs/sac*"))
+each_own_run = pytest.mark.parametrize("run", [p for p in each("runs/*") if not stored.is_example(*p.values)])
 
 
 @pytest.fixture
@@ -41,6 +41,13 @@ def test_a_bundle_acts_the_same(run, expected, backend):
     )
 
 
+@pytest.mark.parametrize("run", each("runs/ppo_masked", but="0.1.0") + each("runs/*self_play"))
+def test_the_best_and_earlier_bundles_and_the_pool_act_the_same(run, expected):
+    models = {name: load_model(path) for name, path in stored.other_bundles(run).items()}
+    assert len(models) >= 2
+    assert_acts_the_same(models, {"acting": expected["others"]})
+
+
 @each_run
 def test_a_bundle_is_saved_again_whole(run, tmp_path):
     for name, bundle in stored.bundles(run).items():
@@ -48,20 +55,21 @@ def test_a_bundle_is_saved_again_whole(run, tmp_path):
         before, after = (json.loads((each / "metadata.json").read_text()) for each in (bundle, copy))
         assert_holds(after, before)
         assert (copy / after["model_file"]).read_bytes() == (bundle / before["model_file"]).read_bytes()
+        assert {file.name for file in bundle.iterdir()} <= {file.name for file in copy.iterdir()}
 
 
 @each_run
-def test_a_restored_learner_holds_all_that_was_stored(run, expected):
+def test_a_restored_learner_holds_all_that_was_stored_and_exports_the_same_graph(run, expected):
     learner = stored.restored_learner(run)
     assert_holds(dict(learner.state().arrays), stored.without_moments(stored.read_checkpoint(run)[1]))
-    assert_acts_the_same(loaded(learner), expected)
+    assert_acts_the_same(models := loaded(learner), expected)
+    assert_same_ports(models, run, expected)
 
 
-@each_run
-def test_a_restored_learner_exports_a_graph_with_the_same_ports(run, expected):
-    for policy, model in stored.restored_learner(run).models().items():
+def assert_same_ports(models, run, expected):
+    for policy, model in models.items():
         given, meaning = expected["acting"][policy]["given"], model.metadata.meaning
-        graphs = load_model(stored.bundles(run)[policy]).data, model.snapshot().data
+        graphs = load_model(stored.bundles(run)[policy]).data, model.data
         released, present = (
             onnxruntime.InferenceSession(g, providers=["CPUExecutionProvider"]) for g in graphs
         )
@@ -69,6 +77,8 @@ def test_a_restored_learner_exports_a_graph_with_the_same_ports(run, expected):
         inputs = {f"input.{path}".rstrip("."): column for path, column in columns.items()}
         if given["masks"][0] is not None:
             inputs["mask"] = np.array(given["masks"], bool)
+        if meaning.carry_size:
+            inputs["carry"] = np.array(expected["acting"][policy]["behaviour"]["carries"])
         names = [port.name for port in released.get_outputs()]
         assert present.get_outputs()[0].name == names[0]
         assert_holds(present.run(names, inputs), released.run(names, inputs), 1e-5, policy)
@@ -77,12 +87,13 @@ def test_a_restored_learner_exports_a_graph_with_the_same_ports(run, expected):
 @each_run
 def test_the_next_update_is_the_one_that_the_release_made(run, expected):
     """Adam's moments and its count of steps decide where each weight goes, so this shows them restored."""
-    learner, released = stored.restored_learner(run), expected["update"]
+    released = expected["update"]
+    learner = stored.restored_learner(run, rows=released.get("rows", stored.WHOLE_REPLAY))
     before = stored.without_moments(stored.read_checkpoint(run)[1])
     figures, after = stored.update(learner, released["batches"]), learner.state().arrays
     normaliser = {name: array for name, array in after.items() if "features." in name}
-    if normaliser and learner.max_version_lag is not None:
-        # The release's PPO moved its normaliser before the update, which was a fault. Start it moved.
+    if run.parents[1].name == "0.1.0" and normaliser and learner.max_version_lag is not None:
+        # That release's PPO moved its normaliser before the update, which was a fault. Start it moved.
         learner = stored.restored_learner(run, normaliser)
         figures, after = stored.update(learner, released["batches"]), {**learner.state().arrays, **normaliser}
     # A learner with a replay sees it through a very large sample, which other draws would change a little.
@@ -105,13 +116,22 @@ def test_the_next_update_is_the_one_that_the_release_made(run, expected):
 def test_a_run_resumes_where_it_stopped(run, tmp_path):
     copy = shutil.copytree(run, tmp_path / "run")
     before = stored.read_checkpoint(run)[0]["counters"]
+    key = stored.length_key(stored.read_config(run))
     report = stored.answer(
-        "train", copy / "config.toml", "--resume", "--set", f"run.steps={before['steps'] + 64}"
+        "train", copy / "config.toml", "--resume", "--set", f"run.{key}={before['steps'] + 64}"
     )
-    after = stored.read_checkpoint(copy)[0]["counters"]
+    header, arrays = stored.read_checkpoint(copy)
+    after = header["counters"]
     assert report["steps"] == after["steps"] == before["steps"] + 64
-    assert all(after[name] > before[name] for name in ("episodes", "updates", "version"))
+    counts = ("updates", "version") if key == "updates" else ("episodes", "updates", "version")
+    assert all(after[name] > before[name] for name in counts)
     assert after["returns"][: len(before["returns"])] == before["returns"]
+    weights = {
+        name: a
+        for name, a in stored.without_moments(stored.read_checkpoint(run)[1]).items()
+        if "weight" in name
+    }
+    assert sum(not np.array_equal(arrays[name], array) for name, array in weights.items()) >= 3
     old, new = (
         list(csv.DictReader((each / "progress.csv").read_text().splitlines())) for each in (run, copy)
     )
@@ -120,21 +140,44 @@ def test_a_run_resumes_where_it_stopped(run, tmp_path):
     assert np.isfinite(stored.answer("eval", copy / "model", "--episodes", 1)["mean_return"])
 
 
+@pytest.mark.parametrize("run", each("runs/*self_play"))
+def test_a_resumed_run_keeps_its_pool_and_plays_it(run, expected, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "run")
+    # No new member joins, so every game is against one that the release stored.
+    table = {"snapshot_steps": 10**6, "latest_share": 0.0}
+    tables = stored.read_config(run) | {"run": {"steps": 256}, "self_play": table}
+    assert 0 < train(tables, copy, resume=True).metrics["win_rate"] < 1
+    pool = {name: load_model(path) for name, path in stored.other_bundles(copy).items()}
+    assert_acts_the_same(pool, {"acting": expected["others"]})
+
+
+@pytest.mark.parametrize("run", each("runs/ppo_masked", but="0.1.0"))
+def test_a_run_rolls_back_to_its_earlier_weights(run, expected, tmp_path):
+    copy, (earlier,) = shutil.copytree(run, tmp_path / "run"), run.glob("earlier/*")
+    stored.answer("rollback", copy, "--to", int(earlier.name))
+    acting = {"default": expected["others"][f"earlier/{earlier.name}"]}
+    assert_acts_the_same({"default": load_model(copy)}, {"acting": acting})
+    arrays = stored.read_checkpoint(earlier, "learner.safetensors")[1]
+    assert_holds(stored.read_checkpoint(copy)[1], stored.without_moments(arrays))
+
+
 @each_own_run
 @pytest.mark.parametrize("source", ["", "model"], ids=["run", "bundle"])
 def test_a_new_run_starts_from_it(run, expected, source, tmp_path):
     tables = stored.read_config(run)
-    tables["run"] = {"steps": 2, "seed": 5, "start_from": shutil.copytree(run, tmp_path / "old") / source}
+    old = shutil.copytree(run, tmp_path / "old")
+    tables["run"] = {stored.length_key(tables): 2, "seed": 5, "start_from": old / source}
+    if tables.get("data"):
+        tables["data"]["path"] = old / tables["data"]["path"]
     tables["algorithm"] |= {"learning_rate": 0.0}
     # Two steps move a normaliser a little. Other weights would give other outputs altogether.
     tolerance = 0.1 if tables["algorithm"]["normalize_observations"] else 1e-5
     train(tables, tmp_path / "new")
     for policy, bundle in stored.bundles(tmp_path / "new").items():
         acting = expected["acting"][policy]
-        outputs, released = load_model(bundle).forward(acting["given"]["observations"]), acting["behaviour"]
-        assert np.linalg.norm(outputs - released["forward"]) <= tolerance * np.linalg.norm(
-            released["forward"]
-        )
+        outputs = stored.outputs(load_model(bundle), acting["given"]["observations"])
+        released = acting["behaviour"]["forward"]
+        assert np.linalg.norm(outputs - released) <= tolerance * np.linalg.norm(released)
 
 
 @pytest.mark.parametrize("bundle", each("runs/*/best") + each("runs/*/earlier/*"))

@@ -29,7 +29,7 @@ def read(folder):
 def test_every_field_reads_as_it_was_written(copy, written):
     stored.assert_holds(read(copy), written)
     described = stored.answer("inspect", copy)
-    assert (described["trajectories"], described["steps"]) == (7, 21)
+    assert (described["trajectories"], described["steps"]) == (len(written), 3 * len(written))
 
 
 def test_conversion_loses_nothing(copy, written, tmp_path):
