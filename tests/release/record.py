@@ -91,8 +91,9 @@ def record_files(target):
     sinks = {
         "csv": ("csv", {}),
         "arrow_single": ("arrow", {"trajectories_per_file": 1}),
-        "arrow_packed": ("arrow", {"trajectories_per_file": 4}),
-        "arrow_journal": ("arrow", {"trajectories_per_file": 4}),
+        "arrow_packed": ("arrow", {"trajectories_per_file": 5}),
+        # Five does not divide the count, so the last trajectories stay in the journal.
+        "arrow_journal": ("arrow", {"trajectories_per_file": 5}),
     }
     for name, (kind, keys) in sinks.items():
         found, folder = stored.offer("sink", kind), target / "trajectories" / name
