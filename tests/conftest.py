@@ -1,6 +1,5 @@
 import os
 
-import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Each of hundreds of processes would compile RelayRL anew.
@@ -18,9 +17,3 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
-
-
-@pytest.fixture
-def small_chunks(monkeypatch):
-    """Makes the onnx engine split a few hundred rows, as it otherwise does a few thousand."""
-    monkeypatch.setattr("relayrl_nets.engines.compiled._PART_ROWS", 192)

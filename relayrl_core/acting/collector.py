@@ -9,13 +9,14 @@ import numpy as np
 
 from relayrl_core.acting.noise import BlockNoise
 from relayrl_core.acting.recorder import Recorder
+from relayrl_core.acting.stretch import Stretch, can_stretch
 from relayrl_core.acting.tally import Tally, gather_figures
 from relayrl_core.config.tables import CopiesConfig
 from relayrl_core.data.arrays import Array, Flags, Floats, all_finite
 from relayrl_core.data.batch import Batch, Experience
 from relayrl_core.data.labels import UNLABELLED, Label
 from relayrl_core.data.layout import Layout
-from relayrl_core.data.steps import View
+from relayrl_core.data.steps import Step, View
 from relayrl_core.errors import InputError, ModelError, RelayError
 from relayrl_core.model.backend import Backend
 from relayrl_core.model.model import Model
@@ -24,6 +25,9 @@ from relayrl_core.plugins.environment import SOLE_AGENT, Environment, Outcome, T
 
 # For so large a model, and so many steps of each copy with it, an optimised session repays its opening.
 _LARGE_BYTES, _MANY_STEPS = 1 << 20, 128
+_MANY_COPIES = (
+    8  # A compiled policy works on 16 rows at once, so for fewer than these it wastes most of its work.
+)
 
 
 def spawn_seeds(count: int, *entropy: int) -> list[int]:
@@ -59,6 +63,12 @@ def _check_within(layout: Layout, view: View, rows: Flags | None) -> None:
             raise RelayError(f"The environment's {what} is outside {leaf.space}. Mend it, or its space.")
 
 
+def _check_choosable(policy: Policy, view: View) -> None:
+    _check_within(policy.spaces.observations, view, view.active)
+    if view.masks is not None and policy.head is not None:
+        policy.head.check_masks(view.masks if view.active is None else view.masks[view.active])
+
+
 class Collector:
     """With `rng` its actors sample; without, they take the best action. `metrics` are keys of `info`."""
 
@@ -79,15 +89,20 @@ class Collector:
         self._models: Mapping[str, Model] = {}
         self._policies: dict[str, Policy] = {}
         self._taken = self._pending = 0
+        self._compiled: object = None
+        self._stretch: Stretch | None = None
         self.log_probs = True
         """Whether batches have `samples` and `log_probs`."""
 
     def use(self, models: Mapping[str, Model], steps: int = 0) -> None:
         """Acts with these models from the next step on, for about `steps`. Another thread may be stepping."""
-        models = {name: m.snapshot() if self._is_worth_fixing(m, steps) else m for name, m in models.items()}
-        assigned, policies = self._assigned or assign_policies(self._env.task, models), {}
-        for name in dict.fromkeys(assigned.values()):
+        assigned, policies, used = self._assigned or assign_policies(self._env.task, models), {}, {}
+        for name in assigned.values():
+            if name in policies:
+                continue
             model, old = models[name], self._models.get(name)
+            if len(model.data) >= _LARGE_BYTES and self._is_worth_fixing(model, steps):
+                model = model.snapshot()
             if old is not None and model.data is old.data and model.live is old.live:
                 policy = self._policies[name]
             else:
@@ -98,15 +113,16 @@ class Collector:
                 hash((self._salt, name, model.version)) & (2**63 - 1) if model.live else policy.model_id
             )
             epsilon = model.metadata.meaning.epsilon if model.metadata.meaning else 0.0
-            policies[name] = policy.renumbered(model.version, epsilon, identity)
-        self._assigned, self._models, self._policies = assigned, models, policies
+            used[name], policies[name] = model, policy.renumbered(model.version, epsilon, identity)
+        self._assigned, self._models, self._policies = assigned, used, policies
 
     def _is_worth_fixing(self, model: Model, steps: int) -> bool:
         """A backend can fuse and repack fixed weights, as it cannot live ones. That halves a CNN's time."""
-        if not steps or len(model.data) < _LARGE_BYTES or model.live is None or len(self.views) > 1:
+        if not steps or model.live is None or len(self.views) > 1:
             return False
         observations, on_device = next(iter(self.views.values())).observations, model.live.distribution
-        is_long = steps >= _MANY_STEPS * len(next(iter(observations.values())))
+        copies = len(next(iter(observations.values())))
+        is_long = steps >= _MANY_STEPS * copies and not (model.live.compiled and copies >= _MANY_COPIES)
         return is_long and (on_device is None or on_device(observations) is None)
 
     @property
@@ -125,6 +141,7 @@ class Collector:
             )
             for agent in self._agents
         }
+        self._copies, self._compiled, self._stretch = len(seeds), None, None
         self.tally = Tally(len(self._agents), len(seeds), self._metrics)
         self._memories: dict[str, Floats] = {}
         self.views = dict(self._env.reset(seeds))
@@ -133,54 +150,92 @@ class Collector:
 
     def run(self, steps: int, stopped: Callable[[], bool] = bool) -> None:
         """Takes at least `steps` environment steps, unless `stopped()` comes true first."""
-        target = self._pending + steps
         try:
-            while self._pending < target and not stopped():
-                self.step()
+            target = self.pending + steps
+            while steps > 0 and not stopped():
+                self._advance(steps, stopped)
+                steps = target - self.pending
         except InputError as cause:
             # Whoever gave the config is not at fault for what the environment or a model did later.
-            raise RelayError(f"After {self._taken + self._pending:,} steps: {cause}") from cause
+            raise RelayError(f"After {self._taken + self.pending:,} steps: {cause}") from cause
+
+    @property
+    def pending(self) -> int:
+        """The environment steps that `take` would give."""
+        return self._pending + len(self._stretch.rewards) if self._stretch else self._pending
+
+    def _advance(self, wanted: int, stopped: Callable[[], bool]) -> None:
+        """Takes one step of every copy, or a stretch of them if that can be done."""
+        agent = self._agents[0]
+        view, policy = self.views[agent], self._policies[self._assigned[agent]]
+        if policy.compiled is not self._compiled:
+            self._flush()
+            self._compiled, self._stretch = policy.compiled, None
+            if self._rng is not None and len(self._agents) == 1 and can_stretch(policy):
+                self._stretch = Stretch(
+                    self._env, agent, policy, self._copies, self._rng.source, self._record
+                )
+        # A uniform share of continuous actions lasts only for a run's first steps, so it is not compiled.
+        plain = (
+            view.masks is None
+            and view.states is None
+            and not (policy.epsilon and policy.head and policy.head.parameters)
+        )
+        if not (
+            self._stretch and plain and self._stretch.play(policy, view, -(-wanted // self._copies), stopped)
+        ):
+            self.step()
+
+    def _flush(self) -> None:
+        if self._stretch:
+            self._stretch.flush()
 
     def step(self) -> list[int]:
         """Steps every copy once, and returns the indices of those whose episode ended."""
+        self._flush()
         views, policies, steps, actions = self.views, self._policies, {}, {}
         for agent, view in views.items():
             policy = policies[self._assigned[agent]]
-            if policy.spaces.observations.discrete:
-                _check_within(policy.spaces.observations, view, view.active)
-            if view.masks is not None and policy.head is not None:
-                policy.head.check_masks(view.masks if view.active is None else view.masks[view.active])
+            if view.masks is not None or policy.spaces.observations.discrete:
+                _check_choosable(policy, view)
             steps[agent] = step = policy.decide(
                 view.observations, view.masks, self._rng, self._memories.get(agent)
             )
             actions[agent], step.states = step.actions, view.states
-        outcomes = self._env.step(actions)
+        return self._record(steps, self._env.step(actions))
+
+    def _record(self, steps: Mapping[str, Step], outcomes: Mapping[str, Outcome]) -> list[int]:
+        views = self.views
         for agent, outcome in outcomes.items():
-            if not all_finite(outcome.rewards):
-                raise self._not_finite(agent, "reward", outcome.rewards)
-            self._check_view(agent, outcome.reached)
-            if outcome.following is not outcome.reached:
-                self._check_view(agent, outcome.following)
-                if (layout := self._env.task.agents[agent].observations).discrete:
-                    # Nothing is learned from a terminal observation, and some lie outside their space.
-                    used = outcome.truncated & ~outcome.terminated
-                    _check_within(
-                        layout, outcome.reached, used if outcome.observed is None else used & outcome.observed
-                    )
+            self._check_outcome(agent, outcome)
             if outcome.counted is not None:
                 active = views[agent].active
                 views[agent].active = outcome.counted if active is None else active & outcome.counted
         taken, over = self.tally.add(views, outcomes)
         self._pending += taken
         for agent, outcome in outcomes.items():
+            active, step = views[agent].active, steps[agent]
             if outcome.resolved is None:
-                self._recorders[agent].record((views[agent].active, steps[agent], outcome))
+                self._recorders[agent].record((active, step, outcome))
             else:
-                self._recorders[agent].record_turn(views[agent].active, steps[agent], outcome)
-            if (memory := steps[agent].memory) is not None:
-                self._remember(agent, memory, views[agent].active, outcome)
+                self._recorders[agent].record_turn(active, step, outcome)
+            if step.memory is not None:
+                self._remember(agent, step.memory, active, outcome)
             views[agent] = outcome.following
         return over
+
+    def _check_outcome(self, agent: str, outcome: Outcome) -> None:
+        if not all_finite(outcome.rewards):
+            raise self._not_finite(agent, "reward", outcome.rewards)
+        self._check_view(agent, outcome.reached)
+        if outcome.following is not outcome.reached:
+            self._check_view(agent, outcome.following)
+            if (layout := self._env.task.agents[agent].observations).discrete:
+                # Nothing is learned from a terminal observation, and some lie outside their space.
+                used = outcome.truncated & ~outcome.terminated
+                _check_within(
+                    layout, outcome.reached, used if outcome.observed is None else used & outcome.observed
+                )
 
     def _remember(self, agent: str, memory: Floats, active: Flags | None, outcome: Outcome) -> None:
         if active is not None:
@@ -193,25 +248,26 @@ class Collector:
 
     def discard(self) -> None:
         """Forgets the steps since the last call, where nothing is to learn from them or store them."""
+        self._flush()
         for recorder in self._recorders.values():
             recorder.clear()
 
     def take(self) -> Experience:
         """All that happened since the last call."""
-        parts: dict[str, list[Batch]] = {}
+        self._flush()
+        batches: dict[str, Batch] = {}
+        shared: dict[str, list[Batch]] = {}
         for agent, name in self._assigned.items():
-            if (batch := self._recorders[agent].take(self._policies[name], self.log_probs)) is not None:
-                parts.setdefault(name, []).append(batch)
-        tally = self.tally
-        figures: Any = getattr(self._env, "take_figures", dict)() if tally.endings else {}
-        experience = Experience(
-            {name: Batch.concatenate(each) for name, each in parts.items()},
-            self._pending,
-            [ending.earned for ending in tally.endings],
-            figures | gather_figures(tally.endings, [score for _, score in tally.games])
-            if tally.endings
-            else {},
-        )
+            batch = self._recorders[agent].take(self._policies[name], self.log_probs)
+            if batch is not None and batches.setdefault(name, batch) is not batch:
+                shared.setdefault(name, [batches[name]]).append(batch)
+        for name, parts in shared.items():
+            batches[name] = Batch.concatenate(parts)
+        experience, tally = Experience(batches, self._pending), self.tally
+        if tally.endings:
+            own: Any = getattr(self._env, "take_figures", dict)()
+            experience.returns = [ending.earned for ending in tally.endings]
+            experience.figures = own | gather_figures(tally.endings, [score for _, score in tally.games])
         self._taken, self._pending, tally.endings, tally.games = self._taken + self._pending, 0, [], []
         return experience
 

@@ -14,20 +14,20 @@ _BLOCK = 8192
 class BlockNoise(np.random.Generator):
     def __init__(self, rng: np.random.Generator) -> None:
         super().__init__(rng.bit_generator)
-        self._rng = rng
+        self.source = rng
         self._ahead: dict[tuple[object, ...], Iterator[Floats]] = {}
 
     def gumbel(self, *, size: tuple[int, ...]) -> Floats:  # type: ignore[override]
         try:
             return next(self._ahead["gumbel", size])
         except (KeyError, StopIteration):
-            return self._draw("gumbel", size, lambda shape: self._rng.gumbel(size=shape))
+            return self._draw("gumbel", size, lambda shape: self.source.gumbel(size=shape))
 
     def standard_normal(self, size: tuple[int, ...], dtype: Any) -> Floats:  # type: ignore[override]
         try:
             return next(self._ahead["normal", size])
         except (KeyError, StopIteration):
-            return self._draw("normal", size, lambda shape: self._rng.standard_normal(shape, np.float32))
+            return self._draw("normal", size, lambda shape: self.source.standard_normal(shape, np.float32))
 
     def _draw(self, kind: str, size: tuple[int, ...], draw: Callable[[tuple[int, ...]], Any]) -> Floats:
         self._ahead[kind, size] = block = iter(

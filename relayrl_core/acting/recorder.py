@@ -7,7 +7,7 @@ import uuid
 import attrs
 import numpy as np
 
-from relayrl_core.data.arrays import Array, Flags, Floats, Integers
+from relayrl_core.data.arrays import Array, Flags, Floats, Integers, any_true
 from relayrl_core.data.batch import Batch
 from relayrl_core.data.labels import UNLABELLED, Label, label_column
 from relayrl_core.data.steps import Step, make_batch
@@ -22,6 +22,11 @@ def _ends_of_runs(values: Integers) -> Flags:
     ends = np.ones(len(values), bool)
     np.not_equal(values[1:], values[:-1], out=ends[:-1])
     return ends
+
+
+def _join_flags(parts: list[Flags]) -> Flags:
+    """As `np.concatenate`, which is slow for many small parts."""
+    return np.frombuffer(b"".join(map(np.ndarray.tobytes, parts)), bool)
 
 
 class Recorder:
@@ -58,55 +63,38 @@ class Recorder:
         """Everything recorded since the last call. Unfinished episodes are cut."""
         if not self._steps:
             return None
+        if len(self._steps) == 1 and (batch := self._take_lone_step(policy, log_probs)) is not None:
+            return batch
         actives, steps, outcomes = zip(*self._steps, strict=True)
         self._steps.clear()
         copies, everyone = self._copies, self._everyone
-        if (
-            len(steps) == 1
-            and actives[0] is None
-            and (only := outcomes[0]).following is only.reached
-            and only.observed is None
-            and not (np.count_nonzero(only.terminated) or np.count_nonzero(only.truncated))
-        ):
-            # What an off-policy learner gets at most steps: every array is there already.
-            first_steps, self._positions = self._positions, self._positions + 1
-            return make_batch(
-                policy.spaces,
-                steps,
-                [only.reached],
-                log_probs=log_probs,
-                borrow=True,
-                rewards=only.rewards,
-                lengths=self._ones,
-                terminated=only.terminated,
-                truncated=only.truncated,
-                observed=everyone,
-                actor_ids=self._actors,
-                stream_ids=self._streams,
-                episodes=self._episodes,
-                first_steps=first_steps,
-                labels=self._labels,
-            )
-        active = np.array([everyone if flags is None else flags for flags in actives])
+        # The time at which each entry ends. One for a stretch of quiet steps has several rows for each copy.
+        ends = np.cumsum([len(outcome.rewards) for outcome in outcomes]) // copies - 1
+        active = np.ones((ends[-1] + 1, copies), bool)
+        for when, flags in zip(ends.tolist(), actives, strict=True):
+            if flags is not None:
+                active[when] = flags
         # Steps came in order of time, and a batch has them in order of copy.
         copy, time = np.nonzero(active.T)
-        rewards = self._credit(np.array([outcome.rewards for outcome in outcomes]), active, copy, time)
+        earned = np.concatenate([outcome.rewards for outcome in outcomes])
+        rewards = self._credit(earned.reshape(active.shape), active, copy, time)
         if not len(copy):
             return None
         rows = time * copies + copy
-        terminated = np.concatenate([outcome.terminated for outcome in outcomes]).take(rows)
-        truncated = np.concatenate([outcome.truncated for outcome in outcomes]).take(rows)
+        terminated = _join_flags([outcome.terminated for outcome in outcomes]).take(rows)
+        truncated = _join_flags([outcome.truncated for outcome in outcomes]).take(rows)
         ended = terminated | truncated
         (last,) = (ended | _ends_of_runs(copy)).nonzero()
         lengths = last - np.concatenate(([-1], last[:-1]))
         (times,) = np.bincount(time[last]).nonzero()
         place = times.searchsorted(time[last])
-        observed = np.array([everyone if (o := outcomes[t].observed) is None else o for t in times])
+        finals = [outcomes[entry] for entry in ends.searchsorted(times)]
+        observed = np.array([everyone if final.observed is None else final.observed for final in finals])
         episodes, first_steps = self._advance(copy[last], lengths, ended[last])
         return make_batch(
             policy.spaces,
             steps,
-            [outcomes[t].reached for t in times],
+            [final.reached for final in finals],
             (rows, place * copies + copy[last]),
             log_probs=log_probs,
             rewards=rewards,
@@ -119,6 +107,56 @@ class Recorder:
             episodes=episodes,
             first_steps=first_steps,
             labels=self._labels[copy[last]],
+        )
+
+    def _take_lone_step(self, policy: Policy, log_probs: bool) -> Batch | None:
+        """An off-policy learner mostly takes one step that ends nothing.
+
+        Its batch is then made of the step's own arrays.
+        """
+        active, step, outcome = self._steps[0]
+        if len(outcome.rewards) != self._copies:
+            return None
+        reached = outcome.reached
+        usual = (
+            active is None
+            and outcome.following is reached
+            and outcome.observed is None
+            and step.carries is None
+        )
+        if (
+            not usual
+            or (step.masks is None) != (reached.masks is None)
+            or any_true(outcome.terminated)
+            or any_true(outcome.truncated)
+        ):
+            return None
+        self._steps.clear()
+        first_steps, self._positions = self._positions, self._positions + self._ones
+        drawn = step.log_probs() if log_probs else None
+        return Batch(
+            spaces=policy.spaces,
+            observations=step.observations,
+            masks=step.masks,
+            states=step.states,
+            actions=step.actions,
+            samples=None if drawn is None else np.asarray(step.samples, np.float32),
+            log_probs=drawn,
+            rewards=outcome.rewards,
+            versions=np.array([step.version] * self._copies, np.int64),
+            model_ids=np.array([step.chooser.model_id] * self._copies, np.int64),
+            lengths=self._ones,
+            terminated=outcome.terminated,
+            truncated=outcome.truncated,
+            observed=self._everyone,
+            final_observations=reached.observations,
+            final_masks=reached.masks,
+            final_states=reached.states,
+            actor_ids=self._actors,
+            stream_ids=self._streams,
+            episodes=self._episodes,
+            first_steps=first_steps,
+            labels=self._labels,
         )
 
     def _credit(self, earned: Floats, active: Flags, copy: Integers, time: Integers) -> Floats:

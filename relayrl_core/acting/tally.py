@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from relayrl_core.data.arrays import Flags, Floats
+from relayrl_core.data.arrays import Flags, Floats, any_true
 from relayrl_core.data.scores import INFO, LENGTH, SCORE, SUCCESS, SUCCESS_KEY, read_info
 from relayrl_core.data.steps import View
 from relayrl_core.plugins.environment import Outcome
@@ -46,19 +46,23 @@ class Tally:
         self._took_part = np.zeros((agents, copies), bool) if agents > 1 else None
 
     def add(self, views: Mapping[str, View], outcomes: Mapping[str, Outcome]) -> tuple[int, list[int]]:
-        """Returns how many copies took a step, and which of them ended an episode."""
-        taken, active = len(self._earned), self._find_active(views)
-        self._steps += 1
+        """Returns how many steps the copies took, and which copies ended an episode."""
+        active, unadded = None, self._unadded
+        for agent, outcome in outcomes.items():
+            unadded.append(outcome.rewards)
+            active = views[agent].active
+        taken = len(outcome.rewards)  # A stretch of quiet steps has several rows for each copy.
+        self._steps += taken // len(self._earned)
+        if self._took_part is not None:
+            active = self._find_active(views, self._took_part)
         if active is not None:
             self._began += ~active
             taken = int(np.count_nonzero(active))
-        for outcome in outcomes.values():
-            self._unadded.append(outcome.rewards)
-        if len(self._unadded) >= _MOST_UNADDED:
+        if len(unadded) >= _MOST_UNADDED:
             self._add_up()
         if outcome.resolved is not None:  # A move counts once it is recorded.
             taken = sum(int(each.resolved.sum()) for each in outcomes.values() if each.resolved is not None)
-        over: list[int] = outcome.over.nonzero()[0].tolist()
+        over: list[int] = outcome.over.nonzero()[0].tolist() if any_true(outcome.over) else []
         for copy in over:
             self.end(copy, [read for each in outcomes.values() if (read := self._read(each, copy))])
         if outcome.scores is not None:
@@ -68,7 +72,9 @@ class Tally:
 
     def _add_up(self) -> None:
         if unadded := self._unadded:
-            self._earned += unadded[0] if len(unadded) == 1 else np.add.reduce(unadded, dtype=np.float64)
+            self._earned += np.add.reduce(
+                np.concatenate(unadded).reshape(-1, len(self._earned)), dtype=np.float64
+            )
             unadded.clear()
 
     def length(self, copy: int) -> int:
@@ -97,10 +103,9 @@ class Tally:
         info = outcome.infos.get(copy) if outcome.infos else None
         return read_info(info, (SUCCESS_KEY, *self._keys)) if info else None
 
-    def _find_active(self, views: Mapping[str, View]) -> Flags | None:
-        if self._took_part is None:
-            return next(iter(views.values())).active
+    def _find_active(self, views: Mapping[str, View], took_part: Flags) -> Flags:
+        """The copies in which any of several agents acted."""
         everyone = np.ones(len(self._earned), bool)
         each = np.array([everyone if view.active is None else view.active for view in views.values()])
-        self._took_part |= each
+        took_part |= each
         return np.asarray(each.any(axis=0))

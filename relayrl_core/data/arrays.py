@@ -38,10 +38,10 @@ def join_rows(parts: Sequence[Any]) -> Any:
 
 
 def pick_rows(parts: Sequence[Any], rows: Integers | None) -> Any:
-    """`take_rows` of `join_rows`, for parts of one length and rows that differ. Images are copied only once."""
+    """`take_rows` of `join_rows`, for rows that differ. Images are copied only once."""
     if isinstance(first := parts[0], dict):
         return {key: pick_rows([part[key] for part in parts], rows) for key in first}
-    if rows is None or first is None or first.nbytes < 1 << 16:
+    if rows is None or first is None or first.nbytes < 1 << 16 or len(set(map(len, parts))) > 1:
         return take_rows(join_rows(parts), rows)
     places = np.full(len(parts) * len(first), len(rows))  # Rows that are not picked go to a spare one.
     places[rows] = np.arange(len(rows))
@@ -66,6 +66,15 @@ def all_finite(array: Array) -> bool:
     if array.size <= 32 and math.isfinite(sum(array.ravel().tolist())):
         return True
     return array.dtype.kind != "f" or bool(np.count_nonzero(np.isfinite(array)) == array.size)
+
+
+def any_true(flags: Flags) -> bool:
+    """For a few flags, searching their bytes takes a tenth of the time of `flags.any()`."""
+    return 1 in flags.tobytes()
+
+
+def all_true(flags: Flags) -> bool:
+    return 0 not in flags.tobytes()
 
 
 def any_outside(values: Array, starts: Array, counts: Array) -> bool:

@@ -7,7 +7,17 @@ from typing import Any
 import attrs
 import numpy as np
 
-from relayrl_core.data.arrays import Array, Columns, Flags, Floats, Integers, join_masks, join_rows, take_rows
+from relayrl_core.data.arrays import (
+    Array,
+    Columns,
+    Flags,
+    Floats,
+    Integers,
+    all_true,
+    join_masks,
+    join_rows,
+    take_rows,
+)
 from relayrl_core.data.labels import UNLABELLED, name_models
 from relayrl_core.data.scores import Figures
 from relayrl_core.data.spaces import Spaces
@@ -23,7 +33,7 @@ END_FIELDS = (
 )
 
 
-@attrs.frozen(kw_only=True, eq=False)
+@attrs.define(kw_only=True, eq=False)  # Not frozen, which would make one several times as slow to build.
 class Batch:
     """Trajectories end to end, so that ragged episodes need no padding.
 
@@ -89,7 +99,7 @@ class Batch:
 
     def learnable(self, oldest_version: int | None = None) -> "Batch":
         """Leaves out last steps whose outcome never came, and steps of models before `oldest_version`."""
-        if np.count_nonzero(self.observed) == len(self.observed) and (
+        if all_true(self.observed) and (
             oldest_version is None or self.versions.min(initial=oldest_version) >= oldest_version
         ):
             return self
@@ -179,7 +189,7 @@ class Batch:
             )
 
 
-@attrs.frozen(eq=False)
+@attrs.define(eq=False)
 class Experience:
     """What a stretch of acting produced."""
 

@@ -63,6 +63,8 @@ class Step:
     """Those that a recurrent policy was given."""
     memory: Floats | None = None
     """What the actor keeps for its next step. It starts with the next carry."""
+    models: Sequence[tuple[int, Chooser]] = ()
+    """For a stretch of steps in which the model changed: the version and the chooser of each of them."""
 
     def row(self, index: int) -> "Step":
         arrays = {
@@ -87,19 +89,21 @@ def make_batch(
     order: tuple[Integers, Integers] | None = None,
     *,
     log_probs: bool = True,
-    borrow: bool = False,
     **fields: Any,
 ) -> Batch:
     """`finals` are what the trajectories led to, and `fields` the rest: rewards, ends and identities.
 
     The rows of `steps` are laid end to end, as are those of `finals`. `order` picks from the two.
-    With `borrow` there is one of each, whose own arrays the batch takes.
     """
-    width, (rows, end_rows) = len(steps[0].output), order or (None, None)
+    rows, end_rows = order or (None, None)
+    models = [model for step in steps for model in step.models or [(step.version, step.chooser)]]
+    heights = []
+    if rows is not None or len(steps[0].output) > 1:
+        for step in steps:
+            count = len(step.models) or 1
+            heights += [len(step.output) // count] * count
 
     def stack(records: Sequence[View | Step], name: str, chosen: Integers | None) -> Any:
-        if borrow:
-            return getattr(records[0], name)
         parts = list(map(operator.attrgetter(name), records))
         return (
             take_rows(
@@ -111,7 +115,7 @@ def make_batch(
 
     def each_step(values: Sequence[Any], dtype: type) -> Array:
         column: Array = np.array(values, dtype)
-        return column if width == 1 and rows is None else take_rows(column.repeat(width), rows)
+        return take_rows(column.repeat(heights), rows) if heights else column
 
     for name in SEEN:
         fields[name], fields[f"final_{name}"] = stack(steps, name, rows), stack(finals, name, end_rows)
@@ -120,8 +124,8 @@ def make_batch(
         fields["masks"] = np.ones((len(fields["rewards"]), final_masks.shape[1]), bool)
     elif masks is not None and final_masks is None:
         fields["final_masks"] = np.ones((len(fields["lengths"]), masks.shape[1]), bool)
-    ids, heads, epsilons = zip(*[step.chooser for step in steps], strict=True)
-    fields["versions"] = each_step([s.version for s in steps], np.int64)
+    ids, heads, epsilons = zip(*[chooser for _, chooser in models], strict=True)
+    fields["versions"] = each_step([version for version, _ in models], np.int64)
     fields["model_ids"] = each_step(ids, np.int64)
     if log_probs and all(step.distribution is not None for step in steps):
         fields["samples"] = samples = stack(steps, "samples", rows).astype(np.float32, copy=False)

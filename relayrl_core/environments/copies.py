@@ -1,12 +1,14 @@
 """Separate Gymnasium environments, stepped one after another."""
 
+import array
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from relayrl_core.data.arrays import Columns
+from relayrl_core.data.arrays import Columns, Floats
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.data.steps import View
 from relayrl_core.environments.checks import lacks_attribute, observation_columns, result_columns, stack_masks
@@ -15,9 +17,10 @@ from relayrl_core.environments.layers import check_reset, layers, lost_statistic
 from relayrl_core.errors import ConfigError, RelayError
 from relayrl_core.model.head import Head
 from relayrl_core.model.masks import flatten_mask, unpack_masked
-from relayrl_core.plugins.environment import SOLE_AGENT, Outcome, Task
+from relayrl_core.plugins.environment import SOLE_AGENT, Outcome, QuietStep, Task
 
 Env = gymnasium.Env[Any, Any]
+_GOING_ON, _REWARD = {False}, operator.itemgetter(1)
 _PLAIN_NUMBERS = {float, int, np.float64, np.float32}
 
 
@@ -71,6 +74,7 @@ class GymnasiumCopies:
         leaf = self._spaces.observations.leaves.get("")
         self._usual = (count, *leaf.shape) if leaf and not self._has_method else None, leaf and leaf.dtype
         self._no_ends, self._no_flags = (False,) * count, np.zeros(count, bool)
+        self._no_flags.setflags(write=False)  # Every step that ends nothing shares them.
         self.has_time_limit = any(isinstance(layer, gymnasium.wrappers.TimeLimit) for layer in layers(first))
 
     def _mask(self, env: Env, info: Mapping[str, Any]) -> Any:
@@ -92,7 +96,9 @@ class GymnasiumCopies:
 
     def step(self, actions: Mapping[str, Columns]) -> Mapping[str, Outcome]:
         chosen = self._spaces.actions.rows(actions[SOLE_AGENT])
-        results = [env.step(action) for env, action in zip(self._envs, chosen, strict=False)]
+        return self._conclude([env.step(action) for env, action in zip(self._envs, chosen, strict=False)])
+
+    def _conclude(self, results: list[Any]) -> Mapping[str, Outcome]:
         if self._usual[0] and not self._truncating and (outcome := self._read_usual(results)):
             return {SOLE_AGENT: outcome}
         try:
@@ -142,8 +148,32 @@ class GymnasiumCopies:
             return None
         if (seen.shape, seen.dtype) != self._usual:
             return None
-        view, flags = View({"": seen}), self._no_flags.copy
-        return Outcome(np.array(rewards, np.float32), flags(), flags(), flags(), view, view)
+        view, flags = View({"": seen}), self._no_flags
+        return Outcome(np.array(rewards, np.float32), flags, flags, flags, view, view)
+
+    def bind(self, actions: Floats, observations: Floats) -> QuietStep:
+        # A memoryview takes only an array of its own length and dtype, and costs far less than NumPy does.
+        places, choices = [row.data for row in observations], actions.reshape(-1).data
+        envs, is_choice = self._envs, self._head.is_one_choice
+
+        def step(rewards: "array.array[float]") -> Mapping[str, Outcome] | None:
+            results, is_quiet = [], not (self._has_method or self._truncating)
+            for env, action, place in zip(envs, map(int, choices) if is_choice else actions.copy(), places):  # noqa: B905 (it is slower)
+                results.append(result := env.step(action))
+                try:
+                    place[:], reward, terminated, truncated, info = result
+                    usual = (
+                        type(reward) in _PLAIN_NUMBERS and type(info) is dict and "action_mask" not in info
+                    )
+                    is_quiet = is_quiet and usual and terminated in _GOING_ON and truncated in _GOING_ON
+                except (TypeError, ValueError):
+                    is_quiet = False
+            if not is_quiet:
+                return self._conclude(results)
+            rewards.extend(map(_REWARD, results))
+            return None
+
+        return step
 
     def truncate_next(self) -> None:
         self._truncating = True

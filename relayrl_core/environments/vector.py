@@ -1,5 +1,6 @@
 """A Gymnasium vector environment, which steps all of its copies in one call."""
 
+import array
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -7,13 +8,13 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from relayrl_core.data.arrays import Array, Columns, Flags
+from relayrl_core.data.arrays import Array, Columns, Flags, Floats, any_true
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.data.steps import View
 from relayrl_core.environments.checks import lacks_attribute, observation_columns, result_columns, stack_masks
 from relayrl_core.environments.layers import layers, lost_statistics
 from relayrl_core.model.head import Head
-from relayrl_core.plugins.environment import SOLE_AGENT, Outcome, Task
+from relayrl_core.plugins.environment import SOLE_AGENT, Outcome, QuietStep, Task
 
 
 def _row(values: Any, index: int) -> Any:
@@ -78,7 +79,39 @@ class GymnasiumVector:
 
     def step(self, actions: Mapping[str, Columns]) -> Mapping[str, Outcome]:
         chosen = self._spaces.actions.nest({path: a.copy() for path, a in actions[SOLE_AGENT].items()})
-        observations, rewards, terminated, truncated, infos = self._env.step(chosen)
+        return self._conclude(*self._env.step(chosen))
+
+    def bind(self, actions: Floats, observations: Floats) -> QuietStep:
+        leaf, no_ends, shapes = (
+            self._spaces.actions.leaves[""],
+            bytes(len(actions)),
+            (observations.shape, (len(actions),)),
+        )
+        chosen, is_plain = actions.reshape(-1, *leaf.shape), not (self._game or self._method)
+
+        def step(rewards: "array.array[float]") -> Mapping[str, Outcome] | None:
+            seen, earned, terminated, truncated, infos = results = self._env.step(chosen.astype(leaf.dtype))
+            if not (
+                is_plain
+                and not self._truncating
+                and self._resetting is None
+                and "action_mask" not in infos
+                and type(seen) is type(earned) is type(terminated) is type(truncated) is np.ndarray
+                and terminated.tobytes() == truncated.tobytes() == no_ends
+                and (seen.shape, earned.shape) == shapes
+                and seen.dtype.char == "f"
+                and earned.dtype.char in "fd"
+            ):
+                return self._conclude(*results)
+            observations[...] = seen
+            rewards.frombytes(earned.astype(np.float32, copy=False).tobytes())
+            return None
+
+        return step
+
+    def _conclude(
+        self, observations: Any, rewards: Any, terminated: Any, truncated: Any, infos: Mapping[str, Any]
+    ) -> Mapping[str, Outcome]:
         earned, terminated, truncated = result_columns(rewards, terminated, truncated, len(self._scores))
         if self._resetting is not None:
             # These copies ignored their actions and began anew: that is no transition.
@@ -94,7 +127,7 @@ class GymnasiumVector:
             truncated[:] = over[:] = True
             outcome.infos = {0: _row(infos, 0)}
             outcome.following = self._view(*self._env.reset())
-        elif np.count_nonzero(over):
+        elif any_true(over):
             self._begin_anew(outcome, infos)
         if self._game is not None and outcome.infos:
             ended = over & (truncated | cutting | last.astype(bool))

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 import attrs
+import numpy as np
 
-from relayrl_core.data.arrays import Array
+from relayrl_core.data.arrays import Array, Columns, Floats
 from relayrl_core.model.metadata import Metadata
 
 
@@ -36,6 +37,35 @@ class Session(Protocol):
 
     def run(self, outputs: list[str], inputs: dict[str, Array]) -> Sequence[Array]:
         """Returns the named outputs, in order, as arrays that no later call changes."""
+
+
+class Sampler(Protocol):
+    """Samples actions again and again, from and into its own arrays, for a fixed number of rows."""
+
+    observations: Floats
+    actions: Floats
+    """A choice is a column with its index."""
+    epsilon: "memoryview[float]"
+    """One number: the share of choices to draw uniformly."""
+
+    def choose(self) -> bool:
+        """Sets `actions` for `observations`, and remembers the step. Returns false if a number was not finite."""
+
+    def take(self) -> list[Floats]:
+        """The remembered steps' observations, distributions, samples and actions, end to end.
+
+        They are then forgotten.
+        """
+
+
+class LivePolicy(Protocol):
+    """A learner's own, quicker form of its model, for actors that sample in its process."""
+
+    def distribution(self, observations: Columns, carries: Floats | None) -> list[Floats] | None:
+        """What actors sample from, and for a recurrent policy the next carries. None if that is not finite."""
+
+    def sampler(self, rows: int, rng: np.random.Generator) -> Sampler:
+        """Only for a policy that `can_stretch`."""
 
 
 class Backend(Protocol):

@@ -80,7 +80,7 @@ class Head:
         return leaf is not None and isinstance(leaf.space, gym.Discrete) and not leaf.space.start
 
     @functools.cached_property
-    def _is_one_vector(self) -> bool:
+    def is_one_vector(self) -> bool:
         leaf = self.actions.leaves.get("")
         return leaf is not None and not self.choices and leaf.dtype == np.float32 and len(leaf.shape) == 1
 
@@ -213,7 +213,7 @@ class Head:
         """The actions that the environment gets for these samples."""
         if self.is_one_choice:
             return {"": samples[:, 0].astype(self.actions.leaves[""].dtype)}
-        if self._is_one_vector and samples.dtype == np.float32:
+        if self.is_one_vector and samples.dtype == np.float32:
             centre, radius, low, high = self._by_rows(len(samples))
             scaled = (np.tanh(samples) if self.kind == "squashed" else samples) * radius
             if centre is not None:
@@ -246,7 +246,7 @@ class Head:
 
     def encode(self, actions: Columns) -> Floats:
         """Each choice's index, then the parameters with their bounds at -1 and 1 (after any tanh)."""
-        if self._is_one_vector and actions[""].ndim == 2:
+        if self.is_one_vector and actions[""].ndim == 2:
             return np.asarray((actions[""] - self.centre) / self._divisor, np.float32)
         rows, count = len(next(iter(actions.values()))), len(self.choices)
         encoded = np.empty((rows, count + self.parameters), np.float32)

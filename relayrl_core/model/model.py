@@ -18,7 +18,7 @@ from relayrl_core.data.files import read_text, staged
 from relayrl_core.data.layout import Layout, Space
 from relayrl_core.data.values import read_array
 from relayrl_core.errors import InputError, ModelError
-from relayrl_core.model.backend import Backend
+from relayrl_core.model.backend import Backend, LivePolicy
 from relayrl_core.model.masked_graph import MASKED_FILE, require_mask
 from relayrl_core.model.metadata import Metadata
 from relayrl_core.model.opening import open_policy
@@ -46,6 +46,7 @@ class LiveWeights:
     """The model file with the arrays' present values."""
     distribution: Callable[[Columns], Floats | None] | None = None
     """Gives what actors sample from, on the learner's device. It returns None where the graph is quicker."""
+    compiled: LivePolicy | None = None
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -83,7 +84,7 @@ class Model:
         if self.has_state:
             runner = runner.on(with_carry(backend.open(self.data, self.metadata, {})))
         if self.live is not None:
-            return attrs.evolve(policy, on_device=self.live.distribution)
+            return attrs.evolve(policy, on_device=self.live.distribution, compiled=self.live.compiled)
         return attrs.evolve(policy, runner=runner, model_id=int(self.id, 16))
 
     @functools.cached_property

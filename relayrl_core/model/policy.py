@@ -15,6 +15,7 @@ from relayrl_core.data.spaces import Spaces
 from relayrl_core.data.steps import Chooser, Step
 from relayrl_core.errors import InputError, ModelError
 from relayrl_core.model.action import Action
+from relayrl_core.model.backend import LivePolicy
 from relayrl_core.model.decoding import decode
 from relayrl_core.model.fitting import can_read, same_actions
 from relayrl_core.model.head import Head, read_masks
@@ -60,6 +61,7 @@ class Policy:
     model_id: int = 0
     on_device: Callable[[Columns], Floats | None] | None = None
     """`LiveWeights.distribution`."""
+    compiled: LivePolicy | None = None
     correlation: float = 0.0
     memory_size: int = attrs.field(init=False)
     """Of what an actor keeps between steps, a row each: the carry, and then its last noise if that is correlated."""
@@ -107,8 +109,11 @@ class Policy:
         if epsilon != self.epsilon:
             return attrs.evolve(self, version=version, epsilon=epsilon, model_id=model_id)
         other = object.__new__(Policy)
-        vars(other).update(
-            vars(self), version=version, model_id=model_id, chooser=Chooser(model_id, self.head, epsilon)
+        object.__setattr__(other, "__dict__", fields := self.__dict__.copy())
+        fields["version"], fields["model_id"], fields["chooser"] = (
+            version,
+            model_id,
+            Chooser(model_id, self.head, epsilon),
         )
         return other
 
@@ -199,17 +204,27 @@ class Policy:
             return self.remote(observations, masks, rng, memory)
         if self.memory_size:
             memory = self.recall(memory, observations)
-            results = self.runner.run(self.outputs_for(masks, rng), observations, masks, self.carries(memory))
-            return self.conclude(observations, masks, results, rng, memory)
-        if rng is None:
-            return self._conclude(
-                observations, masks, self.runner.run(self.outputs_for(masks, rng), observations, masks), rng
+            return self.conclude(
+                observations, masks, self._run(observations, masks, rng, self.carries(memory)), rng, memory
             )
-        if self.on_device is not None and (distribution := self.on_device(observations)) is not None:
-            return self._conclude(observations, masks, [distribution], rng)
-        return self._conclude(
-            observations, masks, self.runner.run(self.drawing_outputs, observations, masks), rng
-        )
+        return self._conclude(observations, masks, self._run(observations, masks, rng, None), rng)
+
+    def _run(
+        self,
+        observations: Columns,
+        masks: Flags | None,
+        rng: np.random.Generator | None,
+        carries: Floats | None,
+    ) -> Sequence[Array]:
+        """The model's `outputs_for` these masks and `rng`.
+
+        To sample, the learner's own form of the model may be quicker.
+        """
+        if rng and self.compiled and (results := self.compiled.distribution(observations, carries)):
+            return results
+        if rng and self.on_device and (distribution := self.on_device(observations)) is not None:
+            return [distribution]
+        return self.runner.run(self.outputs_for(masks, rng), observations, masks, carries)
 
     def recall(self, memory: Floats | None, observations: Columns) -> Floats:
         """Zeros, if there is none or it is that of a model with another size."""

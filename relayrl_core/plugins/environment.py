@@ -1,6 +1,7 @@
 """What an environment plugin builds: copies of a task, stepped together."""
 
-from collections.abc import Mapping, Sequence
+import array
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import attrs
@@ -68,6 +69,14 @@ class Outcome:
     """In a turn-based game, the copies in which this is the outcome of the agent's last move, whenever that was."""
 
 
+QuietStep = Callable[["array.array[float]"], Mapping[str, Outcome] | None]
+"""Steps every copy with its row of the actions, where a choice is a column with its index.
+
+If that brings only observations and rewards, it overwrites the observations, adds the rewards to its
+argument and returns None. Otherwise it returns what `step` would have.
+"""
+
+
 class Environment(Protocol):
     """Copies reset themselves when their episode is over.
 
@@ -75,7 +84,8 @@ class Environment(Protocol):
 
     - `render()`, for videos, returns the first copy's picture and its frames per second;
     - `set_attributes(values)`, for `[env.schedules]`, sets each name to its value in every copy;
-    - `truncate_next()`, for an evaluation's step limit, makes the next step end its one copy's episode.
+    - `truncate_next()`, for an evaluation's step limit, makes the next step end its one copy's episode;
+    - `bind(actions, observations)`, for speed, returns a `QuietStep` on those two arrays of float32, [copies, size].
     """
 
     @property

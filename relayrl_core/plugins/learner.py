@@ -24,6 +24,9 @@ class Learner(Protocol):
     """Turns batches into models. It knows nothing of environments, sockets, files or version numbers.
 
     One that has `uses_log_probs = False` may get batches without `samples` and `log_probs`, which saves time.
+
+    One that replays may have `learn_ahead(unseen, progress)`, for speed. `unseen` environment steps have been taken
+    that `learn` will get later. It makes the update that they earn and returns the figures, or None if it needs them.
     """
 
     @property

@@ -43,6 +43,10 @@ class Trainer:
         self._lately = (0, 0)
         """The stale steps, and all steps, since their share was last looked at."""
         self._models: Mapping[str, Model] | None = None
+        self._learn_ahead = getattr(learner, "learn_ahead", None)
+        self._unseen = 0
+        """The steps that the learner has had updates for, and that `add` has yet to get."""
+        self._failure: RelayError | None = None
 
     @property
     def mean_return(self) -> float | None:
@@ -50,7 +54,7 @@ class Trainer:
 
     @property
     def progress(self) -> float:
-        return min(self.steps / self.total, 1.0) if self.total else 0.0
+        return min((self.steps + self._unseen) / self.total, 1.0) if self.total else 0.0
 
     @property
     def finished(self) -> bool:
@@ -60,7 +64,7 @@ class Trainer:
     def wanted(self) -> int:
         """Steps until the next update, or the end of the run."""
         wanted = self.learner.interval - self._credit - self._gathered
-        return wanted if self.total is None else min(wanted, self.total - self.steps)
+        return wanted if self.total is None else min(wanted, self.total - self.steps - self._unseen)
 
     def models(self) -> Mapping[str, Model]:
         """The newest models. After an update fails, they are still those from before it."""
@@ -74,18 +78,21 @@ class Trainer:
 
     def add(self, experience: Experience) -> bool:
         """Learns if that is due, and returns whether the models changed."""
-        self.steps += experience.steps
-        self.episodes += len(experience.returns)
-        self._returns.extend(experience.returns)
-        self.scores.add(experience.figures)
+        self.steps, self._unseen = self.steps + experience.steps, 0
+        if self._failure is not None:
+            raise self._failure
+        if experience.returns or experience.figures:
+            self.episodes += len(experience.returns)
+            self._returns.extend(experience.returns)
+            self.scores.add(experience.figures)
         lag, given, kept = self.learner.max_version_lag, 0, 0
         for name, batch in experience.batches.items():
-            given += len(batch)
+            given += len(batch.rewards)
             # A version from the future is that of another run, which had this address before.
             if lag is None or (batch.log_probs is not None and batch.versions.max() <= self.version):
                 usable = batch.learnable(None if lag is None else max(self.version - lag, 0))
-                kept += len(usable)
-                if len(usable):
+                if steps := len(usable.rewards):
+                    kept += steps
                     self._waiting.setdefault(name, []).append(usable)
         # An environment step may be several agents' steps, so it counts by the share of those kept.
         fresh = experience.steps * kept // given if given else 0
@@ -94,12 +101,29 @@ class Trainer:
             self._count_stale(experience.steps - fresh, experience.steps)
         missing = self.learner.interval - self._credit - self._gathered
         # A few last steps would make a noisy update, but are better than a model that never learned.
-        closing = self.finished and (lag is None or not self.updates or missing <= self._gathered)
-        if missing > 0 and not closing:
+        if missing > 0 and not (
+            self.finished and (lag is None or not self.updates or missing <= self._gathered)
+        ):
             return False
         # Carrying an overshoot forward keeps the number of updates at steps / interval.
         self._credit = min(max(-missing, 0), self._slack)
         return self._learn()
+
+    def learn_ahead(self, unseen: int) -> bool:
+        """Makes an update for steps that `add` will get later, if the learner can. Returns whether it did."""
+        if self._learn_ahead is None or (self.total is not None and self.steps + unseen >= self.total):
+            return False
+        self._unseen = unseen
+        try:
+            metrics = self._learn_ahead(unseen, self.progress)
+        except RelayError as cause:
+            metrics, self._failure = None, cause  # `add` raises it, when the sinks have the steps.
+        if metrics is None:
+            return False
+        self.metrics, self._models = metrics, None
+        self.updates += 1
+        self.version += 1
+        return True
 
     def _count_stale(self, stale: int, steps: int) -> None:
         self.stale_steps += stale
@@ -183,13 +207,17 @@ def take_turns(
     stopped: Callable[[], bool],
 ) -> None:
     """Runs until the trainer has finished. `deliver` feeds it, and returns whether its models changed."""
-    changed = True
+    changed, interval = True, trainer.learner.interval
     while not (trainer.finished or stopped()):
-        if changed:
-            collector.use(trainer.models(), trainer.learner.interval)
-        schedules.advance(trainer.progress)
         try:
-            collector.run(trainer.wanted, stopped)
+            # The steps are handed over only once the learner can no longer go on without them.
+            while True:
+                if changed:
+                    collector.use(trainer.models(), interval)
+                schedules.advance(trainer.progress)
+                collector.run(trainer.wanted, stopped)
+                if stopped() or not (changed := trainer.learn_ahead(collector.pending)):
+                    break
         finally:
             # The steps before a failure are good, and the sinks must have them.
             changed = deliver(collector.take())

@@ -56,7 +56,7 @@ def test_behind_a_server_an_example_learns_from_what_its_own_models_did(site, na
     assert_sound(report, lag)
 
 
-@pytest.mark.parametrize(("error", "engine"), [("error.square()", "onnx"), ("error.cosh()", "torch")])
+@pytest.mark.parametrize(("error", "engine"), [("error.square()", "compiled"), ("error.cosh()", "torch")])
 def test_the_dqn_gets_the_onnx_engine_unless_its_loss_leaves_the_subset(error, engine, caplog):
     source, dqn = (EXAMPLES / "dqn" / "relayrl_dqn" / "__init__.py").read_text(), {}
     assert len(source.splitlines()) < 100 and "error.square()" in source

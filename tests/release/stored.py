@@ -158,6 +158,14 @@ def without_moments(arrays):
     return {name: np.array(array) for name, array in arrays.items() if "adam" not in name}
 
 
+def example_folders(release):
+    """A release's example plugins. One that a later release broke has had the changelog's upgrade step."""
+    upgraded = release.with_name("upgraded") / release.name
+    return [
+        upgraded / name if (upgraded / name).is_dir() else release / "examples" / name for name in EXAMPLES
+    ]
+
+
 @contextlib.contextmanager
 def released_examples(release):
     """Makes the examples' modules those of `release`, whichever others this process has imported."""
@@ -167,7 +175,7 @@ def released_examples(release):
         return {name: sys.modules.pop(name) for name in names}
 
     path, others = list(sys.path), take_out()
-    sys.path[:0] = [str(release / "examples" / name) for name in EXAMPLES]
+    sys.path[:0] = map(str, example_folders(release))
     try:
         yield
     finally:
@@ -178,7 +186,7 @@ def released_examples(release):
 
 def examples_on_path(release, site):
     """The folders that a process needs on its path to find the examples of `release` installed."""
-    folders = [release / "examples" / name for name in EXAMPLES]
+    folders = example_folders(release)
     for folder in folders:
         project = tomllib.loads((folder / "pyproject.toml").read_text())["project"]
         info = site / f"{project['name'].replace('-', '_')}-{project['version']}.dist-info"

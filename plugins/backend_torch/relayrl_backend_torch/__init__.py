@@ -17,16 +17,12 @@ if TYPE_CHECKING:
         Encoder,
         Exporter,
         Features,
-        Kernel,
         Mlp,
         NetworkConfig,
         Parameters,
-        Pass,
         RunningMoments,
-        Symbol,
         TorchEncoder,
         TorchMlp,
-        TunedMlp,
         log_prob_and_entropy,
     )
 
@@ -36,16 +32,12 @@ __all__ = [
     "Encoder",
     "Exporter",
     "Features",
-    "Kernel",
     "Mlp",
     "NetworkConfig",
     "Parameters",
-    "Pass",
     "RunningMoments",
-    "Symbol",
     "TorchEncoder",
     "TorchMlp",
-    "TunedMlp",
     "log_prob_and_entropy",
 ]
 

@@ -1,6 +1,6 @@
 """The toolkit that algorithms build on: networks, gradients, replay and export.
 
-A loss is written once, in torch's tensor methods. On the CPU the `onnx` engine records it and differentiates it
+A loss is written once, in torch's tensor methods. On the CPU the `compiled` engine records it and compiles it,
 without importing torch. Elsewhere the `torch` engine runs it under autograd. Start at `Parts`.
 """
 
@@ -13,9 +13,6 @@ if TYPE_CHECKING:
     from relayrl_nets.engines.minibatch import Minibatch, Steps
     from relayrl_nets.engines.step import GradientStep
     from relayrl_nets.explicit.general import TorchEncoder, TorchMlp
-    from relayrl_nets.explicit.kernel import Kernel
-    from relayrl_nets.explicit.symbols import Symbol
-    from relayrl_nets.explicit.tuned import Pass, TunedMlp
     from relayrl_nets.export.exporter import Exporter
     from relayrl_nets.export.outputs import finish_policy
     from relayrl_nets.graph import Graph
@@ -54,7 +51,6 @@ __all__ = [
     "Features",
     "GradientStep",
     "Graph",
-    "Kernel",
     "Minibatch",
     "Mlp",
     "Network",
@@ -62,19 +58,16 @@ __all__ = [
     "OffPolicy",
     "Parameters",
     "Parts",
-    "Pass",
     "Replay",
     "ReplayConfig",
     "RewardScaler",
     "RunningMoments",
     "Steps",
-    "Symbol",
     "Targets",
     "Tensor",
     "TorchEncoder",
     "TorchMlp",
     "Transitions",
-    "TunedMlp",
     "Vector",
     "add_activation",
     "available_bytes",
@@ -103,9 +96,6 @@ _MODULES = {
     "replay.rewards": ("RewardScaler", "discounted_sums"),
     "off_policy": ("OffPolicy",),
     "weights.devices": ("find_device",),
-    "explicit.tuned": ("Pass", "TunedMlp"),
-    "explicit.symbols": ("Symbol",),
-    "explicit.kernel": ("Kernel",),
     "explicit.general": ("TorchEncoder", "TorchMlp"),
     "engines.minibatch": ("Minibatch", "Steps"),
     "weights.running": ("stop_above",),

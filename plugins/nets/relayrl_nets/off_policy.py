@@ -1,27 +1,23 @@
 """All of an off-policy learner but its networks and its loss: the replay, when to take a step, and what to save."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from relayrl_core import SOLE_POLICY, Batch, ConfigError, Context, Model, State
-from relayrl_nets.arrays import Integers
 from relayrl_nets.config import ReplayConfig
-from relayrl_nets.engines.minibatch import Minibatch, Numbers
+from relayrl_nets.engines.minibatch import Minibatch, Numbers, cut_columns
 from relayrl_nets.parts import Parts
 from relayrl_nets.replay.hindsight import Hindsight
+from relayrl_nets.replay.minibatches import DrawnAhead
 from relayrl_nets.replay.recordings import read_batches
 from relayrl_nets.replay.rewards import RewardScaler
 
 # In units of the values' size, as in TD3+BC (Fujimoto and Gu 2021, arXiv:2106.06860).
 _FIRST_ANCHOR, _LAST_ANCHOR = 20.0, 0.02
 _NUMBERS_TOGETHER = 1 << 14
-"""Minibatches are drawn in one go, up to so many features, since a small draw is all overhead."""
-
-
-def _cut(columns: Mapping[str, Any], rows: slice) -> dict[str, Any]:
-    return {name: None if column is None else column[rows] for name, column in columns.items()}
+"""Minibatches are drawn in one go, up to so many features."""
 
 
 class OffPolicy:
@@ -66,6 +62,10 @@ class OffPolicy:
         capacity = config.buffer_size * (1 + 2 * config.her.n_sampled_goal if config.her else 1)
         self.replay = parts.replay(capacity, config.priority_alpha if config.prioritized else None)
         self._rewards = RewardScaler(config.gamma) if config.normalize_rewards else None
+        # Each draw by priority must see the errors of the one before.
+        alone = config.prioritized or parts.encoder.learned
+        most = 1 if alone else max(_NUMBERS_TOGETHER // (config.batch_size * parts.encoder.size), 1)
+        self._drawn = DrawnAhead(self._draw, config.batch_size, most, self.update_steps / self.interval)
         self.seen = self.gradient_steps = self._warm_at = 0
         self._owed = 0
         """Gradient steps, times `interval`."""
@@ -97,11 +97,12 @@ class OffPolicy:
         counted, self._progress = max(self.seen, config.learning_starts), progress
         if (batch := batches.get(SOLE_POLICY)) is not None:
             self._store(batch.learnable())
+        if self.parts.masked != before[1]:
+            self._drawn.left = 0  # They have no masks.
         self._owed += max(self.seen - counted, 0) * self.update_steps
-        due = self._owed // (self.interval * self._fewest) * self._fewest if len(self.replay) else 0
+        due = self._due(0) if len(self.replay) else 0
         figures: dict[str, float] = {}
         while due:
-            # Each draw by priority must see the errors of the one before.
             count = 1 if config.prioritized else due
             due, self._owed = due - count, self._owed - count * self.interval
             figures = self._update(count, progress)
@@ -114,37 +115,46 @@ class OffPolicy:
             self._figures["epsilon"] = self._uniform_share()
         return self._figures
 
+    def learn_ahead(self, unseen: int, progress: float) -> dict[str, float] | None:
+        """Takes the gradient steps that so many steps will earn, if their minibatches are drawn already."""
+        if not 0 < (due := self._due(unseen)) <= self._drawn.left:
+            return None
+        self._owed, self._progress = self._owed - due * self.interval, progress
+        self._figures = self._figures | self._update(due, progress)
+        return self._figures
+
+    def _due(self, unseen: int) -> int:
+        owed = self._owed + unseen * self.update_steps
+        return max(owed // (self.interval * self._fewest) * self._fewest, 0)
+
     def _uniform_share(self) -> float:
         return 1.0 if self._exploring else self._epsilon(self._progress) if self._epsilon else 0.0
 
     def _update(self, count: int, progress: float) -> dict[str, float]:
         """Takes `count` gradient steps, and returns the last one's figures."""
-        config, encoder, size = self._config, self.parts.encoder, self._config.batch_size
-        slots: Any = None
-        most = 1 if encoder.learned else max(_NUMBERS_TOGETHER // (size * encoder.size), 1)
-
-        def minibatches() -> Iterator[Minibatch]:
-            nonlocal slots
-            for done in range(0, count, most):
-                together = min(most, count - done)
-                slots, columns = self._draw(size * together, config.priority_beta(progress))
-                for n in range(together):
-                    self.gradient_steps += 1
-                    own = _cut(columns, slice(n * size, (n + 1) * size)) if together > 1 else columns
-                    yield Minibatch(
-                        own, None, self._numbers(self.gradient_steps, progress), done + n + 1 == count
-                    )
-
-        figures = self.step.run(minibatches(), rate=(rate := config.learning_rate(progress)))
-        if config.prioritized:
-            self.replay.reprioritize(slots, figures.pop("errors"))
+        rate = self._config.learning_rate(progress)
+        figures = self.step.run(map(self._next_minibatch, range(count, 0, -1)), rate=rate)
+        if self._config.prioritized:
+            self.replay.reprioritize(self._slots, figures.pop("errors"))
         figures["learning_rate"], figures["gradient_steps"] = rate, self.gradient_steps
         return figures
 
-    def _draw(self, rows: int, beta: float) -> tuple[Integers, dict[str, Any]]:
-        """The replay's slots, and their columns."""
-        config, parts = self._config, self.parts
+    def _next_minibatch(self, due: int) -> Minibatch:
+        if not self._drawn.left:
+            self._drawn.draw(due, self.seen, len(self.replay))
+        columns, rows = self._drawn.take()
+        self.gradient_steps += 1
+        numbers = self._numbers(self.gradient_steps, self._progress)
+        if self.step.engine == "compiled":
+            return Minibatch(columns, rows, numbers, due == 1)
+        return Minibatch(
+            cut_columns(columns, rows), None, numbers, due == 1
+        )  # It would upload all the rows for each run.
+
+    def _draw(self, rows: int) -> dict[str, Any]:
+        config, parts, beta = self._config, self.parts, self._config.priority_beta(self._progress)
         drawn = self.replay.sample(rows, parts.rng, beta, n_steps=config.n_steps, gamma=config.gamma)
+        self._slots = drawn.slots
         if self._rewards is not None:
             drawn.rewards = self._rewards.scale(drawn.rewards)
         columns = parts.columns(drawn)
@@ -152,7 +162,7 @@ class OffPolicy:
             columns[name] = (
                 parts.rng.standard_normal((rows, n), np.float32) if (n := parts.head.parameters) else None
             )
-        return drawn.slots, columns
+        return columns
 
     def _store(self, batch: Batch) -> None:
         if steps := len(batch):
@@ -183,13 +193,16 @@ class OffPolicy:
             "exploring": self._exploring,
             "progress": self._progress,
         }
-        return self.parts.state(self._rewards and self._rewards.state(), warm_at=self._warm_at, **values)  # type: ignore[arg-type]
+        arrays, drawn = self._drawn.state()
+        arrays |= self._rewards.state() if self._rewards else {}
+        return self.parts.state(arrays, warm_at=self._warm_at, drawn=drawn, **values)
 
     def restore(self, state: State) -> None:
         self._check_rewards(state)
         values = self.parts.restore(state, "seen", "owed", "exploring")
         self.seen, self._owed, self._exploring = values["seen"], values["owed"], values["exploring"]
         self._progress, self._warm_at = values.get("progress", 0.0), values.get("warm_at", 0)
+        self._drawn.restore(state.arrays, values.get("drawn", []))
         self.gradient_steps, self._unread = max(adam.steps for adam in self.parts.optimizers), None
         if self._rewards is not None:
             self._rewards.restore(state.arrays)

@@ -45,7 +45,7 @@ def test_recorded_gradients_are_autograds(settings):
         figures = feed(
             learner, make_batch(CHOICE, [20, 1, 30], masked=True, terminated=np.array([True, True, False]))
         )
-        assert learner.step.engine == ("torch" if autograd else "onnx")
+        assert learner.step.engine == ("torch" if autograd else "compiled")
         results.append(figures | {k: a for k, a in learner.state().arrays.items() if ".first." in k})
     assert_alike(*results, 1e-6)
 

@@ -90,7 +90,7 @@ def test_recorded_gradients_are_autograds(tmp_path):
     record(Targets(), aim, 20, tmp_path)
     learners = [iql_learner(tmp_path, Targets, autograd) for autograd in (False, True)]
     assert_alike(*(each.learn({}, 1, 0) | each.state().arrays for each in learners), 2e-4)
-    assert learners[0].step.engine == "onnx"
+    assert learners[0].step.engine == "compiled"
 
 
 def test_the_losses_by_hand(tmp_path):

@@ -8,8 +8,6 @@ from gymnasium import spaces as gym
 from relayrl_core import Head, InputError, load_model
 from relayrl_nets import Minibatch, NetworkConfig
 
-pytestmark = pytest.mark.usefixtures("small_chunks")
-
 BOX = gym.Box(-2, 2, (2,))
 HYBRID = gym.Dict(a=gym.MultiDiscrete([3, 2]), b=BOX, c=gym.Discrete(4))
 CUDA = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))
@@ -50,7 +48,7 @@ def test_the_recorded_gradient_is_autograds(
     (figures, gradient), (expected_figures, expected) = (
         differentiate(learner, batch, rows, ent_coef) for learner in (recorded, real)
     )
-    assert (recorded.policy.step.engine, real.policy.step.engine) == ("onnx", "torch")
+    assert (recorded.policy.step.engine, real.policy.step.engine) == ("compiled", "torch")
     assert 0.1 < figures["clip_fraction"] < 0.95, "some ratios must be clipped, and some not"
     assert figures == pytest.approx(expected_figures, rel=1e-3, abs=1e-4)
     np.testing.assert_allclose(gradient, expected, rtol=1e-3, atol=2e-5)

@@ -9,8 +9,6 @@ from torch import distributions
 from relayrl_nets import squashed_gaussian
 from tests.plugins.algo_sac.stock import BOX, CHOICE, HYBRID, make_batch, make_learner
 
-pytestmark = pytest.mark.usefixtures("small_chunks")
-
 PATHS = pytest.mark.parametrize("autograd", [False, True])
 
 
@@ -68,7 +66,7 @@ def test_recorded_gradients_are_autograds(action, masked, network, rows):
         # Critics that are level on the whole are each the smaller in some rows.
         learner.networks.critic_adam.parameters.values *= 2
         results.append(differentiate(learner, batch, rows))
-        assert learner.step.engine == ("torch" if autograd else "onnx")
+        assert learner.step.engine == ("torch" if autograd else "compiled")
     assert_alike(*results, 1e-5)
 
 
@@ -148,7 +146,7 @@ def test_quantile_critics_gradients_are_autograds(action, masked):
     batch = make_batch(action, [20, 1, 30], masked=masked, terminated=np.array([True, True, False]))
     learners = [make_learner(action, network={"autograd": each}, n_quantiles=5) for each in (False, True)]
     assert_alike(*(differentiate(learner, batch, 40) for learner in learners), 1e-5)
-    assert learners[0].step.engine == "onnx"
+    assert learners[0].step.engine == "compiled"
 
 
 def test_a_target_leaves_out_the_highest_quantiles():

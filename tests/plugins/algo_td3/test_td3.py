@@ -55,7 +55,7 @@ def test_recorded_gradients_are_autograds(settings):
     for autograd in (False, True):
         learner = make_learner(autograd=autograd, train_freq=25, **settings)
         figures = feed(learner, make_batch(BOX, [20, 1, 30], terminated=np.array([True, True, False])))
-        assert learner.step.engine == ("torch" if autograd else "onnx")
+        assert learner.step.engine == ("torch" if autograd else "compiled")
         results.append(
             figures | {k: a for k, a in learner.state().arrays.items() if ".first." in k or "target" in k}
         )

@@ -6,8 +6,8 @@ import onnxruntime
 import pytest
 from gymnasium import spaces as gym
 
-from relayrl_backend_torch import Compute, Exporter, Features, Mlp, NetworkConfig, Parameters, TunedMlp
 from relayrl_core import ConfigError, Context, Head, Spaces, load_model
+from relayrl_nets import Compute, Exporter, Features, Mlp, Network, NetworkConfig, Parameters
 
 FLAT = gym.Box(-50, 90, (3,))
 NESTED = gym.Dict(
@@ -39,7 +39,7 @@ class Rig:
         initial = mlp.initial(rng, output_gain=3) | {"policy.log_std": np.zeros(head.parameters)}
         initial = {name: a + rng.normal(0, 0.2, a.shape) for name, a in initial.items()}
         self.parameters = Parameters(initial, Compute(Context(), config))
-        self.network = TunedMlp(mlp, self.parameters)
+        self.network = Network(mlp.name, None, mlp, self.parameters)
         self.exporter = Exporter(self.spaces, head, self.features, mlp, self.parameters)
         source = copy.deepcopy(observation)
         source.seed(seed)

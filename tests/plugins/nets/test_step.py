@@ -10,10 +10,8 @@ from gymnasium import spaces as gym
 import relayrl_nets as nets
 from relayrl_core import Context, RelayError, Spaces, Task
 
-pytestmark = pytest.mark.usefixtures("small_chunks")
-
 CUDA = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))
-each_engine = pytest.mark.parametrize("engine", ["onnx", "torch", CUDA])
+each_engine = pytest.mark.parametrize("engine", ["compiled", "torch", CUDA])
 
 
 class Rig:
@@ -55,7 +53,7 @@ def two_moves(rig, steps, rate=0.01):
 @pytest.mark.parametrize("engine", ["torch", CUDA])
 @pytest.mark.parametrize("rows", [1, 40, 150, 700])
 def test_both_engines_take_the_same_steps(engine, rows):
-    rigs = [Rig(each, two_moves) for each in ("onnx", engine)]
+    rigs = [Rig(each, two_moves) for each in ("compiled", engine)]
     ours, theirs = (rig.step.run([data(rows + n % 2, n) for n in range(4)], rate=0.003) for rig in rigs)
     assert ours["spread"] > 1e-3 and ours["moved"].shape == (rows + 1, 1)
     for name in theirs:
@@ -72,7 +70,7 @@ def side_by_side(rig, steps):
 
 @pytest.mark.parametrize("function", [two_moves, side_by_side])
 def test_one_thread_gives_the_same_bits_as_two(function):
-    rigs = [Rig("onnx", function, threads) for threads in (1, 2)]
+    rigs = [Rig("compiled", function, threads) for threads in (1, 2)]
     for rig in rigs:
         rig.step.run([data(180), data(500)])
     np.testing.assert_array_equal(*(rig.weights() for rig in rigs))
@@ -136,7 +134,7 @@ def test_a_method_outside_the_subset_takes_the_torch_engine_and_says_so_once(cha
     def function(rig, steps):
         rig.adams[0].minimize(change(rig.f(steps.x)).square().mean(), 0.01)
 
-    rigs = [Rig(engine, function) for engine in ("onnx", "torch")]
+    rigs = [Rig(engine, function) for engine in ("compiled", "torch")]
     with caplog.at_level(logging.INFO, "relayrl"):
         for rig in rigs * 2:
             rig.step.run(data(5, seed) for seed in range(3))
@@ -151,15 +149,15 @@ def test_no_grad_is_heeded_within_the_function_and_not_around_it():
             target = 0.5 * rig.f(-steps.x)
         rig.adams[0].minimize((rig.f(steps.x) - target).square().mean(), 0.01)
 
-    rigs = [Rig(engine, function) for engine in ("onnx", "torch")]
+    rigs = [Rig(engine, function) for engine in ("compiled", "torch")]
     with torch.no_grad():
         for rig in rigs:
             rig.step.run([data(20)])
-    assert rigs[0].step.engine == "onnx"
+    assert rigs[0].step.engine == "compiled"
     np.testing.assert_allclose(*(rig.adams[0].state()["adam.first"] for rig in rigs), atol=1e-6)
 
 
-@pytest.mark.parametrize("engine", ["onnx", "torch"])
+@pytest.mark.parametrize("engine", ["compiled", "torch"])
 def test_mistakes_are_named(engine):
     with pytest.raises(ValueError, match="none of the optimiser's weights"):
         Rig(engine, lambda rig, steps: rig.adams[0].minimize(rig.g(steps.x).mean(), 0.1)).step.run([data(3)])

@@ -9,8 +9,6 @@ import relayrl_nets as nets
 from relayrl_core import Context
 from relayrl_nets.tensors.tensor import Recorded
 
-pytestmark = pytest.mark.usefixtures("small_chunks")
-
 # x and y are [rows, 4], c [rows, 2, 3], v [4] and m [4, 3]. All depend on weights. p is positive, i holds indices,
 # and w is whole, so that it has ties.
 EXPRESSIONS = """
@@ -88,7 +86,7 @@ def compare(expression, rows):
 
         gradient_step = nets.GradientStep(compute, step)
         value = gradient_step.run([columns])["value"]
-        assert gradient_step.engine == ("torch" if autograd else "onnx")
+        assert gradient_step.engine == ("torch" if autograd else "compiled")
         results.append((value, adam.state()["adam.first"]))
     (value, gradient), (expected_value, expected_gradient) = results
     assert np.shape(value) == np.shape(expected_value)
@@ -100,9 +98,8 @@ def compare(expression, rows):
 
 
 @pytest.mark.parametrize("expression", EXPRESSIONS)
-def test_a_method_is_torchs(expression):
-    assert compare(expression, 7).any()
-    compare(expression, 450)  # In three parts.
+def test_a_method_is_torchs(each_cpu, expression):
+    assert compare(expression, 37).any()
 
 
 def test_every_method_is_among_them():

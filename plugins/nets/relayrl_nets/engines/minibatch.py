@@ -1,7 +1,7 @@
 """What a gradient step is given."""
 
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -12,6 +12,10 @@ Steps = types.SimpleNamespace
 """A minibatch's columns as attributes, each a tensor, a dict of tensors, or None."""
 Numbers = Mapping[str, float | bool | None]
 Path = tuple[str, str | None]
+
+
+class FixedColumns(dict[str, Any]):
+    """Columns that nobody will change, so an engine may keep its copy of them from one run to the next."""
 
 
 @attrs.define(eq=False)
@@ -57,8 +61,12 @@ def map_columns(function: Callable[[Path, Any], Any], columns: Mapping[str, Any]
     return result
 
 
-def count_rows(columns: Mapping[str, Any]) -> int:
-    counts = {len(array) for _, array in arrays_of(columns)}
+def cut_columns(columns: Mapping[str, Any], rows: slice) -> dict[str, Any]:
+    return map_columns(lambda _, array: array[rows], columns)
+
+
+def count_rows(arrays: Iterable[Any]) -> int:
+    counts = set(map(len, arrays))
     if len(counts) != 1 or 0 in counts:
         raise ValueError(
             f"A minibatch's arrays must all have one number of rows, above 0, not {sorted(counts)}."
@@ -72,22 +80,19 @@ def is_setting(number: object) -> bool:
 
 
 class Figures:
-    """Adds up what the steps of a run report, without reading it. What has dimensions is the last step's."""
+    """What the steps of a run report. Of a figure with dimensions, it keeps the last step's."""
 
     def __init__(self) -> None:
-        self.totals: dict[str, Any] = {}
-        self.counts: dict[str, int] = {}
-
-    def add(self, figures: Mapping[str, Any], counted: Any = 1) -> None:
-        for name, figure in figures.items():
-            if getattr(figure, "ndim", 0):
-                self.totals[name] = figure
-            else:
-                self.totals[name] = self.totals.get(name, 0) + figure
-                self.counts[name] = self.counts.get(name, 0) + counted
+        self.numbers: list[tuple[Sequence[str], Sequence[float], float]] = []
+        """Some figures' names, their totals, and how many steps those cover."""
+        self.arrays: dict[str, Array] = {}
 
     def means(self) -> dict[str, Any]:
-        return {
-            name: total / self.counts[name] if name in self.counts else total
-            for name, total in self.totals.items()
-        }
+        if len(self.numbers) == 1 and self.numbers[0][2] == 1:
+            return dict(zip(*self.numbers[0][:2], strict=True), **self.arrays)
+        totals, counts = dict[str, float](), dict[str, float]()
+        for names, values, steps in self.numbers:
+            for name, value in zip(names, values, strict=True):
+                totals[name] = totals.get(name, 0) + value
+                counts[name] = counts.get(name, 0) + steps
+        return {name: total / counts[name] for name, total in totals.items()} | self.arrays

@@ -1,60 +1,67 @@
 """Calls a gradient step's function with recorded tensors, and keeps what it asked for."""
 
-import functools
+import itertools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import attrs
+import numpy as np
 
-from relayrl_nets.engines.minibatch import Numbers, Path, Steps, is_setting, map_columns
+from relayrl_nets.arrays import aligned_zeros
+from relayrl_nets.compiler import updates
+from relayrl_nets.compiler.simplify import index_checks
+from relayrl_nets.compiler.updates import Halt, Update
+from relayrl_nets.engines.minibatch import Numbers, Path, Steps, describe, is_setting, map_columns
 from relayrl_nets.tensors import nodes
-from relayrl_nets.tensors.axes import ROW_DIMENSION, has_rows, node_shape
+from relayrl_nets.tensors.axes import ROW_DIMENSION, Unrecordable, has_rows, node_shape
 from relayrl_nets.tensors.gradients import gradients
-from relayrl_nets.tensors.nodes import Node
+from relayrl_nets.tensors.nodes import ROWS, Node
 from relayrl_nets.tensors.tensor import Kind, Recorded, as_recorded
-from relayrl_nets.weights.adam import Adam, not_finite
+from relayrl_nets.weights.adam import Adam
 from relayrl_nets.weights.parameters import Parameters
 from relayrl_nets.weights.running import acting_through
 
 _KINDS: dict[str, Kind] = {"b": "bool", "i": "long", "u": "long", "f": "float"}
 
 
-@attrs.frozen(eq=False)
-class Effect:
-    phase: int
-    numbers: list[Node]
-    apply: Callable[..., bool | None]
-    """Takes the numbers' values, after the flat gradient if there is one. Returns true to stop."""
-    parameters: Parameters | None = None
-    gradients: Mapping[str, Node] = attrs.field(factory=dict)
-
-
 class Recording:
-    """The inputs are `columns`, with the features that each takes in a table of them all, and `numbers`."""
+    """The function's distinct columns lie side by side in a table of `features`, each at one of `spans`.
+
+    Before a step, `numbers` is to hold those that are no settings, and each of `optimizers` its two corrections.
+    """
 
     def __init__(self, function: Callable[..., Any], columns: Mapping[str, Any], numbers: Numbers) -> None:
-        self.columns: dict[Node, slice] = {}
-        self.numbers = {name: nodes.placeholder((1, 1)) for name, n in numbers.items() if not is_setting(n)}
-        self.effects: list[Effect] = []
-        self.features = 0
+        widths = [math.prod(array.shape[1:]) for array in describe(columns)[1]]
+        self.spans = [slice(*pair) for pair in itertools.pairwise(itertools.accumulate(widths, initial=0))]
+        self.features = sum(widths)
+        self.names = [name for name, number in numbers.items() if not is_setting(number)]
+        self.numbers = aligned_zeros(len(self.names))
+        self.optimizers: list[tuple[Adam, Any]] = []
+        self.status = np.zeros(2, np.int64)
+        """See `Halt`."""
+        self.updates: list[Update] = []
         self.shared: dict[object, Any] = {}
-        self._phase = 0
+        self._phase, self._losses = 0, list[Node]()
         self._read: dict[Parameters, dict[tuple[str, int], Node]] = {}
-        steps = Steps(**map_columns(self._column, columns))
+
+        table, spans = Node("Table", (), (self.features, ROWS)), iter(self.spans)
+        steps = Steps(**map_columns(lambda path, array: _column(table, next(spans), path, array), columns))
+        tensors = {name: Recorded(_watch(self.numbers, n), ()) for n, name in enumerate(self.names)}
         with acting_through(self):
-            figures = function(steps, **{**numbers, **{n: Recorded(v, ()) for n, v in self.numbers.items()}})
+            figures = function(steps, **{**numbers, **tensors})
         self.figures = {name: as_recorded(figure) for name, figure in (figures or {}).items()}
 
-    def _column(self, _: Path, array: Any) -> Recorded:
-        shape = (ROW_DIMENSION, *array.shape[1:])
-        node, start = nodes.placeholder(node_shape(shape)), self.features
-        self.features += math.prod(shape[1:])
-        self.columns[node] = slice(start, self.features)
-        return Recorded(node, shape, _KINDS[array.dtype.kind])
+        # An index out of range halts the step before its phase moves any weight.
+        wanted = [node for update in self.updates for node, _ in update.inputs]
+        self.updates[:0] = [
+            updates.halt_above(max(check.phase, 0), self.status, check, nodes.constant(0), Halt.BAD_INDEX)
+            for check in index_checks(
+                [*wanted, *self._losses, *(figure.node for figure in self.figures.values())]
+            )
+        ]
 
     def read(self, parameters: Parameters, name: str) -> Recorded:
-        array = parameters[name]
+        array = _on_host(parameters)[name]
         leaf = nodes.watching(array, node_shape(array.shape), self._phase)
         return Recorded(
             self._read.setdefault(parameters, {}).setdefault((name, self._phase), leaf), array.shape
@@ -62,6 +69,7 @@ class Recording:
 
     def minimize(self, adam: Adam, loss: Recorded, rate: Any, rates: Mapping[str, Any]) -> None:
         names = {leaf: name for (name, _), leaf in self._read.get(adam.parameters, {}).items()}
+        self._losses.append(_single(loss))
         by_name: dict[str, Node] = {}
         for leaf, gradient in gradients(_single(loss), names).items():
             earlier = by_name.get(names[leaf])
@@ -69,21 +77,59 @@ class Recording:
         if not by_name:
             raise ValueError("The loss depends on none of the optimiser's weights.")
 
-        def apply(flat: Any, rate: float, *others: float) -> None:
-            if not math.isfinite(adam.apply(flat, rate, dict(zip(rates, others, strict=True)))):
-                raise not_finite()
-
-        numbers = [_single(number) for number in (rate, *rates.values())]
-        self.effects.append(Effect(self._phase, numbers, apply, adam.parameters, by_name))
+        spans, corrections = adam.parameters.spans, aligned_zeros(2)
+        corrected = []
+        for prefix, run in itertools.groupby(spans, lambda name: next(filter(name.startswith, rates), None)):
+            own = [spans[name] for name in run]
+            node = nodes.each(
+                "Mul", _single(rate if prefix is None else rates[prefix]), _watch(corrections, 0)
+            )
+            corrected.append((node, slice(own[0].start, own[-1].stop)))
+        placed = [(by_name[name], span) for name, span in spans.items() if name in by_name]
+        self.optimizers.append((adam, corrections))
+        self.updates.append(
+            updates.adam(
+                self._phase,
+                self.status,
+                adam.vectors,
+                placed,
+                corrected,
+                _watch(corrections, 1),
+                adam.max_norm,
+            )
+        )
         self.shared.clear()
         self._phase += 1
 
     def follow(self, targets: Parameters, source: Parameters, tau: Any) -> None:
-        self.effects.append(Effect(self._phase, [_single(tau)], functools.partial(targets.follow, source)))
+        if len(_on_host(targets).values) != len(_on_host(source).values):
+            raise ValueError("The targets have another size than the weights that they follow.")
+        self.updates.append(
+            updates.follow(self._phase, self.status, targets.values, source.values, _single(tau))
+        )
         self._phase += 1
 
     def stop_above(self, value: Any, limit: Any) -> None:
-        self.effects.append(Effect(self._phase, [_single(value), _single(limit)], float.__gt__))
+        self.updates.append(
+            updates.halt_above(self._phase, self.status, _single(value), _single(limit), Halt.ASKED)
+        )
+
+
+def _on_host(parameters: Parameters) -> Parameters:
+    if not parameters.compute.tuned:
+        raise Unrecordable("weights that are torch's")
+    return parameters
+
+
+def _column(table: Node, span: slice, path: Path, array: Any) -> Recorded:
+    if array.dtype.kind not in _KINDS:
+        raise Unrecordable(f"the column {path[0]} of {array.dtype}")
+    shape = (ROW_DIMENSION, *array.shape[1:])
+    return Recorded(nodes.cut(table, 0, span.start, span.stop), shape, _KINDS[array.dtype.kind])
+
+
+def _watch(numbers: Any, index: int) -> Node:
+    return nodes.watching(numbers[index : index + 1], (1, 1), nodes.UNWEIGHTED)
 
 
 def _single(value: Any) -> Node:

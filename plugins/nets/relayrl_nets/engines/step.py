@@ -2,11 +2,10 @@
 
 import itertools
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, Protocol
 
 from relayrl_nets.engines.minibatch import Figures, Minibatch, Numbers
-from relayrl_nets.engines.onnx_engine import OnnxEngine
 from relayrl_nets.tensors.axes import Unrecordable
 from relayrl_nets.weights.compute import Compute
 from relayrl_nets.weights.devices import import_torch
@@ -18,21 +17,22 @@ class _Engine(Protocol):
     def run(self, minibatches: Iterable[Minibatch], numbers: Numbers, figures: Figures) -> None: ...
 
 
+def _as_minibatch(given: Minibatch | Mapping[str, Any]) -> Minibatch:
+    return given if isinstance(given, Minibatch) else Minibatch(given)
+
+
 class GradientStep:
     """Runs `function(steps, **numbers)`, which works out losses, moves weights and returns a dict of figures.
 
-    The function is written in torch's tensor methods. The `onnx` engine calls it once and then repeats what
+    The function is written in torch's tensor methods. The `compiled` engine calls it once and then repeats what
     it recorded, so whatever changes between steps must be a column or a number. Numbers arrive as tensors
     without dimensions. None and booleans arrive as they are, and the function may branch on them.
     """
 
     def __init__(self, compute: Compute, function: Callable[..., Any]) -> None:
         self._compute, self._function = compute, function
-        self._engine: _Engine = OnnxEngine(compute, function) if compute.tuned else self._torch_engine()
-
-    @property
-    def engine(self) -> Literal["onnx", "torch"]:
-        return "onnx" if isinstance(self._engine, OnnxEngine) else "torch"
+        self.engine: Literal["compiled", "torch"] = "compiled"
+        self._engine = self._compiled_engine() if compute.tuned else self._torch_engine()
 
     def run(
         self, minibatches: Iterable[Minibatch | Mapping[str, Any]], **numbers: float | bool | None
@@ -42,27 +42,25 @@ class GradientStep:
         Returns each figure's mean over the measured steps, or for one with dimensions the last step's array.
         A gradient that is not finite raises `RelayError`: neither it nor anything after it moves a weight.
         """
-        figures, latest = Figures(), list[Minibatch]()
-
-        def each() -> Iterator[Minibatch]:
-            for given in minibatches:
-                latest[:] = [given if isinstance(given, Minibatch) else Minibatch(given)]
-                yield latest[0]
-
-        waiting = each()
-        with self._compute.learning():
-            try:
-                self._engine.run(waiting, numbers, figures)
-            except Unrecordable as cause:
-                _log.warning(
-                    "The loss uses %s, which the onnx engine lacks, so the torch engine runs it.", cause
-                )
-                self._engine = self._torch_engine()
-                self._engine.run(itertools.chain(latest[:], waiting), numbers, figures)
+        figures, waiting = Figures(), map(_as_minibatch, minibatches)
+        try:
+            self._engine.run(waiting, numbers, figures)
+        except Unrecordable as cause:
+            _log.warning(
+                "The loss uses %s, which the compiled engine lacks, so the torch engine runs it.", cause
+            )
+            self._engine = self._torch_engine()
+            self._engine.run(itertools.chain([cause.minibatch], waiting), numbers, figures)
         return figures.means()
+
+    def _compiled_engine(self) -> _Engine:
+        from relayrl_nets.engines.compiled_engine import CompiledEngine
+
+        return CompiledEngine(self._compute, self._function)
 
     def _torch_engine(self) -> _Engine:
         import_torch()
         from relayrl_nets.engines.torch_engine import TorchEngine
 
+        self.engine = "torch"
         return TorchEngine(self._compute, self._function)

@@ -72,7 +72,7 @@ class TorchEngine:
         totals: dict[tuple[str, ...], Tensor] = {}
         arrays: dict[str, Tensor] = {}
         try:
-            with self._compute.torch_threads():
+            with self._compute.learning(), self._compute.torch_threads():
                 for minibatch in minibatches:
                     reported = self._take_step(minibatch, {**numbers, **minibatch.numbers})
                     if minibatch.measured:
@@ -88,7 +88,7 @@ class TorchEngine:
         kinds, arrays = describe(minibatch.columns)
         rows: Any = minibatch.rows
         values = [number for number in numbers.values() if not is_setting(number)]
-        count = count_rows(minibatch.columns)
+        count = count_rows(arrays)
         rows = np.arange(count)[rows] if isinstance(rows, slice) and self.graphs else rows
         settings = tuple((name, n if is_setting(n) else 0.5) for name, n in numbers.items())
         form = (kinds, settings, minibatch.measured, count if rows is None else np.shape(rows))
@@ -193,9 +193,9 @@ class TorchEngine:
         (moved, stopped), stop = flat[:2].tolist(), 2
         for names in filter(None, totals):
             *values, counted = flat[stop : (stop := stop + len(names) + 1)].tolist()
-            figures.add(dict(zip(names, values, strict=True)), counted)
+            figures.numbers.append((names, values, counted))
         for name, array in arrays.items():
-            figures.add({name: flat[stop : (stop := stop + array.numel())].reshape(array.shape)})
+            figures.arrays[name] = flat[stop : (stop := stop + array.numel())].reshape(array.shape)
         for adam in self._calls[: int(moved)]:  # Once one has not moved, no later one has.
             adam.steps += 1
         return bool(stopped or moved == len(self._calls))

@@ -28,6 +28,4 @@ class TorchEncoder:
 
     def __call__(self, inputs: Mapping[str, Tensor]) -> Tensor:
         """From what `Encoder.inputs` gave, as tensors, to [rows, encoder.size]."""
-        from relayrl_nets.networks.torch_encoder import encode
-
-        return encode(self._encoder, self._weights, inputs)
+        return self._encoder(self._weights, inputs)

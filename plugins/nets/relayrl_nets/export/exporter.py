@@ -13,9 +13,11 @@ from relayrl_nets.export.clones import add_spread, fold_normalizer
 from relayrl_nets.export.outputs import finish_policy, network_outputs
 from relayrl_nets.graph import Graph
 from relayrl_nets.networks.activations import OPERATORS, add_activation
-from relayrl_nets.networks.encoder import Encoder
+from relayrl_nets.networks.distributions import LOG_STD_RANGE
+from relayrl_nets.networks.encoder import PREFIX, Encoder
 from relayrl_nets.networks.features import Features
 from relayrl_nets.networks.mlp import NORM_EPSILON, Mlp
+from relayrl_nets.tensors.functions import Tensor, cat
 from relayrl_nets.weights.parameters import Parameters
 
 _BOUNDED = "bounded_means"
@@ -58,7 +60,7 @@ class Exporter:
         self._features = features.features if isinstance(features, Encoder) else features
         self._mlp, self._layers, self._parameters = mlp, mlp.layers, parameters
         self._log_std = f"{mlp.name}.log_std" if head.kind == "gaussian" and head.parameters else None
-        memory = features.memory if isinstance(features, Encoder) else None
+        self._memory = memory = features.memory if isinstance(features, Encoder) else None
         self._meaning = Meaning(
             spaces=spaces,
             head=head.kind,
@@ -80,13 +82,16 @@ class Exporter:
         model = self._models[key]
         assert model.live is not None
         live = model.live.arrays
-        for weights in (self._views or self._learned(self._parameters.arrays()), self._features.weights()):
-            for name, value in weights.items():
-                live[name][...] = value
-        if not epsilon:
-            return Model(model.data, model.metadata, 0, model.live)
-        meaning = attrs.evolve(self._meaning, epsilon=epsilon)
-        return attrs.evolve(model, metadata=attrs.evolve(model.metadata, meaning=meaning))
+        for name, value in (self._views or self._learned(self._parameters.arrays())).items():
+            live[name][...] = value
+        for name, value in self._features.weights().items():
+            live[name][...] = value
+        if epsilon != model.metadata.meaning.epsilon:  # type: ignore[union-attr]
+            meaning = attrs.evolve(self._meaning, epsilon=epsilon)
+            self._models[key] = model = attrs.evolve(
+                model, metadata=attrs.evolve(model.metadata, meaning=meaning)
+            )
+        return model
 
     def _weights(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
         """The graph's changing initializers, as views of the parameters `arrays`."""
@@ -124,7 +129,41 @@ class Exporter:
                 [graph.columns(value, slice(0, head.logits), width), means] if head.logits else [means]
             )
         model = finish_policy(graph, self._meaning, value, self._log_std and "log_std", masked)
-        return attrs.evolve(model, live=LiveWeights(graph.weights, graph.serialize, self._distribution))
+        live = LiveWeights(graph.weights, graph.serialize, self._distribution, self._compile(graph.weights))
+        return attrs.evolve(model, live=live)
+
+    def _compile(self, arrays: Mapping[str, Array]) -> Any:
+        if not (compute := self._parameters.compute).tuned:
+            return None
+        from relayrl_nets.export.compiled_policy import CompiledPolicy
+
+        return CompiledPolicy(
+            compute, self._head, self._features, self._forward, arrays, self._meaning.carry_size
+        )
+
+    def _forward(
+        self, weights: Mapping[str, Tensor], features: Tensor, carries: Tensor | None
+    ) -> list[Tensor]:
+        """What `_build` writes as ONNX, on tensors: the distribution, and any next carries."""
+        head, following = self._head, []
+        if self._memory:
+            following = [
+                self._memory.step({n.removeprefix(PREFIX): w for n, w in weights.items()}, features, carries)
+            ]
+            features = following[0][:, : self._memory.size]
+        outputs = self._mlp(lambda key: weights["layer" + key.removeprefix(f"{self._mlp.name}.")], features)
+        if self._readout is not None:
+            outputs = outputs @ outputs.new_tensor(self._readout)
+        parts = [outputs[:, : head.logits]] if head.logits else []
+        if head.parameters:
+            means = outputs[:, head.logits : head.logits + head.parameters]
+            log_std = (
+                weights["log_std"].expand_as(means)
+                if self._log_std
+                else outputs[:, -head.parameters :].clamp(*LOG_STD_RANGE)
+            )
+            parts += [means.tanh() if _BOUNDED in weights else means, log_std]
+        return [cat(parts, 1), *following]
 
     def describe(self) -> dict[str, Any]:
         """What the weights depend on, as values for a learner's `State`."""

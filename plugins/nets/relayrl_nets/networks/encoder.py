@@ -12,7 +12,8 @@ from relayrl_nets.graph import Graph
 from relayrl_nets.images import find_images, report_flattened
 from relayrl_nets.networks.cnn import Cnn
 from relayrl_nets.networks.features import Features, port_dtype, port_name
-from relayrl_nets.networks.memory import Memory
+from relayrl_nets.networks.memory import CARRY, Memory
+from relayrl_nets.tensors.functions import Tensor, cat
 
 if TYPE_CHECKING:
     from relayrl_nets.networks.own_module import OwnModule
@@ -78,6 +79,33 @@ class Encoder:
             for path, leaf in self._whole.items()
         }
         return arrays | ({VECTOR: self.features(observations)} if self.features.size else {})
+
+    def __call__(self, weights: Mapping[str, Tensor], inputs: Mapping[str, Tensor]) -> Tensor:
+        """From what `inputs` gave, as tensors, to [rows, size]. `weights` lack the network's prefix."""
+        features = self._encode_in_torch(weights, inputs) if self.module or self.cnns else inputs[VECTOR]
+        if self.memory is None:
+            return features
+        if CARRY not in inputs:
+            raise ConfigError(
+                "algorithm.network.memory is set, but this algorithm does not learn from sequences. Remove it."
+            )
+        return self.memory(weights, features, inputs)
+
+    def _encode_in_torch(self, weights: Mapping[str, Tensor], inputs: Mapping[str, Tensor]) -> Tensor:
+        from relayrl_nets.networks.convolving import convolve
+
+        if self.module:
+            leaves = {
+                path: inputs[VECTOR][:, span].reshape(-1, *self.layout.leaves[path].shape)
+                for path, span in self.features.spans().items()
+            }
+            return self.module(
+                [leaves[p] if p in leaves else inputs[port_name(p)] for p in self.layout.leaves], weights
+            )
+        pieces = [inputs[VECTOR]] if self.features.size else []
+        for index, (path, cnn) in enumerate(self.cnns.items()):
+            pieces.append(convolve(cnn, f"cnn{index}", weights, inputs[port_name(path)]))
+        return pieces[0] if len(pieces) == 1 else cat(pieces, 1)
 
     def initial(self, name: str, rng: np.random.Generator) -> dict[str, Floats]:
         """First weights for the network `name`, each called `NAME.encoder.KEY`."""

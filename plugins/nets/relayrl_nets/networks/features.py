@@ -11,6 +11,7 @@ from relayrl_core import Columns, ConfigError, Layout
 from relayrl_nets.arrays import Array, Floats
 from relayrl_nets.graph import Graph
 from relayrl_nets.networks.moments import RunningMoments
+from relayrl_nets.tensors.functions import Tensor
 
 _CLIP = 10.0
 # A bundle does not say how many rows its normaliser saw, so it is given the weight of this many.
@@ -84,14 +85,26 @@ class Features:
                     self._scale[part.span] = 2 / np.maximum(high - low, 1)
         self.moments = RunningMoments(self.size, name) if normalize and self.size else None
         self._follow_moments()
-        self._untouched = layout.flat and bool(self.size and self._boxed.all()) and not self.scales
+        self._is_one_box = layout.flat and bool(self.size and self._boxed.all())
+        self._untouched = not self.scales
 
     def __call__(self, observations: Columns) -> Floats:
         """[rows, size]."""
-        if self._untouched and (given := observations[""]).ndim == 2:
-            return given.astype(np.float32)
-        scaled: Floats = (self._flatten(observations) - self._offset) * self._scale
+        if self._untouched:
+            return self.flatten(observations).copy()
+        scaled: Floats = (self.flatten(observations) - self._offset) * self._scale
         return scaled if self.moments is None else scaled.clip(-_CLIP, _CLIP, out=scaled)
+
+    def rescale(self, weights: Mapping[str, Tensor], flat: Tensor) -> Tensor:
+        """The rest of `__call__` after `flatten`, on tensors.
+
+        `weights` have those that the method of that name gives.
+        """
+        if self.moments is not None:
+            return ((flat - weights["input_offset"]) * weights["input_scale"]).clamp(-_CLIP, _CLIP)
+        return (
+            flat if self._untouched else (flat - flat.new_tensor(self._offset)) * flat.new_tensor(self._scale)
+        )
 
     @property
     def affine(self) -> tuple[Floats, Floats]:
@@ -103,7 +116,10 @@ class Features:
         """Whether any element is changed on the way."""
         return self.moments is not None or bool(self._offset.any() or (self._scale != 1).any())
 
-    def _flatten(self, observations: Columns) -> Floats:
+    def flatten(self, observations: Columns) -> Floats:
+        """[rows, size], before any scaling. It may be the observations' own array."""
+        if self._is_one_box and (given := observations[""]).ndim == 2:
+            return given.astype(np.float32, copy=False)
         rows = len(next(iter(observations.values())))
         matrix = np.empty((rows, self.size), np.float32)
         for part in self._parts:
@@ -114,7 +130,7 @@ class Features:
     def update(self, observations: Columns) -> None:
         """Moves the running moments, if there are any."""
         if self.moments is not None:
-            self.moments.update(self._flatten(observations))
+            self.moments.update(self.flatten(observations))
             self._follow_moments()
 
     def refit(self, parts: Iterable[Columns]) -> None:

@@ -1,7 +1,7 @@
 """A recurrent layer, an LSTM or a GRU with torch's order of gates: its weights, its ONNX nodes and its sequences."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -9,11 +9,30 @@ import numpy as np
 
 from relayrl_nets.arrays import Floats
 from relayrl_nets.graph import Graph
-from relayrl_nets.tensors.functions import Tensor
+from relayrl_nets.tensors.functions import Tensor, cat, linear
+from relayrl_nets.tensors.recurrent import recur
+from relayrl_nets.tensors.tensor import Recorded
 
 CARRY, PLACE = "carry", "place"
 """The inputs that it adds: the carry that the actor had, and a number that rises by 1 within a sequence."""
 _KEYS = ("memory.input", "memory.hidden", "memory.input_bias", "memory.hidden_bias")
+
+
+def _lstm(
+    from_input: Sequence[Tensor], from_state: Sequence[Tensor], state: Sequence[Tensor]
+) -> list[Tensor]:
+    enter, keep, offer, leave = (a + b for a, b in zip(from_input, from_state, strict=True))
+    cells = keep.sigmoid() * state[1] + enter.sigmoid() * offer.tanh()
+    return [leave.sigmoid() * cells.tanh(), cells]
+
+
+def _gru(from_input: Sequence[Tensor], from_state: Sequence[Tensor], state: Sequence[Tensor]) -> list[Tensor]:
+    reset, keep = ((from_input[n] + from_state[n]).sigmoid() for n in (0, 1))
+    offer = (from_input[2] + reset * from_state[2]).tanh()
+    return [offer + keep * (state[0] - offer)]
+
+
+_CELLS = {"lstm": _lstm, "gru": _gru}
 
 
 @attrs.frozen
@@ -37,10 +56,26 @@ class Memory:
     def __call__(
         self, weights: Mapping[str, Tensor], features: Tensor, inputs: Mapping[str, Tensor]
     ) -> Tensor:
-        """[rows, size]. Rows that follow each other in `PLACE` form a sequence, which starts from its first carry.
+        """[rows, size]. Rows that follow each other in `PLACE` form a sequence, which starts from its first carry."""
+        if isinstance(features, Recorded):
+            return recur(
+                _CELLS[self.kind], features, [weights[key] for key in _KEYS], inputs[CARRY], inputs[PLACE]
+            )
+        return self._in_torch(weights, features, inputs)
 
-        Sequences are padded at their ends, and only the rows' own outputs are taken, so padding has no gradient.
-        """
+    def step(self, weights: Mapping[str, Tensor], features: Tensor, carries: Tensor) -> Tensor:
+        """The next carries, after one step for each row. They start with the layer's output."""
+        state, (for_input, for_state, input_bias, state_bias) = (
+            carries.split(self.size, 1),
+            map(weights.get, _KEYS),
+        )
+        gates = linear(features, for_input, input_bias), linear(state[0], for_state, state_bias)
+        return cat(_CELLS[self.kind](gates[0].split(self.size, 1), gates[1].split(self.size, 1), state), 1)
+
+    def _in_torch(
+        self, weights: Mapping[str, Tensor], features: Tensor, inputs: Mapping[str, Tensor]
+    ) -> Tensor:
+        """Sequences are padded at their ends, and only the rows' own outputs are taken, so padding has no gradient."""
         import torch
 
         place = inputs[PLACE]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from relayrl_nets.arrays import Array, Floats
-from relayrl_nets.engines.minibatch import Minibatch, count_rows
+from relayrl_nets.engines.minibatch import Minibatch, count_rows, cut_columns, describe
 from relayrl_nets.engines.step import GradientStep
 from relayrl_nets.networks.encoder import PREFIX, Encoder
 from relayrl_nets.networks.mlp import Mlp
@@ -15,10 +15,8 @@ from relayrl_nets.tensors.functions import Tensor, cat
 from relayrl_nets.weights.parameters import Parameters
 from relayrl_nets.weights.running import maybe_running, running
 
-_ENCODED_ROWS, _ENCODED_ROWS_ON_DEVICE = (
-    256,
-    2048,
-)  # A whole rollout of images, as floats, may not fit in memory.
+# `predict` takes so many rows at a time. A whole rollout's layers, above all of images, may not fit in memory.
+_ROWS, _ENCODED_ROWS = 2048, 256
 
 
 class Network:
@@ -54,8 +52,6 @@ class Network:
         return cat([outputs[:, :start], outputs[:, start:].tanh()], 1) if start else outputs.tanh()
 
     def _encode(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        from relayrl_nets.networks.torch_encoder import encode
-
         shared, prefix = running().shared, f"{self.name}.{PREFIX}"
         if (key := (self, *map(id, inputs.values()))) not in shared:
             assert self.encoder is not None
@@ -63,7 +59,7 @@ class Network:
                 n.removeprefix(prefix): self._read(n) for n in self.parameters.spans if n.startswith(prefix)
             }
             # The inputs are kept too, so that no others can get their ids.
-            shared[key] = (encode(self.encoder, weights, inputs), [*inputs.values()])
+            shared[key] = (self.encoder(weights, inputs), [*inputs.values()])
         return shared[key][0]
 
     def on(self, parameters: Parameters) -> "Network":
@@ -86,11 +82,17 @@ class Network:
     def predict(self, inputs: Array | Mapping[str, Array]) -> Floats:
         """Calls it outside a gradient step, from NumPy to NumPy."""
         columns, compute = {"inputs": inputs}, self.parameters.compute
-        most = _ENCODED_ROWS if compute.device == "cpu" else _ENCODED_ROWS_ON_DEVICE
-        if not isinstance(inputs, dict) or (rows := count_rows(columns)) <= most:
+        most = (
+            _ENCODED_ROWS
+            if isinstance(inputs, dict) and not compute.tuned and compute.device == "cpu"
+            else _ROWS
+        )
+        if (rows := count_rows(describe(columns)[1])) <= most:
             return self._forward.run([columns])["outputs"]  # type: ignore[no-any-return]
+        spans = [slice(start, start + most) for start in range(0, rows, most)]
+        # The torch engine uploads images once for all the parts, and for the update that follows.
+        parts = (cut_columns(columns, span) if compute.tuned else Minibatch(columns, span) for span in spans)
         with compute.learning():
-            parts = [Minibatch(columns, slice(start, start + most)) for start in range(0, rows, most)]
             return np.concatenate([self._forward.run([part])["outputs"] for part in parts])
 
     @functools.cached_property

@@ -10,6 +10,9 @@ from relayrl_nets.tensors.nodes import ROWS, Shape
 class Unrecordable(TypeError):
     """What torch can do, but a recorded tensor cannot. Its text names that thing."""
 
+    minibatch: Any
+    """The one for which the step was being recorded."""
+
 
 class RowCount:
     """`shape[0]` of a tensor with rows. It is unknown while recording, so it only serves in other shapes."""

@@ -10,7 +10,7 @@ from relayrl_nets.tensors.axes import Unrecordable
 from relayrl_nets.tensors.tensor import Recorded, elementwise
 
 Tensor: TypeAlias = Any
-"""A `torch.Tensor`, or the recording that stands for one under the `onnx` engine."""
+"""A `torch.Tensor`, or the recording that stands for one under the `compiled` engine."""
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _RECORDERS: dict[str, Callable[..., Any]] = {}

@@ -33,6 +33,13 @@ class _Gradient:
     def over(self, other: Node) -> "_Gradient":
         return self.through(each("Div", self.node, other))
 
+    def only(self, flags: Node) -> "_Gradient":
+        """Zero elsewhere, even where it is infinite, which multiplying by the flags would turn to NaN."""
+        return self.through(each("Where", flags, self.node, 0.0))
+
+    def unless(self, flags: Node) -> "_Gradient":
+        return self.through(each("Where", flags, 0.0, self.node))
+
     def through(self, node: Node) -> "_Gradient":
         return _Gradient(node, self.factor)
 
@@ -57,25 +64,17 @@ class _Gradient:
         return gradient
 
 
-def _ramp(node: Node, at_zero: float) -> Node:
-    """1 above 0, and 0 below. A steep ramp is one pass, and a comparison with its cast two."""
-    return each("HardSigmoid", node, alpha=1e30, beta=at_zero)
-
-
 def _extreme(g: _Gradient, y: Node, index: int) -> _Gradient:
-    first, second = y.operands if y.operator == "Max" else y.operands[::-1]
-    share = _ramp(each("Sub", first, second), 0.5)  # A tie gives half to each.
-    return g.times(each("Sub", 1.0, share) if index else share)
+    own, other = y.operands[index], y.operands[1 - index]
+    loses = each("Less", own, other) if y.operator == "Max" else each("Less", other, own)
+    return g.times(each("Where", each("Equal", own, other), 0.5, 1.0)).unless(
+        loses
+    )  # A tie gives half to each.
 
 
 def _clip(g: _Gradient, y: Node, index: int) -> _Gradient:
     x, low, high = y.operands
-    return g.times([each("Equal", x, y), each("Less", x, low), each("Less", high, x)][index])
-
-
-def _where(g: _Gradient, y: Node, index: int) -> _Gradient:
-    sides: tuple[Node | float, ...] = (g.node, 0.0) if index == 1 else (0.0, g.node)
-    return g.through(each("Where", y.operands[0], *sides))
+    return g.only([each("Equal", x, y), each("Less", x, low), each("Less", high, x)][index])
 
 
 def _reduced_extreme(g: _Gradient, y: Node, _: int) -> _Gradient:
@@ -110,12 +109,30 @@ def _concat(g: _Gradient, y: Node, index: int) -> _Gradient:
 
 
 def _gather(g: _Gradient, y: Node, _: int) -> _Gradient:
-    (x, index), axis = y.operands, y.attributes["axis"]
-    if index.shape[axis] == 1:
-        options = np.arange(x.shape[axis]).reshape(nodes.resized((1,) * len(x.shape), axis, -1))
-        return g.times(each("Equal", index, constant(options)))
-    operands = (nodes.expand(constant(0), x.shape), index, nodes.expand(g.node, y.shape))
-    return g.through(Node("ScatterElements", operands, x.shape, {"axis": axis, "reduction": "add"}))
+    operands = (y.operands[1], nodes.expand(g.node, y.shape))
+    return g.through(Node("ScatterElements", operands, y.operands[0].shape, y.attributes))
+
+
+def _recurrent(g: _Gradient, y: Node, index: int) -> _Gradient:
+    """See `tensors.recurrent`. `ScanBack` has the gradients of what the input and the last output gave the gates."""
+    (_, matrix, bias, outputs), units = y.operands, y.shape[0]
+    (trace,), gates = outputs.operands, matrix.shape[0]
+    operands = (
+        Node("ByRows", (g.whole(y.shape),), y.shape),
+        trace,
+        trace.operands[0],
+        matrix,
+        trace.operands[-1],
+    )
+    back = Node(
+        "ByFeatures", (Node("ScanBack", operands, (2 * gates, ROWS), trace.attributes),), (2 * gates, ROWS)
+    )
+    if index == 0:
+        return _Gradient(nodes.cut(back, 0, 0, gates))
+    from_state = nodes.cut(back, 0, gates, 2 * gates)
+    if index == 1:
+        return _Gradient(nodes.product(from_state, nodes.transpose(nodes.cut(outputs, 0, units, 2 * units))))
+    return _Gradient(from_state).summed(from_state.shape, bias.shape)
 
 
 def _power(g: _Gradient, y: Node, _: int) -> _Gradient:
@@ -147,11 +164,11 @@ _ELEMENTWISE: dict[str, Rule] = {
     "Tanh": lambda g, y, i: g.times(each("Sub", 1.0, each("Mul", y, y))),
     "Sigmoid": lambda g, y, i: g.times(each("Mul", y, each("Sub", 1.0, y))),
     "Softplus": lambda g, y, i: g.times(each("Sigmoid", y.operands[0])),
-    "Relu": lambda g, y, i: g.times(_ramp(y, 0.0)),
+    "Relu": lambda g, y, i: g.unless(each("LessOrEqual", y, 0.0)),
     "Min": _extreme,
     "Max": _extreme,
     "Clip": _clip,
-    "Where": _where,
+    "Where": lambda g, y, i: (g.only if i == 1 else g.unless)(y.operands[0]),
 }
 _STRUCTURAL: dict[str, Rule] = {
     "ReduceSum": lambda g, y, i: g,
@@ -164,6 +181,7 @@ _STRUCTURAL: dict[str, Rule] = {
     ),
     "Concat": _concat,
     "GatherElements": _gather,
+    "Recurrent": _recurrent,
 }
 _DIFFERENTIABLE = {*_ELEMENTWISE, *_STRUCTURAL, "Slice"}
 

@@ -42,7 +42,7 @@ class Node:
 
 
 def placeholder(shape: Shape) -> Node:
-    """An input that the engine fills."""
+    """An input whose value the compiler supplies."""
     return Node("Input", (), shape)
 
 
@@ -57,7 +57,7 @@ ONES = placeholder((1, ROWS))
 
 
 def constant(value: ArrayLike) -> Node:
-    array = np.array(value, np.float32, ndmin=2)
+    array = np.array(value, np.float32, ndmin=2, order="C")
     return Node("Constant", (), array.shape, {"array": array})
 
 

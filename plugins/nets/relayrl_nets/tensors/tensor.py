@@ -245,6 +245,7 @@ class Recorded:
 
     def logsumexp(self, dim: Dims, keepdim: Flag = False) -> "Recorded":
         highest = self.amax(dim, keepdim=True).detach()
+        highest = highest.masked_fill(highest.abs() == math.inf, 0)  # An infinity minus itself is NaN.
         total = (self - highest).exp().sum(dim, keepdim)
         return total.log() + highest.reshape(total.shape)
 

@@ -1,5 +1,6 @@
 """Adam (Kingma and Ba 2015, arXiv:1412.6980) on one flat vector, for NumPy and torch alike."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,11 +13,17 @@ from relayrl_nets.tensors.functions import Tensor
 from relayrl_nets.weights.parameters import Parameters
 from relayrl_nets.weights.running import running
 
-_BETA1, _BETA2 = 0.9, 0.999
-_LOG_BETA1, _LOG_BETA2 = math.log(_BETA1), math.log(_BETA2)
+BETA1, BETA2 = 0.9, 0.999
+_LOG_BETA1, _LOG_BETA2 = math.log(BETA1), math.log(BETA2)
 # Arithmetic on denormal numbers (below 1e-38) is slow. A moment above the floor cannot decay
 # that far between two flushes.
-_FLOOR, _FLUSH_STEPS = 1e-30, 128
+SMALLEST_MOMENT, _FLUSH_STEPS = 1e-30, 128
+
+
+@functools.lru_cache(4)  # A learner's optimisers are mostly at the same step.
+def _corrections(step: int) -> tuple[float, float]:
+    spread = math.sqrt((BETA2 - 1) / math.expm1(step * _LOG_BETA2))
+    return (BETA1 - 1) / math.expm1(step * _LOG_BETA1) / spread, spread
 
 
 def not_finite() -> RelayError:
@@ -32,11 +39,11 @@ class Adam:
     def __init__(
         self, parameters: Parameters, *, eps: float = 1e-8, max_norm: float | None = None, name: str = "adam"
     ) -> None:
-        self.parameters, self._eps, self._max_norm, self.name = parameters, eps, max_norm, name
+        self.parameters, self._eps, self.max_norm, self.name = parameters, eps, max_norm, name
         size = len(parameters.values)
         # The moments leave out the paper's factors (1 - beta), which saves two passes a step.
         self._first, self._second, self._scratch = (parameters.compute.zeros(size) for _ in range(3))
-        self._factors = parameters.compute.to_device(np.array([[_BETA1, _BETA2, 1], [1, 1, 0]], np.float32))
+        self._factors = parameters.compute.to_device(np.array([[BETA1, BETA2, 1], [1, 1, 0]], np.float32))
         """Of a step that moves, and of one that must not."""
         self.steps = 0
 
@@ -60,19 +67,24 @@ class Adam:
         """Returns the gradient's norm, and changes nothing unless that is finite."""
         xp = self.parameters.compute.xp
         if math.isfinite(norm := math.sqrt(xp.dot(gradients, gradients))):
-            if self._max_norm is not None and norm > self._max_norm:
-                gradients *= self._max_norm / (norm + 1e-6)
+            if self.max_norm is not None and norm > self.max_norm:
+                gradients *= self.max_norm / (norm + 1e-6)
             self.steps += 1
             self._move(
-                xp, self._vectors(), gradients, (_BETA1, _BETA2, *self.corrections(self.steps)), rate, rates
+                xp,
+                (*self.vectors, self._scratch),
+                gradients,
+                (BETA1, BETA2, *self.corrections(self.steps)),
+                rate,
+                rates,
             )
             self.flush(self.steps)
         return norm
 
     def corrections(self, step: int) -> tuple[float, float]:
         """For the step with this number, from 1: what multiplies its rate, and what is added to its divisor."""
-        spread = math.sqrt((_BETA2 - 1) / math.expm1(step * _LOG_BETA2))
-        return (_BETA1 - 1) / math.expm1(step * _LOG_BETA1) / spread, self._eps / spread
+        factor, spread = _corrections(step)
+        return factor, self._eps / spread
 
     def apply_unseen(
         self,
@@ -89,15 +101,17 @@ class Adam:
         """
         norm = torch.linalg.vector_norm(gradients)
         going &= norm < math.inf
-        if self._max_norm is not None:
-            gradients = gradients * torch.where(norm > self._max_norm, self._max_norm / (norm + 1e-6), 1)
+        if self.max_norm is not None:
+            gradients = gradients * torch.where(norm > self.max_norm, self.max_norm / (norm + 1e-6), 1)
         first, second, moving = torch.where(going, *torch.as_tensor(self._factors))
-        vectors = [torch.as_tensor(vector) for vector in self._vectors()]
+        vectors = [torch.as_tensor(vector) for vector in (*self.vectors, self._scratch)]
         factors = (first, second, moving * corrections[0], corrections[1])
         self._move(torch, vectors, torch.where(going, gradients, 0), factors, rate, rates)
 
-    def _vectors(self) -> Sequence[Any]:
-        return self.parameters.values, self._first, self._second, self._scratch
+    @property
+    def vectors(self) -> Sequence[Any]:
+        """The weights and their two moments."""
+        return self.parameters.values, self._first, self._second
 
     def _move(
         self,
@@ -126,8 +140,8 @@ class Adam:
 
     def flush(self, steps: int) -> None:
         if steps % _FLUSH_STEPS == 0:
-            self._first *= abs(self._first) > _FLOOR
-            self._second += _FLOOR
+            self._first *= abs(self._first) > SMALLEST_MOMENT
+            self._second += SMALLEST_MOMENT
 
     def state(self) -> dict[str, Array]:
         """The moments as two vectors, by position."""

@@ -1,7 +1,10 @@
 """Chooses where and how a learner computes."""
 
 import contextlib
+import functools
+import importlib.util
 import itertools
+import logging
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
@@ -14,12 +17,21 @@ from relayrl_nets.arrays import Array, aligned_zeros
 from relayrl_nets.config import NetworkConfig
 from relayrl_nets.images import find_images
 from relayrl_nets.weights.devices import find_device, import_torch
-from relayrl_nets.weights.helper_thread import HelperThread
 
 _MOST_THREADS = 8
 
 
 _WORTH_A_GPU = 8_000_000  # Multiplications in a minibatch's pass through the hidden layers.
+
+
+@functools.cache
+def _can_compile() -> bool:
+    if importlib.util.find_spec("llvmlite") is not None:
+        return True
+    logging.getLogger("relayrl").warning(
+        "llvmlite is not installed, so the slower torch engine learns. Where it has a wheel: pip install llvmlite"
+    )
+    return False
 
 
 class _Learning:
@@ -41,8 +53,6 @@ class _Learning:
         self._entered: list[Any] = [np.errstate(all="ignore")]
         if not compute.tuned:
             self._entered.append(compute.torch_threads())
-        elif compute.threads_per_half == 1 and compute.helper.started:
-            self._entered.append(compute.helper.apart())
         for each in self._entered:
             each.__enter__()
 
@@ -57,9 +67,9 @@ class _Learning:
 
 
 class Compute:
-    """The device and the threads. `tuned` says whether the weights are NumPy's, as the `onnx` engine needs.
+    """The device and the threads. `tuned` says whether the weights are NumPy's, as the `compiled` engine needs.
 
-    They are torch's on another device than the CPU, with images, memory or the user's encoder, or with `autograd`.
+    They are torch's on another device than the CPU, with images or the user's encoder, or with `autograd`.
     The device "auto" is the CPU where minibatches of `batch_size` are too little work for a GPU.
     """
 
@@ -73,14 +83,12 @@ class Compute:
             context.device == "auto" and not encoded and (work < _WORTH_A_GPU or network.memory is not None)
         )
         self.device = "cpu" if small else find_device(context.device, "run.device")
-        self.tuned = self.device == "cpu" and not (autograd or network.autograd or encoded or network.memory)
+        self.tuned = self.device == "cpu" and not (autograd or network.autograd or encoded) and _can_compile()
         self.xp: ModuleType = np if self.tuned else import_torch()
         """The module whose arrays hold the weights."""
         # torch's threads gain on convolutions and the like, but not on a small MLP.
         self._threads = context.threads or (min(count_cores(), _MOST_THREADS) if encoded else 1)
-        self.helper = HelperThread(wanted=(context.threads or count_cores()) > 1)
-        self.threads_per_half = max(self._threads // 2, 1)
-        """Under the `onnx` engine, the threads for each half of a minibatch."""
+        self.compiled_threads = context.threads or min(count_cores(), _MOST_THREADS)
         self._blas = ThreadpoolController().select(user_api="blas").lib_controllers  # Finding them is slow.
         self.uploads: dict[int, tuple[Array, Any]] = {}
         """Images that are on the device, by the id of their array. They stay until `learning` ends."""

@@ -1,0 +1,139 @@
+"""Matrix products. A tile of the result stays in registers while the whole depth is added to it."""
+
+from collections.abc import Iterator, Sequence
+
+from relayrl_nets.compiler.arithmetic import multiply_add
+from relayrl_nets.compiler.code import Value, Variable, floats
+from relayrl_nets.compiler.kernel import Kernel
+from relayrl_nets.compiler.plan import BLOCK, Group
+from relayrl_nets.tensors.nodes import Node
+
+_PACKED_BLOCKS = 16  # So many blocks of one panel fit in the nearest cache.
+
+
+def tiles(length: int, size: int) -> Iterator[tuple[int, int, int]]:
+    """(start, stop, size) of the whole tiles, and then of the one that is left over."""
+    whole = length // size * size
+    return (
+        (start, stop, min(size, stop - start))
+        for start, stop in ((0, whole), (whole, length))
+        if stop > start
+    )
+
+
+def _add_products(
+    sums: Sequence[Sequence[Variable]], factors: Sequence[Value], vectors: Sequence[Value]
+) -> None:
+    """sums[i][j] += factors[i] * vectors[j], where each factor is a pointer to one float."""
+    for row, pointer in zip(sums, factors, strict=True):
+        factor = pointer.broadcast(vectors[0].width)
+        for total, vector in zip(row, vectors, strict=True):
+            total.set(multiply_add(factor, vector, total.get()))
+
+
+def layer(kernel: Kernel, group: Group, tile: tuple[int, int], lanes: int) -> None:
+    """weights @ inputs, [outputs, rows].
+
+    What follows it, such as the bias and the activation, is done in the registers.
+    """
+    product = next(node for node in group.members if node.operator == "Gemm")
+    (weights, inputs), zero = product.operands, kernel.constant(floats(lanes), 0)
+    start = kernel.first
+    for wide in range(
+        tile[1], 0, -1
+    ):  # Blocks are taken two at a time, if the registers allow, and then singly.
+        stop = kernel.last - ((kernel.last - start) & (wide - 1))
+        with kernel.loop(start, stop, wide) as first_block:
+            blocks = [first_block + n for n in range(wide)]
+            for top, bottom, high in tiles(product.shape[0], tile[0]):
+                with kernel.loop(top, bottom, high) as first_output:
+                    outputs = [first_output + n for n in range(high)]
+                    sums = [[Variable(zero) for _ in blocks] for _ in outputs]
+                    with kernel.loop(0, inputs.shape[0]) as k:
+                        vectors = [kernel.element(inputs, [k, block]).load(zero.type) for block in blocks]
+                        _add_products(sums, [kernel.element(weights, [each, k]) for each in outputs], vectors)
+                    for output, row in zip(outputs, sums, strict=True):
+                        for block, total in zip(blocks, row, strict=True):
+                            index, known = [output, block], {product: total.get()}
+                            value = kernel.evaluate(group.members, group.result, index, (1, lanes), known)
+                            kernel.element(group.result, index).store(value)
+        start = stop
+
+
+def weight_gradient(kernel: Kernel, group: Group, tile: tuple[int, int]) -> None:
+    """errors @ inputs.T, [outputs, features], which sums over the rows. An item is a panel of the result's columns."""
+    panel = BLOCK * tile[1]
+    features = group.result.shape[1]
+    kernel.items = -(-features // panel)
+    for start, stop, width in tiles(features, panel):
+        first, last = (kernel.first * panel).at_least(start), (kernel.last * panel).at_most(stop)
+        with (
+            kernel.loop(first, last, panel) as column,
+            kernel.loop(0, kernel.rows, _PACKED_BLOCKS * BLOCK) as row,
+        ):
+            assert isinstance(row, Value)
+            blocks = (row >> 4, ((kernel.rows + (BLOCK - 1)) >> 4).at_most((row >> 4) + _PACKED_BLOCKS))
+            _pack(kernel, group.result.operands[1], column, width, panel, blocks)
+            _multiply_packed(kernel, group.result, column, width, panel, blocks, tile[0])
+
+
+def _pack(
+    kernel: Kernel, inputs: Node, column: Value | int, width: int, panel: int, blocks: tuple[Value, Value]
+) -> None:
+    """Copies `width` features of these blocks to the scratch memory as [rows, panel], four by four."""
+    with kernel.loop(*blocks) as block, kernel.loop(0, width, 4) as offset:
+        features = [kernel.integer(column + offset + n).at_most(inputs.shape[1] - 1) for n in range(4)]
+        sources = [kernel.element(inputs, [block, feature]) for feature in features]
+        target = kernel.scratch.at((block - blocks[0]) * (BLOCK * panel) + offset)
+        for lane in range(0, BLOCK, 4):
+            transpose(
+                [source.at(lane) for source in sources], [target.at((lane + n) * panel) for n in range(4)]
+            )
+
+
+def transpose(sources: Sequence[Value], targets: Sequence[Value]) -> None:
+    """Of a square of 4 by 4 floats, or of 1 by 1, given by pointers to its rows."""
+    rows = [source.load(floats(len(sources))) for source in sources]
+    if len(rows) == 4:
+        a, b, c, d = (
+            rows[n].shuffle(rows[n + 1], lanes) for lanes in ([0, 4, 1, 5], [2, 6, 3, 7]) for n in (0, 2)
+        )
+        rows = [x.shuffle(y, lanes) for x, y in ((a, b), (c, d)) for lanes in ([0, 1, 4, 5], [2, 3, 6, 7])]
+    for target, row in zip(targets, rows, strict=True):
+        target.store(row)
+
+
+def _multiply_packed(
+    kernel: Kernel,
+    result: Node,
+    column: Value | int,
+    width: int,
+    panel: int,
+    blocks: tuple[Value, Value],
+    height: int,
+) -> None:
+    errors, vector = result.operands[0], floats(width)
+    for top, bottom, high in tiles(result.shape[0], height):
+        with kernel.loop(top, bottom, high) as first_output:
+            outputs = [first_output + n for n in range(high)]
+            targets = [kernel.element(result, [output, column]) for output in outputs]
+            sums = [[Variable(kernel.constant(vector, 0))] for _ in outputs]
+            with kernel.when(blocks[0] > 0):
+                for (total,), target in zip(sums, targets, strict=True):
+                    total.set(target.load(vector))
+            with kernel.loop(*blocks) as block:
+                factors = [kernel.element(errors, [output, block]) for output in outputs]
+                for factor in factors:  # The CPU cannot guess a jump as long as that to the next block.
+                    _prefetch(kernel, factor.at(kernel.pitch))
+                packed = kernel.scratch.at((block - blocks[0]) * (BLOCK * panel))
+                with kernel.loop(0, (kernel.rows - block * BLOCK).at_most(BLOCK)) as lane:
+                    _add_products(
+                        sums, [each.at(lane) for each in factors], [packed.at(lane * panel).load(vector)]
+                    )
+            for (total,), target in zip(sums, targets, strict=True):
+                target.store(total.get())
+
+
+def _prefetch(kernel: Kernel, pointer: Value) -> None:
+    """Any address will do. The numbers ask for a read, into the nearest cache, of data."""
+    kernel.call("void", "llvm.prefetch.p0", pointer, *(kernel.constant("i32", n) for n in (0, 3, 1)))

@@ -1,0 +1,143 @@
+"""Cuts a program's stages into tasks, for a certain number of rows.
+
+Where a sum over the rows is cut depends on shapes alone. So any number of threads gives the same bits.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from relayrl_nets.arrays import Array, aligned_zeros
+from relayrl_nets.compiler.kernel import Given, Kernel
+from relayrl_nets.compiler.plan import BLOCK, View, Work, size
+from relayrl_nets.tensors.nodes import ROWS
+
+# In multiplications: the least that is worth waking the helpers for, and worth sharing once they are awake.
+_WORTH_WAKING, _WORTH_SHARING = 3_000_000, 400_000
+_MOST_BLOCKS_IN_A_TASK, _TASKS_FOR_A_THREAD = 4, 2
+# Moving data between cores is slow. Where the sums are small beside the rows, each part of the rows gets sums
+# of its own.
+_MOST_SUMS_FOR_A_ROW, _BLOCKS_IN_A_PART, _MOST_PARTS = 256, 16, 16
+_ALL_ITEMS = 1 << 40
+
+
+class Stage(NamedTuple):
+    work: Work | None
+    """None for an update's."""
+    kernels: Sequence[Kernel]
+
+
+def _split(items: int, count: int) -> list[tuple[int, int]]:
+    """Near-equal ranges, the longer ones first."""
+    count = min(count, items)
+    return list(itertools.pairwise(-(-items * n // count) for n in range(count + 1)))
+
+
+class Schedule:
+    """`words` is the list of stages that `threads` describes. `address` finds a kernel's array."""
+
+    def __init__(
+        self,
+        stages: Sequence[Stage],
+        functions: Mapping[Kernel, int],
+        address: Callable[[Given], int],
+        rows: int,
+        pitch: int,
+        threads: int,
+    ) -> None:
+        self._functions, self._address, self._rows, self._pitch = functions, address, rows, pitch
+        self._blocks, self._kept = -(-rows // BLOCK), list[Array]()
+        costs = [sum(kernel.cost for kernel in kernels) * (rows if work else 1) for work, kernels in stages]
+        self._is_large = sum(costs) >= _WORTH_WAKING and self._blocks > 1
+        self.is_shared = self._is_large and threads > 1
+        self.words: list[int] = []
+        for (work, kernels), cost in zip(stages, costs, strict=True):
+            self._threads = threads if self.is_shared and cost >= _WORTH_SHARING else 1
+            if work == Work.SMALL:
+                self._add([self._task(kernels, 0, 1)])
+            elif work in (Work.BLOCKS, Work.SEQUENCES):
+                most = self._threads * (_MOST_BLOCKS_IN_A_TASK if work == Work.BLOCKS else 1)
+                self._add(
+                    [
+                        self._task(kernels, *span)
+                        for span in _split(self._blocks, self._threads * -(-self._blocks // most))
+                    ]
+                )
+            elif (
+                work == Work.SUMS
+                and self._is_large
+                and sum(size(k.result.shape) for k in kernels) <= _MOST_SUMS_FOR_A_ROW * rows
+            ):
+                self._add_by_parts(kernels)
+            else:
+                self._add_by_items(kernels)
+
+    def _keep(self, words: Sequence[object]) -> int:
+        self._kept.append(np.array(words, np.uint64))
+        return self._kept[-1].ctypes.data
+
+    def _add(self, tasks: Sequence[Sequence[int]]) -> None:
+        self.words += [self._keep(tasks), len(tasks), self._threads > 1 and len(tasks) > 1]
+
+    def _task(
+        self,
+        kernels: Sequence[Kernel],
+        first: int,
+        last: int,
+        address: Callable[[Given], int] | None = None,
+        rows: int = 0,
+    ) -> list[int]:
+        calls = [
+            [self._functions[k], len(k.arrays), *map(address or self._address, k.arrays)] for k in kernels
+        ]
+        return [
+            self._keep([*itertools.chain(*calls)]),
+            len(calls),
+            first,
+            last,
+            rows or self._rows,
+            self._pitch,
+        ]
+
+    def _add_by_items(self, kernels: Sequence[Kernel]) -> None:
+        share = sum(kernel.cost for kernel in kernels) / (self._threads * _TASKS_FOR_A_THREAD) + 1
+        pieces = [(k, _split(k.items, 1 if self._threads == 1 else int(k.cost / share) + 1)) for k in kernels]
+        self._add([self._task([kernel], *span) for kernel, spans in pieces for span in spans])
+
+    def _add_by_parts(self, kernels: Sequence[Kernel]) -> None:
+        """Each part of the rows is given to the kernels as if it were all.
+
+        The first part's sums then take in the others.
+        """
+        parts = _split(self._blocks, min(2 * max(self._blocks // (2 * _BLOCKS_IN_A_PART), 1), _MOST_PARTS))
+        sizes = {kernel.result.owner: size(kernel.result.shape) for kernel in kernels}
+        spare = {node: aligned_zeros(length * (len(parts) - 1)) for node, length in sizes.items()}
+        self._kept += spare.values()
+
+        def address(given: Given, number: int) -> int:
+            assert isinstance(given, View)
+            if number and given.owner in spare:
+                return spare[given.owner][(number - 1) * sizes[given.owner] :].ctypes.data
+            return self._address(given) + 4 * self._pitch * parts[number][0] * (ROWS in given.shape)
+
+        self._add(
+            [
+                self._task(
+                    kernels,
+                    0,
+                    _ALL_ITEMS,
+                    functools.partial(address, number=n),
+                    min(stop * BLOCK, self._rows) - start * BLOCK,
+                )
+                for n, (start, stop) in enumerate(parts)
+            ]
+        )
+        self._threads, merges = 1, []
+        for kernel in kernels:
+            node = kernel.result.owner
+            call = [self._functions[kernel.merge], 2, self._address(kernel.result), spare[node].ctypes.data]
+            merges.append([self._keep(call), 1, 0, sizes[node], len(parts) - 1, sizes[node]])
+        self._add(merges)
