@@ -53,8 +53,10 @@ class Stretch:
         self._step_plainly: QuietStep = lambda _: env.step(
             {agent: {"": self._as_actions(sampler.actions).copy()}}
         )
-        bind = getattr(env, "bind", None)
-        self._step_in_place = bind(sampler.actions, sampler.observations) if bind else self._step_plainly
+        # A subclass or a wrapper with a `step` of its own must not be passed over.
+        owner = next((kind for kind in type(env).__mro__ if "step" in vars(kind)), object)
+        bind = vars(owner).get("bind_quiet_step")
+        self._step_in_place = bind(env, sampler.actions, sampler.observations) if bind else self._step_plainly
         self.rewards = array.array("f")
         """Those of the quiet steps that are not yet recorded."""
         self._policies: list[Policy] = []

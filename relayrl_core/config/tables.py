@@ -31,7 +31,7 @@ class RunConfig:
     out: Path | None = setting(None, "The run's folder. By default runs/NAME, after the config file.")
     device: str = setting("cpu", 'Where the learner runs: "cpu", "cuda" or "auto".', check_device)
     threads: int | None = setting(
-        None, "CPU threads for learning. By default the algorithm chooses.", within(1, 1024)
+        None, "CPU threads for learning. By default one a core, up to 8.", within(1, 1024)
     )
     checkpoint_steps: int = setting(50_000, "Steps between checkpoints.", within(1))
     checkpoint_seconds: float | None = setting(

@@ -151,7 +151,7 @@ class GymnasiumCopies:
         view, flags = View({"": seen}), self._no_flags
         return Outcome(np.array(rewards, np.float32), flags, flags, flags, view, view)
 
-    def bind(self, actions: Floats, observations: Floats) -> QuietStep:
+    def bind_quiet_step(self, actions: Floats, observations: Floats) -> QuietStep:
         # A memoryview takes only an array of its own length and dtype, and costs far less than NumPy does.
         places, choices = [row.data for row in observations], actions.reshape(-1).data
         envs, is_choice = self._envs, self._head.is_one_choice

@@ -81,7 +81,7 @@ class GymnasiumVector:
         chosen = self._spaces.actions.nest({path: a.copy() for path, a in actions[SOLE_AGENT].items()})
         return self._conclude(*self._env.step(chosen))
 
-    def bind(self, actions: Floats, observations: Floats) -> QuietStep:
+    def bind_quiet_step(self, actions: Floats, observations: Floats) -> QuietStep:
         leaf, no_ends, shapes = (
             self._spaces.actions.leaves[""],
             bytes(len(actions)),

@@ -70,7 +70,7 @@ class Outcome:
 
 
 QuietStep = Callable[["array.array[float]"], Mapping[str, Outcome] | None]
-"""Steps every copy with its row of the actions, where a choice is a column with its index.
+"""Steps every copy with its row of the actions, where a choice is a column with its index. Both arrays are float32.
 
 If that brings only observations and rewards, it overwrites the observations, adds the rewards to its
 argument and returns None. Otherwise it returns what `step` would have.
@@ -85,7 +85,7 @@ class Environment(Protocol):
     - `render()`, for videos, returns the first copy's picture and its frames per second;
     - `set_attributes(values)`, for `[env.schedules]`, sets each name to its value in every copy;
     - `truncate_next()`, for an evaluation's step limit, makes the next step end its one copy's episode;
-    - `bind(actions, observations)`, for speed, returns a `QuietStep` on those two arrays of float32, [copies, size].
+    - `bind_quiet_step(actions, observations)`, for speed, returns a `QuietStep` on those two arrays.
     """
 
     @property

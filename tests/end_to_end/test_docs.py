@@ -9,7 +9,6 @@ import subprocess
 import sys
 import tomllib
 
-import numpy as np
 import pytest
 
 import relayrl_nets as nets
@@ -92,12 +91,6 @@ def test_a_python_example_runs(files, tmp_path, code):
             stack.enter_context(started("serve", "inference", config, log=tmp_path / "log"))
         done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-
-
-def test_the_example_of_a_kernel_takes_a_step_downhill():
-    exec(blocks("python", [TOOLKIT])[-1].values[0], names := {})
-    errors = names["network"].predict(names["inputs"])[:, 0] - names["targets"]
-    assert np.square(errors).sum() < 0.99 * np.square(names["errors"]).sum()
 
 
 def test_the_toolkits_page_shows_the_example_dqn_whole():

@@ -17,7 +17,7 @@ class NetworkConfig:
         "tanh", "What follows each hidden layer: tanh, relu, elu, gelu, silu or leaky_relu."
     )
     layer_norm: bool = setting(False, "Normalise each hidden layer before its activation.")
-    autograd: bool = setting(False, "Learn with the `torch` engine, even where `onnx` would do.")
+    autograd: bool = setting(False, "Learn with the `torch` engine, even where `compiled` would do.")
     encoder: Import | None = setting(
         None,
         'Your own torch module in front of the hidden layers: "package.module:Class" or "file.py:Class".',

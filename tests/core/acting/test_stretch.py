@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces as gym
 
-from relayrl_core import Head, RelayError, load_model, read_trajectories, train
+from relayrl_core import GymnasiumCopies, Head, RelayError, load_model, read_trajectories, train
 
 SMALL = {"hidden": [8]}
 OFF_POLICY = {"learning_starts": 50, "batch_size": 8, "network": SMALL}
@@ -144,3 +144,16 @@ def test_compiled_choices_follow_epsilon(tmp_path):
         for each in read_trajectories(tmp_path / "steps")
     ]
     assert np.concatenate(best).mean() == pytest.approx(0.7 + 0.3 / 3, abs=0.025)
+
+
+def test_a_subclass_of_the_copies_keeps_its_own_step(tmp_path, monkeypatch):
+    class Doubled(GymnasiumCopies):
+        def step(self, actions):
+            (outcome,) = (outcomes := super().step(actions)).values()
+            outcome.rewards = 2 * outcome.rewards
+            return outcomes
+
+    monkeypatch.setattr("relayrl_core.environments.opening.GymnasiumCopies", Doubled)
+    train(config({"name": "ppo"}, 30, tmp_path), tmp_path / "run", env=lambda: Counter(True))
+    (steps,) = read_trajectories(tmp_path / "steps")
+    np.testing.assert_array_equal(steps.rewards, 2 * (np.arange(1, 31) + steps.actions))

@@ -45,7 +45,13 @@ def test_the_documented_command_is_listed_and_runs_on_its_own_table(tmp_path):
     answer = relayrl_json("repeat", "--out", tmp_path / "runs", config, "--set", "repeat.seeds=2", env=env)
     assert len(answer["returns"]) == 2
     assert "seed = 1" in (tmp_path / "runs/1/config.toml").read_text()
-    assert relayrl_json("train", config, "--out", tmp_path / "plain", env=env)["steps"] == 128
+    # In the vector form a copy sits out a step after its episode, so the count would depend on when episodes end.
+    assert (
+        relayrl_json("train", config, "--out", tmp_path / "plain", "--set", "env.vector=false", env=env)[
+            "steps"
+        ]
+        == 128
+    )
     relayrl("check", config, env=env)
     assert (
         "repeat.seeds is 0" in relayrl("check", config, "--set", "repeat.seeds=0", env=env, status=2).stderr

@@ -111,7 +111,7 @@ def test_minibatches_that_are_drawn_together_are_different_rows():
 
     learner.step.run = spy
     feed(learner, make_batch(CHOICE, [200]))
-    rewards = [tuple(each.columns["rewards"]) for each in seen]
+    rewards = [tuple(each.columns["rewards"][each.rows]) for each in seen]
     assert [len(each) for each in set(rewards)] == [16] * 6
 
 

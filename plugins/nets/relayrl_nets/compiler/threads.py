@@ -31,7 +31,7 @@ _STAGE_WORDS, _TASK_WORDS = 3, 6
 _UNCLAIMED, _TASKS, _FINISHED, _BUSY = 0, 1, 8, 16
 _SPINS = 10_000  # A few hundred microseconds, which bridges the gap between two gradient steps.
 # If the caller is off its core for this share of a trial's time, others need the cores, and the helpers rest.
-_TRIAL_SECONDS, _MOST_LOST, _REST_SECONDS = 0.05, 0.25, 1.0
+_TRIAL_SECONDS, _SECONDS_BETWEEN_TRIALS, _MOST_LOST, _REST_SECONDS = 0.03, 0.3, 0.25, 1.0
 
 
 def _word(pointer: Value, index: Value | int, type: str = INTEGER) -> Value:
@@ -145,7 +145,7 @@ class Threads:
         self._words = self._shared.data
         self._asleep: list[None] = []
         self._calls: queue.SimpleQueue[bool] | None = None
-        self._resting_until = self._tried = self._lost = 0.0
+        self._resting_until = self._next_look = self._tried = self._lost = 0.0
 
     def alone(self, stages: Sequence[int]) -> Callable[[], None]:
         """A function that runs the stages, given as their words, without the helpers."""
@@ -156,8 +156,9 @@ class Threads:
         """Calls what `alone` gave, with the helpers awake unless they are resting."""
         if (began := time.perf_counter()) < self._resting_until:
             return run()
-        calls, on_core = self._calls or self._start(), time.thread_time()
-        self._words[_BUSY] = 1
+        # Asking the system for the thread's time is slow beside a small step, so only some calls are looked at.
+        on_core = time.thread_time() if began > self._next_look else None
+        calls, self._words[_BUSY] = self._calls or self._start(), 1
         try:
             while self._asleep:
                 self._asleep.pop()
@@ -165,13 +166,16 @@ class Threads:
             run()
         finally:
             self._words[_BUSY] = 0
-        seconds = time.perf_counter() - began
-        self._tried, self._lost = self._tried + seconds, self._lost + seconds - (time.thread_time() - on_core)
+        return None if on_core is None else self._judge(began, time.thread_time() - on_core)
+
+    def _judge(self, began: float, on_core: float) -> None:
+        now = time.perf_counter()
+        self._tried, self._lost = self._tried + now - began, self._lost + now - began - on_core
         if self._tried > _TRIAL_SECONDS:
             if self._lost > _MOST_LOST * self._tried:
-                self._resting_until = began + seconds + _REST_SECONDS
+                self._resting_until = now + _REST_SECONDS
             self._tried = self._lost = 0.0
-        return None
+            self._next_look = now + _SECONDS_BETWEEN_TRIALS
 
     def _start(self) -> "queue.SimpleQueue[bool]":
         self._calls = calls = queue.SimpleQueue[bool]()
