@@ -1,7 +1,6 @@
 """Separate Gymnasium environments, stepped one after another."""
 
 import array
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -20,7 +19,7 @@ from relayrl_core.model.masks import flatten_mask, unpack_masked
 from relayrl_core.plugins.environment import SOLE_AGENT, Outcome, QuietStep, Task
 
 Env = gymnasium.Env[Any, Any]
-_GOING_ON, _REWARD = {False}, operator.itemgetter(1)
+_GOING_ON = {False}
 _PLAIN_NUMBERS = {float, int, np.float64, np.float32}
 
 
@@ -152,25 +151,30 @@ class GymnasiumCopies:
         return Outcome(np.array(rewards, np.float32), flags, flags, flags, view, view)
 
     def bind_quiet_step(self, actions: Floats, observations: Floats) -> QuietStep:
+        is_choice = self._head.is_one_choice
         # A memoryview takes only an array of its own length and dtype, and costs far less than NumPy does.
-        places, choices = [row.data for row in observations], actions.reshape(-1).data
-        envs, is_choice = self._envs, self._head.is_one_choice
+        copies = list(zip(self._envs, actions, [row.data for row in observations], strict=True))
 
         def step(rewards: "array.array[float]") -> Mapping[str, Outcome] | None:
-            results, is_quiet = [], not (self._has_method or self._truncating)
-            for env, action, place in zip(envs, map(int, choices) if is_choice else actions.copy(), places):  # noqa: B905 (it is slower)
-                results.append(result := env.step(action))
+            results, earned, is_quiet = [], [], not (self._has_method or self._truncating)
+            for env, action, place in copies:
+                results.append(result := env.step(int(action.item()) if is_choice else action.copy()))
                 try:
                     place[:], reward, terminated, truncated, info = result
-                    usual = (
-                        type(reward) in _PLAIN_NUMBERS and type(info) is dict and "action_mask" not in info
-                    )
-                    is_quiet = is_quiet and usual and terminated in _GOING_ON and truncated in _GOING_ON
+                    earned.append(reward)
+                    if not (
+                        terminated in _GOING_ON
+                        and truncated in _GOING_ON
+                        and type(reward) in _PLAIN_NUMBERS
+                        and type(info) is dict
+                        and "action_mask" not in info
+                    ):
+                        is_quiet = False
                 except (TypeError, ValueError):
                     is_quiet = False
             if not is_quiet:
                 return self._conclude(results)
-            rewards.extend(map(_REWARD, results))
+            rewards.fromlist(earned)
             return None
 
         return step

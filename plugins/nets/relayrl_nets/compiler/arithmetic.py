@@ -34,26 +34,27 @@ def _power_of_two(exponent: Value) -> Value:
     return ((exponent + _EXPONENT_BIAS) << _MANTISSA_BITS).cast("bitcast", "float")
 
 
-def _split_exp(x: Value) -> tuple[Value, Value]:
-    """The integer n and the small p for which exp(x) = 2**n * (1 + p)."""
+def _split_exp(x: Value, log_2: Sequence[float]) -> tuple[Value, Value]:
+    """The integer n and the small p for which exp(x) = 2**n * (1 + p). `log_2` are the parts of log(2)."""
     rounded = multiply_add(x, 1 / math.log(2), _ROUNDER)
     n = rounded - _ROUNDER
-    rest = multiply_add(n, -_LOG_2_LOW, multiply_add(n, -_LOG_2_HIGH, x))
-    p = rest * _polynomial(rest, [1 / math.factorial(k) for k in range(1, 8)])
+    for part in log_2:
+        x = multiply_add(n, -part, x)
+    p = x * _polynomial(x, [1 / math.factorial(k + 1) for k in range(7)])
     return rounded.cast("bitcast", "i32") - x.like(_ROUNDER).cast("bitcast", "i32"), p
 
 
 def exp(x: Value) -> Value:
     # Masked logits are far below zero. Working their result out would underflow, which is slow.
     vanishes = x < -104
-    n, p = _split_exp(vanishes.choose(0, x.at_most(89)))
+    n, p = _split_exp(vanishes.choose(0, x.at_most(89)), [_LOG_2_HIGH, _LOG_2_LOW])
     half = n >> 1  # 2**n may be beyond a float's range while the result is not.
     return vanishes.choose(0, (1 + p) * _power_of_two(half) * _power_of_two(n - half))
 
 
 def tanh(x: Value) -> Value:
     """(exp(2x) - 1) / (exp(2x) + 1), where the numerator keeps its digits near zero."""
-    n, p = _split_exp((x + x).at_least(-20).at_most(20))
+    n, p = _split_exp((x + x).at_least(-20).at_most(20), [math.log(2)])
     scale = _power_of_two(n)
     numerator = multiply_add(scale, p, scale - 1)
     return numerator / (numerator + 2)

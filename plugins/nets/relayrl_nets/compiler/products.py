@@ -1,13 +1,15 @@
 """Matrix products. A tile of the result stays in registers while the whole depth is added to it."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 from relayrl_nets.compiler.arithmetic import multiply_add
 from relayrl_nets.compiler.code import Value, Variable, floats
-from relayrl_nets.compiler.kernel import Kernel
+from relayrl_nets.compiler.kernel import Index, Kernel
 from relayrl_nets.compiler.plan import BLOCK, Group
 from relayrl_nets.tensors.nodes import Node
 
+_CHAINS_AT_ONCE = 6
 _PACKED_BLOCKS = 16  # So many blocks of one panel fit in the nearest cache.
 
 
@@ -52,12 +54,35 @@ def layer(kernel: Kernel, group: Group, tile: tuple[int, int], lanes: int) -> No
                     with kernel.loop(0, inputs.shape[0]) as k:
                         vectors = [kernel.element(inputs, [k, block]).load(zero.type) for block in blocks]
                         _add_products(sums, [kernel.element(weights, [each, k]) for each in outputs], vectors)
-                    for output, row in zip(outputs, sums, strict=True):
-                        for block, total in zip(blocks, row, strict=True):
-                            index, known = [output, block], {product: total.get()}
-                            value = kernel.evaluate(group.members, group.result, index, (1, lanes), known)
-                            kernel.element(group.result, index).store(value)
+                    _finish(
+                        kernel,
+                        group,
+                        product,
+                        [*itertools.product(outputs, blocks)],
+                        [*itertools.chain(*sums)],
+                    )
         start = stop
+
+
+def _finish(
+    kernel: Kernel, group: Group, product: Node, places: Sequence[Index], sums: Sequence[Variable]
+) -> None:
+    """Does what follows the product.
+
+    An activation is a long chain, so a few take turns, and none waits for its own results.
+    """
+    body, chains = kernel.lines, []
+    for index, total in zip(places, sums, strict=True):
+        kernel.lines = []
+        known = {product: total.get()}
+        value = kernel.evaluate(group.members, group.result, index, (1, known[product].width), known)
+        kernel.element(group.result, index).store(value)
+        chains.append(kernel.lines)
+    for start in range(0, len(chains), _CHAINS_AT_ONCE):
+        body += filter(
+            None, itertools.chain(*itertools.zip_longest(*chains[start : start + _CHAINS_AT_ONCE]))
+        )
+    kernel.lines = body
 
 
 def weight_gradient(kernel: Kernel, group: Group, tile: tuple[int, int]) -> None:

@@ -1,6 +1,5 @@
 """Recorded nodes and updates as machine code, with the memory that it works in."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from relayrl_nets.arrays import Array, Floats, aligned_zeros
 from relayrl_nets.compiler import loops, machine, products, recurrence
-from relayrl_nets.compiler.kernel import Given, Kernel
+from relayrl_nets.compiler.kernel import SCRATCH_FLOATS, Given, Kernel
 from relayrl_nets.compiler.plan import BLOCK, LEAVES, VIEWS, Group, Plan, View, Work, size
 from relayrl_nets.compiler.schedule import Schedule, Stage
 from relayrl_nets.compiler.simplify import simplify
@@ -58,7 +57,7 @@ class Program:
     """Works out `outputs`, which have rows, and `placed`, which go into the given arrays, and makes the `updates`.
 
     Its columns are the node `Table`. Put rows into `table`, and `prepare` to run on some of them.
-    With `few_rows` it is quicker, but takes no more than `FEW_ROWS`.
+    With `few_rows` it is quicker, but takes no more than `FEW_ROWS`. It is for one thread at a time.
     """
 
     def __init__(
@@ -101,6 +100,7 @@ class Program:
         )
         self.table: Floats = np.zeros((0, features), np.float32)
         self._capacity = self.rows = 0
+        self._scratch = aligned_zeros(SCRATCH_FLOATS)
         self._schedules: dict[int, tuple[Callable[[], None], Schedule]] = {}
 
     def _place(self, node: Node, array: Floats) -> Node:
@@ -170,9 +170,5 @@ class Program:
             schedule = Schedule(
                 self._stages, self._functions, self._address, rows, self._plan.pitch, threads.count
             )
-            run = threads.alone(schedule.words)
-            self._schedules[rows] = (
-                functools.partial(threads.share, run) if schedule.is_shared else run,
-                schedule,
-            )
+            self._schedules[rows] = threads.bind(schedule.words, self._scratch, schedule.is_shared), schedule
         self._counts[:], self.rows = (rows, 1 / rows), rows

@@ -128,45 +128,48 @@ class Threads:
     """`count` includes the caller. The helpers start when first needed, and end with this object."""
 
     def __init__(self, count: int) -> None:
-        self.count, self.lock = count, threading.Lock()
-        """Whoever fills or runs a program on these threads holds the lock."""
+        self.count, self._helpers_are_taken = count, threading.Lock()
         cpu, address = machine.this_cpu(), ctypes.c_void_p
         lead, helping = machine.load(cpu, [lead_text(cpu), help_text(cpu)])
         # Calls of this type free the interpreter lock.
         self._lead = ctypes.CFUNCTYPE(None)(lead)
         self._help = ctypes.CFUNCTYPE(None, address, address)(helping)
-        self._shared, self._scratch = aligned_zeros(48).view(np.int64), aligned_zeros(SCRATCH_FLOATS)
+        self._shared = aligned_zeros(48).view(np.int64)
         sleep = ctypes.CDLL("kernel32").Sleep if sys.platform == "win32" else ctypes.CDLL(None).usleep
-        self._arguments = (
-            self._shared.ctypes.data,
-            self._scratch.ctypes.data,
-            ctypes.cast(sleep, address).value or 0,
-        )
+        self._sleep = ctypes.cast(sleep, address).value or 0
         self._words = self._shared.data
         self._asleep: list[None] = []
         self._calls: queue.SimpleQueue[bool] | None = None
         self._resting_until = self._next_look = self._tried = self._lost = 0.0
 
-    def alone(self, stages: Sequence[int]) -> Callable[[], None]:
-        """A function that runs the stages, given as their words, without the helpers."""
-        words = [*self._arguments, len(stages) // _STAGE_WORDS, *stages]
-        return functools.partial(self._lead, (ctypes.c_uint64 * len(words))(*words))
+    def bind(self, stages: Sequence[int], scratch: Array, is_shared: bool) -> Callable[[], None]:
+        """A function that runs the stages, which are given as their words."""
+        words = [
+            self._shared.ctypes.data,
+            scratch.ctypes.data,
+            self._sleep,
+            len(stages) // _STAGE_WORDS,
+            *stages,
+        ]
+        run = functools.partial(self._lead, (ctypes.c_uint64 * len(words))(*words))
+        return functools.partial(self._share, run) if is_shared else run
 
-    def share(self, run: Callable[[], None]) -> None:
-        """Calls what `alone` gave, with the helpers awake unless they are resting."""
-        if (began := time.perf_counter()) < self._resting_until:
-            return run()
-        # Asking the system for the thread's time is slow beside a small step, so only some calls are looked at.
-        on_core = time.thread_time() if began > self._next_look else None
-        calls, self._words[_BUSY] = self._calls or self._start(), 1
-        try:
-            while self._asleep:
-                self._asleep.pop()
-                calls.put(True)
-            run()
-        finally:
-            self._words[_BUSY] = 0
-        return None if on_core is None else self._judge(began, time.thread_time() - on_core)
+    def _share(self, run: Callable[[], None]) -> None:
+        """Wakes the helpers for it, unless they are resting."""
+        with self._helpers_are_taken:
+            if (began := time.perf_counter()) < self._resting_until:
+                return run()
+            # Asking the system for the thread's time is slow beside a small step, so only some calls are looked at.
+            on_core = time.thread_time() if began > self._next_look else None
+            calls, self._words[_BUSY] = self._calls or self._start(), 1
+            try:
+                while self._asleep:
+                    self._asleep.pop()
+                    calls.put(True)
+                run()
+            finally:
+                self._words[_BUSY] = 0
+            return None if on_core is None else self._judge(began, time.thread_time() - on_core)
 
     def _judge(self, began: float, on_core: float) -> None:
         now = time.perf_counter()

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -40,7 +41,7 @@ class _Step:
         outputs = [figures[name].node for name in self._with_rows]
         self._program = Program(threads, recording.features, outputs, placed, recording.updates)
         self._views: list[Array] = []
-        self._rows = 0
+        self._rows, self.lock = 0, threading.Lock()
         self.filled_from: Callable[[], object] = object
         """A weak reference to what the table holds."""
         # Through a memoryview, Python reads and writes a single number several times as quickly as NumPy does.
@@ -122,7 +123,7 @@ class CompiledEngine:
                     cause.minibatch = minibatch
                     raise
                 step = upload.steps[settings] = _Step(self._threads, recording)
-            with self._threads.lock:
+            with step.lock:
                 if step.filled_from() is not upload:
                     step.fill(upload.arrays, upload.rows)
                     step.filled_from = weakref.ref(upload)

@@ -42,20 +42,11 @@ class _Function:
             threads, recording.features, [each.node for each in results], placed, (), rows <= FEW_ROWS
         )
         program.reserve(rows, rows)
-        self._program, self._run, self._lock, self._total = (
-            program,
-            program.prepare(rows),
-            threads.lock,
-            total.data,
-        )
+        self._program, self.run = program, program.prepare(rows)
+        self.fault = total.data
+        """It holds 0, unless the first result has a NaN or an infinity."""
         self.inputs = [program.table[:rows, span] for span in recording.spans]
         self.outputs = [output[:rows] for output in program.outputs]
-
-    def run(self) -> bool:
-        """Returns whether the first result is finite. Zero times anything else is NaN."""
-        with self._lock:
-            self._run()
-        return not self._total[0]
 
 
 class CompiledPolicy:
@@ -94,7 +85,8 @@ class CompiledPolicy:
         function.inputs[0][...] = features
         if carries is not None:
             function.inputs[1][...] = carries
-        results = [*map(np.ndarray.copy, function.outputs)] if function.run() else None
+        function.run()
+        results = None if function.fault[0] else [*map(np.ndarray.copy, function.outputs)]
         self._idle[len(features)] = function
         return results
 
@@ -159,9 +151,11 @@ class CompiledSampler:
 
     def choose(self) -> bool:
         self._noise[...] = next(self._ahead)
-        if is_finite := self._function.run():
-            self._records.append(self._record.tobytes())
-        return is_finite
+        self._function.run()
+        if self._function.fault[0]:
+            return False
+        self._records.append(self._record.tobytes())
+        return True
 
     def take(self) -> list[Floats]:
         records = np.frombuffer(bytearray().join(self._records), np.float32).reshape(
