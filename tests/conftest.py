@@ -1,5 +1,7 @@
 import os
+import shutil
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Each of hundreds of processes would compile RelayRL anew.
@@ -17,3 +19,18 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def state_home(tmp_path_factory):
+    """Keeps the tests, and the processes that they start, out of the user's own state directory."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(home := tmp_path_factory.mktemp("state")))
+        yield home
+
+
+@pytest.fixture(autouse=True)
+def no_state_left(state_home):
+    """To the state directory all tests are one program, so each would adopt what the last one's agents left."""
+    yield
+    shutil.rmtree(state_home / "relayrl" / "agents", ignore_errors=True)

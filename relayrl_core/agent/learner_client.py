@@ -13,6 +13,7 @@ import attrs
 from relayrl_core.acting.collector import assign_policies
 from relayrl_core.agent.child import SECONDS_TO_ANSWER, ChildLearner
 from relayrl_core.agent.episode import Piece
+from relayrl_core.agent.seeding import Seeding
 from relayrl_core.config.config import Config
 from relayrl_core.data.batch import Batch, Experience
 from relayrl_core.data.scores import LENGTH
@@ -42,7 +43,7 @@ class LearnerClient:
         use_models: Callable[[dict[str, Model]], None],
         actors: Callable[[], int],
     ) -> None:
-        self._use_models, self._given, self._table = use_models, first.get(SOLE_POLICY), config.agent
+        self._use_models, self._seeding, self._table = use_models, Seeding(first), config.agent
         self._policies, self._actors = dict.fromkeys(task.agents, SOLE_POLICY), actors
         self._uncounted = 0
         """Steps of single actors that do not yet make up a step of the whole team."""
@@ -126,15 +127,9 @@ class LearnerClient:
         model = next(iter(models.values()))
         if model.metadata.meaning and model.metadata.meaning.carry_size:
             self._step_bytes = step_bytes(self._task, model.metadata.meaning.carry_size)
-        given, self._given, terms = self._given, None, self.client.sender.terms
-        untrained = terms is not None and (model.version == 0 if terms.untrained is None else terms.untrained)
-        if given is not None and untrained and given.id != model.id:
-            _log.warning(
-                "The learner's model is untrained, and replaces the one that this agent was given. To learn on "
-                "from that one, start a new run with run.start_from set to it. To keep acting on it, call agent.pin."
-            )
-        self._use(models)
-        self.version = model.version
+        if self._seeding.admits(models, self.client.sender.terms):
+            self._use(models)
+            self.version = model.version
 
     def _use(self, models: dict[str, Model]) -> None:
         self._policies = assign_policies(self._task, models)

@@ -6,35 +6,11 @@ from collections.abc import Mapping
 import attrs
 import numpy as np
 
-from relayrl_core.data.arrays import Array, Flags
+from relayrl_core.data.arrays import Flags
 from relayrl_core.data.batch import Batch, Experience
 from relayrl_core.model.model import Model
 
 _MOST_STREAMS, _MOST_MODELS = 50_000, 1024
-
-
-def _large(values: Array, limit: float) -> Flags:
-    return np.asarray((np.abs(values.reshape(len(values), -1), dtype=np.float64) > limit).any(axis=1))
-
-
-def beyond_limit(batch: Batch, limit: float) -> Flags:
-    """The trajectories that hold a value beyond it."""
-    steps, ends = _large(batch.rewards, limit), np.zeros(len(batch.lengths), bool)
-    for path, leaf in batch.spaces.observations.leaves.items():
-        steps |= leaf.beyond(batch.observations[path], limit)
-        ends |= leaf.beyond(batch.final_observations[path], limit)
-    for path, leaf in batch.spaces.actions.leaves.items():
-        steps |= leaf.beyond(batch.actions[path], limit)
-    for flags, values in (
-        (steps, batch.samples),
-        (steps, batch.states),
-        (ends, batch.final_states),
-        (steps, batch.carries),
-        (ends, batch.final_carries),
-    ):
-        if values is not None:
-            flags |= _large(values, limit)
-    return ends | np.logical_or.reduceat(steps, batch.last_rows + 1 - batch.lengths) if steps.any() else ends
 
 
 def keep_only(experience: Experience, kept: Mapping[str, Flags]) -> Experience:

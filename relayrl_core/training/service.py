@@ -17,8 +17,9 @@ from relayrl_core.link.sender import HEARTBEAT_SECONDS, Terms
 from relayrl_core.link.wire import Wire
 from relayrl_core.outputs.ledger import FILE_NAME, Ledger, closed_experience
 from relayrl_core.plugins.transport import Bytes, Endpoint
+from relayrl_core.training.outliers import ValueScreen
 from relayrl_core.training.run import Run
-from relayrl_core.training.screening import OwnModels, Repeats, beyond_limit, keep_only
+from relayrl_core.training.screening import OwnModels, Repeats, keep_only
 
 _SECONDS_TO_ANSWER, _SECONDS_TO_CLOSE = 0.02, 0.1
 _FEWEST_OFF_POLICY_STEPS = 32
@@ -31,6 +32,7 @@ class TrainingService:
     def __init__(self, run: Run, endpoint: Endpoint, wire: Wire, live: bool = True) -> None:
         """If `live`, an update that fails is skipped. Otherwise it ends the run."""
         self._repeats, self._own = Repeats(), OwnModels()
+        self._values = ValueScreen(run.trainer, run.config.run.value_limit, self._warn)
         if live:
             run.trainer.on_failure = lambda cause: self._warn(f"An update is skipped: {cause}")
         self._run, self._endpoint, self._wire = run, endpoint, wire
@@ -144,26 +146,12 @@ class TrainingService:
         return run.trainer.version != version
 
     def _screen(self, experience: Experience, source: str) -> Experience:
-        """What the learner is to see of it. The rest still counts as steps."""
-        trainer, limit = self._run.trainer, self._run.config.run.value_limit
-        sound = {name: ~beyond_limit(batch, limit) for name, batch in experience.batches.items()}
-        if not all(flags.all() for flags in sound.values()):
-            kept = keep_only(experience, sound)
-            trainer.steps += (rejected := experience.steps - kept.steps)
-            trainer.faults["rejected_steps"] += rejected
-            self._warn(
-                f"{rejected} steps from {source} are in trajectories with a value beyond "
-                f"run.value_limit, {limit:g}. They are stored, but not learned from."
-            )
-            experience = kept
-        # An episode's earlier piece may have held such a value, and then its return does too.
-        returns = [earned for earned in experience.returns if abs(earned) <= limit]
-        batches = experience.batches
-        if trainer.learner.max_version_lag is not None:
-            batches = {
-                name: self._own.mark(batch, name in self._recurrent) for name, batch in batches.items()
-            }
-        return attrs.evolve(experience, batches=batches, returns=returns)
+        """What the learner is to see of it."""
+        experience = self._values.screen(experience, source)
+        if self._run.trainer.learner.max_version_lag is None:
+            return experience
+        batches = {name: self._own.mark(b, name in self._recurrent) for name, b in experience.batches.items()}
+        return attrs.evolve(experience, batches=batches)
 
     def _warn(self, text: str) -> None:
         self._warnings += 1

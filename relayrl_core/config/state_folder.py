@@ -1,0 +1,28 @@
+"""Where a program keeps what must outlive it, when its config names no place."""
+
+import hashlib
+import json
+import sys
+from pathlib import Path
+
+import platformdirs
+
+from relayrl_core.config.config import Config
+
+
+def user_state_folder() -> Path:
+    """On Linux this is ~/.local/state/relayrl, or lies under XDG_STATE_HOME."""
+    return platformdirs.user_state_path("relayrl", appauthor=False)
+
+
+def program_state_folder(config: Config) -> Path:
+    """The same program finds the same folder again, as long as its experience goes to the same places.
+
+    A program is known by its script, or without one by its working directory.
+    """
+    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    program = Path(script).resolve() if script else Path.cwd()
+    tables = [choice.to_table() for choice in (config.transport, *config.sinks) if choice]
+    places = [[table.get(key) for key in ("name", "address", "directory")] for table in tables]
+    digest = hashlib.sha256(json.dumps([str(program), places]).encode()).hexdigest()
+    return user_state_folder() / "agents" / f"{program.stem}-{digest[:16]}"
