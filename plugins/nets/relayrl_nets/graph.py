@@ -16,6 +16,8 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Read once, on import.
 import onnxruntime as ort
 
 OPSET, _IR_VERSION = 18, 9
+_PRODUCER_VERSION = "2"
+"""A file without one has a normaliser with a floor under its variance."""
 
 
 def open_session(data: bytes, threads: int = 1) -> Any:
@@ -30,7 +32,8 @@ def open_session(data: bytes, threads: int = 1) -> Any:
 
 def make_model(graph: onnx.GraphProto) -> onnx.ModelProto:
     opsets = [helper.make_opsetid("", OPSET)]
-    return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="relayrl")
+    producer = {"producer_name": "relayrl", "producer_version": _PRODUCER_VERSION}
+    return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, **producer)
 
 
 def _describe(name: str, dtype: DTypeLike, shape: Sequence[int]) -> onnx.ValueInfoProto:

@@ -7,8 +7,11 @@ from relayrl_nets.arrays import Array
 from relayrl_nets.networks.features import Features
 
 
-def fold_normalizer(saved: dict[str, Array], features: Features) -> None:
-    """For a learner that has no normaliser, makes the saved one part of the first layer. Only its clipping is lost."""
+def fold_normalizer(saved: dict[str, Array], features: Features, floored: bool) -> None:
+    """For a learner that has no normaliser, makes the saved one part of the first layer. Only its clipping is lost.
+
+    A `floored` normaliser gives an element that never varied in the data a vast scale, and not 0.
+    """
     recurrent = "encoder.memory.input" in saved
     weight, bias = (
         ("encoder.memory.input", "encoder.memory.input_bias")
@@ -19,8 +22,7 @@ def fold_normalizer(saved: dict[str, Array], features: Features) -> None:
     scale = saved.pop("input_scale")
     (own_offset, own_scale) = features.affine
     matrix = saved[weight].astype(np.float64)
-    # An element that never varied in the data has a vast scale, and has taught its weights nothing.
-    matrix[:, : features.size] *= np.where(scale < 1e3, scale, 0)
+    matrix[:, : features.size] *= np.where(floored & (scale >= 1e3), 0, scale)
     saved[bias] = saved[bias] + matrix[:, : features.size] @ (own_offset - offset)
     matrix[:, : features.size] /= own_scale
     saved[weight] = matrix

@@ -188,7 +188,8 @@ class Exporter:
 
         Returns whether the model takes masks.
         """
-        graph = self._read(model)
+        file = self._read(model)
+        graph = file.graph
         saved = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
         self._mlp.config.check_fits(_describe_network(graph, saved))
         meaning, own_module = model.metadata.meaning, isinstance(self._front, Encoder) and self._front.module
@@ -198,7 +199,7 @@ class Exporter:
             and "input_offset" in saved
             and not (self._features.moments or own_module)
         ):
-            fold_normalizer(saved, self._features)
+            fold_normalizer(saved, self._features, not file.producer_version)
         if self._head.parameters and self._head.kind == "squashed" and saved.pop(_BOUNDED, None) is not None:
             add_spread(saved, self._head, f"layer{len(self._layers) - 1}")
         elif self._head.parameters and meaning.head != self._head.kind:
@@ -231,7 +232,7 @@ class Exporter:
         self._parameters.load(arrays)
         return "mask" in saved
 
-    def _read(self, model: Model) -> onnx.GraphProto:
+    def _read(self, model: Model) -> onnx.ModelProto:
         meaning = model.metadata.meaning
         if meaning is None or model.metadata.model_type != "onnx":
             raise ConfigError(
@@ -244,7 +245,7 @@ class Exporter:
                 "Give a model that was made for this environment."
             )
         try:
-            return onnx.load_model_from_string(model.snapshot().data).graph
+            return onnx.load_model_from_string(model.snapshot().data)
         except Exception as cause:  # protobuf's error, which onnx does not export.
             raise ConfigError(f"run.start_from is not a valid ONNX model ({cause}). Restore it.") from cause
 

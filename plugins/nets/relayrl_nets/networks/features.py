@@ -46,7 +46,8 @@ class _Part:
 class Features:
     """Boxes and MultiBinary are flattened; Discrete and MultiDiscrete become one-hot.
 
-    With `normalize`, Box elements are standardised by running moments and clipped to ±10.
+    With `normalize`, Box elements are standardised by running moments and clipped to ±10. One that has never
+    varied has taught the network nothing, and so is 0.
     Without, only bytes are scaled, from their bounds to ±1. `name` prefixes its entries in a checkpoint.
     With `paths`, only those leaves are used.
     """
@@ -143,7 +144,7 @@ class Features:
     def _follow_moments(self) -> None:
         if self.moments is not None:
             self._offset = np.where(self._boxed, self.moments.mean, 0).astype(np.float32)
-            self._scale = np.where(self._boxed, 1 / self.moments.std, 1).astype(np.float32)
+            self._scale = np.where(self._boxed, self.moments.varies / self.moments.std, 1).astype(np.float32)
 
     def state(self) -> dict[str, Array]:
         return {} if self.moments is None else self.moments.state()
@@ -171,7 +172,8 @@ class Features:
         if self.moments is not None:
             self.moments.count = _ADOPTED_COUNT
             self.moments.mean = weights["input_offset"].astype(np.float64)
-            self.moments.variance = np.maximum(weights["input_scale"].astype(np.float64) ** -2 - 1e-8, 0)
+            scale = weights["input_scale"].astype(np.float64)
+            self.moments.variance = np.divide(1, scale**2, out=np.zeros(len(scale)), where=scale > 0)
             self._follow_moments()
 
     def spans(self) -> dict[str, slice]:

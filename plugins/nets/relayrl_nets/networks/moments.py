@@ -1,4 +1,4 @@
-"""A running mean and variance."""
+"""A running mean and variance, in any units, that no single value can ruin."""
 
 from collections.abc import Mapping
 
@@ -7,41 +7,69 @@ import numpy as np
 from relayrl_core import ConfigError
 from relayrl_nets.arrays import Array
 
+_FEWEST_TO_TRUST = 100
+# A spread below this share of the mean is only float32's rounding, and one below the second would overflow as a scale.
+_ROUNDING, _SMALLEST = 1e-7, 1e-30
+_STORED_FLOOR = 1e-8
+"""What a checkpoint without a `floor` added to the variance. Its weights were learned with that."""
+
 
 class RunningMoments:
     """Of each of `size` columns. `name` prefixes its entries in a checkpoint."""
 
     def __init__(self, size: int, name: str) -> None:
         self._name = name
-        # A faint prior keeps the variance above zero while every value is the same.
-        self.count = 1e-4
+        self.count = self.floor = 0.0
         self.mean: Array = np.zeros(size)
         self.variance: Array = np.ones(size)
 
     @property
+    def varies(self) -> Array:
+        return np.sqrt(self.variance + self.floor) > (
+            0 if self.floor else np.maximum(_ROUNDING * np.abs(self.mean), _SMALLEST)
+        )
+
+    @property
     def std(self) -> Array:
-        return np.sqrt(self.variance + 1e-8)
+        """For a column that has been constant, the size of that constant, or else 1."""
+        return np.where(
+            self.varies,
+            np.sqrt(self.variance + self.floor),
+            np.where(np.abs(self.mean) > _SMALLEST, np.abs(self.mean), 1),
+        )
 
     def update(self, values: Array) -> None:
         """Takes [rows, size], by the pairwise formula of Chan, Golub and LeVeque."""
         if not len(values):
             return
         columns = np.ascontiguousarray(values.T, np.float64)
+        if self.count >= _FEWEST_TO_TRUST:
+            # One value can at most double the variance. Many together still move it as far as they need, and soon.
+            reach = np.where(
+                self.varies, np.sqrt((self.variance + self.floor) * (self.count + len(values))), np.inf
+            )
+            columns = columns.clip((self.mean - reach)[:, None], (self.mean + reach)[:, None])
         self.count += len(values)
         share, shift = len(values) / self.count, columns.mean(axis=1) - self.mean
         self.mean = self.mean + share * shift
         self.variance = (1 - share) * (self.variance + share * shift**2) + share * columns.var(axis=1)
 
     def state(self) -> dict[str, Array]:
-        arrays = {"count": np.array([self.count]), "mean": self.mean, "variance": self.variance}
+        arrays = {
+            "count": np.array([self.count]),
+            "mean": self.mean,
+            "variance": self.variance,
+            "floor": np.array([self.floor]),
+        }
         return {f"{self._name}.{key}": array for key, array in arrays.items()}
 
     def restore(self, arrays: Mapping[str, Array]) -> None:
+        arrays = {f"{self._name}.floor": np.array([_STORED_FLOOR]), **arrays}
         for key, own in self.state().items():
             if key not in arrays or arrays[key].shape != own.shape:
                 raise ConfigError(
                     f'The checkpoint has no "{key}" of shape {own.shape}. Use the environment and the '
                     "normalisation settings that it was trained with, or start afresh."
                 )
-        count, self.mean, self.variance = (np.array(arrays[key], np.float64) for key in self.state())
-        self.count = float(count[0])
+        count, self.mean, self.variance, floor = (np.array(arrays[key], np.float64) for key in self.state())
+        self.count, self.floor = float(count[0]), float(floor[0])
