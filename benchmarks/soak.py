@@ -1,20 +1,26 @@
-"""Kills application, server, broker and learner at random, and checks by content what was stored.
+"""Kills application, HTTP server, training server, broker and learner at random, and checks by content what was stored.
 
-python -m benchmarks.soak [KILLS]. Each observation says which process, episode and step it is from.
+python -m benchmarks.soak [KILLS [CALM_SECONDS]]. The ways of deploying run side by side, with default settings.
+Each observation says which process, episode and step it is from, and each step earns its number plus one.
 """
 
+import bisect
 import collections
 import contextlib
+import http.client
 import itertools
+import json
 import os
 import random
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import psutil
 from gymnasium import spaces
 
@@ -22,64 +28,127 @@ from relayrl_core import Agent, read_trajectories
 from tests.nats_server import NatsServer
 from tests.processes import COMMAND, ROOT, free_port, wait_for, write_config
 
-LENGTH = 7
-# The queue has an episode within a second. With a child learner only the agent's own sink can be read back,
-# and that flushes a second after it has been written to.
-MARGIN_SECONDS = {"zmq": 1.0, "nats": 1.0, "child": 2.0}
+VICTIMS = {
+    "sink": ["application"],
+    "child": ["application", "learner"],
+    "zmq": ["application", "server"],
+    "nats": ["application", "server", "broker"],
+    "http": ["http"],
+}
+SHARES = {"sink": 0.22, "child": 0.16, "zmq": 0.22, "nats": 0.24, "http": 0.16}
+MARGIN_SECONDS = 1.5
+"""A step must be stored unless the process that recorded it was killed within this time."""
+SPACES = {
+    "observation": {"type": "Box", "low": 0, "high": 1e7, "shape": [3]},
+    "action": {"type": "Discrete", "n": 2},
+}
 
 
-def application(config: str, number: int) -> None:
-    """Notes when each episode ended, and stops in good order once the file `stop` exists."""
-    folder, seen = Path(config).parent, spaces.Box(0, 1e7, (3,))
-    with (
-        Agent(config, observation_space=seen, action_space=spaces.Discrete(2)) as agent,
-        (folder / f"ended-{number}").open("w", buffering=1) as ended,
-    ):
+def steps(folder: Path, number: int) -> Iterator[tuple[list[int], bool]]:
+    """Observations, and whether each is its episode's last, until the file `stop` exists.
+
+    A step is noted once the call after it, which brings its reward, has returned. Every tenth episode is long.
+    """
+    with (folder / f"acted-{number}").open("w", buffering=1) as acted:
+        for episode in itertools.count():
+            length = 300 if episode % 10 == 9 else 7
+            for step in range(length):
+                began, stop = time.time(), (folder / "stop").exists()
+                yield [number, episode, step], stop or step == length - 1
+                if step:
+                    print(episode, step - 1, began, file=acted)
+                if stop or step == length - 1:
+                    print(episode, step, began, file=acted)
+                if stop:
+                    return
+                time.sleep(0.01)
+
+
+def application(folder: Path, way: str, number: int) -> None:
+    seen = spaces.Box(0, 1e7, (3,))
+    with Agent(folder / "application.toml", observation_space=seen, action_space=spaces.Discrete(2)) as agent:
         actor = agent.new_actor()
-        for episode in itertools.takewhile(lambda _: not (folder / "stop").exists(), itertools.count()):
-            for step in range(LENGTH):
-                actor.request_action(np.float32([number, episode, step]), reward=float(step > 0))
-            actor.flag_last_action(1.0)
-            print(episode, time.time(), file=ended)
-            time.sleep(0.004)
+        for observation, last in steps(folder, number):
+            if way == "sink":
+                actor.record(observation, 0, reward=float(observation[2]))
+            else:
+                actor.request_action(observation, reward=float(observation[2]))
+            if last:
+                actor.flag_last_action(observation[2] + 1.0)
+
+
+def http_client(folder: Path, port: int) -> None:
+    """Makes a new actor whenever the server has lost the last one."""
+
+    def post(path: str, **body: Any) -> Any:
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=120)) as connection:
+            connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json"})
+            answer = connection.getresponse()
+            text = answer.read()
+        if answer.status == 404:
+            raise ConnectionError("the server has restarted")
+        assert answer.status < 300, text
+        return json.loads(text or "null")
+
+    numbers = itertools.count()
+    while True:
+        try:
+            actor = "/v1/actors/" + post("/v1/actors")["id"]
+            for observation, last in steps(folder, next(numbers)):
+                post(f"{actor}/actions", observation=observation, reward=observation[2])
+                if last:
+                    post(f"{actor}/end", reward=observation[2] + 1)
+            return
+        except (OSError, http.client.HTTPException):
+            time.sleep(0.05)
 
 
 class Service:
     def __init__(self, folder: Path, way: str, stack: contextlib.ExitStack) -> None:
         self.folder, self.way, self.log = folder, way, stack.enter_context((folder / "log").open("a"))
-        self.deaths: dict[int, float] = {}
+        self.deaths: list[float] = []
+        """Of the processes that record steps."""
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         stack.callback(lambda: [(process.kill(), process.wait()) for process in self.processes.values()])
-        run = {"out": "run", "checkpoint_seconds": 1}
-        learning = {"run": run, "algorithm": {"name": "ppo", "n_steps": 512, "n_epochs": 1}}
-        stored = {"sinks": [{"name": "arrow", "directory": "episodes"}]}
-        agent = {"agent": {"learn": True, "queue_directory": "queue", "send_seconds": 0.2}}
-        if way == "child":
-            write_config(folder / "application.toml", agent | learning | stored)
+        learning = {"run": {"out": "run"}, "algorithm": {"name": "ppo", "n_steps": 512, "n_epochs": 1}}
+        stored, agent = {"sinks": [{"name": "arrow", "directory": "episodes"}]}, {"agent": {"learn": True}}
+        self.port = free_port()
+        if way == "http":
+            served = {"spaces": SPACES, "server": {"port": self.port}}
+            write_config(folder / "http.toml", learning | stored | served)
+            self.start("http")
+        elif way in ("sink", "child"):
+            write_config(folder / "application.toml", stored if way == "sink" else agent | learning | stored)
         else:
             self.broker = stack.enter_context(NatsServer(folder / "nats")) if way == "nats" else None
-            address = self.broker.address if self.broker else f"tcp://127.0.0.1:{free_port()}"
+            address = self.broker.address if self.broker else f"tcp://127.0.0.1:{self.port}"
             link = {"transport": {"name": way, "address": address, "connect_seconds": 120}}
             write_config(folder / "application.toml", agent | link)
             write_config(folder / "server.toml", learning | stored | link)
             self.start("server")
         self.start("application")
-        wait_for(lambda: (folder / "ended-0").exists() and (folder / "ended-0").stat().st_size)
 
     def start(self, role: str) -> None:
-        command = [
-            sys.executable,
-            "-m",
-            __spec__.name,
-            "--play",
-            self.folder / "application.toml",
-            len(self.deaths),
-        ]
-        if role == "server":
-            command = [*COMMAND, "serve", "training", self.folder / "server.toml", "--resume"]
+        number = self.port if self.way == "http" else len(self.deaths)
+        command = {
+            "application": [sys.executable, "-m", __spec__.name, "--play", self.folder, self.way, number],
+            "server": [*COMMAND, "serve", "training", self.folder / "server.toml", "--resume"],
+            "http": [*COMMAND, "serve", "http", self.folder / "http.toml"],
+        }[role]
+        env = os.environ | {"XDG_STATE_HOME": str(self.folder / "state")}
         self.processes[role] = subprocess.Popen(
-            list(map(str, command)), cwd=ROOT, stderr=self.log, stdout=self.log
+            list(map(str, command)), cwd=ROOT, env=env, stderr=self.log, stdout=self.log
         )
+
+    def wait_for_steps(self) -> None:
+        """Returns once the present life has taken a step."""
+
+        def has_acted() -> bool:
+            assert all(p.poll() is None for p in self.processes.values()), (self.folder / "log").read_text()
+            notes = (file.stat() for file in self.folder.glob("acted-*"))
+            return any(note.st_size and note.st_mtime > max(self.deaths, default=0) + 0.1 for note in notes)
+
+        wait_for(has_acted, 180)
 
     def kill(self, role: str) -> None:
         if role == "broker":
@@ -91,51 +160,58 @@ class Service:
                     child.kill()
         else:
             assert self.processes[role].poll() is None, (self.folder / "log").read_text()
-            if role == "application":
-                self.deaths[len(self.deaths)] = time.time()
             self.processes[role].kill()
+            if role != "server":
+                self.deaths.append(time.time())
             self.processes[role].wait()
             self.start(role)
 
     def megabytes(self) -> dict[str, float]:
         return {role: psutil.Process(p.pid).memory_info().rss / 1e6 for role, p in self.processes.items()}
 
+    def covered(self) -> Iterator[tuple[int, int, int]]:
+        for file in self.folder.glob("acted-*"):
+            lines = (line.split() for line in file.read_text().splitlines(keepends=True) if line[-1] == "\n")
+            for episode, step, when in lines:
+                following = bisect.bisect(self.deaths, float(when))
+                if following == len(self.deaths) or self.deaths[following] > float(when) + MARGIN_SECONDS:
+                    yield int(file.name.partition("-")[2]), int(episode), int(step)
+
     def check(self) -> dict[str, int]:
         (self.folder / "stop").touch()
         assert self.processes["application"].wait(180) == 0, (self.folder / "log").read_text()
-        stored = collections.Counter(
-            tuple(row)
-            for each in read_trajectories(self.folder / "episodes")
-            for row in each.observations.tolist()
-        )
-        covered = []
-        for file in self.folder.glob("ended-*"):
-            number = int(file.name.partition("-")[2])
-            latest = self.deaths.get(number, np.inf) - MARGIN_SECONDS[self.way]
-            ends = (
-                line.split() for line in file.read_text().splitlines(keepends=True) if line.endswith("\n")
-            )
-            covered += [
-                (number, int(e), step) for e, when in ends if float(when) < latest for step in range(LENGTH)
-            ]
+        if self.way == "http":
+            self.processes["http"].terminate()
+            self.processes["http"].wait(180)
+        stored, rewards = collections.Counter(), {}
+        for each in read_trajectories(self.folder / "episodes"):
+            stored.update(rows := list(map(tuple, each.observations.tolist())))
+            rewards.update(zip(rows, each.rewards.tolist(), strict=True))
+        covered = list(self.covered())
+        left = [file for kind in ("*.queue", "unfinished_*") for file in self.folder.rglob(kind)]
         return {
             "covered": len(covered),
             "stored": len(stored),
             "lost": sum(step not in stored for step in covered),
+            "wrong": sum(rewards[step] != step[2] + 1 for step in covered if step in rewards),
             "repeated": sum(count > 1 for count in stored.values()),
-            "left_in_queue": len(list((self.folder / "queue").glob("*.queue"))),
+            "left_in_queue": len(left),
         }
 
 
 def soak(folder: Path, way: str, kills: int, calm_seconds: float = 0) -> dict[str, object]:
-    """Every role is killed in each round, in a random order and at random times."""
-    rng = random.Random(0)
-    roles = ["application", *{"child": ["learner"], "zmq": ["server"], "nats": ["server", "broker"]}[way]]
+    """Every role is killed in each round, in a random order and at random times. One kill in five is at a start."""
+    rng, roles = random.Random(0), VICTIMS[way]
     with contextlib.ExitStack() as stack:
         service = Service(folder, way, stack)
-        for role in [role for _ in range(kills) for role in rng.sample(roles, len(roles))][:kills]:
+        for number, role in enumerate(
+            [r for _ in range(kills) for r in rng.sample(roles, len(roles))][:kills]
+        ):
+            if number % 5 != 4:
+                service.wait_for_steps()
             time.sleep(rng.uniform(0.2, 3.0))
             service.kill(role)
+        service.wait_for_steps()
         memory = {}
         if calm_seconds:
             time.sleep(calm_seconds / 2)
@@ -148,16 +224,22 @@ def soak(folder: Path, way: str, kills: int, calm_seconds: float = 0) -> dict[st
         return service.check() | memory
 
 
-def main() -> None:
-    kills, failed = int(sys.argv[1]) if len(sys.argv) > 1 else 200, False
-    for way, share in {"zmq": 0.35, "nats": 0.45, "child": 0.2}.items():
+def main(kills: int = 500, calm_seconds: int = 80) -> None:
+    def run(way: str) -> bool:
         with tempfile.TemporaryDirectory() as folder:
-            found = soak(Path(folder), way, round(kills * share), calm_seconds=80)
-        print(way, f"{round(kills * share)} kills", found, flush=True)
-        failed |= any(found[name] for name in ("lost", "repeated", "left_in_queue", "grown"))
-    sys.exit(failed)
+            found = soak(Path(folder), way, count := round(kills * SHARES[way]), calm_seconds)
+        print(way, f"{count} kills", found, flush=True)
+        return any(found.get(name) for name in ("lost", "wrong", "repeated", "left_in_queue", "grown"))
+
+    with ThreadPoolExecutor(len(SHARES)) as pool:
+        sys.exit(any(list(pool.map(run, SHARES))))
 
 
 if __name__ == "__main__":
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    application(sys.argv[2], int(sys.argv[3])) if "--play" in sys.argv else main()
+    if "--play" not in sys.argv:
+        main(*map(int, sys.argv[1:]))
+    elif sys.argv[3] == "http":
+        http_client(Path(sys.argv[2]), int(sys.argv[4]))
+    else:
+        application(Path(sys.argv[2]), sys.argv[3], int(sys.argv[4]))

@@ -43,7 +43,8 @@ def episodes(side: str, folder: str) -> Callable[[Any], None]:
                 session.run(["output"], inputs)
 
         return bare
-    agent = Agent({"sinks": [{"name": "memory"}]}, bundle)
+    sink = {"name": "arrow", "directory": f"{folder}/episodes"} if side == "files" else {"name": "memory"}
+    agent = Agent({"sinks": [sink]}, bundle)
     actor = agent.new_actor()
 
     def request(observation: Any) -> None:

@@ -52,8 +52,11 @@ class ActorState:
         self.outputs, self.routers = self.agent.outputs, self.agent.outputs.routers
         learns = self.agent.config.agent.learn
         self.longest = length or self.agent.config.agent.max_traj_length
-        self.limit = 0 if learns else self.longest  # `prepare` asks the learner.
-        self.queue = self.outputs.new_queue(self.longest)
+        self._most = self.limit = 0
+        """A piece has `_most` steps at most. A request calls `prepare` at `limit`: the same, or 0 to be noticed."""
+        self._has_news = self.due = False
+        """It is `due` if the timer found it in use, and left `send_unfinished` to it."""
+        self.queue = self.outputs.new_queue()
         self.rng = self._noise if (learns if deterministic is None else not deterministic) else None
         self.closed: str | None = None
 
@@ -83,7 +86,6 @@ class ActorState:
                 lambda: (learner.client.has_model if remote else self.handle.policy) or learner.closing,
                 patient=learner.waits_for_folder,
             )
-            self.limit = min(self.longest, learner.piece_steps)
         if remote and self.handle.policy is None and self.agent.inference is not None:
             self.agent.inference.open()
         if (policy := self.handle.policy) is None:
@@ -94,9 +96,21 @@ class ActorState:
                 else "Give one to Agent, new_actor or update_model."
             )
             raise ModelError(f"{self} has no model. {remedy}")
-        if len(self.episode.steps) >= self.limit:
-            self.outputs.make_room(self.queue)
+        self.make_room()
         return policy
+
+    def make_room(self) -> None:
+        """For one more step."""
+        self.mark_active()
+        if len(self.episode.steps) >= self._most:
+            self.outputs.make_room(self.queue)
+
+    def mark_active(self) -> None:
+        """Has the timer visit this actor, and works out how long its next piece may be."""
+        self._has_news, most = True, self.longest - self.episode.held
+        self.outputs.unfinished.active.add(self)
+        self._most = min(most, learner.piece_steps) if (learner := self.outputs.learner) else most
+        self.limit = self._most
 
     def record(self, spaces: Spaces, step: Step, reward: float) -> None:
         if self.closed:
@@ -115,9 +129,20 @@ class ActorState:
             self.cut()
 
     def cut(self) -> None:
-        """For a learner, also between a model's steps and recorded ones, which have no log-probabilities."""
-        if len(self.episode.steps) > (1 if self.outputs.learner else self.limit) and self.spaces is not None:
-            self.episode.cut(self.spaces, self.id)
+        """Cuts a full piece. For a learner, it also parts a model's steps from recorded ones."""
+        steps = self.episode.steps
+        mixed = self.outputs.learner is not None and (steps[0].version < 0) != (steps[-1].version < 0)
+        if mixed or len(steps) > self._most:
+            self._cut()
+            self.mark_active()
+        if self.due:
+            self.send_unfinished()
+
+    def _cut(self) -> None:
+        episode = self.episode
+        if len(episode.steps) > 1 and self.spaces is not None:
+            hold = self.outputs.holds and episode.held + len(episode.steps) <= self.longest
+            episode.cut(self.spaces, self.id, hold)
             self._hand_over()
 
     def end(self, spaces: Spaces, reward: float, final: View | None, truncated: bool) -> None:
@@ -126,14 +151,23 @@ class ActorState:
         self.episode.end(spaces, self.id, reward, final, not truncated, truncated)
         self._hand_over()
 
-    def send_piece(self) -> None:
-        """Sends what it can of the present episode, unless the actor is in use or there is no room."""
-        if self.lock.acquire(blocking=False):
-            try:
-                if self.outputs.has_room(self.queue):
-                    self.cut()
-            finally:
-                self.lock.release()
+    def send_unfinished(self) -> None:
+        """Cuts a piece for the learner and makes a draft for the sinks. The timer then leaves it until it acts."""
+        if not self.lock.acquire(blocking=False):
+            # An actor in a tight loop is hardly ever free, so its own thread does this at the end of its step.
+            self.due, self.limit = True, 0
+            return
+        try:
+            outputs, self.due, self.limit = self.outputs, False, 0
+            if outputs.learner is None or outputs.has_room(self.queue):
+                outputs.unfinished.active.discard(self)
+                if outputs.learner is not None:
+                    self._cut()
+            if outputs.drafts and self._has_news and self.episode.steps and self.spaces is not None:
+                outputs.unfinished.pieces.append(self.episode.draft(self.spaces, self.id))
+            self._has_news = False
+        finally:
+            self.lock.release()
 
     def close(self, reason: str) -> None:
         """Sends the unfinished episode on, and refuses further calls."""
@@ -141,6 +175,7 @@ class ActorState:
         with self.lock:
             self.closed = reason
             self.abandon()
+            self.outputs.unfinished.active.discard(self)
 
     def after_fork(self, refusal: str | None) -> None:
         """The steps so far are the parent's to send."""

@@ -89,7 +89,7 @@ class Agent:
         self._decisions: Decisions | None = None
         if (left := ledger_path(state.config)) is not None and left.exists() and state.team is None:
             self._deciding()
-        needed = state.config.agent.learn or state.outputs.monitors
+        needed = state.config.agent.learn or state.outputs.drafts or state.outputs.monitors
         self._timer = Ticker("timer", lambda: state.config.agent.send_seconds if needed else 0, self._tick)
         self._reloader.start(state, self._actors)
         atexit.register(self._at_exit)
@@ -315,7 +315,10 @@ class Agent:
             self._reloader.change(routers=count + change)
 
     def flush(self) -> None:
-        """Returns once the sinks, and any learner, have stored every trajectory that has been sent."""
+        """Returns once the sinks, and any learner, have stored every trajectory that has been sent.
+
+        File sinks have the unfinished episodes too.
+        """
         self._check_running()
         routers, learner = self._state.outputs.routers, self._state.outputs.learner
         if self._decisions is not None:
@@ -324,6 +327,8 @@ class Agent:
             learner.flush()
         routers.drain()
         routers.sinks.flush()
+        if self._state.outputs.drafts:
+            self._state.outputs.unfinished.send()
 
     def get_trajectory_memory(self, clear: bool = False) -> dict[str, list[Trajectory]]:
         """What the `memory` sink holds, by actor id. It stays readable after `shutdown`."""
@@ -429,14 +434,16 @@ class Agent:
             atexit.unregister(self._at_exit)
 
     def _tick(self) -> None:
-        if (learner := self._state.outputs.learner) is not None:
-            actors, draining = list(self._actors), learner.draining
-            if draining and self._decisions is not None:
-                self._decisions.pass_on()
-            for actor in actors:
-                actor.send_piece()
-            if draining:
-                learner.finish()
+        outputs = self._state.outputs
+        draining = outputs.learner is not None and outputs.learner.draining
+        if draining and self._decisions is not None:
+            self._decisions.pass_on()
+        try:
+            outputs.unfinished.send()
+        except RelayError as cause:
+            outputs.routers.failure = cause  # The application's next call raises it.
+        if draining and outputs.learner is not None:
+            outputs.learner.finish()
         self._show_monitors()
 
     def _show_monitors(self) -> None:

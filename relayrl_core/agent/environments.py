@@ -167,6 +167,10 @@ class ActorEnvironments:
             if routers.sinks:
                 # These steps are taken already, so they are put first, and the next ones wait for room.
                 send(joiner.add(experience.trajectories()))
+                if actor.outputs.drafts:
+                    actor.outputs.unfinished.batches += [
+                        (b, actor.longest) for b in experience.batches.values() if len(b)
+                    ]
                 routers.make_room(queue)
             actor.check_open()
 

@@ -54,15 +54,13 @@ def record(
         raise InputError(
             f"{actor} has no spaces to record in. Pass observation_space and action_space to Agent."
         )
-    if (learner := actor.outputs.learner) is not None:
-        actor.limit = min(actor.longest, learner.piece_steps)
-    if len(actor.episode.steps) >= actor.limit:
-        actor.outputs.make_room(actor.queue)
+    actor.make_room()
     observation, mask = unpack_masked(spaces.observations, observation, mask)
     columns = spaces.observations.one(observation)
     masks = find_masks(spaces, columns, mask)
     step = Step(columns, masks, _read_action(spaces, action, masks), _NO_OUTPUT, -1, _NOBODY, states=states)
-    if policy is not None and policy.runner.carry_size:  # It must have seen this step when it takes over.
+    # The policy did not choose this step, but its carry must include it for when the policy acts again.
+    if policy is not None and policy.runner.carry_size:
         seen = policy.decide(columns, masks, None, actor.memory)
         step.carries, step.memory = seen.carries, seen.memory
     actor.record(spaces, step, reward)
@@ -76,5 +74,5 @@ def override(actor: ActorState, action: Any) -> None:
     steps[-1] = attrs.evolve(
         steps[-1], actions=chosen, version=-1, chooser=_NOBODY, samples=None, distribution=None
     )
-    if steps[0].version >= 0:
-        actor.cut()
+    actor.mark_active()
+    actor.cut()

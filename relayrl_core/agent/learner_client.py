@@ -5,19 +5,22 @@ import itertools
 import logging
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import attrs
 
 from relayrl_core.acting.collector import assign_policies
 from relayrl_core.agent.child import SECONDS_TO_ANSWER, ChildLearner
-from relayrl_core.agent.episode import Piece
+from relayrl_core.agent.episode import Piece, join_pieces
 from relayrl_core.agent.seeding import Seeding
 from relayrl_core.config.config import Config
-from relayrl_core.data.batch import Batch, Experience
+from relayrl_core.config.state_folder import program_state_folder, remove_empty_folders
+from relayrl_core.data.batch import Experience
 from relayrl_core.data.scores import LENGTH
-from relayrl_core.errors import RelayError
+from relayrl_core.errors import ConfigError, RelayError
 from relayrl_core.link.client import Client
 from relayrl_core.link.disk_queue import DiskQueue
 from relayrl_core.link.outbox import Capacity, Outbox
@@ -29,11 +32,12 @@ from relayrl_core.plugins.transport import Endpoint
 
 _FRAME_UNASKED = 1 << 20
 """Every learner takes a frame of this size, so one on disk fits whichever gets it."""
+_SECONDS_OF_SILENCE = 2.0
 _log = logging.getLogger("relayrl")
 
 
 class LearnerClient:
-    """Pieces wait in one outbox, of `agent.buffer_size` for each actor, until they are acknowledged or on disk."""
+    """Pieces wait in one outbox, of `agent.buffer_size` for each actor, until they are in the disk queue."""
 
     def __init__(
         self,
@@ -49,13 +53,14 @@ class LearnerClient:
         """Steps of single actors that do not yet make up a step of the whole team."""
         self._lock = threading.Lock()
         self._child: ChildLearner | None = None
-        self._queue: DiskQueue[Piece | Experience] | None = None
+        self._unhurried = 0
+        """The steps that have been put since the queue was last told to hurry."""
         self.spaces, self.version = task.agents.get(SOLE_AGENT), -1
         """The version is that of the newest model."""
         self.capacity = Capacity("learner", self._room, config.agent.when_full)
         self._finished = self._given_up = self.closing = False
         """`closing` is set at shutdown, so that no actor goes on waiting."""
-        patience, folder = config.link.connect_seconds, config.agent.queue_directory
+        patience = config.link.connect_seconds
         self._task, self._step_bytes = task, step_bytes(task)
         connect: Callable[[], Endpoint]
         if config.transport is not None:
@@ -63,32 +68,40 @@ class LearnerClient:
         else:
             self._child = child = ChildLearner(config, task, first, self._use)
             connect, wire, patience = child.connect, LOCAL_WIRE, SECONDS_TO_ANSWER
-            # An agent that must wait for the folder may end before it has it.
-            if folder is None and (self.waits_for_folder or (child.folder.path / "queue").is_dir()):
-                folder = child.folder.path / "queue"
         self._outbox: Outbox[Piece | Experience] = Outbox(self.capacity)
         try:
-            self._queue = (
-                None if folder is None else DiskQueue(folder, task.to_json(), self._outbox, self._pack)
-            )
+            self._queue = self._open_queue(config)
         except BaseException:
             self._close_child()
             raise
         greeting = {"task": task.to_json(), "paced": False}
         self._ready = threading.Event()
-        if self._queue is None:
-            self.client: Client[Any] = Client(
-                connect, wire, greeting, self._pack, self._take, patience, self.capacity
-            )
-            self._outbox = self.client.outbox
-        else:
-            self.client = Client(connect, wire, greeting, self._queue.read, self._take, patience)
-            self._queue.start(self.client.outbox, self.client.put)
+        self.client: Client[Any] = Client(connect, wire, greeting, self._queue.read, self._take, patience)
+        self._queue.start(self.client.outbox, self.client.put)
         self._ready.set()
 
+    def _open_queue(self, config: Config) -> DiskQueue[Piece | Experience]:
+        def open_in(folder: Path) -> DiskQueue[Piece | Experience]:
+            return DiskQueue(folder, self._task.to_json(), self._outbox, self._pack)
+
+        if config.agent.queue_directory is not None:
+            return open_in(config.agent.queue_directory)
+        if self._child is not None:
+            return open_in(self._child.folder.path / "queue")
+        own = program_state_folder(config) / "queue"
+        if config.run.out is not None:
+            try:
+                return open_in(config.run.out / "queue")
+            except ConfigError:  # A config that is shared with the server may name a folder on its machine.
+                _log.warning("%s cannot be written here, so experience waits in %s.", config.run.out, own)
+        return open_in(own)
+
+    @property
+    def _disk_is_full(self) -> bool:
+        return self._queue.bytes >= self._table.queue_megabytes * 2**20
+
     def _room(self) -> int:
-        full = self._queue is not None and self._queue.bytes >= self._table.queue_megabytes * 2**20
-        return 0 if full else self._table.buffer_size * max(self._actors(), 1)
+        return 0 if self._disk_is_full else self._table.buffer_size * max(self._actors(), 1)
 
     @property
     def waits_for_folder(self) -> bool:
@@ -97,13 +110,13 @@ class LearnerClient:
     @property
     def backlog(self) -> int:
         """The pieces that are not yet acknowledged."""
-        return len(self._outbox) + (self._queue.pieces if self._queue else 0)
+        return len(self._outbox) + self._queue.pieces
 
     @property
     def piece_steps(self) -> int:
         """Longer pieces would reach the learner too late, or not fit in a frame."""
         terms = self.client.sender.terms
-        limit = min(self.client.limit, _FRAME_UNASKED if self._queue else 64 << 20)
+        limit = min(self.client.limit, _FRAME_UNASKED if self._child is None else 64 << 20)
         return min(steps_per_frame(limit, self._step_bytes), terms.steps if terms else sys.maxsize)
 
     @property
@@ -113,7 +126,7 @@ class LearnerClient:
     @property
     def figures(self) -> dict[str, float]:
         """A child's, and the queue's. A server has monitors of its own."""
-        queued = {"queue_megabytes": self._queue.bytes / 2**20} if self._queue else {}
+        queued = {"queue_megabytes": self._queue.bytes / 2**20}
         counts = terms.counts if (terms := self.client.sender.terms) else None
         return ({} if self._child is None else self.client.figures) | queued | (counts or {})
 
@@ -154,10 +167,10 @@ class LearnerClient:
                 steps += len(piece)
         returns = [piece.episode_return for piece in pieces if piece.episode_return is not None]
         lengths = [float(p.first_step + len(p)) for p in pieces if p.episode_return is not None]
-        parts: dict[str, list[Batch]] = {}
+        parts: dict[str, list[Piece]] = {}
         for piece in pieces:
-            parts.setdefault(self._policies[piece.label.agent or SOLE_AGENT], []).append(piece.batch())
-        batches = {name: Batch.concatenate(own) for name, own in parts.items()}
+            parts.setdefault(self._policies[piece.label.agent or SOLE_AGENT], []).append(piece)
+        batches = {name: join_pieces(own) for name, own in parts.items()}
         steps, self._uncounted = divmod(steps + self._uncounted, len(self._policies))
         return experience_message(
             Experience(batches, steps, returns, {LENGTH: lengths} if lengths else {})
@@ -170,24 +183,44 @@ class LearnerClient:
         client = self.client
         if client.failure is not None:
             raise client.failure
-        if not self._finished:
-            self._outbox.make_room(lambda: client.wait(lambda: self.has_room() or self.closing or leaving()))
+        if self._finished:
+            return
+        # While the disk has room, a full outbox only waits for the queue's thread, whatever `when_full` says.
+        while not (self.has_room() or self._disk_is_full or self.closing or leaving()):
+            self._queue.hurry()
+            time.sleep(0.001)
+        self._outbox.make_room(lambda: client.wait(lambda: self.has_room() or self.closing or leaving()))
+        if (
+            self._child is not None
+            and self._table.queue_directory is None
+            and self._table.when_full == "wait"
+        ):
+            self._keep_pace()
+
+    def _keep_pace(self) -> None:
+        """Slows a program that outruns its own child learner, which would otherwise fall ever further behind."""
+        if (backlog := self.backlog) >= self._room() and self.client.has_model:
+            self.client.wait(
+                lambda: self.backlog < backlog or self.client.silence > _SECONDS_OF_SILENCE, seconds=1
+            )
 
     def put(self, item: Piece | Experience, last: bool) -> None:
         steps = len(item) if isinstance(item, Piece) else item.steps
         with self._lock:
             if not self._finished:
-                (self.client if self._queue is None else self._outbox).put(item, steps, last)
+                self._outbox.put(item, steps, last or not self._disk_is_full)
+            self._unhurried += steps
+            if self._unhurried >= self.piece_steps:  # Enough for an update, which should not wait.
+                self._unhurried = 0
+                self._queue.hurry()
 
     def store(self) -> None:
-        """Returns once all that has been put is on disk, if there is a place for it."""
-        if self._queue is not None:
-            self._queue.work()
+        """Returns once all that has been put is on disk."""
+        self._queue.work()
 
     def flush(self) -> None:
         """Waits until all that has been put so far, or left by another process, is acknowledged."""
-        if self._queue is not None:
-            self._queue.work(adopt=True)
+        self._queue.work(adopt=True)
         self.client.flush()
 
     def finish(self) -> None:
@@ -210,18 +243,19 @@ class LearnerClient:
             if not self._given_up:
                 self.flush()
         except RelayError as cause:
-            if client.failure is None and self._queue is not None and self._queue.is_durable:
+            if client.failure is None and self._queue.is_durable:
                 _log.warning("%s %d trajectories stay on disk for the next agent.", cause, self.backlog)
             elif client.failure is None or not self.closing:
                 raise
             else:
                 self._given_up = True
                 raise type(cause)(
-                    f"{cause} {self.backlog} trajectories did not reach the learner."
+                    f"{cause} {self.backlog} trajectories did not reach the learner, and stay in {self._queue.folder}."
                 ) from cause
         client.close()
-        if self._queue is not None:
-            self._queue.close()
+        self._queue.close()
+        if self._table.queue_directory is None:
+            remove_empty_folders(self._queue.folder, self._queue.made)
         self._close_child()
 
     def _close_child(self) -> None:

@@ -11,8 +11,8 @@ import numpy as np
 
 from relayrl_core.agent.episode import Piece
 from relayrl_core.agent.learner_client import LearnerClient
+from relayrl_core.agent.unfinished import Unfinished
 from relayrl_core.config.config import Config
-from relayrl_core.data.pieces import Joiner
 from relayrl_core.data.trajectory import Trajectory
 from relayrl_core.link.outbox import Capacity, Outbox
 from relayrl_core.outputs.memory import MemorySink
@@ -26,18 +26,14 @@ class ActorQueue:
     """One actor's way to the sinks."""
 
     outbox: Queue
-    joiner: Joiner | None
-    """Undoes the cuts that are made for a learner's sake."""
-    holding: bool = False
-    """Whether the joiner will be left with part of an episode, which only that episode's end releases."""
     closing: bool = False
     """Set when its actor is being closed, which must then stop waiting for the learner."""
 
-    def unpack(self, piece: Piece) -> list[Trajectory]:
-        parts = () if piece.routed else piece.batch().trajectories()
-        trajectories = list(self.joiner.add(parts) if self.joiner else parts)
-        piece.routed = True
-        return trajectories
+
+def _unpack(piece: Piece) -> list[Trajectory]:
+    trajectories = [] if piece.routed else list(piece.batch().trajectories())
+    piece.routed = True
+    return trajectories
 
 
 class Outputs:
@@ -47,9 +43,12 @@ class Outputs:
         self._capacity = Capacity("sinks", lambda: table.buffer_size, table.when_full)
         self.memory = next((sink for sink in sinks.members if isinstance(sink, MemorySink)), None)
         # A server may store the pieces in the same place, and only the same pieces are known as repeats.
-        apart = config.transport is None or sinks.members == [self.memory]
-        self._rejoins = table.learn and apart
+        apart = not (table.learn and config.transport) or sinks.members == [self.memory]
+        self.holds = bool(table.learn and sinks and apart)
         """Whether the sinks get whole episodes, although those are cut for a learner."""
+        self.drafts = sinks.take_drafts and apart
+        """Whether unfinished episodes go to the sinks as drafts. Beside a server they go as pieces."""
+        self.unfinished = Unfinished(sinks)
         self.learner: LearnerClient | None = None
         self.monitors = Monitors(Config(), "agent")
         self.latencies: collections.deque[float] | None = None
@@ -67,8 +66,8 @@ class Outputs:
         if self.monitors:
             np.percentile([0.0], 50)  # Its first call imports more, which must not be left to the exit.
 
-    def new_queue(self, longest: int) -> ActorQueue:
-        return ActorQueue(Outbox(self._capacity), Joiner(longest) if self._rejoins else None)
+    def new_queue(self) -> ActorQueue:
+        return ActorQueue(Outbox(self._capacity))
 
     def has_room(self, queue: ActorQueue) -> bool:
         return queue.outbox.has_room() and (self.learner is None or self.learner.has_room())
@@ -79,13 +78,13 @@ class Outputs:
             self.learner.make_room(lambda: queue.closing)
 
     def put(self, queue: ActorQueue, piece: Piece, last: bool = False) -> None:
-        """An actor's `last` piece is taken even if there is no room, and so is the end of a held episode."""
-        if self.routers.sinks:
+        """An actor's `last` piece is taken even if there is no room."""
+        if self.routers.sinks and piece.to_sinks:
             if self.learner is None:  # A learner must not share arrays that the sinks' users may change.
                 piece.compact()
-            ends, delivery = piece.terminated or piece.truncated, Delivery(lambda: queue.unpack(piece))
-            if self.routers.put(queue.outbox, delivery, len(piece), last or (ends and queue.holding)):
-                queue.holding = queue.joiner is not None and not ends
+            self.routers.put(queue.outbox, Delivery(lambda: _unpack(piece)), len(piece), last)
+        if not piece.to_learner:  # Its steps are counted with the pieces that the learner got.
+            return
         if self.learner is not None:
             self.learner.put(piece, last)
         self._steps += len(piece.rewards)  # `len(piece)` would let another thread in between read and write.

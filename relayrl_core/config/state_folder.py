@@ -1,8 +1,10 @@
 """Where a program keeps what must outlive it, when its config names no place."""
 
+import contextlib
 import hashlib
 import json
 import sys
+from collections.abc import Collection
 from pathlib import Path
 
 import platformdirs
@@ -23,6 +25,16 @@ def program_state_folder(config: Config) -> Path:
     script = getattr(sys.modules.get("__main__"), "__file__", None)
     program = Path(script).resolve() if script else Path.cwd()
     tables = [choice.to_table() for choice in (config.transport, *config.sinks) if choice]
-    places = [[table.get(key) for key in ("name", "address", "directory")] for table in tables]
-    digest = hashlib.sha256(json.dumps([str(program), places]).encode()).hexdigest()
+    places = [[table.get(key) for key in ("name", "address", "subject", "directory")] for table in tables]
+    digest = hashlib.sha256(json.dumps([str(program), places], default=str).encode()).hexdigest()
     return user_state_folder() / "agents" / f"{program.stem}-{digest[:16]}"
+
+
+def remove_empty_folders(folder: Path, made: Collection[Path] = ()) -> None:
+    """Removes the folder if it is empty, and then those above it that are in the state folder, or were `made`."""
+    with contextlib.suppress(OSError):
+        folder.rmdir()
+        for parent in folder.parents:
+            if parent not in made and not parent.is_relative_to(user_state_folder()):
+                break
+            parent.rmdir()

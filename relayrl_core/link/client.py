@@ -73,6 +73,11 @@ class Client(Generic[Item]):
         return min(self._wire.limit, terms.limit) if (terms := self.sender.terms) else self._wire.limit
 
     @property
+    def silence(self) -> float:
+        """The seconds since the learner last answered."""
+        return time.monotonic() - self._heard
+
+    @property
     def _unsent(self) -> int:
         return len(self.outbox) - sum(self._in_flight)
 

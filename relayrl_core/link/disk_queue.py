@@ -1,8 +1,10 @@
 """Keeps experience on disk until it is acknowledged, and adopts what dead processes have left."""
 
 import collections
+import contextlib
 import json
 import logging
+import queue
 import sqlite3
 import threading
 import time
@@ -40,10 +42,16 @@ class DiskQueue(Generic[Item]):
         waiting: Outbox[Item],
         pack: Callable[[Iterator[Item]], tuple[Message, int]],
     ) -> None:
-        self._folder, self._task, self._waiting, self._pack = folder, json.dumps(task), waiting, pack
+        self.folder, self._task, self._waiting, self._pack = (
+            folder.absolute(),
+            json.dumps(task),
+            waiting,
+            pack,
+        )
         try:
-            folder.mkdir(parents=True, exist_ok=True)
-            self._own = QueueFile(folder / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}{SUFFIX}", self._task)
+            self.made = [parent for parent in self.folder.parents if not parent.exists()]
+            """The folders that were made for it."""
+            self._own = self._create()
         except (OSError, sqlite3.Error) as cause:
             raise ConfigError(
                 f"{folder}: the queue cannot be kept there ({cause}). Change agent.queue_directory."
@@ -53,8 +61,25 @@ class DiskQueue(Generic[Item]):
         self._acknowledged = self._failures = 0
         self._passed_over: set[Path] = set()
         self._lock, self._closing = threading.RLock(), threading.Event()
+        self._put_off: set[Path] = set()
+        self._hurried: queue.SimpleQueue[None] = queue.SimpleQueue()
         self.bytes = self.pieces = 0
         """Of the frames that are not yet acknowledged."""
+
+    def _create(self) -> QueueFile:
+        path = self.folder / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}{SUFFIX}"
+        with contextlib.suppress(
+            FileNotFoundError
+        ):  # An agent that is ending removes the folder if it is empty.
+            self.folder.mkdir(parents=True, exist_ok=True)
+            return QueueFile(path, self._task)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return QueueFile(path, self._task)
+
+    def hurry(self) -> None:
+        """Has what waits stored at once. Unlike setting an Event, this is safe where a signal's handler may raise."""
+        if self._hurried.empty():
+            self._hurried.put(None)
 
     def start(self, outbox: Outbox[Stored], put: Callable[[Stored], None]) -> None:
         self._outbox, self._put = outbox, put
@@ -63,7 +88,9 @@ class DiskQueue(Generic[Item]):
 
     def _run(self) -> None:
         adopted = time.monotonic()
-        while not self._closing.wait(_SECONDS_TO_GATHER):
+        while not self._closing.is_set():
+            with contextlib.suppress(queue.Empty):
+                self._hurried.get(timeout=_SECONDS_TO_GATHER)
             if adopt := time.monotonic() > adopted + _SECONDS_TO_ADOPT:
                 adopted = time.monotonic()
             try:
@@ -117,12 +144,17 @@ class DiskQueue(Generic[Item]):
                 self._files.pop(file.path).close()
 
     def _adopt(self) -> None:
-        for path in sorted(set(self._folder.glob(f"*{SUFFIX}")) - self._files.keys() - self._passed_over):
+        for path in sorted(set(self.folder.glob(f"*{SUFFIX}")) - self._files.keys() - self._passed_over):
             try:
                 file = QueueFile(path, self._task)
             except TimeoutError:
                 continue
-            except (OSError, sqlite3.Error) as cause:
+            except (OSError, sqlite3.OperationalError) as cause:  # Such as a full disk, which is no damage.
+                if path not in self._put_off:
+                    self._put_off.add(path)
+                    _log.warning("%s cannot be opened now (%s), and is tried every second.", path, cause)
+                continue
+            except sqlite3.Error as cause:
                 self._passed_over.add(path)
                 _log.warning("%s cannot be delivered (%s), and is left as it is.", path, cause)
                 continue
@@ -145,7 +177,11 @@ class DiskQueue(Generic[Item]):
         except (sqlite3.Error, InputError) as cause:
             assert isinstance(place, QueueFile)
             _log.error(
-                "%s is damaged (%s), and %d trajectories in it are lost.", place.path, cause, row.pieces
+                "%s: record %d is damaged (%s), and its %d trajectories are skipped.",
+                place.path,
+                row.number,
+                cause,
+                row.pieces,
             )
             return experience_message(Experience({}, 0)), 1
         # Its last owner may have died between the learner's taking it and hearing so.
@@ -163,5 +199,6 @@ class DiskQueue(Generic[Item]):
         with self._lock:
             self.work()
             self._closing.set()
+            self.hurry()
             while self._files:
                 self._files.popitem()[1].close()

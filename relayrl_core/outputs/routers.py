@@ -9,7 +9,7 @@ from relayrl_core.link.outbox import Outbox
 from relayrl_core.outputs.sinks import Delivery, Sinks
 
 _SECONDS_TO_RETRY = 1.0
-_SECONDS_TO_FLUSH = 1.0
+_SECONDS_TO_FLUSH = 0.8
 Queue = Outbox[Delivery]
 
 

@@ -4,10 +4,13 @@ import contextlib
 import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, cast
 
 import attrs
 
 from relayrl_core.config.config import Choice
+from relayrl_core.data.arrays import Integers
+from relayrl_core.data.batch import Batch
 from relayrl_core.data.trajectory import Trajectory
 from relayrl_core.errors import RelayError
 from relayrl_core.link.outbox import Outbox
@@ -38,9 +41,14 @@ class Sinks:
             on_failure.pop_all()
         self._unwritten: Outbox[Delivery] = Outbox()
         self._closed = 0
+        self._drafting = [index for index, sink in enumerate(self.members) if hasattr(sink, "draft")]
 
     def __bool__(self) -> bool:
         return bool(self.members)
+
+    @property
+    def take_drafts(self) -> bool:
+        return bool(self._drafting)
 
     @contextlib.contextmanager
     def _using(self, index: int) -> Iterator[Sink]:
@@ -70,6 +78,13 @@ class Sinks:
         while self._unwritten:
             self.deliver(self._unwritten)
 
+    def draft(self, batch: Batch, spans: Integers) -> None:
+        """Gives unfinished trajectories to the sinks that have a method of this name. They may get one twice."""
+        for index in self._drafting:
+            with self._using(index) as sink:
+                if index >= self._closed:
+                    cast(Any, sink).draft(batch, spans)
+
     def flush(self) -> None:
         """Flushes every sink, even if one fails."""
         with contextlib.ExitStack() as stack:
@@ -85,4 +100,4 @@ class Sinks:
         while self._closed < len(self.members):
             with self._using(self._closed) as sink:
                 sink.close()
-            self._closed += 1
+                self._closed += 1

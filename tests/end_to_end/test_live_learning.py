@@ -149,22 +149,19 @@ def test_an_outage_fills_a_bounded_queue_and_loses_nothing(tmp_path):
     link = {"name": "zmq", "address": f"tcp://127.0.0.1:{free_port()}", "connect_seconds": 60}
     served = learning(tmp_path, transport=link, sinks=[{"name": "arrow", "directory": "episodes"}])
     command = ("serve", "training", write_config(tmp_path / "run.toml", served), "--resume")
-    with Agent(
-        learning(
-            tmp_path, transport=link, agent={"buffer_size": 5, "when_full": "error", "send_seconds": 999}
-        ),
-        **SPACES,
-    ) as agent:
+    table = {"buffer_size": 2, "queue_megabytes": 0.05, "when_full": "error", "send_seconds": 999}
+    with Agent(learning(tmp_path, transport=link, agent=table), **SPACES) as agent:
         actor = agent.new_actor()
         with started(*command, log=tmp_path / "log"):
             play(actor)
             agent.flush()
-        play(actor, 5)
         with pytest.raises(RelayError, match="queue to the learner is full"):
-            play(actor)
+            play(actor, 10_000)
+        stats = agent.get_stats()
+        assert stats["episodes"] > 5 and 0.05 <= stats["queue_megabytes"] < 0.1
         with started(*command, log=tmp_path / "log"):
             agent.shutdown()
-    assert [len(episode) for episode in read_trajectories(tmp_path / "episodes")] == [8] * 7
+    assert [len(episode) for episode in read_trajectories(tmp_path / "episodes")] == [8] * stats["episodes"]
 
 
 def test_an_agent_whose_learner_failed_says_so_once_and_can_then_restart(tmp_path):
@@ -184,9 +181,10 @@ def test_an_agent_whose_learner_failed_says_so_once_and_can_then_restart(tmp_pat
 def test_an_actor_that_waits_out_an_outage_can_be_removed(tmp_path):
     model = train(small_run(128), tmp_path / "first", env=Counter).model
     link = {"name": "zmq", "address": f"tcp://127.0.0.1:{free_port()}"}
-    config = learning(tmp_path, transport=link, agent={"buffer_size": 1})
+    config = learning(tmp_path, transport=link, agent={"queue_megabytes": 1e-6})
     agent = Agent(config, model, **SPACES)
     play(actor := agent.new_actor())
+    wait_for(lambda: agent.get_stats()["queue_megabytes"])
     actor.request_action(ZERO)
     player = threading.Thread(target=actor.flag_last_action, daemon=True)
     remover = threading.Thread(target=agent.remove_actor, args=(actor,), daemon=True)

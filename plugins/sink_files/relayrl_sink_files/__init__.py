@@ -58,23 +58,27 @@ def _prepare(directory: Path) -> Path:
 
 
 def build_csv(config: CsvConfig, context: Context) -> Sink:
+    from relayrl_sink_files.drafting_sink import DraftingSink
     from relayrl_sink_files.single_sink import SingleSink
 
-    return SingleSink(_prepare(config.directory), ".csv", config.keep_gigabytes, config.keep_days)
+    folder = _prepare(config.directory)
+    return DraftingSink(SingleSink(folder, ".csv", config.keep_gigabytes, config.keep_days), folder, ".csv")
 
 
 def build_arrow(config: ArrowConfig, context: Context) -> Sink:
     from relayrl_sink_files.arrow_file import load_everything
+    from relayrl_sink_files.drafting_sink import DraftingSink
     from relayrl_sink_files.packed_sink import PackedSink
     from relayrl_sink_files.single_sink import SingleSink
 
     folder = _prepare(config.directory)
     load_everything()
+    limits = config.keep_gigabytes, config.keep_days
     if config.trajectories_per_file == 1:
-        return SingleSink(folder, ".arrow", config.keep_gigabytes, config.keep_days)
+        return DraftingSink(SingleSink(folder, ".arrow", *limits), folder, ".arrow")
     # Files go whole, so several must fit.
     size = int(min(config.megabytes_per_file * 2**20, (config.keep_gigabytes or math.inf) * 1e9 / 4))
-    return PackedSink(folder, config.trajectories_per_file, size, config.keep_gigabytes, config.keep_days)
+    return DraftingSink(PackedSink(folder, config.trajectories_per_file, size, *limits), folder, ".arrow")
 
 
 def build_format(config: FormatConfig, context: Context) -> Format:

@@ -79,7 +79,7 @@ def _convert_folder(folder: Path, sources: list[Source], target: Path, notes: li
 
 def _convert_into(folder: Path, source: Source, trajectories: Iterator[list[Row]]) -> None:
     suffix = _OTHER[source.suffix]
-    if source.pending or PACKED.fullmatch(source.path.name):
+    if source.pending or source.recovered or PACKED.fullmatch(source.path.name):
         # Rust reads a CSV file as one trajectory, so a packed file becomes many.
         for rows in trajectories:
             digest = digest_of(stored_id(rows[0]) or rows[0].place)

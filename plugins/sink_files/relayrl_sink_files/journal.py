@@ -1,9 +1,12 @@
 """The append-only file that holds flushed trajectories until they fill an Arrow file.
 
 It has a header, then a frame for each append: the digests of the ids, and the rows as an Arrow stream.
-A frame counts only if its checksum holds, so an append that was cut short is never read.
+A frame counts only if its checksum holds, so an append that was cut short is never read, and damage
+costs only the frames that it touches. A journal of drafts has the same frames, with other content.
 """
 
+import contextlib
+import logging
 import os
 import struct
 import zlib
@@ -18,6 +21,7 @@ _HEADER = struct.Struct("<8sQQ")  # Magic, format version, and the stamp in the 
 _FRAME = struct.Struct("<8sIIQ")  # Mark, checksum, number of digests, length.
 START = _HEADER.size
 _LARGEST = 3 << 30  # A full one of 1 GiB, and a last trajectory as large as an Arrow stream can be.
+_log = logging.getLogger("relayrl.sink_files")
 
 
 class Frame(NamedTuple):
@@ -37,10 +41,16 @@ def header(stamp: int) -> bytes:
 def read_stamp(file: BinaryIO, path: Path) -> int:
     data = file.read(START)
     if len(data) < START or not data.startswith(_MAGIC):
-        raise damaged(str(path), "it does not start as a journal does")
+        _log.error("%s: its header is damaged, and is skipped.", path)
+        return _first_frame_stamp(file)
     _, version, stamp = _HEADER.unpack(data)
     check_format(version, path)
     return int(stamp)
+
+
+def _first_frame_stamp(file: BinaryIO) -> int:
+    """Made of the first frame's checksum. It is older than any real stamp, so later files still sort after it."""
+    return 10**18 + 1 + zlib.crc32(file.read(_FRAME.size))
 
 
 def read_frames(file: BinaryIO, path: Path, offset: int) -> tuple[list[Frame], int]:
@@ -52,16 +62,41 @@ def read_frames(file: BinaryIO, path: Path, offset: int) -> tuple[list[Frame], i
         data = file.read()
     except MemoryError:
         raise damaged(str(path), "it is larger than a journal can be, or than the memory") from None
-    frames, end = [], 0
-    while (frame := _frame_at(data, end)) is not None:
+    frames, end, at = [], 0, 0
+    while 0 <= at < len(data):
+        if (frame := _frame_at(data, at)) is None:
+            at = data.find(_MARK, at + 1)
+            continue
+        if at > end:
+            _name_damage(path, offset + end, at - end)
         frames.append(frame)
-        end += _FRAME.size + len(frame.digests) + len(frame.stream)
-    # A kill tears only the last frame. A bad one before a good one held trajectories that were flushed.
-    later = end
-    while (later := data.find(_MARK, later + 1)) >= 0:
-        if _frame_at(data, later) is not None:
-            raise damaged(f"{path}: byte {offset + end}", "a checksum does not match")
+        at = end = at + _FRAME.size + len(frame.digests) + len(frame.stream)
+    # A kill leaves a last frame that is too short. One of full length has been damaged since.
+    if (rest := len(data) - end) >= _FRAME.size and _FRAME.size + _FRAME.unpack_from(data, end)[3] <= rest:
+        _name_damage(path, offset + end, rest)
     return frames, offset + end
+
+
+def _name_damage(path: Path, offset: int, length: int) -> None:
+    _log.error("%s: byte %d starts a damaged record of %d bytes, which is skipped.", path, offset, length)
+
+
+def append(path: Path, size: int, frame: Frame) -> int:
+    """Puts the frame after the first `size` bytes, and returns the new size."""
+    data = frame.encode()
+    try:
+        with path.open("rb+") as file:
+            file.truncate(size)
+            file.seek(size)
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError:
+        # A frame that is whole but not synced must not pass for stored.
+        with contextlib.suppress(OSError):
+            os.truncate(path, size)
+        raise
+    return size + len(data)
 
 
 def _frame_at(data: bytes, offset: int) -> Frame | None:

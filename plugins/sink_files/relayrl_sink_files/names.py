@@ -10,6 +10,7 @@ from relayrl_sink_files.rows import Row
 JOURNAL = "pending.journal"
 LOCK = ".relayrl.lock"
 SINGLE = re.compile(r".+_traj_[0-9]+_actions(?:_([0-9]+))?\.(?:csv|arrow)")
+DRAFTS = re.compile(r"unfinished_[0-9]+_[0-9a-f]+(\.csv|\.arrow)\.journal")
 PACKED = re.compile(r"trajectories_([0-9]+)\.arrow")
 
 
@@ -26,6 +27,10 @@ def number_in(name: str) -> int:
 def digest_in(name: str) -> bytes:
     number = number_in(name)
     return number.to_bytes(DIGEST_BYTES) if 0 < number < 256**DIGEST_BYTES else b""
+
+
+def drafts_name(writer: str, suffix: str) -> str:
+    return f"unfinished_{writer}{suffix}.journal"
 
 
 def packed_name(stamp: int) -> str:

@@ -13,7 +13,6 @@ from relayrl_sink_files.disk import writing
 from relayrl_sink_files.encoding import Clock
 from relayrl_sink_files.ids import DIGEST_BYTES, Digests
 from relayrl_sink_files.names import JOURNAL, LOCK, PACKED, digest_in, packed_name
-from relayrl_sink_files.rows import damaged
 
 _LOCK_SECONDS = 60
 
@@ -108,29 +107,14 @@ class PackedFolder:
     def append(self, frame: journal.Frame) -> None:
         if not self.size:
             self.start_journal()
-        data = frame.encode()
-        try:
-            with self._path.open("rb+") as file:
-                file.truncate(self.size)
-                file.seek(self.size)
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-        except OSError:
-            # A frame that is whole but not synced must not pass for stored.
-            with contextlib.suppress(OSError):
-                os.truncate(self._path, self.size)
-            raise
-        self.size += len(data)
+        self.size = journal.append(self._path, self.size, frame)
         self._note(frame.digests)
 
     def seal(self) -> None:
         """Turns the journal, if there is one, into an Arrow file."""
         if self.count:
             with self._path.open("rb") as file:
-                frames, end = journal.read_frames(file, self._path, journal.START)
-            if end != self.size:
-                raise damaged(f"{self._path}: byte {end}", "it has changed since it was written")
+                frames, _ = journal.read_frames(file, self._path, journal.START)
             digests = b"".join(frame.digests for frame in frames)
             target = self._folder / packed_name(self._stamp)
             with writing(target), atomic_path(target) as partial:

@@ -37,9 +37,12 @@ class PackedSink:
         if self._retention.apply(self._folder.size, afresh):
             self._folder.forget()
 
+    def has(self, digest: bytes) -> bool:
+        return digest in self._held or digest in self._folder.stored
+
     def write(self, trajectory: Trajectory) -> None:
         digest = digest_of(trajectory.id)
-        if digest in self._held or digest in self._folder.stored:
+        if self.has(digest):
             return
         # Room is made first, so that a failing disk cannot make the sink hold more and more.
         if self._weight >= _HELD_BYTES or len(self._held) >= self._most:

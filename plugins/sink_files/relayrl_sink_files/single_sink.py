@@ -23,6 +23,9 @@ class SingleSink:
         self._stored = _stored(folder, suffix)
         self._unsynced = False
 
+    def has(self, digest: bytes) -> bool:
+        return digest in self._stored
+
     def write(self, trajectory: Trajectory) -> None:
         digest = digest_of(trajectory.id)
         if digest in self._stored:

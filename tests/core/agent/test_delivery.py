@@ -178,4 +178,5 @@ def test_dropping_strands_no_part_of_an_episode_that_was_cut_for_a_learner(gate,
                 gate.open.clear()
         actor.flag_last_action()
         gate.open.set()
-    assert [len(piece) for piece in gate.stored] == [5, 5, 3]
+    assert [len(piece) for piece in gate.stored] == [5, 5]
+    assert agent.get_stats()["dropped_steps"] == 3

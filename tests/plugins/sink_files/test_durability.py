@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from relayrl_core import ConfigError, InputError, RelayError
+from relayrl_core import ConfigError, RelayError
 from relayrl_sink_files.ids import Digests, digest_of
 from tests.plugins.sink_files.stock import FORMAT, LAYOUTS, episode, ids, open_sink, read, store
 
@@ -162,15 +162,16 @@ def test_a_live_sink_does_not_add_to_a_journal_that_a_dead_one_has_packed(tmp_pa
     assert ids(tmp_path) == named(3)
 
 
-def test_damage_inside_a_journal_is_not_taken_for_a_torn_tail(tmp_path):
+@pytest.mark.parametrize(("place", "left"), [(2, [0, 1]), (26, [1]), (100, [1]), (-50, [0])])
+def test_damage_inside_a_journal_is_named_and_costs_only_its_record(tmp_path, caplog, place, left):
     _, journal = journal_of_two(tmp_path)
     data = bytearray(journal.read_bytes())
-    data[100] ^= 1
+    data[place] ^= 1
     journal.write_bytes(data)
-    for use in (read, lambda folder: open_sink("packed", folder)):
-        with pytest.raises(InputError, match=r"pending\.journal: byte 24"):
-            use(tmp_path)
-    assert journal.read_bytes() == data
+    assert ids(tmp_path) == [f"episode {number}" for number in left]
+    assert "pending.journal" in caplog.text and "damaged" in caplog.text
+    store("packed", tmp_path, [episode(2)])
+    assert ids(tmp_path) == [f"episode {number}" for number in (*left, 2)]
 
 
 def test_a_kill_between_packing_and_removing_the_journal_doubles_nothing(tmp_path):
