@@ -98,12 +98,9 @@ class Stretch:
             return columns
         rewards = np.array(self.rewards, np.float32)
         del self.rewards[:], self._policies[:]
-        # The first copies' rows are what the stretch began with, and the last are what it reached.
-        seen = (
-            columns[0]
-            if len(columns[0]) > len(rewards)
-            else np.concatenate([columns[0], self._sampler.observations])
-        )
+        seen = columns[0]  # Each step's observations, and then those that the last one reached.
+        if len(seen) == len(rewards):
+            seen = np.concatenate([seen, self._sampler.observations])
         cuts = [0, len(policies)]
         if not (all_finite(rewards) and all_finite(seen)):
             # The first bad step is recorded alone, which raises, after the good ones before it.
@@ -111,10 +108,8 @@ class Stretch:
             cuts = [0, bad, bad + 1] if bad else [0, 1]
         for first, stop in itertools.pairwise(cuts):
             rows = slice(first * copies, stop * copies)
-            reached, no_ends = (
-                View({"": seen[rows.stop : rows.stop + copies]}),
-                np.zeros(rows.stop - rows.start, bool),
-            )
+            reached = View({"": seen[rows.stop : rows.stop + copies]})
+            no_ends = np.zeros(rows.stop - rows.start, bool)
             outcome = Outcome(rewards[rows], no_ends, no_ends, no_ends[:copies], reached, reached)
             step = self._step([column[rows] for column in columns], policies[first:stop])
             self._record({self._agent: step}, {self._agent: outcome})
@@ -122,16 +117,8 @@ class Stretch:
 
     def _step(self, columns: list[Floats], policies: list[Policy]) -> Step:
         (seen, distribution, samples, actions), last = columns, policies[-1]
-        step = Step(
-            {"": seen},
-            None,
-            {"": self._as_actions(actions)},
-            distribution,
-            last.version,
-            last.chooser,
-            samples,
-            distribution,
-        )
+        chosen = {"": self._as_actions(actions)}
+        step = Step({"": seen}, None, chosen, distribution, last.version, last.chooser, samples, distribution)
         if policies[0] is not last:
             step.models = [(policy.version, policy.chooser) for policy in policies]
         return step

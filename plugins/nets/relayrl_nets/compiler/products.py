@@ -41,9 +41,8 @@ def layer(kernel: Kernel, group: Group, tile: tuple[int, int], lanes: int) -> No
     product = next(node for node in group.members if node.operator == "Gemm")
     (weights, inputs), zero = product.operands, kernel.constant(floats(lanes), 0)
     start = kernel.first
-    for wide in range(
-        tile[1], 0, -1
-    ):  # Blocks are taken two at a time, if the registers allow, and then singly.
+    # Blocks are taken two at a time, if the registers allow, and then singly.
+    for wide in range(tile[1], 0, -1):
         stop = kernel.last - ((kernel.last - start) & (wide - 1))
         with kernel.loop(start, stop, wide) as first_block:
             blocks = [first_block + n for n in range(wide)]
@@ -54,13 +53,8 @@ def layer(kernel: Kernel, group: Group, tile: tuple[int, int], lanes: int) -> No
                     with kernel.loop(0, inputs.shape[0]) as k:
                         vectors = [kernel.element(inputs, [k, block]).load(zero.type) for block in blocks]
                         _add_products(sums, [kernel.element(weights, [each, k]) for each in outputs], vectors)
-                    _finish(
-                        kernel,
-                        group,
-                        product,
-                        [*itertools.product(outputs, blocks)],
-                        [*itertools.chain(*sums)],
-                    )
+                    places = list(itertools.product(outputs, blocks))
+                    _finish(kernel, group, product, places, list(itertools.chain(*sums)))
         start = stop
 
 

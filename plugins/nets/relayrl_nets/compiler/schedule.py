@@ -5,6 +5,7 @@ Where a sum over the rows is cut depends on shapes alone. So any number of threa
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -59,18 +60,8 @@ class Schedule:
             if work == Work.SMALL:
                 self._add([self._task(kernels, 0, 1)])
             elif work in (Work.BLOCKS, Work.SEQUENCES):
-                most = self._threads * (_MOST_BLOCKS_IN_A_TASK if work == Work.BLOCKS else 1)
-                self._add(
-                    [
-                        self._task(kernels, *span)
-                        for span in _split(self._blocks, self._threads * -(-self._blocks // most))
-                    ]
-                )
-            elif (
-                work == Work.SUMS
-                and self._is_large
-                and sum(size(k.result.shape) for k in kernels) <= _MOST_SUMS_FOR_A_ROW * rows
-            ):
+                self._add_by_blocks(kernels, _MOST_BLOCKS_IN_A_TASK if work == Work.BLOCKS else 1)
+            elif work == Work.SUMS and self._suits_parts(kernels):
                 self._add_by_parts(kernels)
             else:
                 self._add_by_items(kernels)
@@ -90,22 +81,23 @@ class Schedule:
         address: Callable[[Given], int] | None = None,
         rows: int = 0,
     ) -> list[int]:
-        calls = [
-            [self._functions[k], len(k.arrays), *map(address or self._address, k.arrays)] for k in kernels
-        ]
-        return [
-            self._keep([*itertools.chain(*calls)]),
-            len(calls),
-            first,
-            last,
-            rows or self._rows,
-            self._pitch,
-        ]
+        find = address or self._address
+        calls = [[self._functions[each], len(each.arrays), *map(find, each.arrays)] for each in kernels]
+        start = self._keep([*itertools.chain(*calls)])
+        return [start, len(calls), first, last, rows or self._rows, self._pitch]
+
+    def _add_by_blocks(self, kernels: Sequence[Kernel], most_blocks: int) -> None:
+        rounds = math.ceil(self._blocks / (self._threads * most_blocks))
+        self._add([self._task(kernels, *span) for span in _split(self._blocks, self._threads * rounds)])
 
     def _add_by_items(self, kernels: Sequence[Kernel]) -> None:
         share = sum(kernel.cost for kernel in kernels) / (self._threads * _TASKS_FOR_A_THREAD) + 1
         pieces = [(k, _split(k.items, 1 if self._threads == 1 else int(k.cost / share) + 1)) for k in kernels]
         self._add([self._task([kernel], *span) for kernel, spans in pieces for span in spans])
+
+    def _suits_parts(self, kernels: Sequence[Kernel]) -> bool:
+        sums = sum(size(kernel.result.shape) for kernel in kernels)
+        return self._is_large and sums <= _MOST_SUMS_FOR_A_ROW * self._rows
 
     def _add_by_parts(self, kernels: Sequence[Kernel]) -> None:
         """Each part of the rows is given to the kernels as if it were all.
@@ -123,18 +115,11 @@ class Schedule:
                 return spare[given.owner][(number - 1) * sizes[given.owner] :].ctypes.data
             return self._address(given) + 4 * self._pitch * parts[number][0] * (ROWS in given.shape)
 
-        self._add(
-            [
-                self._task(
-                    kernels,
-                    0,
-                    _ALL_ITEMS,
-                    functools.partial(address, number=n),
-                    min(stop * BLOCK, self._rows) - start * BLOCK,
-                )
-                for n, (start, stop) in enumerate(parts)
-            ]
-        )
+        tasks = []
+        for number, (start, stop) in enumerate(parts):
+            rows = min(stop * BLOCK, self._rows) - start * BLOCK
+            tasks.append(self._task(kernels, 0, _ALL_ITEMS, functools.partial(address, number=number), rows))
+        self._add(tasks)
         self._threads, merges = 1, []
         for kernel in kernels:
             node = kernel.result.owner

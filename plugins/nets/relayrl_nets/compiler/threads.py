@@ -144,13 +144,8 @@ class Threads:
 
     def bind(self, stages: Sequence[int], scratch: Array, is_shared: bool) -> Callable[[], None]:
         """A function that runs the stages, which are given as their words."""
-        words = [
-            self._shared.ctypes.data,
-            scratch.ctypes.data,
-            self._sleep,
-            len(stages) // _STAGE_WORDS,
-            *stages,
-        ]
+        header = [self._shared.ctypes.data, scratch.ctypes.data, self._sleep, len(stages) // _STAGE_WORDS]
+        words = [*header, *stages]
         run = functools.partial(self._lead, (ctypes.c_uint64 * len(words))(*words))
         return functools.partial(self._share, run) if is_shared else run
 

@@ -113,17 +113,12 @@ def _judge(status: Array, squares: Floats, max_norm: float | None, scale: Floats
     Otherwise it counts the move, and works out what clips the gradient.
     """
     kernel = Kernel()
-    state, source, total = (
-        kernel.pointer(status),
-        kernel.pointer(squares),
-        Variable(kernel.constant(floats(1), 0)),
-    )
+    state, source = kernel.pointer(status), kernel.pointer(squares)
+    total = Variable(kernel.constant(floats(1), 0))
     with kernel.loop(0, len(squares)) as chunk:
         total.set(total.get() + source.at(chunk).load(floats(1)))
-    norm, limit = (
-        total.get().apply("sqrt"),
-        kernel.pointer(np.array([math.inf if max_norm is None else max_norm], np.float32)).load(floats(1)),
-    )
+    norm = total.get().apply("sqrt")
+    limit = norm.like(math.inf if max_norm is None else max_norm)
     kernel.pointer(scale).store((norm > limit).choose(limit / (norm + 1e-6), 1))
     is_finite = kernel.emit("i1", f"extractelement {norm < math.inf}, i32 0")
     with kernel.when(_is_going(state)):
