@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         within as within,
     )
     from relayrl_core.config.imports import Import as Import
+    from relayrl_core.config.secrets import hide_secrets as hide_secrets
     from relayrl_core.data.arrays import Columns as Columns
     from relayrl_core.data.batch import Batch as Batch
     from relayrl_core.data.files import atomic_path as atomic_path, sync_folder as sync_folder
@@ -83,6 +84,7 @@ _MODULES = {
     "agent.environments": ("Learned",),
     "config.fields": ("Schedule", "Secret", "setting", "within"),
     "config.imports": ("Import",),
+    "config.secrets": ("hide_secrets",),
     "data.arrays": ("Columns",),
     "data.batch": ("Batch",),
     "data.files": ("atomic_path", "sync_folder"),

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,9 @@ from typing import Any
 import attrs
 
 from relayrl_core.acting.collector import Collector
-from relayrl_core.acting.loading import ModelPath, backend_for, load_models
+from relayrl_core.acting.loading import ModelPath, backend_for, load_models, refuse_script
 from relayrl_core.acting.opponents import Opponent
-from relayrl_core.acting.origin import evaluation_config
+from relayrl_core.acting.origin import evaluation_config, foreign_arguments
 from relayrl_core.acting.scoring import Evaluation, score, start_playing
 from relayrl_core.acting.video import check_video_name, record
 from relayrl_core.config.config import Config
@@ -39,13 +40,15 @@ def evaluate(
     video: str | os.PathLike[str] | None = None,
     overrides: Sequence[str] = (),
     opponent: Model | ModelPath | None = None,
+    trust: bool = False,
 ) -> Evaluation:
     """Plays as the run's `[eval]` says. The environment is reset with `seed` once, and then runs on.
 
     `env` is an id, an `[env]` table or a function that makes one. By default it is the one trained on.
     `video` names an .mp4 or .gif file for the first episode. `overrides` are keys of `[env]` and `[eval]`
     as `--set` takes them, such as "eval.deterministic=false". `opponent` is "random" or a model, which takes the
-    other seats of a game while this one takes each in turn.
+    other seats of a game while this one takes each in turn. `trust` lets a model that this user did not train
+    here import and call what it names.
     """
     check_count("episodes", episodes)
     check_count("seed", seed, least=0)
@@ -53,10 +56,13 @@ def evaluate(
         raise ModelError(f"A model is a Model or a path, such as result.model, not {type(model).__name__}.")
     if not (env is None or isinstance(env, str | Mapping) or callable(env)):
         raise ConfigError("env must be an id, a table or a function that makes one, such as lambda: MyEnv().")
-    models = {SOLE_POLICY: model} if isinstance(model, Model) else load_models(Path(model), backend)
+    models, source = _policies(model, backend, trust), None if isinstance(model, Model) else Path(model)
+    others = None if opponent is None or opponent == "random" else _policies(opponent, None, trust)
     first = next(iter(models.values()))
     chosen, make = backend_for(first, backend or None), env if callable(env) else None
-    config = evaluation_config(first, env, [overrides] if isinstance(overrides, str) else overrides)
+    overrides = [overrides] if isinstance(overrides, str) else overrides
+    config = evaluation_config(first, env, overrides, trust, source)
+    config = _without_refused(config, foreign_arguments(first, env))
     if video is not None:
         check_video_name(Path(video))
         with contextlib.closing(_open_for_video(config, make, models, chosen)) as filmed:
@@ -65,15 +71,34 @@ def evaluate(
     with contextlib.closing(open_fitting(config, make, models, chosen)) as environment:
         if opponent is None:
             return score(models, chosen, environment, config, episodes, seed)
-        others = (
-            None
-            if opponent == "random"
-            else {SOLE_POLICY: opponent}
-            if isinstance(opponent, Model)
-            else load_models(Path(opponent))
-        )
         rival = Opponent(environment.task, others, backend_for(next(iter((others or models).values())), None))
         return score(models, chosen, environment, config, episodes, seed, rival)
+
+
+def _policies(model: Model | ModelPath, backend: str | None, trust: bool) -> dict[str, Model]:
+    if isinstance(model, Model):
+        return {SOLE_POLICY: model}
+    if not trust:
+        refuse_script(Path(model))
+    return load_models(Path(model), backend)
+
+
+def _without_refused(config: Config, arguments: set[str]) -> Config:
+    """Leaves out those of `arguments` for which the environment has no parameter."""
+    while arguments and config.env is not None:
+        try:
+            open_environment(config).close()
+            break
+        except ConfigError as cause:
+            refused = re.search(r"unexpected keyword argument '(\w+)'", str(cause))
+            kwargs = dict(getattr(config.env.config, "kwargs", {}))
+            if refused is None or refused[1] not in arguments & kwargs.keys():
+                raise
+        del kwargs[refused[1]]
+        logging.getLogger("relayrl").warning("This environment does not take env.kwargs.%s.", refused[1])
+        settings = attrs.evolve(config.env.config, kwargs=kwargs)
+        config = attrs.evolve(config, env=attrs.evolve(config.env, config=settings))
+    return config
 
 
 def open_fitting(

@@ -8,6 +8,7 @@ from typing import Any
 
 import attrs
 
+from relayrl_core.acting.trust import refusal
 from relayrl_core.config.config import default_choice
 from relayrl_core.data.layout import Space
 from relayrl_core.errors import ModelError
@@ -99,6 +100,20 @@ def load_model(
 def load_models(path: Path, backend: str | None = None) -> dict[str, Model]:
     """Every policy at `path`, by name."""
     return {name: load_model(bundle, backend) for name, bundle in find_bundles(path).items()}
+
+
+def find_script(path: Path) -> Path | None:
+    """The first TorchScript file at `path`. Such a file is code, and opening it runs that."""
+    for bundle in find_bundles(path).values():
+        file, _, described = read_bundle(bundle)
+        if described is not None and described.model_type != "onnx":
+            return file
+    return None
+
+
+def refuse_script(path: Path) -> None:
+    if (script := find_script(path)) is not None:
+        raise refusal(str(path), {"TorchScript": str(script)})
 
 
 def with_origin(model: Model, origin: Mapping[str, Any]) -> Model:

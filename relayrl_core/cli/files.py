@@ -10,12 +10,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from relayrl_core.acting.loading import load_model, load_models
+from relayrl_core.acting.loading import find_script, load_model
 from relayrl_core.cli.answer import Answer
 from relayrl_core.cli.bundles import convert_bundles, holds_models
 from relayrl_core.config.checking import check_config
 from relayrl_core.config.document import Document, read_document, read_rust_config
 from relayrl_core.config.rust import Conversion
+from relayrl_core.config.secrets import hide_secrets
 from relayrl_core.config.structure import plain
 from relayrl_core.data.files import write_atomically
 from relayrl_core.errors import InputError, ModelError
@@ -45,24 +46,34 @@ def _checked_conversion(path: Path) -> Conversion:
 
 def run_inspect(arguments: argparse.Namespace) -> Answer:
     path: Path = arguments.path
+    backend, trust = arguments.backend, arguments.trust
     if found := find_format(path, by_suffix=True):
         facts = dict(found.describe(path))
     elif _is_json_config(path):
         conversion = _checked_conversion(path)
         facts = {"kind": "Rust config", "config": plain(conversion.tables), "notes": conversion.notes}
     elif RunFolder(path).config.is_file():
-        facts = _run_facts(RunFolder(path), arguments.backend)
+        facts = _run_facts(RunFolder(path), backend, trust)
     elif path.suffix.lower() in (".csv", ".arrow") and path.is_file():
         raise InputError(f"{path}: no installed plugin finds trajectories here.{missing_file_sinks()}")
     elif len(find_bundles(path)) > 1:
-        facts = {"kind": "models", "models": _models_facts(path, arguments.backend)}
+        facts = {"kind": "models", "models": _models_facts(path, backend, trust)}
     else:
-        facts = {"kind": "model", **_file_facts(path, arguments.backend)}
+        facts = {"kind": "model", **_file_facts(path, backend, trust)}
+    # Only settings are hidden: a model's input or a column of trajectories may well be called "token".
+    facts |= {key: hide_secrets(facts[key]) for key in facts.keys() & {"config", "notes"}}
     return Answer.of_facts(facts)
 
 
-def _file_facts(path: Path, backend: str | None) -> dict[str, Any]:
-    """A bare graph is described even if it cannot act."""
+def _file_facts(path: Path, backend: str | None, trust: bool) -> dict[str, Any]:
+    """A bare graph is described even if it cannot act, and TorchScript without being run."""
+    if not trust and find_script(path) is not None:
+        file, data, described = read_bundle(*find_bundles(path).values())
+        assert described is not None
+        remedy = (
+            f"{file} is TorchScript, which is code. To run it and see its inputs and outputs, add --trust."
+        )
+        return _stated_facts(Model(data, described)) | {"not_run": remedy}
     try:
         return _model_facts(load_model(path, backend))
     except ModelError as cause:
@@ -90,9 +101,9 @@ def _head_words(head: Head) -> str:
     return f"categorical and {head.kind}" if head.parameters else "categorical"
 
 
-def _model_facts(model: Model) -> dict[str, Any]:
-    metadata, session = model.metadata, model.policy.runner.session
-    facts: dict[str, Any] = {
+def _stated_facts(model: Model) -> dict[str, Any]:
+    metadata = model.metadata
+    return {
         "model_file": metadata.model_file,
         "model_type": metadata.model_type,
         "id": model.id,
@@ -103,19 +114,23 @@ def _model_facts(model: Model) -> dict[str, Any]:
         "output_shape": list(metadata.output_shape),
         "default_device": metadata.default_device,
     }
-    facts |= _port_facts(session.inputs, session.outputs)
-    if (meaning := metadata.meaning) is None:
+
+
+def _model_facts(model: Model) -> dict[str, Any]:
+    session = model.policy.runner.session
+    facts = _stated_facts(model) | _port_facts(session.inputs, session.outputs)
+    if (meaning := model.metadata.meaning) is None:
         facts["action_outputs"] = model.policy.drawing_outputs
     else:
         facts["observation_space"] = " ".join(str(meaning.spaces.observation).split())
         facts["action_space"] = " ".join(str(meaning.spaces.action).split())
         facts["head"] = _head_words(Head(meaning.spaces.actions, meaning.head))
-        facts |= {"agents": list(meaning.agents), "origin": dict(meaning.origin)}
+        facts |= {"agents": list(meaning.agents), "origin": hide_secrets(meaning.origin)}
     return facts
 
 
-def _models_facts(path: Path, backend: str | None) -> dict[str, Any]:
-    return {name: _model_facts(model) for name, model in load_models(path, backend).items()}
+def _models_facts(path: Path, backend: str | None, trust: bool) -> dict[str, Any]:
+    return {name: _file_facts(bundle, backend, trust) for name, bundle in find_bundles(path).items()}
 
 
 def _number(text: Any) -> int | float | None:
@@ -125,7 +140,7 @@ def _number(text: Any) -> int | float | None:
     return None
 
 
-def _run_facts(folder: RunFolder, backend: str | None) -> dict[str, Any]:
+def _run_facts(folder: RunFolder, backend: str | None, trust: bool) -> dict[str, Any]:
     # The config is not checked, so a run can be looked at without the plugins that trained it.
     tables = plain(read_document(folder.config).tables)
     (last,) = collections.deque(itertools.chain([{}], read_progress(folder.progress)), maxlen=1)
@@ -134,7 +149,7 @@ def _run_facts(folder: RunFolder, backend: str | None) -> dict[str, Any]:
         **{key: _number(last.get(key)) for key in ("steps", "episodes", "updates", "seconds", "mean_return")},
         "resumable": folder.checkpoint.is_file() and bool(Checkpoint.read(folder.checkpoint)),
         "earlier": folder.earlier_steps(),
-        "models": _models_facts(folder.model, backend) if folder.model.is_dir() else {},
+        "models": _models_facts(folder.model, backend, trust) if folder.model.is_dir() else {},
         "config": tables,
     }
 
@@ -153,7 +168,7 @@ def run_convert(arguments: argparse.Namespace) -> Answer:
     elif _is_json_config(source):
         notes = _convert_config(source, target)
     elif holds_models(source):
-        notes = convert_bundles(source, target)
+        notes = convert_bundles(source, target, arguments.trust)
     elif source.is_file() and (explained := _explain_file(source)):
         raise InputError(f"{source}: {explained}")
     else:
@@ -161,6 +176,7 @@ def run_convert(arguments: argparse.Namespace) -> Answer:
             f"{source}: not a bundle or a Rust config (.json), and no installed plugin recognises it. "
             f"Check the path.{missing_file_sinks()}{_SB3 * (source.suffix in ('.yml', '.yaml'))}"
         )
+    notes = [hide_secrets(note) for note in notes]
     text = "\n".join([f"Wrote {target}.", *(f"- {note}" for note in notes)])
     return Answer({"target": str(target), "notes": list(notes)}, text)
 

@@ -10,13 +10,22 @@ import traceback
 from collections.abc import Sequence
 
 from relayrl_core.cli.parser import make_parser
+from relayrl_core.config.secrets import hide_in_error, hide_secrets
 from relayrl_core.errors import InputError
 from relayrl_core.tracebacks import explain
 
 
+class _Discreet(logging.Formatter):
+    """Other libraries' loggers name addresses too, with their passwords."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return str(hide_secrets(super().format(record)))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 when done, 2 for bad input, 1 for a failure while running and 130 when interrupted."""
-    logging.basicConfig(format="%(message)s")
+    (handler := logging.StreamHandler()).setFormatter(_Discreet())
+    logging.basicConfig(handlers=[handler])
     logging.getLogger("relayrl").setLevel(logging.INFO)
     words = sys.argv[1:] if argv is None else argv
     arguments, answers = make_parser(words[0] if words else "--help").parse_args(words), sys.stdout
@@ -30,13 +39,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         with contextlib.redirect_stdout(sys.stderr):
             answer = arguments.run(arguments)
     except (Exception, SystemExit) as error:
+        hide_in_error(error)
         if (text := explain(error)) is None:
             raise
         if whole:
-            traceback.print_exc()
+            print(hide_secrets(traceback.format_exc()), end="", file=sys.stderr)
         elif re.search(r"(?m)^  .+:\d+", text):
             text += "\nAdd --traceback to see the whole traceback."
-        print(f"error: {text}".replace("\n", "\n       "), file=sys.stderr)
+        print(f"error: {hide_secrets(text)}".replace("\n", "\n       "), file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt as interrupt:
         if whole:

@@ -70,6 +70,7 @@ def _add_training(commands: Commands) -> None:
         "--video", type=Path, metavar="FILE", help="record the first episode, as .mp4 or .gif"
     )
     parser.add_argument("--backend", metavar="NAME", help="by default, onnx, or torch for TorchScript")
+    _add_trust(parser)
 
     parser = _add_command(
         commands, "rollback", "take a run back to an earlier checkpoint's weights", "training:run_roll_back"
@@ -78,6 +79,7 @@ def _add_training(commands: Commands) -> None:
     parser.add_argument(
         "--to", type=int, required=True, metavar="STEPS", help="a folder's name in RUN/earlier"
     )
+    _add_trust(parser)
 
     parser = _add_command(commands, "plot", "draw learning curves", "training:run_plot")
     parser.add_argument("runs", type=Path, nargs="+", metavar="RUN", help="a run's folder")
@@ -119,6 +121,7 @@ def _add_files(commands: Commands) -> None:
     parser = _add_command(commands, "inspect", "describe a model, a run or trajectories", "files:run_inspect")
     parser.add_argument("path", type=Path, metavar="PATH", help="a file or a folder")
     parser.add_argument("--backend", metavar="NAME", help="by default, onnx, or torch for TorchScript")
+    _add_trust(parser)
 
     parser = _add_command(
         commands, "convert", "turn another tool's model, settings or data into ours", "files:run_convert"
@@ -132,6 +135,7 @@ def _add_files(commands: Commands) -> None:
     parser.add_argument(
         "--normalize", type=Path, metavar="FILE", help="VecNormalize's statistics, for a model"
     )
+    _add_trust(parser)
 
 
 def _add_keys(commands: Commands) -> None:
@@ -155,6 +159,10 @@ def _add_plugins(commands: Commands) -> None:
     )
     parser.add_argument("kind", choices=KINDS, metavar="KIND", help=", ".join(KINDS))
     parser.add_argument("name", metavar="NAME", help="what a config will call it, such as my-sink")
+
+
+def _add_trust(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--trust", action="store_true", help="run the code that a model from elsewhere names")
 
 
 def _add_config_arguments(

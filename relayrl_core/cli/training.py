@@ -5,8 +5,9 @@ import contextlib
 from collections.abc import Mapping
 
 from relayrl_core.acting.evaluation import evaluate
-from relayrl_core.acting.loading import load_model
+from relayrl_core.acting.loading import load_model, refuse_script
 from relayrl_core.acting.logged import estimate
+from relayrl_core.acting.origin import check_own_run
 from relayrl_core.acting.trial import try_steps
 from relayrl_core.cli.answer import Answer
 from relayrl_core.cli.display import describe_scores, show_progress
@@ -14,12 +15,14 @@ from relayrl_core.cli.template import template
 from relayrl_core.config.checking import TO_TRAIN, check_config
 from relayrl_core.config.config import Config, default_choice
 from relayrl_core.config.document import read_document
+from relayrl_core.config.secrets import hide_secrets
 from relayrl_core.environments.opening import find_task, give_cautions, open_environment
 from relayrl_core.environments.schedules import Schedules
 from relayrl_core.errors import InputError
 from relayrl_core.plugins.registry import registry
 from relayrl_core.processes.signals import handling_stops
 from relayrl_core.training.evaluator import PeriodicEvaluator
+from relayrl_core.training.folder import RunFolder
 from relayrl_core.training.plot import plot
 from relayrl_core.training.report import Report
 from relayrl_core.training.rollback import roll_back
@@ -49,6 +52,8 @@ def run_train(arguments: argparse.Namespace) -> Answer:
 def _estimate(arguments: argparse.Namespace) -> Answer:
     if arguments.env or arguments.video or arguments.set or arguments.opponent:
         raise InputError("--logged plays no environment. Leave out --env, --set, --opponent and --video.")
+    if not arguments.trust:
+        refuse_script(arguments.model)
     found = estimate(load_model(arguments.model, arguments.backend), arguments.logged, arguments.sample)
     text = (
         "Estimated return: {mean_return:.4g} (95% interval {low:.4g} to {high:.4g}), "
@@ -70,6 +75,7 @@ def run_evaluate(arguments: argparse.Namespace) -> Answer:
             video=arguments.video,
             opponent=arguments.opponent,
             overrides=arguments.set + ["eval.deterministic=false"] * arguments.sample,
+            trust=arguments.trust,
         )
     text = f"Mean return over {score.episodes} episodes: {score.mean_return:.2f} +/- {score.std_return:.2f}"
     text += "" if score.wins is None else f"\n{score.wins} wins, {score.draws} draws, {score.losses} losses"
@@ -78,6 +84,9 @@ def run_evaluate(arguments: argparse.Namespace) -> Answer:
 
 
 def run_roll_back(arguments: argparse.Namespace) -> Answer:
+    if not arguments.trust and (file := RunFolder(arguments.folder).config).is_file():
+        unused = ("sinks", "monitors", "transport", "codecs", "collectors")
+        check_own_run(check_config(read_document(file).without(*unused)))
     facts = roll_back(arguments.folder, arguments.to)
     text = f"The run has the weights of step {arguments.to:,} again, as version {facts['version']}."
     return Answer(facts, f"{text} Continue it with --resume, from step {facts['steps']:,}.")
@@ -119,17 +128,17 @@ def run_check(arguments: argparse.Namespace) -> Answer:
     if config.env is None and config.algorithm is not None:
         task = find_task(config) if config.data.path is None else task_of_data(config)
         if task is not None:
-            build_learner(config, task, fresh=True).models()
+            build_learner(config, task).models()
     given = (config.run.steps or config.run.updates, config.env or config.data.path, config.algorithm)
     missing = ", ".join(key for key, value in zip(TO_TRAIN, given, strict=True) if value is None)
     note += f" `relayrl train` would also need {missing}." if missing else ""
-    return Answer(config.to_tables(), f"{arguments.config} is valid.{note}")
+    return Answer(hide_secrets(config.to_tables()), f"{arguments.config} is valid.{note}")
 
 
 def _check_environment(config: Config, step: bool) -> str:
     with contextlib.closing(open_environment(config)) as env:
         give_cautions(env)
-        models = None if config.algorithm is None else build_learner(config, env.task, fresh=True).models()
+        models = None if config.algorithm is None else build_learner(config, env.task).models()
         Schedules(env, config.copies)
         if models is not None and config.run.eval_steps:
             PeriodicEvaluator(config, None).try_opening(models)

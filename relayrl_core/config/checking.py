@@ -21,6 +21,8 @@ from relayrl_core.config.document import Document
 from relayrl_core.config.fields import Schedule, Secret
 from relayrl_core.config.hints import hint
 from relayrl_core.config.imports import Import
+from relayrl_core.config.references import change_arguments
+from relayrl_core.config.secrets import HIDDEN, hide_secrets, leaves, note_secrets
 from relayrl_core.config.structure import Mistake, Mistakes, Reader, plain, unknown_key, wrong
 from relayrl_core.config.tables import (
     CopiesConfig,
@@ -47,6 +49,10 @@ def check_config(document: Document, required: Collection[str] = ()) -> Config:
     """Raises one `ConfigError` with all of the document's mistakes. `required` are keys that this use needs."""
     checker, mistakes, fields, commands = _Checker(document), Mistakes(), {}, {}
     tables = dict(document.tables)
+    note_secrets(tables)
+    for key, value in leaves(tables):
+        if isinstance(value, str) and HIDDEN in value:
+            mistakes.found.append(Mistake(key, f"held a secret, which was left out. Add --set {key}=VALUE."))
     for key, (field, kind) in SHARED_KEYS.items():
         if isinstance(table := tables.get(key), Mapping):
             shared = attrs.fields_dict(kind).keys() - _kept_by_plugin(table, key)
@@ -88,7 +94,7 @@ def check_config(document: Document, required: Collection[str] = ()) -> Config:
         if table == {} or (name == "run" and isinstance(table, Mapping) and table.get(own) is None):
             mistakes.found.append(Mistake(key, f"is missing. {_REMEDIES[key]}"))
     if mistakes.found:
-        raise ConfigError("\n".join(map(checker.word, mistakes.found)))
+        raise ConfigError(hide_secrets("\n".join(map(checker.word, mistakes.found))))
     return Config(label=document.label, file=document.file, commands=commands, **fields)
 
 
@@ -178,7 +184,10 @@ class _Checker:
         self._note_keys(offer.config, key)
         if kind == "algorithm":
             self._algorithm = offer
-        return Choice(str(name), offer, self.reader.table(rest, offer.config), f"{self._label}: {key}")
+        config = self.reader.table(rest, offer.config)
+        if kind == "environment":
+            config = change_arguments(config, self.reader.argument)
+        return Choice(str(name), offer, config, f"{self._label}: {key}")
 
     def evaluation(self, scoring: EvalConfig, env: Mapping[str, Any]) -> dict[str, Any]:
         """The fields of `Config`. `env` is the training environment's table, without the core's keys."""

@@ -8,6 +8,8 @@ from typing import Any
 
 import attrs
 
+from relayrl_core.config.references import read_references
+from relayrl_core.config.secrets import hide_in_error, hide_secrets
 from relayrl_core.config.structure import plain
 from relayrl_core.config.tables import (
     AgentConfig,
@@ -70,9 +72,13 @@ class Choice:
 
     def build(self, context: Context) -> Any:
         try:
-            return self.offer.build(self.config, context)
-        except InputError as cause:
-            raise type(cause)(with_places(cause, f"{self.where}: {cause}")) from cause
+            return self.offer.build(read_references(self.config), context)
+        except Exception as cause:
+            # Gymnasium, for one, repeats all of an environment's arguments in its error.
+            hide_in_error(cause)
+            if not isinstance(cause, InputError):
+                raise
+            raise type(cause)(hide_secrets(with_places(cause, f"{self.where}: {cause}"))) from cause
 
     def to_table(self) -> dict[str, Any]:
         return {"name": self.name, **plain(self.config)}

@@ -13,6 +13,7 @@ from typing import Any
 import attrs
 
 from relayrl_core.config.rust import Conversion, from_rust, is_rust_config
+from relayrl_core.config.secrets import hide_secrets
 from relayrl_core.data.files import read_text
 from relayrl_core.errors import ConfigError
 
@@ -120,7 +121,7 @@ def _apply(override: str, tables: dict[str, Any]) -> None:
     key, equals, text = override.partition("=")
     parts = key.strip().replace("[", ".").replace("]", "").split(".")
     if not equals or not all(parts) or len(parts) > _DEEPEST:
-        raise ConfigError(f"--set {override}: write KEY=VALUE, such as --set run.seed=1.")
+        raise ConfigError(f"--set {hide_secrets(override)}: write KEY=VALUE, such as --set run.seed=1.")
     try:
         value = _parse(f"value = {text}", "--set")["value"]
     except ConfigError:
@@ -132,7 +133,7 @@ def _apply(override: str, tables: dict[str, Any]) -> None:
             slot = int(part)
         elif not isinstance(node, dict):
             raise ConfigError(
-                f"--set {override}: {'.'.join(parts[:depth])} has no entry {part}. Check the key."
+                f"--set {hide_secrets(override)}: {'.'.join(parts[:depth])} has no entry {part}. Check the key."
             )
         if depth == len(parts) - 1:
             node[slot] = _copy(value, "--set", typed=True)

@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 
+from relayrl_core.config.secrets import note_secret
 from relayrl_core.data.files import read_text
 from relayrl_core.errors import ConfigError
 
@@ -47,6 +48,7 @@ class Secret:
         text = read_text(self.file, ConfigError) if self.file else os.environ.get(self.env or "", "")
         if not text.strip():
             raise ConfigError(f"There is no secret in {self}. Put it there.")
+        note_secret(text.strip())
         return text.strip()
 
 

@@ -20,6 +20,7 @@ from relayrl_core.config.arguments import mark_tuples, read_tuples
 from relayrl_core.config.document import Typed
 from relayrl_core.config.fields import Schedule, Secret
 from relayrl_core.config.imports import Import
+from relayrl_core.config.secrets import hide_secrets, is_reference
 from relayrl_core.errors import RelayError
 from relayrl_core.plugins.registry import suggest
 
@@ -57,7 +58,7 @@ def wrong(value: Any, wanted: str) -> Mistakes:
 
 def _show(value: Any) -> str:
     try:
-        text = json.dumps(value, ensure_ascii=False, default=str)
+        text = json.dumps(hide_secrets(value), ensure_ascii=False, default=str)
     except (TypeError, ValueError):
         text = f"a {type(value).__name__}"
     text = re.sub(r"""(://|^")[^"]*@""", r"\1...@", text)  # An address may hold a password.
@@ -219,6 +220,10 @@ class Reader:
             # The value may be the secret itself, so it is not shown.
             raise Mistakes(Mistake("", 'is a secret, so it must be { file = "path" } or { env = "NAME" }.'))
         return self.table(value, Secret)
+
+    def argument(self, value: Any) -> Any:
+        """One of a user's own arguments, which has no type: a `Secret` if it is written as one."""
+        return self.table(value, Secret) if is_reference(value) else value
 
     def _schedule(self, value: Any, _: Any) -> Any:
         if isinstance(value, Mapping):

@@ -154,7 +154,7 @@ def test_a_resumed_run_keeps_its_pool_and_plays_it(run, expected, tmp_path):
 @pytest.mark.parametrize("run", each("runs/ppo_masked", but="0.1.0"))
 def test_a_run_rolls_back_to_its_earlier_weights(run, expected, tmp_path):
     copy, (earlier,) = shutil.copytree(run, tmp_path / "run"), run.glob("earlier/*")
-    stored.answer("rollback", copy, "--to", int(earlier.name))
+    stored.answer("rollback", copy, "--to", int(earlier.name), "--trust")
     acting = {"default": expected["others"][f"earlier/{earlier.name}"]}
     assert_acts_the_same({"default": load_model(copy)}, {"acting": acting})
     arrays = stored.read_checkpoint(earlier, "learner.safetensors")[1]
@@ -182,4 +182,4 @@ def test_a_new_run_starts_from_it(run, expected, source, tmp_path):
 
 @pytest.mark.parametrize("bundle", each("runs/*/best") + each("runs/*/earlier/*"))
 def test_the_best_and_earlier_models_play(bundle):
-    assert np.isfinite(stored.answer("eval", bundle, "--episodes", 1)["mean_return"])
+    assert np.isfinite(stored.answer("eval", bundle, "--episodes", 1, "--trust")["mean_return"])

@@ -1,7 +1,7 @@
 """The monitors' tables."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 from urllib.parse import urlsplit
 
 import attrs
@@ -48,6 +48,7 @@ class OtlpConfig:
 
 @attrs.frozen(kw_only=True)
 class ProfileConfig:
+    samples_working_thread: ClassVar[bool] = True
     file: Path | None = setting(
         None, "The report: .html, .json for speedscope, or else text. By default HTML in the run's folder."
     )

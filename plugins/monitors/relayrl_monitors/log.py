@@ -8,6 +8,7 @@ import sys
 from collections.abc import Mapping
 
 from relayrl_monitors.config import LogConfig
+from relayrl_monitors.paced import reported_at
 
 _log = logging.getLogger("relayrl.figures")
 
@@ -33,8 +34,8 @@ class Log:
             _log.setLevel(logging.INFO)
 
     def record(self, source: str, step: int, values: Mapping[str, float]) -> None:
-        time = datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds")
-        line = self._format(time, source, step, values)
+        time = datetime.datetime.fromtimestamp(reported_at(values), datetime.UTC)
+        line = self._format(time.isoformat(timespec="milliseconds"), source, step, values)
         if self._file is not None:
             # Opened for each line, so that the file can be rotated, and shared between processes.
             with self._file.open("a", encoding="utf-8") as file:

@@ -1,10 +1,16 @@
 """Holds a monitor to a pace, since a quick run reports hundreds of times a second."""
 
 import contextlib
+import math
 import time
 from collections.abc import Mapping
 
 from relayrl_core import Monitor
+
+
+def reported_at(values: Mapping[str, float]) -> float:
+    """In seconds since the epoch. After an outage, figures arrive long after they were reported."""
+    return getattr(values, "time", None) or time.time()
 
 
 class Paced:
@@ -12,14 +18,15 @@ class Paced:
 
     def __init__(self, monitor: Monitor, seconds: float) -> None:
         self._monitor, self._seconds = monitor, seconds
-        self._due = time.monotonic()
+        self._passed_at = -math.inf
         self._held: tuple[str, int, Mapping[str, float]] | None = None
 
     def record(self, source: str, step: int, values: Mapping[str, float]) -> None:
-        if (now := time.monotonic()) < self._due:
+        # The difference is negative when the clock has been set back.
+        if 0 <= (when := reported_at(values)) - self._passed_at < self._seconds:
             self._held = (source, step, values)
         else:
-            self._due, self._held = now + self._seconds, None
+            self._passed_at, self._held = when, None
             self._monitor.record(source, step, values)
 
     def close(self) -> None:

@@ -1,12 +1,13 @@
 """The newest figures, served for Prometheus to scrape."""
 
+import errno
 import logging
 from collections.abc import Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import GaugeMetricFamily
 
-from relayrl_core import ConfigError
+from relayrl_core import ConfigError, RelayError
 from relayrl_monitors.config import PrometheusConfig
 from relayrl_monitors.names import plain_name
 
@@ -23,6 +24,10 @@ class Prometheus:
         try:
             self._server, self._thread = start_http_server(config.port, config.host, registry)
         except OSError as cause:
+            if cause.errno == errno.EADDRINUSE:  # Unlike after a ConfigError, the monitor is built again.
+                raise RelayError(
+                    f"{config.host}:{config.port} is in use. /metrics will be served there once it is free."
+                ) from cause
             raise ConfigError(
                 f"It cannot listen on {config.host}:{config.port} ({cause}). Choose another host or port."
             ) from cause

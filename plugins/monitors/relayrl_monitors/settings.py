@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from relayrl_core import hide_secrets
+
+# A tracker has no use for a secret's reference or an address's query either, so this goes beyond `hide_secrets`.
 _SECRET = re.compile(r"(?i)secret|token|passw|credential|auth|headers|(^|[._-]|api)key($|[._-])")
 _IN_ADDRESS = re.compile(r"(?<=://)[^/]*@|(?<=[^?\s])\?\S*")
 
@@ -26,4 +29,4 @@ def read_settings(folder: Path | None) -> dict[str, Any]:
     """Empty where no run is trained, as in an agent that only acts."""
     if folder is None or not (file := folder / "config.toml").is_file():
         return {}
-    return dict(_flatten(tomllib.loads(file.read_bytes().decode()), ""))
+    return dict(_flatten(hide_secrets(tomllib.loads(file.read_bytes().decode())), ""))

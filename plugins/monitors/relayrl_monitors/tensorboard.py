@@ -12,8 +12,9 @@ from tensorboardX.proto.summary_pb2 import Summary
 from relayrl_core import ConfigError
 from relayrl_monitors.config import TensorBoardConfig
 from relayrl_monitors.names import writer_name
+from relayrl_monitors.paced import reported_at
 
-_SECONDS_BETWEEN_FLUSHES = 10.0  # A flush waits for the disk, on the thread that trains.
+_SECONDS_BETWEEN_FLUSHES = 10.0  # A flush waits for the disk.
 
 
 class TensorBoard:
@@ -36,7 +37,9 @@ class TensorBoard:
             start = SessionLog(status=SessionLog.START)
             self._writer.write_event(Event(wall_time=time.time(), step=step, session_log=start))
         scalars = [Summary.Value(tag=name, simple_value=value) for name, value in values.items()]
-        self._writer.write_event(Event(wall_time=time.time(), step=step, summary=Summary(value=scalars)))
+        self._writer.write_event(
+            Event(wall_time=reported_at(values), step=step, summary=Summary(value=scalars))
+        )
         if time.monotonic() >= self._flush_at:
             self._flush_at = time.monotonic() + _SECONDS_BETWEEN_FLUSHES
             self._writer.flush()

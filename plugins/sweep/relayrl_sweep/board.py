@@ -13,6 +13,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from relayrl_core import hide_secrets
 from relayrl_sweep.job import STATUS, read_status
 from relayrl_sweep.launchers import HasEnded, Start
 
@@ -44,7 +45,7 @@ class Job:
         earned = status.get("score", status.get("mean_return"))
         values = (
             f"{k.rpartition('.')[2]}={f'{v:.3g}' if isinstance(v, float) else v}"
-            for k, v in self.values.items()
+            for k, v in hide_secrets(self.values).items()
         )
         name = f"{self.folder.parent.name}/{self.folder.name}"
         return [

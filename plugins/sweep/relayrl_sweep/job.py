@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from relayrl_core import Report, atomic_path, evaluate, train
+from relayrl_core import Report, atomic_path, evaluate, hide_secrets, train
 
 STATUS, STOP = "status.json", "stop"
 _SECONDS_BETWEEN_STATUSES = 0.2
@@ -46,9 +46,10 @@ def run(folder: Path, tables: dict[str, Any], episodes: int) -> None:
             tell(pruned=True)
         else:
             opponent = "random" if "self_play" in tables else None
-            tell(score=evaluate(report.model, episodes, opponent=opponent).mean_return)
+            # The model has just been trained here, even if there is no state folder to say so.
+            tell(score=evaluate(report.model, episodes, opponent=opponent, trust=True).mean_return)
     except Exception as cause:
-        tell(error=str(cause) or repr(cause))
+        tell(error=hide_secrets(str(cause) or repr(cause)))
 
 
 def _leave_with_parent() -> None:

@@ -7,6 +7,7 @@ import math
 import shutil
 import statistics
 import sys
+import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,12 @@ from typing import Any
 import filelock
 import tomli_w
 
-from relayrl_core import ConfigError, InputError, RelayError, atomic_path, check, count_cores
+from relayrl_core import ConfigError, InputError, RelayError, atomic_path, check, count_cores, hide_secrets
 from relayrl_sweep import launchers
 from relayrl_sweep.board import Job, run_jobs
 from relayrl_sweep.config import SweepConfig
 from relayrl_sweep.job import read_status
+from relayrl_sweep.private import without_secrets
 from relayrl_sweep.search import Search
 from relayrl_sweep.space import Space, Tables, with_values
 
@@ -37,9 +39,17 @@ def _write(path: Path, text: str) -> None:
         partial.write_bytes(text.encode())
 
 
+def _has_other_winner(best: Path, values: Mapping[str, Any]) -> bool:
+    """Whether more trials have found other values than those in the file `best`."""
+    if not best.exists():
+        return False
+    earlier = tomllib.loads(best.read_bytes().decode())
+    return bool(hide_secrets(with_values(earlier, values)) != hide_secrets(earlier))
+
+
 @contextlib.contextmanager
 def _claimed(folder: Path, plan: dict[str, Any], resume: bool) -> Iterator[None]:
-    record, plan = folder / "sweep.json", json.loads(json.dumps(plan))
+    record, plan = folder / "sweep.json", hide_secrets(json.loads(json.dumps(plan)))
     with contextlib.ExitStack() as stack:
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -57,7 +67,7 @@ def _claimed(folder: Path, plan: dict[str, Any], resume: bool) -> Iterator[None]
             raise InputError(
                 f"{folder} already holds a sweep. Continue it with --resume, or choose another with --out."
             )
-        if record.exists() and json.loads(record.read_bytes()) != plan:
+        if record.exists() and hide_secrets(json.loads(record.read_bytes())) != plan:
             raise InputError(
                 f"The sweep in {folder} had another config or space. Set it back, or choose another with --out."
             )
@@ -95,10 +105,9 @@ class Sweep:
                 search = Search(space, shared, folder)
                 run_jobs(search.jobs(arguments.trials or 20), start, jobs, config.episodes)
                 values, trials, first = search.winner(), search.ended, first + 1
-            text, best = tomli_w.dumps(with_values(tables, values)), folder / "best.toml"
-            if best.exists() and best.read_bytes() != text.encode():  # More trials have found another winner.
+            if _has_other_winner(best := folder / "best.toml", values):
                 shutil.rmtree(folder / "seeds", ignore_errors=True)
-            _write(best, text)
+            _write(best, tomli_w.dumps(without_secrets(with_values(tables, values), best)))
             seeds = {
                 seed: folder / "seeds" / str(seed)
                 for seed in range(first, first + (arguments.seeds or (3 if space else 5)))
@@ -125,6 +134,6 @@ class Sweep:
             "mean_return": mean,
             "low": None if margin is None else mean - margin,
             "high": None if margin is None else mean + margin,
-            "settings": values,
+            "settings": hide_secrets(values),
             "best": str(best),
         }

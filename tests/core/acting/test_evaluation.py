@@ -7,7 +7,7 @@ import imageio.v2
 import numpy as np
 import pytest
 
-from relayrl_core import Agent, ConfigError, evaluate, train
+from relayrl_core import Agent, ConfigError, ModelError, evaluate, train
 from relayrl_core.cli.main import main
 from tests.core.acting.test_scores import WALK, rows
 from tests.processes import COMMAND, environment, free_port, wait_for, write_config
@@ -105,7 +105,7 @@ def test_a_simulator_that_opens_once_is_never_opened_twice_unasked(tmp_path):
         assert actor.run_env_eval(1).mean_return == 6
 
 
-def test_with_an_environment_given_nothing_that_the_bundle_names_is_imported(tmp_path, caplog):
+def test_with_an_environment_given_nothing_that_the_bundle_names_is_imported(tmp_path):
     train(small_run(64, env=WALK | {"kwargs": {"length": 4}}), tmp_path / "run")
     (tmp_path / "theirs.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')\nWrap = lambda env: env")
     fields = json.loads((file := tmp_path / "run/model/metadata.json").read_text())
@@ -113,13 +113,15 @@ def test_with_an_environment_given_nothing_that_the_bundle_names_is_imported(tmp
     origin["env"] |= {"wrappers": wrappers, "kwargs": {"length": 4, "bonus": "os:system"}}
     origin["eval"] = {"env": {"wrappers": wrappers}}
     file.write_text(json.dumps(fields))
-    assert evaluate(file, 1, env=WALK["id"]).mean_return == 10
-    assert "env.wrappers, env.kwargs.bonus" in caplog.text
+    with pytest.raises(ModelError, match=r"(?s)env.kwargs.bonus.*env.wrappers.0.name.*--trust"):
+        evaluate(file, 1, env=WALK["id"])
+    given = ["env.wrappers=[]", "env.kwargs.bonus=0"]
+    assert evaluate(file, 1, env=WALK["id"], overrides=given).mean_return == 10
     assert (
         evaluate(file, 1, env=Walk).mean_return == evaluate(file, 1, env={"id": WALK["id"]}).mean_return == 6
     )
     assert not (tmp_path / "ran").exists()
-    evaluate(file, 1, overrides=["env.kwargs.bonus=0"])
+    evaluate(file, 1, overrides=["env.kwargs.bonus=0"], trust=True)
     assert (tmp_path / "ran").exists()
 
 

@@ -46,6 +46,7 @@ def test_training_is_logged_charted_scraped_and_profiled(tmp_path):
 
     def watch(report):
         reports.append(report)
+        wait_for(lambda: scrape(port, "train").get("relayrl_step") == report.steps)
         scraped.append(scrape(port, "train"))
 
     monitors = [
