@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator, Sequence
 
 import attrs
-import numpy as np
 
 from relayrl_nets.arrays import Array, Floats, aligned_zeros
 from relayrl_nets.compiler.arithmetic import multiply_add
