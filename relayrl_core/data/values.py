@@ -1,6 +1,9 @@
 """Reads the numbers that an environment or an application gives, so that all are held to the same rules."""
 
+import itertools
 import math
+import reprlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,13 +12,44 @@ from relayrl_core.data.arrays import Array, all_finite
 from relayrl_core.errors import InputError
 
 _NO_NUMBERS = (TypeError, ValueError, OverflowError, RuntimeError)  # The last is torch's.
+_PLAIN_NUMBERS = frozenset({bool, int, float})
+_ARRAYS = (np.ndarray, np.generic)
+_MOST_AXES = 64
+_SPARE_ITEMS = 1 << 16
+"""A value with up to so many items too many is cheap to read, and its shape makes the clearer error."""
 
 
-def _numbers(value: Any) -> Array:
+def bounded_array(value: Any, size: int) -> Array:
+    """`np.array(value)`, for a value that should hold `size` numbers. Raises a TypeError or a ValueError.
+
+    NumPy gives every item the room of the longest text, and expands lists that share their rows. Either way
+    a small value can take gigabytes, so it is looked through first, one axis at a time.
+    """
+    if isinstance(value, _ARRAYS) and value.size <= size + _SPARE_ITEMS:
+        return np.array(value)
+    level, in_arrays = [value], 0
+    for _ in range(_MOST_AXES):
+        if _PLAIN_NUMBERS.issuperset(map(type, level)):
+            return np.array(value)
+        rows = []
+        for item in level:
+            if isinstance(item, str | bytes) or (isinstance(item, _ARRAYS) and item.dtype.kind in "SUV"):
+                raise TypeError(f"it holds {item!r:.60}")
+            if isinstance(item, np.ndarray):
+                in_arrays += item.size
+            elif type(item) is list or (isinstance(item, Sequence) and type(item) is not memoryview):
+                rows.append(item)
+        if (count := in_arrays + sum(map(len, rows))) > size + _SPARE_ITEMS:
+            raise ValueError(f"it has {count} items or more")
+        level = list(itertools.chain.from_iterable(rows))
+    raise ValueError("its lists are nested too deeply")
+
+
+def _numbers(value: Any, size: int = 1) -> Array:
     """A copy, as booleans, integers or floats. Raises one of `_NO_NUMBERS`."""
-    if not isinstance(value, np.ndarray | np.generic) and hasattr(value, "detach"):
+    if not isinstance(value, _ARRAYS) and hasattr(value, "detach"):
         value = value.tolist()  # A tensor that has a gradient, or is on a GPU, refuses to be an array.
-    if (given := np.array(value)).dtype.kind in "biuf":
+    if (given := bounded_array(value, size)).dtype.kind in "biuf":
         return given
     items = given.ravel().tolist()
     for item in items:
@@ -34,7 +68,7 @@ def one_number(value: Any) -> float | None:
 def read_reward(reward: Any) -> float:
     """One number of any kind, bare or in an array. Whether it is finite is checked where it is recorded."""
     if (number := reward if type(reward) is float else one_number(reward)) is None:
-        raise InputError(f"The reward is {reward!r:.60}, but it must be one number.")
+        raise InputError(f"The reward is {reprlib.repr(reward):.60}, but it must be one number.")
     return number
 
 
@@ -43,7 +77,7 @@ def read_flag(flag: Any, name: str) -> bool:
     if type(flag) is bool or flag is None:
         return bool(flag)
     if (number := one_number(flag)) is None or math.isnan(number):
-        raise InputError(f"{name} is {flag!r:.60}, but it must be true or false.")
+        raise InputError(f"{name} is {reprlib.repr(flag):.60}, but it must be true or false.")
     return bool(number)
 
 
@@ -55,7 +89,8 @@ def read_result(reward: Any, terminated: Any, truncated: Any) -> tuple[float, bo
 def read_array(value: Any, name: str, shape: tuple[int, ...], dtype: np.dtype[Any], batched: bool) -> Array:
     """A copy as `dtype`, [rows, *shape]. It has one row unless it is `batched`, and may hold a NaN."""
     try:
-        given = _numbers(value)
+        has_rows = batched and hasattr(value, "__len__") and getattr(value, "ndim", None) != 0
+        given = _numbers(value, max(math.prod(shape), 1) * (len(value) if has_rows else 1))
         if given.dtype == dtype and batched and given.shape[1:] == shape and given.ndim:
             return given
     except _NO_NUMBERS as cause:

@@ -12,7 +12,7 @@ from gymnasium import spaces as gym
 from relayrl_core.data.arrays import Array, Columns, Flags, Floats
 from relayrl_core.data.layout import Layout
 from relayrl_core.errors import ConfigError, InputError
-from relayrl_core.model.masks import flatten_mask, mask_paths
+from relayrl_core.model.masks import flatten_mask, mask_array, mask_paths
 
 HeadKind = Literal["gaussian", "squashed", "greedy"]
 _LARGEST = float(np.finfo(np.float32).max)
@@ -261,10 +261,7 @@ class Head:
 
 def read_masks(masks: Any, rows: int, width: int) -> Flags:
     """A boolean copy of `masks`, [rows, width], true where they are non-zero."""
-    try:
-        given = np.asarray(masks)
-    except (ValueError, TypeError) as cause:
-        raise InputError(f"The mask is not an array of length {width}: {cause}") from cause
+    given = mask_array(masks, rows * width)
     if not width:
         raise InputError("A mask was given, but the action space has no discrete choice. Leave the mask out.")
     if given.dtype.kind not in "biuf" or (given.dtype.kind == "f" and np.isnan(given).any()):

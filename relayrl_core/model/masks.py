@@ -8,9 +8,12 @@ from gymnasium import spaces as gym
 
 from relayrl_core.data.arrays import Array
 from relayrl_core.data.layout import Layout, Space
+from relayrl_core.data.values import bounded_array
 from relayrl_core.errors import InputError
 
 KEY = "action_mask"
+_SPARE_FLAGS = 4096
+"""A mask that is too long by no more is read to its end, so that the error can give its length."""
 
 
 def unpack_masked(layout: Layout, observation: Any, mask: Any) -> tuple[Any, Any]:
@@ -44,6 +47,16 @@ def _place(part: str, actions: Layout) -> int | None:
     return None
 
 
+def mask_array(mask: Any, size: int, name: str = "mask") -> Array:
+    """A copy of a mask that should have `size` flags. Its length and its values are not checked yet."""
+    try:
+        return bounded_array(mask, size)
+    except (ValueError, TypeError, OverflowError) as cause:
+        raise InputError(
+            f"The {name} is not an array of length {size}: {cause}. Use true and false, or 1 and 0."
+        ) from cause
+
+
 def flatten_mask(space: Space, mask: Any, name: str = "mask") -> Array:
     """A copy of one mask as one row. It may have parts as the action `space` has; None allows all of a part."""
     parts: list[Any]
@@ -56,13 +69,18 @@ def flatten_mask(space: Space, mask: Any, name: str = "mask") -> Array:
             )
         parts = [_part(child, mask.get(key), f"{name}.{key}") for key, child in space.spaces.items()]
     elif not isinstance(mask, tuple | list) or all(np.isscalar(part) for part in mask):
-        return np.array(mask).ravel()
+        return mask_array(mask, _width(space), name).ravel()
     elif isinstance(space, gym.Tuple) and len(space) == len(mask):
         parts = [_part(child, mask[index], f"{name}.{index}") for index, child in enumerate(space.spaces)]
     elif isinstance(space, gym.MultiDiscrete) and space.shape == (len(mask),) and len(mask) > 1:
         parts = [_part(gym.Discrete(n), mask[index], f"{name}.{index}") for index, n in enumerate(space.nvec)]
     else:
-        parts = [flatten_mask(space, part, name) for part in mask]
+        parts, room = [], _width(space) + _SPARE_FLAGS
+        for part in mask:
+            parts.append(flatten_mask(space, part, name))
+            # Each None stands for a whole mask, so a short list could fill the memory.
+            if (room := room - max(len(parts[-1]), 1)) < 0:
+                raise InputError(f"The {name} is far too long: its length must be {_width(space)}.")
     return np.concatenate(parts)
 
 
