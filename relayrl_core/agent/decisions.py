@@ -1,5 +1,7 @@
 """One-step episodes whose rewards come later, by key."""
 
+import contextlib
+import functools
 import itertools
 import logging
 import os
@@ -7,16 +9,18 @@ import secrets
 import threading
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from relayrl_core.agent.actor_state import ActorState
+from relayrl_core.agent.retries import RecentDecisions, stored_answer
 from relayrl_core.agent.state import AgentState
 from relayrl_core.agent.watcher import Ticker
 from relayrl_core.config.config import Config
+from relayrl_core.config.state_folder import program_state_folder
 from relayrl_core.data.arrays import Flags
 from relayrl_core.data.batch import Batch, Experience
 from relayrl_core.data.labels import UNLABELLED, Label, read_tags
@@ -25,6 +29,7 @@ from relayrl_core.data.steps import Step, View, make_batch
 from relayrl_core.errors import RelayError
 from relayrl_core.model.action import Action
 from relayrl_core.model.model import SOLE_POLICY
+from relayrl_core.model.policy import Policy
 from relayrl_core.outputs.ledger import FILE_NAME, Ledger, closed_experience
 
 _SECONDS_TO_GATHER, _MOST_WAITING, _MOST_CHARACTERS = 0.05, 256, 16_000
@@ -37,14 +42,19 @@ class _Decision(NamedTuple):
     step: Step
     label: Label
     own: bool
+    answer: Action
 
 
 def ledger_path(config: Config) -> Path | None:
-    """None if the config names no place, and has no file to name one after."""
+    """None if closed decisions reach nothing that outlives the process, so that open ones need not either."""
     if config.agent.queue_directory is not None:
         return config.agent.queue_directory / FILE_NAME
-    folder = config.with_folder(None).run.out if config.run.out or config.file or config.agent.learn else None
-    return folder and folder / f"agent-{FILE_NAME}"
+    if config.run.out or config.file or config.agent.learn:
+        folder = config.with_folder(None).run.out
+        return folder and folder / f"agent-{FILE_NAME}"
+    if any(sink.name != "memory" for sink in config.sinks):
+        return program_state_folder(config) / FILE_NAME
+    return None
 
 
 class Decisions:
@@ -59,17 +69,23 @@ class Decisions:
         self._path = ledger_path(config)
         self._ended = False
         self.ledger = Ledger(self._path, config.rewards) if self._kept and not self._remote else None
-        if self.ledger and self._path is None:
-            _log.warning(
-                "Open decisions are closed at shutdown, and lost in a kill. To keep them, set run.out."
-            )
+        self.failure: RelayError | None = None
+        """Why the ledger refused the last write, until it takes one again."""
+        self._recent = RecentDecisions(config.rewards.window_seconds)
         self._decisions: list[_Decision] = []
         self._rewards: list[tuple[str, int, float]] = []
         self._spaces: Spaces | None = None
         self._stream, self._number, self._characters, self._time = os.urandom(16), 0, 0, 0
-        self._passing, self._closing = threading.RLock(), threading.RLock()
+        self._passing, self._closing, self._remembering = (threading.RLock() for _ in range(3))
         self._unstored, self._failures = b"", 0
-        self._ticker = Ticker("decisions", lambda: _SECONDS_TO_GATHER * self._kept, self._tick)
+        # Closing waits for the sinks, which must not keep new decisions from the disk.
+        self._tickers = [
+            Ticker(name, lambda: _SECONDS_TO_GATHER * self._kept, functools.partial(self._tick, work))
+            for name, work in (
+                ("storing-decisions", self._store_waiting),
+                ("closing-decisions", self._close_due),
+            )
+        ]
 
     def _now(self) -> int:
         """It never repeats, so it also tells one call from another."""
@@ -86,19 +102,55 @@ class Decisions:
         self, observation: Any, key: str, mask: Any, tags: Mapping[str, str] | None, best: bool | None
     ) -> Action:
         actor, label = self.actor, UNLABELLED if tags is None else Label(None, read_tags(tags))
+        latencies = self._outputs.latencies
+        began = 0.0 if latencies is None else time.perf_counter()
         self._make_room()
         with actor.lock:
             if (policy := actor.handle.policy) is None or actor.closed or actor.routers.failure:
                 policy = actor.prepare()
-            own = self._state.handles.pinned is None
             step, action = policy.act(
                 observation, mask, actor.rng if (self._learns if best is None else not best) else None
             )
             if self._kept:
-                self._spaces = policy.spaces
-                self._characters += len(key) + sum(len(name) + len(text) for name, text in label.tags)
-                self._decisions.append(_Decision(key, self._now(), step, label, own))
+                action = self._record(policy, key, label, step, action)
+        if latencies is not None:
+            latencies.append(time.perf_counter() - began)
         return action
+
+    def _record(self, policy: Policy, key: str, label: Label, step: Step, action: Action) -> Action:
+        """Returns the answer to give: `action`, or for a retry the one that was given before."""
+        if policy.spaces is not self._spaces and policy.spaces != self._spaces:
+            self._recent = RecentDecisions(self._state.config.rewards.window_seconds)
+        self._spaces, now = policy.spaces, self._now()
+        with self._remembering:
+            first, is_recent = self._recent.find(key, step, now), key in self._recent
+            if first is None:
+                if (
+                    self.ledger
+                    and not is_recent
+                    and (stored := stored_answer(self.ledger, key, step, policy.spaces))
+                ):
+                    return stored
+                self._recent.add(key, now, step)
+        if first is not None:
+            # It is passed on all the same. Only the ledger knows whether the first is still the key's open one.
+            step, action = first, policy.action(first)
+        self._characters += len(key) + sum(len(name) + len(text) for name, text in label.tags)
+        self._decisions.append(_Decision(key, now, step, label, self._state.handles.pinned is None, action))
+        return action
+
+    def _forget(self, decisions: list[_Decision]) -> None:
+        with self._remembering:
+            for each in decisions:
+                self._recent.remove(each.key, each.made)
+
+    def withdraw(self) -> set[Action]:
+        """Drops the decisions that have not been passed on, and returns their answers."""
+        with self._passing:
+            dropped = self._decisions[:]
+            del self._decisions[: len(dropped)]
+            self._forget(dropped)
+        return {each.answer for each in dropped}
 
     def reward(self, key: str, reward: float) -> None:
         self._make_room()
@@ -124,7 +176,9 @@ class Decisions:
                     batches, len(taken), decisions=[each[:2] for each in taken], rewards=rewards
                 )
                 if self.ledger is not None:
-                    self.ledger.add(experience, np.array([each.own for each in taken], bool))
+                    with self._noting_failure():
+                        self.ledger.add(experience, np.array([each.own for each in taken], bool))
+                    self._forget(taken)
                 elif self._learner is not None:
                     self._learner.put(experience, force)
                     self._outputs.count(len(taken), ())
@@ -132,6 +186,15 @@ class Decisions:
                 del self._decisions[: len(taken)], self._rewards[: len(rewards)]
                 if len(taken) == len(waiting) < most:  # The rest has come meanwhile.
                     break
+
+    @contextlib.contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except RelayError as cause:
+            self.failure = cause
+            raise
+        self.failure = None
 
     def _to_batch(self, decisions: list[_Decision]) -> Batch:
         assert self._spaces is not None
@@ -174,15 +237,27 @@ class Decisions:
             sinks.flush()
         if (learner := self._learner) is not None and batch.spaces == learner.spaces:
             learner.put(closed_experience(SOLE_POLICY, batch, np.where(own, learner.version, -1)), True)
+            learner.store()  # The ledger lets go of them next.
         self._outputs.count(len(batch), batch.rewards.tolist())
 
-    def _tick(self) -> None:
+    def _store_waiting(self) -> None:
+        with self._passing:
+            if self.actor.closed:
+                return
+            if not self._remote or self._outputs.has_room(self.actor.queue):
+                self.pass_on()
+            if self.ledger and self.failure:  # A server that is reported as failing may get no more requests.
+                with self._noting_failure():
+                    self.ledger.check_writable()
+
+    def _close_due(self) -> None:
+        with self._closing:
+            if self.ledger and not self.actor.closed:
+                self.work(time.time() - 2 * _SECONDS_TO_GATHER)  # Another process may hold a reward so long.
+
+    def _tick(self, work: Callable[[], None]) -> None:
         try:
-            with self._closing:
-                if not self.actor.closed and (not self._remote or self._outputs.has_room(self.actor.queue)):
-                    self.work(
-                        time.time() - 2 * _SECONDS_TO_GATHER
-                    )  # Another process may hold a reward so long.
+            work()
         except RelayError as cause:
             self._failures += 1
             if self._failures.bit_count() == 1:
@@ -190,9 +265,10 @@ class Decisions:
 
     def close(self, reason: str) -> None:
         """Open decisions stay in their file. If it raises, it can be called again."""
-        self._ticker.stop()
+        for ticker in self._tickers:
+            ticker.stop()
         self.actor.close(reason)
-        with self._closing:
+        with self._closing, self._passing:
             if not self._ended:
                 self.work(None if self._path else float("inf"))
                 if self.ledger is not None:

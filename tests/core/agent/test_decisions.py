@@ -1,3 +1,6 @@
+import contextlib
+import itertools
+import sqlite3
 import subprocess
 import sys
 import time
@@ -36,8 +39,9 @@ def ledger(tmp_path):
     ledger.close()
 
 
-def decide(ledger, key, made, seed=0):
+def decide(ledger, key, made, seed=0, action=0):
     batch = make_batch(CHOICE, [1], seed=seed, episodes=np.array([made]))
+    batch.actions[""][:] = action
     ledger.add(Experience({"": batch}, 1, decisions=[(key, made)]), np.ones(1, bool))
 
 
@@ -78,10 +82,140 @@ def test_a_retry_replaces_a_decision_and_a_reused_key_does_not(ledger):
         ("reused", 4, 0),
         ("reused", 6, 1),
     ]:
-        decide(ledger, key, made, seed)
+        decide(ledger, key, made, seed, action=made % 3)
     for key, moment in [("retried", 9), ("reused", 5), ("reused", 7)]:
         reward(ledger, key, moment, float(moment))
     assert closed(ledger) == [(3, 9), (4, 5), (6, 7)]
+
+
+def test_each_reward_finds_its_action_in_any_order_of_arrival(ledger):
+    """Two processes gave one key and observation different answers, and each answer earned a reward."""
+    orders = list(itertools.permutations(range(4)))
+    for number, order in enumerate(orders):
+        for event in order:
+            if event % 2:
+                reward(ledger, str(number), 10 * number + event, float(event))
+            else:
+                decide(ledger, str(number), 10 * number + event, action=event)
+    assert sorted(closed(ledger)) == [
+        (10 * n + made, made + 1) for n in range(len(orders)) for made in (0, 2)
+    ]
+    assert not any(ledger.counts.values())
+
+
+def test_a_reward_that_overtakes_its_keys_next_decision_is_not_late(ledger):
+    decide(ledger, "user", 1)
+    assert closed(ledger) == [(1, -1)]
+    reward(ledger, "user", 3, 5.0)
+    decide(ledger, "user", 2, seed=1)
+    assert closed(ledger) == [(2, 5)]
+    assert not any(ledger.counts.values())
+
+
+def test_a_reward_outlasts_a_long_stop(ledger, monkeypatch):
+    decide(ledger, "a", 1)
+    reward(ledger, "a", 2, 5.0)
+    later = time.time() + 10_000
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert closed(ledger) == [(1, 5)]
+
+
+def test_ten_times_the_uses_of_a_key_take_ten_times_the_sqlite_instructions(monkeypatch):
+    connect, counter = sqlite3.connect, itertools.count()
+
+    def counting(*arguments, **named):
+        database = connect(*arguments, **named)
+        database.set_progress_handler(lambda: next(counter) < 0, 10)
+        return database
+
+    def cost(uses):
+        with contextlib.closing(Ledger(None, RewardsConfig())) as ledger:
+            before = next(counter)
+            for use in range(uses):
+                decide(ledger, "user", 2 * use, seed=use)
+                reward(ledger, "user", 2 * use + 1, float(use))
+            assert closed(ledger) == [(2 * use, use) for use in range(uses)]
+            return next(counter) - before
+
+    monkeypatch.setattr(sqlite3, "connect", counting)
+    assert cost(300) < 12 * cost(30)
+
+
+def spoil_a_value(data):
+    return data.index(make_batch(CHOICE, [1], seed=20).observations[""].tobytes())
+
+
+def spoil_a_page(data):
+    return spoil_a_value(data) // 4096 * 4096
+
+
+@pytest.mark.parametrize(
+    ("find", "fewest"),
+    [(lambda data: data.index(b"RRL"), 39), (spoil_a_value, 39), (spoil_a_page, 32), (lambda data: 0, 0)],
+    ids=["mark", "value", "page", "header"],
+)
+def test_damage_is_named_and_holds_nothing_else_back(tmp_path, caplog, find, fewest):
+    path, config = tmp_path / "open.sqlite", RewardsConfig()
+    with contextlib.closing(Ledger(path, config)) as ledger:
+        for number in range(40):
+            decide(ledger, str(number), number, seed=number)
+            reward(ledger, str(number), 100, float(number))
+    data = bytearray(path.read_bytes())
+    data[(place := find(data)) : place + 3] = bytes(3)
+    path.write_bytes(data)
+    with contextlib.closing(Ledger(path, config)) as ledger:
+        decide(ledger, "new", 200)
+        *old, new = closed(ledger)
+        assert ledger.counts["open_decisions"] == 0
+    assert new == (200, 0)
+    assert fewest <= len(old) < 40
+    assert all(number == earned for number, earned in old)
+    assert str(path) in caplog.text
+    assert "is damaged" in caplog.text
+
+
+def test_a_retry_gets_the_same_answer_also_after_its_reward_and_a_restart(model, tmp_path):
+    config = {"run": {"out": str(tmp_path)}, "sinks": [{"name": "memory"}], "rewards": {"window_seconds": 3}}
+    config["monitors"] = [{"name": "log", "file": str(tmp_path / "figures.txt")}]
+
+    def answers(agent, mask=None):
+        actions = [agent.decide(0 * SEEN, str(key), mask, deterministic=False) for key in range(40)]
+        return [(action.value, pytest.approx(action.log_prob)) for action in actions]
+
+    with Agent(config, model, action_space=gym.Discrete(2)) as agent:
+        first = answers(agent)
+        assert answers(agent) == first
+        for key, (action, _) in enumerate(first):
+            agent.reward(str(key), action)
+        assert agent.get_stats()["latency_p99_seconds"] > 0
+    with Agent(config, model, action_space=gym.Discrete(2)) as agent:
+        assert answers(agent) == first
+        assert {action for action, _ in answers(agent, mask=[1, 0])} == {0}  # That is another question.
+        wait_for(lambda: agent.get_stats()["steps"] >= 40 and not agent.get_stats()["open_decisions"])
+    stored = [(t.actions[0], t.rewards[0]) for own in agent.get_trajectory_memory().values() for t in own]
+    assert {action for action, _ in first} == {0, 1}
+    assert sorted(stored) == sorted([(action, action) for action, _ in first] + [(0, 0)] * 40)
+
+
+def test_without_a_folder_a_killed_program_finds_its_decisions_again(tmp_path):
+    (tmp_path / "model.onnx").write_bytes(linear_onnx())
+    (tmp_path / "shop.py").write_text("""
+import os, sys, time, relayrl_core
+config = {"sinks": [{"name": "arrow", "directory": "log"}], "rewards": {"window_seconds": 1}}
+with relayrl_core.Agent(config, "model.onnx") as agent:
+    for n in range(20):
+        agent.decide([n, 0, 0, 0], str(n)) if sys.argv[1] == "decide" else agent.reward(str(n), n)
+    while agent.get_stats()["open_decisions"] != (20 if sys.argv[1] == "decide" else 0):
+        time.sleep(0.01)
+    os.kill(os.getpid(), 9)
+""")
+    for part in ("decide", "reward"):
+        program = [sys.executable, "shop.py", part]
+        assert (
+            subprocess.run(program, cwd=tmp_path, env=environment(), check=False, timeout=60).returncode == -9
+        )
+    stored = [(each.observations[0, 0], each.rewards[0]) for each in read_trajectories(tmp_path / "log")]
+    assert stored == [(n, n) for n in range(20)]
 
 
 def test_a_failed_delivery_comes_again_unchanged(ledger):
@@ -149,12 +283,11 @@ def test_open_decisions_survive_a_kill_and_another_process_rewards_them(tmp_path
     ]
 
 
-def test_without_a_place_they_close_at_shutdown(model, caplog):
+def test_with_only_a_memory_sink_they_close_at_shutdown(model):
     with Agent({"sinks": [{"name": "memory"}]}, model) as agent:
         agent.decide(SEEN, "a")
         agent.reward("a", 2)
     assert [each.rewards[0] for own in agent.get_trajectory_memory().values() for each in own] == [2]
-    assert "set run.out" in caplog.text
 
 
 def test_a_server_joins_two_agents_and_never_finds_a_decision_stale(tmp_path):
@@ -172,7 +305,7 @@ def test_a_server_joins_two_agents_and_never_finds_a_decision_stale(tmp_path):
     )
     with started("serve", "training", config, log=tmp_path / "errors") as server:
         with Agent(own) as first, Agent(own) as second:
-            second.decide(SEEN, "waits for the model")
+            assert len({second.decide(SEEN, "is retried").value for _ in range(20)}) == 1
             for number in range(639):
                 first.decide(SEEN, str(number))
                 second.reward(str(number), 0.5)
