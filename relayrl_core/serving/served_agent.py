@@ -2,6 +2,9 @@
 
 from relayrl_core.agent.agent import Agent
 from relayrl_core.data.spaces import Spaces
+from relayrl_core.errors import RelayError
+from relayrl_core.link.receiver import SILENCE_SECONDS
+from relayrl_core.model.action import Action
 from relayrl_core.model.model import Model
 
 
@@ -25,3 +28,39 @@ class ServedAgent(Agent):
         self._deciding().pass_on()
         if (learner := self._state.outputs.learner) is not None and self._state.config.transport is not None:
             learner.store()
+
+    def withdraw(self) -> set[Action]:
+        """After `store` has failed, drops the decisions that it left. Returns their actions, to be refused."""
+        return self._deciding().withdraw()
+
+    @property
+    def learning_fault(self) -> str | None:
+        """Why nothing is being learned, in words that give no path or address away. None without a learner."""
+        if (learner := self._state.outputs.learner) is None:
+            return None
+        client = learner.client
+        if client.failure is not None:
+            return "the learner has failed"
+        if (terms := client.sender.terms) is None:
+            return "the learner has not answered yet"
+        if terms.draining:
+            return "the learner has finished"
+        if (silence := client.silence) > SILENCE_SECONDS:
+            return f"the learner has not answered for {silence:.0f} s"
+        return None
+
+    def check_recording(self) -> None:
+        """Raises what keeps new experience from being stored, also where an `Agent` would wait for its learner."""
+        outputs = self._state.outputs
+        outputs.routers.raise_failure()
+        if self._decisions is not None and (failure := self._decisions.failure) is not None:
+            raise RelayError(str(failure))
+        if (learner := outputs.learner) is None:
+            return
+        if learner.client.failure is not None:
+            raise RelayError(str(learner.client.failure))
+        table = self._state.config.agent
+        if table.when_full == "wait" and learner.figures.get("queue_megabytes", 0) >= table.queue_megabytes:
+            raise RelayError(
+                "The queue to the learner is full. Bring the learner back, or raise agent.queue_megabytes."
+            )

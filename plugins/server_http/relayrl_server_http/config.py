@@ -1,8 +1,16 @@
 """The HTTP server's keys of `[server]`."""
 
+import re
+
 import attrs
 
 from relayrl_core import Secret, is_loopback, setting, within
+
+
+def host_name(authority: str) -> str | None:
+    """The name or address in `host`, `host:port` or `[address]:port`, in lower case. None if it is malformed."""
+    found = re.fullmatch(r"\[([0-9a-f:.]+)\](?::\d*)?|([\w.-]+?)\.?(?::\d*)?", authority.lower())
+    return found and (found[1] or found[2])
 
 
 @attrs.frozen(kw_only=True)
@@ -13,6 +21,9 @@ class HttpConfig:
     port: int = setting(8000, "The port to listen on.", within(1, 65535))
     token: Secret | str | None = setting(None, "What clients must send as `Authorization: Bearer TOKEN`.")
     insecure: bool = setting(False, "Let anyone who can reach the port act, teach and fetch the model.")
+    allowed_hosts: tuple[str, ...] = setting(
+        (), 'Further names that it answers to without a `token`, such as a proxy\'s. `"*"` is any name.'
+    )
     max_body_kilobytes: int = setting(1024, "The largest request body.", within(1, 1 << 20))
     max_actors: int = setting(10_000, "The most actors at a time.", within(1))
     idle_seconds: float = setting(600.0, "How long an unused actor is kept.", within(above=0))
@@ -21,6 +32,9 @@ class HttpConfig:
     def __attrs_post_init__(self) -> None:
         if isinstance(self.token, str) and not self.token.strip():
             raise ValueError("its token is empty")
+        for name in self.allowed_hosts:
+            if name != "*" and (host_name(name) is None or "*" in name):
+                raise ValueError(f'allowed_hosts has "{name}". Give a bare name, such as "shop.example.com"')
         if not (is_loopback(self.host) or self.token or self.insecure):
             raise ValueError(
                 f'the host "{self.host}" can be reached by other machines. Set token = {{ env = "NAME" }}, '

@@ -1,33 +1,66 @@
 """Decides who may use the routes."""
 
 import hmac
-import re
+import socket
 
 from fastapi.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from relayrl_core import is_loopback
+from relayrl_server_http.config import HttpConfig, host_name
+from relayrl_server_http.routes import DOCS_FILES
+
+_WITHOUT_TOKEN = ("/healthz", "/docs", "/openapi.json")
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, token: str | None, insecure: bool) -> None:
-        self._app, self._token, self._insecure = app, token and token.encode(), insecure
+    """With a token, a request must have it. Without one, it must not come from another site's page.
+
+    Such a page can send requests to any address, and they then carry its Origin. It can also point its own
+    name at this machine (DNS rebinding) and read the answers, and the requests then carry that name as Host.
+    """
+
+    def __init__(self, app: ASGIApp, config: HttpConfig, token: str | None) -> None:
+        self._app, self._token = app, token and token.encode()
+        self._any_host = "*" in config.allowed_hosts
+        self._names = {config.host.lower(), *filter(None, map(host_name, config.allowed_hosts))}
+        if not is_loopback(config.host):
+            self._names.add(socket.gethostname().lower())
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_open = scope["path"] in ("/healthz", "/docs", "/openapi.json")
-        await ((not is_open and self._refusal(dict(scope["headers"]))) or self._app)(scope, receive, send)
+        refusal = self._check_token(scope, self._token) if self._token else self._check_site(scope)
+        await (refusal or self._app)(scope, receive, send)
 
-    def _refusal(self, headers: dict[bytes, bytes]) -> JSONResponse | None:
-        if self._token:
-            scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
-            if scheme.lower() != b"bearer" or not hmac.compare_digest(given, self._token):
-                detail = "Send the header Authorization: Bearer TOKEN, with the server's token."
-                return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
-        elif b"origin" in headers and not self._insecure:
-            # Any page in a browser on this machine can reach loopback.
-            host = re.fullmatch(r"https?://\[?(.*?)\]?(:\d+)?", headers[b"origin"].decode("latin-1"))
-            if host is None or not is_loopback(host[1]):
-                return JSONResponse(
-                    {"detail": "The header Origin names another site. Set server.token."}, 403
-                )
+    def _check_token(self, scope: Scope, token: bytes) -> JSONResponse | None:
+        if scope["path"] in _WITHOUT_TOKEN or scope["path"].startswith(f"{DOCS_FILES}/"):
+            return None
+        scheme, _, given = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
+        if scheme.lower() == b"bearer" and hmac.compare_digest(given, token):
+            return None
+        detail = "Send the header Authorization: Bearer TOKEN, with the server's token."
+        return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
+
+    def _is_own(self, authority: str, scope: Scope) -> bool:
+        """`scope["server"]` is the address that this connection came to, also if the server listens on all."""
+        name = host_name(authority)
+        return name is not None and (
+            name in self._names or name == scope["server"][0].removeprefix("::ffff:") or is_loopback(name)
+        )
+
+    def _check_site(self, scope: Scope) -> JSONResponse | None:
+        hosts = [value.decode("latin-1") for name, value in scope["headers"] if name == b"host"]
+        if not self._any_host and not all(self._is_own(host, scope) for host in hosts):
+            return _forbidden("Host is not a name of this server")
+        headers = dict(scope["headers"])
+        if b"origin" in headers:
+            origin = headers[b"origin"].decode("latin-1").partition("://")[2]
+            if origin not in hosts and not self._is_own(origin, scope):
+                return _forbidden("Origin names another site")
+        elif headers.get(b"sec-fetch-site") == b"cross-site" and scope["method"] not in ("GET", "HEAD"):
+            return _forbidden("Sec-Fetch-Site says that another site sent this")
         return None
+
+
+def _forbidden(fault: str) -> JSONResponse:
+    remedy = "If that name is yours, add it to server.allowed_hosts, or set server.token."
+    return JSONResponse({"detail": f"The header {fault}. {remedy}"}, 403)

@@ -5,14 +5,22 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 import pydantic
-from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi import HTTPException, Request, Response
 from fastapi.responses import JSONResponse
+from fastapi_offline import FastAPIOffline
 from starlette.requests import ClientDisconnect
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from relayrl_core import InputError, RelayError
 from relayrl_server_http import bodies
 from relayrl_server_http.service import Answer, Service
+
+DOCS_FILES = "/docs/files"
+_OWN_FILES_ONLY = (
+    b"content-security-policy",
+    b"default-src 'self' 'unsafe-inline' data: blob:; form-action 'self'; frame-ancestors 'none'",
+)
+"""The token is typed into /docs, so the browser is told to reach no other site from there."""
 
 
 async def _read(request: Request, kind: type[bodies.Body], limit: int) -> bodies.Body:
@@ -41,7 +49,7 @@ def _json(properties: dict[str, Any], **rest: Any) -> dict[str, Any]:
 
 def make_app(service: Service, has_token: bool) -> ASGIApp:
     busy: list[tuple[str, re.Pattern[str], Callable[[Request, dict[str, str]], Awaitable[Response]]]] = []
-    app, paths = FastAPI(title="RelayRL", redoc_url=None), dict[str, Any]()
+    app, paths = FastAPIOffline(title="RelayRL", redoc_url=None, static_url=DOCS_FILES), dict[str, Any]()
     observation, action = map(bodies.describe, (service.spaces.observation, service.spaces.action))
     fields = {
         "observation": observation,
@@ -107,9 +115,10 @@ def make_app(service: Service, has_token: bool) -> ASGIApp:
             return Response(status_code=304, headers=tag)
         return Response(present.data, headers=tag, media_type="application/octet-stream")
 
-    @app.get("/healthz", summary="Whether it is serving")
-    async def health() -> dict[str, str]:
-        return {"status": "ok"}
+    @app.get("/healthz", summary="Whether it is serving, and learning")
+    async def health() -> JSONResponse:
+        report = service.health()
+        return JSONResponse(report, 503 if report["status"] == "failing" else 200)
 
     # The bodies are read by hand, to bound them, so FastAPI cannot describe those routes.
     described = app.openapi()
@@ -126,6 +135,12 @@ def make_app(service: Service, has_token: bool) -> ASGIApp:
             if scope.get("method") == method and (found := pattern.fullmatch(scope["path"])):
                 response = await answer_to(Request(scope, receive), found.groupdict())
                 return await response(scope, receive, send)
-        return await app(scope, receive, send)
+
+        async def send_with_policy(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], _OWN_FILES_ONLY]
+            await send(message)
+
+        return await app(scope, receive, send_with_policy)
 
     return dispatch

@@ -23,6 +23,7 @@ class _Uvicorn(uvicorn.Server):
             "access_log": False,
             "lifespan": "off",
             "proxy_headers": False,
+            "ws": "none",  # Its log lines have the query, where a client may have put its token.
         }
         super().__init__(
             uvicorn.Config(
@@ -65,7 +66,7 @@ class HttpServer:
                 service.expire_actors()
                 return context.interrupted()
 
-            app = Guard(make_app(service, self._token is not None), self._token, config.insecure)
+            app = Guard(make_app(service, self._token is not None), config, self._token)
             logging.getLogger("relayrl").info(
                 "Serving HTTP on port %d of %s. See /docs.", config.port, config.host
             )

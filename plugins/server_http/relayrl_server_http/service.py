@@ -39,26 +39,44 @@ class Service:
         self._lately: collections.deque[tuple[float, int]] = collections.deque()
         """Times within the window, each with the count of decisions before it."""
         self._decided = 0
-        self._unstored: list[asyncio.Future[None]] = []
+        self._unstored: list[tuple[asyncio.Future[None], Action | None]] = []
+        """The requests that wait for the disk, each with its action if it is a decision."""
 
-    def _stored(self) -> asyncio.Future[None]:
+    def health(self) -> Answer:
+        """Anyone may ask, so the causes, which name files, are left to the log."""
+        fault = self.agent.learning_fault
+        details = [f"Nothing is being learned: {fault}."] if fault else []
+        try:
+            self.agent.check_recording()
+        except RelayError:
+            details.append("Experience cannot be stored, so requests are refused.")
+            return {"status": "failing", "detail": " ".join(details)}
+        return {"status": "degraded", "detail": details[0]} if fault else {"status": "ok"}
+
+    def _stored(self, action: Action | None = None) -> asyncio.Future[None]:
         """An answer promises that a kill loses nothing. The requests that are read together share one write."""
         loop = asyncio.get_running_loop()
         if not self._unstored:
             loop.call_soon(loop.call_soon, self._store)  # Those that are being read have their turn first.
-        self._unstored.append(loop.create_future())
-        return self._unstored[-1]
+        self._unstored.append((done := loop.create_future(), action))
+        return done
 
     def _store(self) -> None:
-        waiting, self._unstored = [each for each in self._unstored if not each.cancelled()], []
+        """A decision is refused only if it is withdrawn. Another thread may have stored it before the failure."""
+        waiting, self._unstored = self._unstored, []
+        failure, withdrawn = None, set[Action]()
         try:
             self.agent.store()
         except Exception as cause:
-            for each in waiting:
-                each.set_exception(cause)
-        else:
-            for each in waiting:
-                each.set_result(None)
+            failure, withdrawn = cause, self.agent.withdraw()
+            self._decided -= len(withdrawn)
+        for done, action in waiting:
+            if done.cancelled():
+                continue
+            if failure is not None and (action is None or action in withdrawn):
+                done.set_exception(failure)
+            else:
+                done.set_result(None)
 
     async def decide(self, body: bodies.Decision) -> Answer:
         now, lately = time.monotonic(), self._lately
@@ -71,10 +89,11 @@ class Service:
                 429, "There are server.max_decisions open decisions. Try again once some have closed."
             )
         key = uuid.uuid4().hex if body.key is None else body.key
+        self.agent.check_recording()
         action = self.agent.decide(body.observation, key, body.mask, body.tags)
         self._decided += 1
         answer = {"key": key, **_answer(action), "log_prob": action.log_prob}
-        await self._stored()
+        await self._stored(action)
         return answer
 
     async def reward(self, body: bodies.Outcome, key: str) -> None:
@@ -111,12 +130,14 @@ class Service:
             if body.step < last:
                 raise HTTPException(409, f"step: it is {body.step}, but this episode has reached {last}.")
             return held.last[1]
+        self.agent.check_recording()
         answer = _answer(held.actor.request_action(body.observation, body.mask, body.reward))
         held.last, held.ended = (body.step, answer), None
         return answer
 
     async def end(self, body: bodies.End, id: str) -> None:
         if (held := self._find(id)).ended != body:
+            self.agent.check_recording()
             held.actor.flag_last_action(body.reward, body.truncated, body.final_observation)
             held.last, held.ended = None, body
 

@@ -1,4 +1,7 @@
+import re
+import resource
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -7,10 +10,13 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import psutil
 import pytest
 
 from relayrl_core import read_trajectories
+from tests.links import started
 from tests.processes import environment, free_port, relayrl, wait_for, write_config
+from tests.tasks import linear_onnx
 from tests.web import serving
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -126,6 +132,107 @@ def test_the_token_the_model_and_the_description(client):
     route = client("GET /openapi.json")[1]["paths"]["/v1/decisions"]["post"]
     observation = route["requestBody"]["content"]["application/json"]["schema"]["properties"]["observation"]
     assert observation["properties"]["kind"] == {"type": "integer", "minimum": 0, "maximum": 2}
+
+
+def test_the_docs_page_needs_no_token_and_no_other_site(client):
+    page = client("GET /docs", Authorization="")[1].decode()
+    assert "default-src 'self'" in client.answer.getheader("content-security-policy")
+    files = re.findall(r'(?:src|href)="([^"]+)', page)
+    assert len(files) >= 2
+    assert all(re.match(r"/\w", file) and client(f"GET {file}", Authorization="")[0] == 200 for file in files)
+    assert client("GET /docs/files/../../v1/model", Authorization="")[0] == 404
+
+
+@pytest.fixture(scope="module")
+def acting(tmp_path_factory):
+    """A server with no token and no learner."""
+    folder = tmp_path_factory.mktemp("acting")
+    (folder / "model.onnx").write_bytes(linear_onnx())
+    tables = {"run": {"out": "run"}, "agent": {"model": "model.onnx"}, "sinks": TABLES["sinks"]}
+    tables |= {"server": {"allowed_hosts": ["Shop.example"]}, "rewards": {"window_seconds": 1}}
+    with serving(write_config(folder / "run.toml", tables), free_port()) as (server, client):
+        yield server, client, folder
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        *(({"Host": name}, 200) for name in ("localhost:1", "[::1]:80", "127.0.0.1", "shop.EXAMPLE.:443")),
+        *(({"Host": name}, 403) for name in ("other.example", "localhost.other.example", "a@localhost", "")),
+        *(({"Origin": site}, 200) for site in ("http://localhost:3000", "https://shop.example")),
+        *(({"Origin": site}, 403) for site in ("null", "https://shop.example.other.example")),
+        ({"Sec-Fetch-Site": "cross-site"}, 403),
+    ],
+    ids=str,
+)
+def test_without_a_token_it_answers_only_to_its_own_names(acting, headers, status):
+    _, client, _ = acting
+    assert client("POST /v1/actors", **headers)[0] == status
+    if "Host" in headers:
+        assert {client(f"GET {path}", **headers)[0] for path in ("/v1/model", "/openapi.json")} == {status}
+
+
+def test_a_long_text_among_numbers_is_refused(acting):
+    _, client, _ = acting
+    bad = ["a" * 200_000] + [0] * 60_000
+    for body in ({"observation": bad}, {"observation": [0] * 4, "mask": bad}):
+        assert client("POST /v1/decisions", body)[0] == 422
+
+
+def test_a_full_disk_refuses_decisions_stores_none_of_them_and_shows_in_the_health(acting):
+    server, client, folder = acting
+
+    def decide(number):
+        return client("POST /v1/decisions", {"observation": [number, 0, 0, 0]})[0]
+
+    assert decide(0) == 200
+    resource.prlimit(server.pid, resource.RLIMIT_FSIZE, (1, -1))
+    assert [decide(number) for number in range(1, 6)] == [503] * 5
+    status, health = client("GET /healthz")
+    assert (status, health["status"]) == (503, "failing")
+    resource.prlimit(server.pid, resource.RLIMIT_FSIZE, (-1, -1))
+    wait_for(lambda: client("GET /healthz") == (200, {"status": "ok"}))
+    assert decide(6) == 200
+    wait_for(lambda: (folder / "log").exists() and len(stored(folder)) >= 2)
+    assert [each.observations[0, 0] for each in stored(folder)] == [0, 6]
+
+
+def test_the_health_says_that_a_frozen_learner_learns_nothing(tmp_path):
+    with serving(write_config(tmp_path / "run.toml", TABLES), free_port()) as (server, client):
+        assert client("GET /healthz") == (200, {"status": "ok"})
+        children = psutil.Process(server.pid).children(recursive=True)
+        try:
+            for child in children:
+                child.send_signal(signal.SIGSTOP)
+            wait_for(lambda: client("GET /healthz")[1]["status"] == "degraded")
+            assert "Nothing is being learned" in client("GET /healthz")[1]["detail"]
+            assert client("POST /v1/decisions", {"observation": SEEN})[0] == 200
+        finally:
+            for child in children:
+                child.send_signal(signal.SIGCONT)
+        wait_for(lambda: client("GET /healthz")[1] == {"status": "ok"})
+
+
+def test_with_its_server_gone_and_its_queue_full_it_refuses_and_does_not_hang(tmp_path):
+    tables = {"spaces": SPACES, "algorithm": {"name": "ppo"}, "agent": {"queue_megabytes": 0.01}}
+    tables["transport"] = {"name": "zmq", "address": f"tcp://127.0.0.1:{free_port()}"}
+    training = write_config(tmp_path / "training.toml", tables | {"run": {"out": "training"}})
+    config = write_config(tmp_path / "run.toml", tables | {"run": {"out": "run"}})
+    with (
+        started("serve", "training", training, log=tmp_path / "log") as learner,
+        serving(config, free_port()) as (_, client),
+    ):
+        actor = client("POST /v1/actors")[1]["id"]
+        learner.kill()
+        learner.wait()
+
+        def play():
+            status = client(f"POST /v1/actors/{actor}/actions", {"observation": SEEN})[0]
+            return status if status != 200 else client(f"POST /v1/actors/{actor}/end", {})[0]
+
+        wait_for(lambda: play() == 503)
+        assert "agent.queue_megabytes" in client("POST /v1/decisions", {"observation": SEEN})[1]["detail"]
+        assert client("GET /healthz")[0] == 503
 
 
 def test_check_refuses_an_open_address_and_spaces_that_do_not_fit(tmp_path):
