@@ -7,12 +7,13 @@ from collections.abc import Callable, Mapping
 from relayrl_core.acting.loading import load_models
 from relayrl_core.agent.watcher import Watch
 from relayrl_core.config.config import Config
-from relayrl_core.errors import ConfigError, RelayError
+from relayrl_core.errors import ConfigError, ModelError, RelayError
 from relayrl_core.model.model import Model
 from relayrl_core.plugins.environment import Task
 from relayrl_core.processes.children import Children
 from relayrl_core.processes.jobs import write_job
-from relayrl_core.training.folder import RunFolder, save_models
+from relayrl_core.training.folder import RunFolder
+from relayrl_core.training.lineage import needs_seed
 
 SECONDS_TO_ANSWER = 120.0
 
@@ -30,8 +31,8 @@ class ChildLearner:
         config = config.with_folder(None)
         assert config.run.out is not None
         self.folder, self._first = RunFolder(config.run.out), first if config.run.start_from is None else {}
-        start = str(self.folder.path / "start") if self._first else None
-        self._job = write_job(config, ("run", "env", "eval", "algorithm"), task=task.to_json(), start=start)
+        self._config, self._task = config, task
+        self._write_job(seed=self._needs_seed())  # Refuses now what would be refused once the folder is free.
         self._claim = RunFolder(config.run.out, ".agent.lock")
         self._lock, self._closed = threading.Lock(), False
         self.process: Children | None = None
@@ -41,6 +42,22 @@ class ChildLearner:
         )
         self._watch.forget()
         self._try_starting()
+
+    def _needs_seed(self) -> bool:
+        return bool(self._first) and needs_seed(self.folder, self._first)
+
+    def _run_of_first(self) -> RunFolder | None:
+        """The run at or around `agent.model`, if the first models are its last ones."""
+        path, ids = self._config.agent.model, {model.id for model in self._first.values()}
+        for run in map(RunFolder, () if path is None else (path, path.parent)):
+            with contextlib.suppress(ModelError):
+                if run.checkpoint.is_file() and {m.id for m in load_models(run.model).values()} == ids:
+                    return run
+        return None
+
+    def _write_job(self, seed: bool) -> bytes:
+        tables, start = ("run", "env", "eval", "algorithm"), str(self.folder.start) if seed else None
+        return write_job(self._config, tables, task=self._task.to_json(), start=start)
 
     def _try_starting(self) -> None:
         with self._lock:
@@ -52,10 +69,10 @@ class ChildLearner:
                 if not (self._claim.try_lock() and self.folder.try_lock()):
                     self._claim.close()
                     return
-                if not self.folder.checkpoint.exists():
-                    save_models(self._first, self.folder.path / "start")
+            if seed := self._needs_seed():
+                self.folder.keep_start(self._first, self._run_of_first())
             work = "relayrl_core.serving.child_learner:learn"
-            self.process = Children(work, [self._job], "learner", SECONDS_TO_ANSWER, persist=True)
+            self.process = Children(work, [self._write_job(seed)], "learner", SECONDS_TO_ANSWER, persist=True)
 
     def connect(self) -> Children:
         self._try_starting()

@@ -3,16 +3,19 @@
 import os
 import threading
 from collections.abc import Callable, Iterable
+from pathlib import Path
 
 import attrs
 
 from relayrl_core.acting.loading import ModelPath, backend_for, load_model
+from relayrl_core.agent.watcher import must_wait
 from relayrl_core.config.tables import AgentConfig, check_device
 from relayrl_core.data.layout import Space
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.errors import ConfigError, ModelError
 from relayrl_core.model.model import Model
 from relayrl_core.model.policy import Policy
+from relayrl_core.training.lineage import origin_of
 
 
 @attrs.define(eq=False)
@@ -40,12 +43,16 @@ class ModelHandles:
     ) -> None:
         self.config = config
         self.default: Model | None = None
+        self.first_path: Path | None = None
+        """Where the first default model was loaded from."""
         self.pinned: Model | None = None
         """What followers act on in place of `default`, which goes on being replaced."""
         self._fresh: dict[str | None, ModelHandle] = {}
         """By device, a handle as the last new one began."""
         self.observation_space, self.action_space = observation_space, action_space
         self._lock = threading.Lock()
+        self.runs: set[str] = set()
+        """The runs that a default model has come from. A watched folder goes on being followed in these."""
         self.shared: dict[str | None, ModelHandle] = {}
         self.served = ModelHandle(None, follows=False, remote=True)
         """Of all actors that use the inference server."""
@@ -80,10 +87,13 @@ class ModelHandles:
             raise ModelError(f"A model is a Model or a path, not {type(source).__name__}.")
         return load_model(source, self.config.backend)
 
-    def load_changed(self, path: ModelPath, old: Model | None) -> Model | None:
-        """None if it is still `old`: a bundle is two files, and the second's arrival is no second model."""
+    def load_changed(self, path: ModelPath, old: Model | None, chosen: bool = False) -> Model | None:
+        """None if `old` is to stay. Unless the user has just `chosen` the path, it outlasts a new run there."""
         model = self.load(path)
-        return model if old is None or model.data != old.data else None
+        # A bundle is two files, and the second's arrival is no second model.
+        if old is not None and model.data == old.data:
+            return None
+        return model if chosen or not must_wait(Path(path), model, old, self.runs) else None
 
     def common(self) -> ModelHandle:
         """One that follows the default model, though no actor of the agent's has it."""
@@ -132,6 +142,8 @@ class ModelHandles:
             # Without actors, and while another is pinned, it is only checked.
             self.swap(handles if handles and not self.pinned else [ModelHandle(None, follows=True)], model)
             self.default = model
+            if isinstance(run := origin_of(model).get("run"), str):
+                self.runs.add(run)
             self._fresh.clear()
         for handle in handles:
             handle.follows = True

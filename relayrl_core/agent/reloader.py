@@ -56,7 +56,7 @@ class Reloader:
         new, old = check_agent_config(document), self._state.config
         if new.agent.model is not None and new.agent.model != old.agent.model:
             if new.agent.model.exists():
-                self._apply_model(new.agent.model)
+                self._state.reload_default(new.agent.model, self._actors, chosen=True)
             else:
                 _log.warning("%s: there is no model at %s yet. It is watched for.", path, new.agent.model)
         if new.agent.model != old.agent.model:

@@ -1,6 +1,7 @@
 """What an agent's actors have in common."""
 
 import logging
+import os
 import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -8,12 +9,13 @@ from typing import Any
 
 import attrs
 
-from relayrl_core.acting.loading import ModelPath
+from relayrl_core.acting.loading import ModelPath, load_models
 from relayrl_core.agent.handles import ModelHandles
 from relayrl_core.agent.inference_client import InferenceClient
 from relayrl_core.agent.learner_client import LearnerClient
 from relayrl_core.agent.outputs import Outputs
 from relayrl_core.agent.team import HasModel, Team
+from relayrl_core.agent.watcher import must_wait
 from relayrl_core.config.checking import check_config
 from relayrl_core.config.config import Config
 from relayrl_core.config.document import Document
@@ -56,15 +58,17 @@ class AgentState:
         self.handles.check_local(handles, default=True)
         self.handles.set_default(self.handles.load(source), handles)
 
-    def reload_default(self, path: Path, actors: Iterable[HasModel]) -> None:
-        """For the actors that follow it. A pinned model stays in force."""
+    def reload_default(self, path: Path, actors: Iterable[HasModel], chosen: bool = False) -> None:
+        """For the actors that follow it. A pinned model stays in force. `chosen` says that the path is a new one."""
         if not self.handles.uses_default:
             return
         self.handles.check_free()
         followers = [actor for actor in actors if actor.handle.follows]
         if self.team is not None:
-            self.team.use(path, followers)
-        elif model := self.handles.load_changed(path, self.handles.default):
+            models, own = load_models(path, self.config.agent.backend), next(iter(self.team.handles.values()))
+            if chosen or not must_wait(path, next(iter(models.values())), own.default, own.runs):
+                self.team.use(models, followers)
+        elif model := self.handles.load_changed(path, self.handles.default, chosen):
             self.handles.set_default(model, [actor.handle for actor in followers])
             _log.info("Loaded a new model from %s.", path)
 
@@ -112,7 +116,8 @@ class AgentState:
             spaces = Spaces(handles.observation_space, handles.action_space)
             first = {SOLE_POLICY: handles.default} if handles.default else {}
             learner = LearnerClient(
-                config,
+                # A child learner looks for the model's critics beside agent.model.
+                attrs.evolve(config, agent=attrs.evolve(config.agent, model=handles.first_path)),
                 Task({SOLE_AGENT: spaces}),
                 first,
                 lambda models: handles.set_default(next(iter(models.values())), []),
@@ -188,4 +193,5 @@ def first_model(handles: ModelHandles, given: Model | ModelPath | None, config: 
         _log.warning("%s: there is no model at %s yet. It is watched for.", config.label, path)
         return None
     source = path if given is None else given
+    handles.first_path = Path(source).absolute() if isinstance(source, str | os.PathLike) else None
     return None if source is None else handles.load(source)

@@ -2,26 +2,51 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from relayrl_core.errors import RelayError
+from relayrl_core.model.model import Model
 from relayrl_core.tracebacks import name_failure
+from relayrl_core.training.folder import ENDLESS, UNFINISHED_FILE
+from relayrl_core.training.lineage import is_untrained, origin_of, steps_of
 
 _log = logging.getLogger("relayrl")
+
+
+def _unfinished_mark(path: Path) -> Path | None:
+    """That of the run whose folder is `path`, or which has `path` in its model/ or best/."""
+    path = path.resolve()
+    runs = [path, *(each.parent for each in (path, *path.parents[:2]) if each.name in ("model", "best"))]
+    return next((run / UNFINISHED_FILE for run in runs if (run / UNFINISHED_FILE).is_file()), None)
+
+
+def must_wait(path: Path, new: Model, old: Model | None, followed: Collection[str] = ()) -> bool:
+    """Whether `new` is from an unfinished run at `path`, other than the one that made `old` and those `followed`."""
+    run = origin_of(new).get("run")
+    if old is None or is_untrained(old) or run == origin_of(old).get("run") or str(run) in followed:
+        return False
+    if (mark := _unfinished_mark(path)) is None:
+        return False
+    # A run without an end has to be followed at some point: once it is as far along as the old one was.
+    caught_up = origin_of(new).get("seeded") or (steps_of(new) >= steps_of(old) and not is_untrained(new))
+    if caught_up and mark.read_text() == ENDLESS:
+        return False
+    _log.info("A new run is under way at %s, so the old model stays for now.", path)
+    return True
 
 
 def _signature(path: Path | None) -> object:
     if path is None:
         return None
     try:
-        if (path / "config.toml").is_file() and (path / "model").is_dir():
-            path /= "model"
         files = sorted(path.iterdir()) if path.is_dir() else [path]
+        if (path / "config.toml").is_file() and (path / "model").is_dir():
+            files = sorted([*path.glob("model/*"), *path.glob("best/*")])
         if path.name.lower() == "metadata.json":
             files = sorted(path.parent.iterdir())
         stats = [(file, file.stat()) for file in files if file == path or not file.name.startswith(".")]
-        return [(file, stat.st_mtime_ns, stat.st_size, stat.st_ino) for file, stat in stats]
+        return _unfinished_mark(path), [(file, s.st_mtime_ns, s.st_size, s.st_ino) for file, s in stats]
     except OSError:
         return None
 

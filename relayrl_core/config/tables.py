@@ -35,7 +35,9 @@ class RunConfig:
     )
     checkpoint_steps: int = setting(50_000, "Steps between checkpoints.", within(1))
     checkpoint_seconds: float | None = setting(
-        None, "The most seconds between checkpoints, if there are new steps.", within(above=0)
+        None,
+        "The most seconds between checkpoints, if there are new steps. A live learner also saves by itself.",
+        within(above=0),
     )
     keep: int = setting(0, "How many earlier checkpoints' models to keep, under earlier/.", within(0))
     eval_steps: int | None = setting(
@@ -85,7 +87,10 @@ class EvalConfig:
 
 @attrs.frozen(kw_only=True)
 class AgentConfig:
-    model: Path | None = setting(None, "The model that actors start with. It is watched for changes.")
+    model: Path | None = setting(
+        None,
+        "The model that actors start with. A learner starts from it; without one, it is watched for changes.",
+    )
     learn: bool = setting(False, "Learn while running: on the training server, or else in a child process.")
     inference: Literal["local", "server", "overflow"] = setting("local", "Where actors run the model.")
     local_actors: int = setting(1, 'With "overflow", how many actors run it locally.', within(0))
@@ -103,9 +108,14 @@ class AgentConfig:
     )
     when_full: Literal["wait", "error", "drop"] = setting("wait", "What a call does when a buffer is full.")
     buffer_size: int = setting(1000, "Trajectories that may wait for the sinks, per actor.", within(1))
-    queue_directory: Path | None = setting(None, "Where experience waits on disk until the learner has it.")
+    queue_directory: Path | None = setting(
+        None,
+        "Where experience waits on disk. By default in the run's folder, or else in the user's state directory.",
+    )
     queue_megabytes: float = setting(1024.0, "How much may wait there, for each agent.", within(above=0))
-    send_seconds: float = setting(1.0, "How often unfinished episodes go to the learner.", within(above=0))
+    send_seconds: float = setting(
+        1.0, "How often unfinished episodes go to the learner and to disk.", within(above=0)
+    )
     max_traj_length: int = setting(1000, "A longer episode goes out in pieces of this many steps.", within(1))
 
 

@@ -224,6 +224,28 @@ def model_message(models: Mapping[str, Model], run: str, version: int) -> Messag
     return Message("model", {"run": run, "version": version, "metadata": metadata}, arrays)
 
 
+def seed_message(models: Mapping[str, Model]) -> Message:
+    """A client's models, for an untrained learner to start from. Of their origins, only "from_data" goes along."""
+    plain, clones = {}, []
+    for name, model in models.items():
+        if (meaning := model.metadata.meaning) is not None:
+            clones += [name] if meaning.origin.get("from_data") else []
+            plain[name] = _with_only_origin(model, {})
+    message = model_message(plain, "", 0)
+    return Message("seed", message.fields | {"clones": clones}, message.arrays)
+
+
+def read_seed(message: Message) -> dict[str, Model]:
+    clones = message.field("clones", list)
+    return {n: _with_only_origin(m, {"from_data": n in clones}) for n, m in read_models(message).items()}
+
+
+def _with_only_origin(model: Model, origin: dict[str, Any]) -> Model:
+    assert model.metadata.meaning is not None
+    meaning = attrs.evolve(model.metadata.meaning, origin=origin)
+    return attrs.evolve(model, metadata=attrs.evolve(model.metadata, meaning=meaning))
+
+
 def read_models(message: Message) -> dict[str, Model]:
     """They have yet to be opened, which checks their graphs and refuses external data."""
     models = {}
@@ -232,8 +254,7 @@ def read_models(message: Message) -> dict[str, Model]:
         # TorchScript is code, and so is the name of an environment in `origin`.
         if metadata.model_type != "onnx" or metadata.meaning is None or data is None:
             raise ModelError("a model from the network must be ONNX, and give its spaces.")
-        metadata = attrs.evolve(metadata, meaning=attrs.evolve(metadata.meaning, origin={}))
-        models[name] = Model(data.tobytes(), metadata, message.field("version", int))
+        models[name] = _with_only_origin(Model(data.tobytes(), metadata, message.field("version", int)), {})
     if not models:
         raise ModelError("the message holds no model.")
     return models

@@ -38,6 +38,7 @@ class SenderState:
     held: tuple[str, int] = ("", -1)
     wants_model: bool = False
     gone: bool = False
+    seed_refusal: str | None = None
 
     def __str__(self) -> str:
         return f"{self.name!r:.66} ({self.process!r:.100})" if self.process else f"{self.name!r:.66}"
@@ -49,12 +50,19 @@ def unknown_ticket(message: Message) -> Message:
 
 
 class Receiver:
-    """`task` describes the learner's spaces. A sender may give none, and then only fetches models."""
+    """`task` describes the learner's spaces. A sender may give none, and then only fetches models.
+
+    `take_seed` gets the models that a sender offers to start from, and raises `InputError` if they do not fit.
+    """
 
     def __init__(
-        self, task: dict[str, Any], schemas: Mapping[str, Schema], warn: Callable[[str], None]
+        self,
+        task: dict[str, Any],
+        schemas: Mapping[str, Schema],
+        warn: Callable[[str], None],
+        take_seed: Callable[[Message], None] = lambda _: None,
     ) -> None:
-        self._task, self._schemas, self._warn = task, schemas, warn
+        self._task, self._schemas, self._warn, self._take_seed = task, schemas, warn, take_seed
         self._senders: dict[str, SenderState] = {}
         self._owed: dict[SenderState, None] = {}
         self._notices: list[tuple[bytes, Message]] = []
@@ -75,7 +83,7 @@ class Receiver:
         sender = self._senders.get(name)
         if message.kind == "hello":
             sender = sender or self._admit(name, message)
-        elif message.kind not in ("batch", "ping", "bye"):
+        elif message.kind not in ("batch", "ping", "seed", "bye"):
             raise FrameError(f"the message is of an unknown kind, {message.kind!r:.40}")
         elif sender is None or message.field("ticket", str) != sender.ticket:
             self._notices.append((peer, unknown_ticket(message)))
@@ -92,6 +100,13 @@ class Receiver:
         sender.held = max(held, sender.held) if held[0] == sender.held[0] else held
         if message.kind == "hello":
             self.sweep(now)
+            return None
+        if message.kind == "seed":
+            try:
+                self._take_seed(message)
+            except InputError as cause:
+                sender.seed_refusal = str(cause)[:2000]
+                self._warn(f"The run cannot start from the model of {sender}: {cause}")
             return None
         number = message.field("number", int)
         if round_ == sender.round:
@@ -150,7 +165,7 @@ class Receiver:
         """
         notices, owed, self._notices, self._owed = self._notices, self._owed, [], {}
         yield from notices
-        shared = attrs.asdict(terms, recurse=False)
+        shared = terms.to_fields()
         for sender in owed:
             if sender.wants_model and sender.held != (terms.run, terms.version):
                 yield sender.peer, None
@@ -161,6 +176,7 @@ class Receiver:
                 "ticket": sender.ticket,
                 "round": sender.round,
                 "ping": sender.ping,
+                **({"seed_refusal": sender.seed_refusal} if sender.seed_refusal else {}),
             }
             yield (
                 sender.peer,

@@ -3,9 +3,13 @@
 A sender says `hello` until it has a ticket, numbers its batches from 1, and keeps each until a
 `status` acknowledges it. It sends again only on evidence: a `ping` says how far it has sent, and
 the answer how far the receiver has got. So a slow learner is never buried in repeats.
+
+An untrained learner gets no batch until the sender has seen its model, and has had an answer to any `seed`:
+the sender's own, trained model, for the learner to start from.
 """
 
 import collections
+from collections.abc import Callable
 from typing import Any
 
 import attrs
@@ -17,6 +21,14 @@ HEARTBEAT_SECONDS = 1.0
 _FIRST_WAIT = 0.1
 _WINDOW = 16
 _SECONDS_BETWEEN_MODELS = 0.25
+_OPTIONAL_TERMS = {
+    "progress": float,
+    "untrained": bool,
+    "counts": dict,
+    "lineage": str,
+    "own_steps": int,
+    "seed_refusal": str,
+}
 
 
 @attrs.frozen(kw_only=True)
@@ -40,17 +52,26 @@ class Terms:
     """Whether its model still has its first, random weights."""
     counts: dict[str, int] | None = None
     """Of decisions and their rewards, once there have been any."""
+    lineage: str | None = None
+    """Names its run across restarts. A learner without one takes no seed."""
+    own_steps: int | None = None
+    """The steps that it has learned from, unless it started from a trained model."""
+    seed_refusal: str | None = None
+    """Why it cannot start from the seed that this sender offered."""
+    offer_seed: Callable[[Message], None] = attrs.field(default=lambda _: None, eq=False, repr=False)
+    """On the sender's side: offers a `seed` to the learner that set these terms."""
+
+    def to_fields(self) -> dict[str, Any]:
+        """What every sender is told."""
+        return attrs.asdict(self, recurse=False, filter=attrs.filters.exclude("offer_seed", "seed_refusal"))
 
     @classmethod
-    def read(cls, message: Message) -> "Terms":
-        kinds: dict[str, Any] = cls.__annotations__
-        kinds = kinds | {"untrained": bool, "counts": dict}
-        sent = [
-            name
-            for name in kinds
-            if message.fields.get(name) is not None or name not in ("progress", "untrained", "counts")
-        ]
-        return cls(**{name: message.field(name, kinds[name]) for name in sent})
+    def read(cls, message: Message, offer_seed: Callable[[Message], None] = lambda _: None) -> "Terms":
+        kinds = {field.name: field.type for field in attrs.fields(cls) if field.default is attrs.NOTHING}
+        kinds |= {
+            name: kind for name, kind in _OPTIONAL_TERMS.items() if message.fields.get(name) is not None
+        }
+        return cls(**{name: message.field(name, kind) for name, kind in kinds.items()}, offer_seed=offer_seed)
 
 
 class Sender:
@@ -68,6 +89,9 @@ class Sender:
         self._asked: int | None = None
         self._ping_at = self._model_at = 0.0
         self._wait = _FIRST_WAIT
+        self._seed: Message | None = None
+        self._offered: int | None = None
+        """The ping that followed the seed. Once that is answered, the seed has arrived or is lost."""
 
     @property
     def unacked(self) -> int:
@@ -88,6 +112,17 @@ class Sender:
             return False
         return self.terms.run != self._held[0] or self.terms.version > self._held[1]
 
+    @property
+    def _may_send(self) -> bool:
+        """An update from the first batches would make an untrained learner pass for a trained one."""
+        if self._ticket is None or (terms := self.terms) is None:
+            return False
+        open_to_seed = terms.untrained and terms.lineage is not None
+        return not (open_to_seed and (self._held[0] != terms.run or self._seed is not None))
+
+    def _offer_seed(self, seed: Message) -> None:
+        self._seed, self._offered, self._ping_at = seed, None, 0.0
+
     def add(self, batch: Message) -> None:
         self._unacked.append(batch)
 
@@ -97,7 +132,7 @@ class Sender:
 
     def outgoing(self, now: float) -> list[Message]:
         messages = []
-        while self._ticket is not None and self._sent < self.acked + len(self._unacked):
+        while self._may_send and self._sent < self.acked + len(self._unacked):
             batch = self._unacked[self._sent - self.acked]
             self._sent += 1
             messages.append(
@@ -111,6 +146,9 @@ class Sender:
             if self._ticket is None:
                 messages.append(self._stamp("hello", **self._greeting))
             else:
+                if (seed := self._seed) is not None and self._offered is None:
+                    messages.append(attrs.evolve(self._stamp("seed", **seed.fields), arrays=seed.arrays))
+                    self._offered = self._pings
                 messages.append(self._stamp("ping", number=self._pings, sent=self._sent, want=wants))
                 self._asked = self._pings if wants else self._asked
         return messages
@@ -137,6 +175,7 @@ class Sender:
         ticket, same_round = message.field("ticket", str), message.fields.get("round") == self._round
         if message.kind == "unknown" and ticket == self._ticket:
             self._ticket, self._asked, self._ping_at, self._wait = None, None, now, _FIRST_WAIT
+            self._offered = None
             self._start_over()
         elif message.kind == "status" and (ticket == self._ticket or (self._ticket is None and same_round)):
             self._take_status(message, now, same_round)
@@ -144,10 +183,14 @@ class Sender:
         return False
 
     def _take_status(self, message: Message, now: float, same_round: bool) -> None:
-        terms, ack = Terms.read(message), message.field("ack", int)
+        terms, ack = Terms.read(message, self._offer_seed), message.field("ack", int)
         if ack > self.acked + len(self._unacked):
             raise FrameError("the status acknowledges a batch that was never sent")
-        self.terms = terms
+        same_run, self.terms = self.terms is not None and self.terms.run == terms.run, terms
+        if self._seed is not None and (terms.seed_refusal or not terms.untrained or not same_run):
+            self._seed, self._held = None, ("", -1)  # The learner's model is fetched, and judged, again.
+        elif self._offered is not None and message.field("ping", int) >= self._offered:
+            self._offered = None
         if ack > self.acked:
             for _ in range(ack - self.acked):
                 self._unacked.popleft()

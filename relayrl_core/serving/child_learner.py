@@ -11,7 +11,6 @@ from relayrl_core.plugins.transport import Endpoint
 from relayrl_core.processes.children import ParentGone
 from relayrl_core.processes.jobs import read_job
 from relayrl_core.processes.signals import deferred_interrupt
-from relayrl_core.training.folder import RunFolder
 from relayrl_core.training.opening import open_run
 from relayrl_core.training.report import Report
 from relayrl_core.training.service import TrainingService
@@ -19,9 +18,10 @@ from relayrl_core.training.service import TrainingService
 
 def learn(job: bytes, endpoint: Endpoint) -> None:
     config, details = read_job(job)
-    assert config.run.out is not None
-    if details["start"] and not RunFolder(config.run.out).checkpoint.exists():
-        config = attrs.evolve(config, run=attrs.evolve(config.run, start_from=Path(details["start"])))
+    if details["start"]:
+        config = attrs.evolve(
+            config, agent=attrs.evolve(config.agent, learn=True, model=Path(details["start"]))
+        )
 
     def tell_parent(report: Report) -> None:
         figures = {"updates": report.updates, "stale_steps": report.stale_steps, **report.metrics}
@@ -29,8 +29,7 @@ def learn(job: bytes, endpoint: Endpoint) -> None:
 
     with (
         deferred_interrupt("") as interrupted,
-        open_run(config, Task.from_json(details["task"]), True, tell_parent) as run,
+        open_run(config, Task.from_json(details["task"]), True, tell_parent, endless=True) as run,
         contextlib.suppress(ParentGone),
     ):
-        run.trainer.endless = True
         TrainingService(run, endpoint, LOCAL_WIRE).serve(lambda: run.stopping, interrupted)

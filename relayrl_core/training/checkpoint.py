@@ -22,6 +22,7 @@ from relayrl_core.plugins.learner import State
 FORMAT_VERSION = 2
 REPLAY = "replay"
 """A state's value of this name, and its arrays whose names start with it, are its replay buffer."""
+_ROLLOUT = "#rollout/"
 _HEADER_LIMIT, _CHUNK = 100_000_000, 8 << 20
 _KINDS = {"F": "f", "I": "i", "U": "u", "C": "c"}
 DAMAGE = (ValueError, KeyError, TypeError, IndexError, AttributeError, OverflowError, RecursionError)
@@ -53,14 +54,17 @@ class Checkpoint:
     counters: dict[str, Any]
     seconds: float
     state: State
+    rollout: dict[str, Array] = attrs.field(factory=dict)
+    """A live learner's steps since its last on-policy update."""
 
     def write(self, file: Path) -> None:
-        header = attrs.asdict(self, recurse=False) | {
+        header = attrs.asdict(self, recurse=False, filter=attrs.filters.exclude("rollout")) | {
             "state": dict(self.state.values),
             "format_version": self.state.version,
         }
+        every = {**self.state.arrays, **{_ROLLOUT + name: a for name, a in self.rollout.items()}}
         # safetensors writes an array's memory as it lies, whatever its strides.
-        arrays = {name: np.asarray(array, order="C") for name, array in self.state.arrays.items()}
+        arrays = {name: np.asarray(array, order="C") for name, array in every.items()}
         text = json.dumps(header)
         sums = {"": zlib.crc32(text.encode())} | {
             name: _checksum(name, array) for name, array in arrays.items()
@@ -101,7 +105,10 @@ class Checkpoint:
                     for name, entry in entries.items()
                     if wanted(name)
                 }
-            return cls(state=State(arrays, header.pop("state"), version), **header)
+            rollout = {
+                n.removeprefix(_ROLLOUT): arrays.pop(n) for n in list(arrays) if n.startswith(_ROLLOUT)
+            }
+            return cls(state=State(arrays, header.pop("state"), version), rollout=rollout, **header)
         except (OSError, *DAMAGE) as cause:
             raise damaged(file, cause if isinstance(cause, OSError | ValueError) else repr(cause)) from cause
 

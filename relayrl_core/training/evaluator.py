@@ -17,7 +17,7 @@ from relayrl_core.model.bundle import find_bundles, read_bundle
 from relayrl_core.model.model import Model
 from relayrl_core.processes.signals import unless_interrupted
 from relayrl_core.tracebacks import explain, name_failure
-from relayrl_core.training.folder import save_models
+from relayrl_core.training.folder import replace_models
 
 
 class PeriodicEvaluator:
@@ -60,7 +60,7 @@ class PeriodicEvaluator:
             return None
         if result.mean_return >= _recorded_return(best):
             origin = {"eval_return": result.mean_return}
-            save_models({name: with_origin(model, origin) for name, model in models.items()}, best)
+            replace_models({name: with_origin(model, origin) for name, model in models.items()}, best)
         return result
 
 

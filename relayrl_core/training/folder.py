@@ -4,10 +4,11 @@ import contextlib
 import logging
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import attrs
 import tomli_w
 
 from relayrl_core.config.document import read_document
@@ -19,6 +20,8 @@ from relayrl_core.training.checkpoint import Checkpoint, in_replay
 
 _VERSIONS_AHEAD, _VERSIONS_UNKNOWN = 1000, 10_000_000
 WEIGHTS_FILE = "learner.safetensors"
+UNFINISHED_FILE, ENDLESS = ".unfinished", "endless"
+"""The file lies in a run's folder until the run ends. It holds that word if the run has no end."""
 
 
 class RunFolder:
@@ -30,6 +33,8 @@ class RunFolder:
         self.model = path / "model"
         self.best = path / "best"
         self.pool = path / "pool"
+        self.start = path / "start"
+        self._unfinished = path / UNFINISHED_FILE
         self._earlier = path / "earlier"
         self._lease = path / ".next-version"
         self._reserved = 0
@@ -94,7 +99,9 @@ class RunFolder:
     def close(self) -> None:
         self._lock.release()
 
-    def begin(self, tables: dict[str, Any]) -> None:
+    def begin(self, tables: dict[str, Any], endless: bool) -> None:
+        for folder in (self.best, self.start):
+            _finish_replacing(folder)
         self._found = set(self.path.iterdir())
         for pattern in (
             ".*.partial",
@@ -104,8 +111,13 @@ class RunFolder:
         ):
             for leftover in self.path.glob(pattern):
                 leftover.unlink()
+        write_atomically(self._unfinished, ENDLESS.encode() if endless else b"")
         # "." keeps the file right when the folder is moved.
         write_atomically(self.config, tomli_w.dumps(tables | {"run": tables["run"] | {"out": "."}}).encode())
+
+    def end(self) -> None:
+        """Tells programs that watch the folder that its model is final."""
+        self._unfinished.unlink(missing_ok=True)
 
     def take_back(self) -> None:
         """Removes the run's own files, and the folders made for it if nothing else is in them.
@@ -121,10 +133,11 @@ class RunFolder:
             self._lease,
             self.checkpoint,
             self.config,
+            self._unfinished,
         ):
             if path not in self._found:
                 with contextlib.suppress(OSError):
-                    shutil.rmtree(path) if path.is_dir() else path.unlink()
+                    discard(path) if path.is_dir() else path.unlink()
         with contextlib.suppress(OSError):
             Path(self._lock.lock_file).unlink()
         self.close()
@@ -166,17 +179,67 @@ class RunFolder:
         target = self.earlier(steps)
         if not keep or target.exists():
             return
-        partial = self._earlier / ".partial"
-        shutil.rmtree(partial, ignore_errors=True)  # A killed copy may have left another model's files.
-        shutil.copytree(self.model, partial)
-        with contextlib.suppress(ModelError):  # A damaged bundle is kept as it is, and must not stop a save.
-            add_masked_files(partial)
-            Checkpoint.read(self.checkpoint, lambda name: not in_replay(name)).write(partial / WEIGHTS_FILE)
-        partial.rename(target)
+        with _new_folder(target) as partial:
+            shutil.copytree(self.model, partial)
+            # A damaged bundle is kept as it is, and must not stop a save.
+            with contextlib.suppress(ModelError):
+                add_masked_files(partial)
+                self._copy_weights(partial)
         for old in self.earlier_steps()[:-keep]:
-            shutil.rmtree(self.earlier(old))
+            discard(self.earlier(old))
+
+    def keep_start(self, models: Mapping[str, Model], source: "RunFolder | None") -> None:
+        """Saves the models that the run is to start from, with the critics of `source`, whose last they are."""
+        with _new_folder(self.start) as partial:
+            save_models(models, partial)
+            if source is not None:
+                with contextlib.suppress(ModelError):  # The models are enough to start from.
+                    source._copy_weights(partial)
+
+    def _copy_weights(self, folder: Path) -> None:
+        saved = Checkpoint.read(self.checkpoint, lambda name: not in_replay(name))
+        attrs.evolve(saved, rollout={}).write(folder / WEIGHTS_FILE)
 
 
 def save_models(models: Mapping[str, Model], folder: Path) -> None:
     for name, model in models.items():
         model.save(folder if len(models) == 1 else folder / name)
+
+
+def replace_models(models: Mapping[str, Model], folder: Path) -> None:
+    """Saves them in place of all that is in `folder`. A kill never leaves a mix of old and new policies."""
+    with _new_folder(folder) as partial:
+        save_models(models, partial)
+
+
+def discard(folder: Path) -> None:
+    """Removes a folder, so that a kill leaves either all of it or nothing under its name."""
+    shutil.rmtree(hidden := folder.with_name(".discarded"), ignore_errors=True)
+    shutil.rmtree(folder.rename(hidden))
+
+
+@contextlib.contextmanager
+def _new_folder(target: Path) -> Iterator[Path]:
+    """Yields a hidden path at which to make a folder. When the block ends, that folder replaces `target`."""
+    _finish_replacing(target)
+    shutil.rmtree(partial := target.with_name(".partial"), ignore_errors=True)
+    yield partial
+    if target.exists():
+        partial.rename(_successor(target))
+        _finish_replacing(target)
+    else:
+        partial.rename(target)
+
+
+def _successor(folder: Path) -> Path:
+    return folder.with_name(f".{folder.name}.next")
+
+
+def _finish_replacing(folder: Path) -> None:
+    """One rename cannot replace a folder, so a kill may have come between the two that it takes."""
+    if (successor := _successor(folder)).is_dir():
+        shutil.rmtree(old := folder.with_name(".discarded"), ignore_errors=True)
+        if folder.exists():
+            folder.rename(old)
+        successor.rename(folder)
+        shutil.rmtree(old, ignore_errors=True)

@@ -2,16 +2,21 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
+import attrs
+
+from relayrl_core.acting.loading import load_models
 from relayrl_core.config.config import Config
 from relayrl_core.environments.copies import Env
-from relayrl_core.errors import ConfigError, RelayError
+from relayrl_core.errors import ConfigError, InputError, RelayError
+from relayrl_core.model.model import Model
 from relayrl_core.outputs.monitors import Monitors
 from relayrl_core.outputs.sinks import Sinks
 from relayrl_core.plugins.environment import Task
 from relayrl_core.training.evaluator import PeriodicEvaluator
 from relayrl_core.training.folder import RunFolder
+from relayrl_core.training.lineage import needs_seed
 from relayrl_core.training.run import OnProgress, Run, writing
 
 _log = logging.getLogger("relayrl")
@@ -25,16 +30,31 @@ def open_run(
     on_progress: OnProgress | None,
     source: str = "train",
     make: Callable[[], Env] | None = None,
+    endless: bool = False,
 ) -> Iterator[Run]:
     """Checks all that it can before it makes the folder, and saves when the block ends, however it ends.
 
     Training that fails with nothing worth keeping takes its files back, so that the next try can start.
+    An `endless` run needs `run.steps` only for its schedules.
     """
     assert config.run.out is not None
     with contextlib.closing(RunFolder(config.run.out)) as folder, contextlib.ExitStack() as stack:
         folder.check_free(resume)
         _check_start(config, folder)
-        run = Run(config, task, folder, on_progress, make)
+        live = endless or source == "training_server"
+        given = _given_models(config, folder) if live else {}
+        if given and not folder.checkpoint.exists():
+            config = attrs.evolve(config, run=attrs.evolve(config.run, start_from=config.agent.model))
+            given = {}
+        run = Run(config, task, folder, on_progress, make, live)
+        run.trainer.endless = endless
+        try:
+            if given:
+                run.seed(given)
+        except InputError as cause:
+            raise ConfigError(
+                f"{config.label}: the learner cannot start from the given model: {cause}"
+            ) from cause
         run.evaluator = PeriodicEvaluator(config, make) if config.run.eval_steps else None
         run.sinks = Sinks(config.sinks, config.context())
         stack.callback(run.close_sinks)
@@ -69,6 +89,20 @@ def open_run(
         if run.trainer.finished:
             run.evaluate()
         run.announce()
+        if (run.trainer.finished or run.stopping) and not run.untrained:
+            folder.end()
+
+
+def _given_models(config: Config, folder: RunFolder) -> Mapping[str, Model]:
+    """Those at `agent.model`, if the run is to take their weights."""
+    path = config.agent.model
+    # A model that is only on the agents' machines comes over the link.
+    if not config.agent.learn or config.run.start_from or path is None or not path.exists():
+        return {}
+    if path.resolve() == folder.path.resolve():
+        return {}
+    models = load_models(path)
+    return models if needs_seed(folder, models) else {}
 
 
 def _check_start(config: Config, folder: RunFolder) -> None:

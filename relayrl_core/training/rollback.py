@@ -37,7 +37,7 @@ def roll_back(path: Path, steps: int) -> dict[str, int]:
         if (weights := folder.earlier(steps) / WEIGHTS_FILE).is_file():
             earlier = Checkpoint.read(weights).state
         else:  # The first release kept only the model, so the critics begin anew.
-            learner = build_learner(config, task, fresh=False)
+            learner = build_learner(config, task)
             learner.start_from(load_models(folder.earlier(steps)), None)
             earlier = learner.state()
         run = Run(config, task, folder, None)

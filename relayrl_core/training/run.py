@@ -1,11 +1,15 @@
 """A learner at work in a run folder: starting, resuming, reporting and saving. Its driver brings the steps."""
 
 import contextlib
+import copy
 import functools
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
+
+import attrs
 
 from relayrl_core.acting.loading import load_models, make_backend, with_origin
 from relayrl_core.acting.origin import describe_environment
@@ -19,24 +23,27 @@ from relayrl_core.model.model import Model
 from relayrl_core.outputs.monitors import Monitors
 from relayrl_core.outputs.sinks import Sinks
 from relayrl_core.plugins.environment import Task
-from relayrl_core.plugins.learner import Learner
+from relayrl_core.plugins.learner import Learner, State
 from relayrl_core.processes.jobs import check_plain
 from relayrl_core.training.checkpoint import DAMAGE, Checkpoint, damaged
 from relayrl_core.training.evaluator import PeriodicEvaluator
-from relayrl_core.training.folder import RunFolder, save_models
+from relayrl_core.training.folder import WEIGHTS_FILE, RunFolder, replace_models, save_models
+from relayrl_core.training.lineage import Lineage, is_untrained
 from relayrl_core.training.progress_file import ProgressFile
 from relayrl_core.training.report import Report
+from relayrl_core.training.rollout import pack_rollout, unpack_rollout
 from relayrl_core.training.trainer import Trainer
 
 OnProgress = Callable[[Report], bool | None]
 _STEPS_BETWEEN_REPORTS = 200
 _LONGEST_EPISODE = 100_000  # An episode that never ends must not fill the memory.
 _REPLAY_WORTH_KEEPING = 1000
+_LEAST_SECONDS_BETWEEN_SAVES, _WORK_PER_SAVE = 1.0, 20
+"""A live learner waits this many times as long as its last save took, so that saving takes 5% of its time."""
 _log = logging.getLogger("relayrl")
 
 
-def build_learner(config: Config, task: Task, fresh: bool, make: Callable[[], Env] | None = None) -> Learner:
-    """If `fresh`, it takes the weights of `run.start_from`."""
+def build_learner(config: Config, task: Task, make: Callable[[], Env] | None = None) -> Learner:
     assert config.algorithm is not None
     opener = functools.partial(open_single, config, make) if config.env or make else None
     learner: Learner = config.algorithm.build(config.context(task=task, open_env=opener))
@@ -45,19 +52,37 @@ def build_learner(config: Config, task: Task, fresh: bool, make: Callable[[], En
             f'{config.label}: {config.algorithm.name} cannot learn from [data] alone. Use "bc" or "iql". An '
             "off-policy algorithm can start from recorded steps with algorithm.replay_from."
         )
-    if fresh and (source := config.run.start_from) is not None:
-        try:
-            file = RunFolder(source).checkpoint
-            saved = Checkpoint.read(file) if file.is_file() else None
-            same = saved is not None and saved.algorithm == config.algorithm.offer.name
-            learner.start_from(load_models(source), saved.state if saved and same else None)
-        except InputError as cause:
-            raise ConfigError(f"{config.label}: run.start_from: {cause}") from cause
     return learner
 
 
+def _saved_state(file: Path, algorithm: str) -> State | None:
+    saved = Checkpoint.read(file) if file.is_file() else None
+    return saved.state if saved and saved.algorithm == algorithm else None
+
+
+def _start_from(config: Config, learner: Learner) -> Mapping[str, Model]:
+    """Gives the learner the weights of `run.start_from`, and returns the models there."""
+    assert config.algorithm is not None
+    if (source := config.run.start_from) is None:
+        return {}
+    try:
+        models, algorithm = load_models(source), config.algorithm.offer.name
+        # Critics that were copied beside a bundle are a help, and the bundle does without them if they do not fit.
+        if state := _saved_state(source / WEIGHTS_FILE, algorithm):
+            with contextlib.suppress(ConfigError):
+                learner.start_from(models, state)
+                return models
+        learner.start_from(models, _saved_state(RunFolder(source).checkpoint, algorithm))
+    except InputError as cause:
+        raise ConfigError(f"{config.label}: run.start_from: {cause}") from cause
+    return models
+
+
 class Run:
-    """Made by `open_run`."""
+    """Made by `open_run`. A `live` one learns from programs that it does not control.
+
+    Beside the checkpoints that the config asks for, a live run makes interim ones, which `run.keep` passes over.
+    """
 
     def __init__(
         self,
@@ -66,9 +91,12 @@ class Run:
         folder: RunFolder,
         on_progress: OnProgress | None,
         make: Callable[[], Env] | None = None,
+        live: bool = False,
     ) -> None:
         assert config.algorithm is not None
         self.config, self.task, self.folder = config, task, folder
+        self._live, self._interim, self._save_cost = live, False, 0.0
+        self.lineage, self._seeded, self._seed_is_unsaved = Lineage(), False, False
         self.stopping = False
         """Whether `on_progress` has asked to stop, or an evaluation has reached `eval.stop_at`."""
         self._algorithm, self._on_progress = config.algorithm.offer.name, on_progress
@@ -76,15 +104,17 @@ class Run:
         """The version that the checkpoint holds."""
         self._resumed = resumed = folder.checkpoint.exists()
         self.trainer = Trainer(
-            build_learner(config, task, not resumed, make),
+            build_learner(config, task, make),
             config.run.updates or config.run.steps,
             config.copies.count - 1,
             config.learning.clip_rewards,
         )
         self._seconds_before = self._resume() if resumed else 0.0
+        if not resumed:
+            self._note_seed(_start_from(config, self.trainer.learner))
         self.trainer.learner.models()  # Whatever a learner put off until first use fails before a folder is made.
-        self._first_step = self._saved_step = self._reported_step = self.trainer.steps
-        self._began = self._reported_at = self._saved_at = time.perf_counter()
+        self._first_step = self._saved_step = self._due_step = self._reported_step = self.trainer.steps
+        self._began = self._reported_at = self._saved_at = self._due_at = time.perf_counter()
         self._learner_is_whole = True
         self.sinks = Sinks((), config.context())
         self.monitors = Monitors(Config(), "")
@@ -107,6 +137,11 @@ class Run:
             self.trainer.learner.restore(saved.state)
             self.saved_version = saved.counters["version"]
             self.trainer.restore(saved.counters, self.folder.first_version(self.saved_version))
+            self.lineage, self._interim = Lineage.read(saved.counters), saved.counters.get("interim", False)
+            self._seeded = saved.counters.get("seeded", self.folder.recorded_start() is not None)
+            if saved.rollout:
+                models = self.trainer.learner.models()
+                self.trainer.rollout = unpack_rollout(saved.counters["rollout"], saved.rollout, models)
         except DAMAGE as cause:  # The first release's checkpoints have no checksum.
             raise damaged(self.folder.checkpoint, repr(cause)) from cause
         except InputError as cause:
@@ -115,6 +150,36 @@ class Run:
                 "Undo the change, or choose another folder with --out."
             ) from cause
         return saved.seconds
+
+    def _note_seed(self, models: Mapping[str, Model]) -> None:
+        self.lineage = self.lineage.seeded_by(models)
+        self._seeded = not all(map(is_untrained, models.values()))
+
+    @property
+    def untrained(self) -> bool:
+        """Whether its models still have their first, random weights."""
+        return not (self.trainer.updates or self._seeded)
+
+    @property
+    def own_steps(self) -> int | None:
+        """The steps that it has learned from, if it is known to have started from random weights."""
+        trainer = self.trainer
+        return None if self._seeded or self.lineage.run is None else trainer.steps - trainer.stale_steps
+
+    def seed(self, models: Mapping[str, Model]) -> None:
+        """Takes their weights. If they do not fit, it raises `InputError` and changes nothing."""
+        learner, backend = self.trainer.learner, make_backend(self.config.agent.backend)
+        for model in models.values():
+            model.open(backend)
+        before = copy.deepcopy(learner.state())
+        try:
+            learner.start_from(models, None)
+        except InputError:
+            learner.restore(before)
+            raise
+        self.trainer.note_new_weights()
+        self._note_seed(models)
+        self._seed_is_unsaved = True
 
     def begin(self) -> None:
         if self.config.env is not None:
@@ -128,10 +193,10 @@ class Run:
         tables = self.config.to_tables()
         if self._resumed and (start := self.folder.recorded_start()):
             tables["run"]["start_from"] = str(start)
-        self.folder.begin(tables)
+        self.folder.begin(tables, self.trainer.endless or self.trainer.total is None)
         self.trainer.reserve_version = self.folder.reserve_version
         self.folder.reserve_version(self.trainer.version)
-        if not self.folder.checkpoint.exists():
+        if not self.folder.checkpoint.exists() or self._seed_is_unsaved:
             self._write_checkpoint()
         self._write_models()
         self._progress = ProgressFile(self.folder.progress, self.trainer.steps)
@@ -166,14 +231,24 @@ class Run:
         return trainer.version != version
 
     def save_if_due(self) -> None:
-        table = self.config.run
-        late = table.checkpoint_seconds and time.perf_counter() >= self._saved_at + table.checkpoint_seconds
-        due = (late and self.trainer.steps > self._saved_step) or self._is_due(
-            self._saved_step, table.checkpoint_steps
-        )
+        table, now, steps = self.config.run, time.perf_counter(), self.trainer.steps
+        late = table.checkpoint_seconds and now >= self._due_at + table.checkpoint_seconds
+        due = (late and steps > self._due_step) or self._is_due(self._due_step, table.checkpoint_steps)
         if due and not self.trainer.finished:
             self.sinks.flush()
             self.save()
+        elif self._live and (steps > self._saved_step or self._seed_is_unsaved):
+            pause = max(_LEAST_SECONDS_BETWEEN_SAVES, _WORK_PER_SAVE * self._save_cost)
+            if now >= self._saved_at + pause:
+                self.sinks.flush()
+                self._save_interim()
+
+    def _save_interim(self) -> None:
+        try:
+            self.save(interim=True)
+        except RelayError as cause:  # The disk may have room again by the next checkpoint that must succeed.
+            _log.warning("%s Learning goes on.", cause)
+            self._saved_at, self._save_cost = time.perf_counter(), max(2 * self._save_cost, 0.1)
 
     def _is_due(self, last: int, every: int | None) -> bool:
         return every is not None and self.trainer.steps // every > last // every
@@ -239,28 +314,32 @@ class Run:
             if report is not None or shown != self._shown:
                 self.monitors.record(self.trainer.steps, (report or self.report()).figures() | own)
 
-    def save(self) -> None:
-        if self.trainer.steps == self._saved_step:
+    def save(self, interim: bool = False) -> None:
+        if self.trainer.steps == self._due_step and not self._seed_is_unsaved:
             return
         if self._learner_is_whole:
             self._learner_is_whole = False
             self.trainer.drain()
             self._learner_is_whole = True
+        began = time.perf_counter()
         # A model that no longer gives finite outputs must not replace one that does.
         backend = make_backend(self.config.agent.backend)
         for model in self.trainer.models().values():
             model.open(backend)
-        if self._saved_step:
+        if self._saved_step and not self._interim and self.trainer.steps > self._saved_step:
             with writing(self.folder):
                 self.folder.keep_earlier(self._saved_step, self.config.run.keep)
-        self.write()
+        self.write(interim)
+        self._save_cost = self._saved_at - began
 
-    def write(self) -> None:
+    def write(self, interim: bool = False) -> None:
         with writing(self.folder):
             if self._learner_is_whole:
-                self._write_checkpoint()
+                self._write_checkpoint(interim)
             self._write_models()
         self._saved_step, self._saved_at = self.trainer.steps, time.perf_counter()
+        if not interim:
+            self._due_step, self._due_at = self._saved_step, self._saved_at
 
     @property
     def worth_keeping(self) -> bool:
@@ -276,20 +355,27 @@ class Run:
         finally:
             self.sinks.close()
 
-    def _write_checkpoint(self) -> None:
+    def _write_checkpoint(self, interim: bool = False) -> None:
         task, trainer = self.task.to_json(), self.trainer
+        counters = trainer.counters() | attrs.asdict(self.lineage)
+        counters |= {"seeded": self._seeded, "interim": interim}
+        counters["rollout"], rollout = pack_rollout(trainer.rollout if self._live else Experience({}, 0))
         saved = Checkpoint(
-            self._algorithm, task, trainer.counters(), self.report().seconds, trainer.learner.state()
+            self._algorithm, task, counters, self.report().seconds, trainer.learner.state(), rollout
         )
         saved.write(self.folder.checkpoint)
-        self.saved_version = trainer.version
+        self.saved_version, self._interim, self._seed_is_unsaved = trainer.version, interim, False
 
     def _write_models(self) -> None:
-        save_models(self._described_models(), self.folder.model)
+        # The folder appears whole, and is then never missing: programs may load it at any moment.
+        save = save_models if self.folder.model.exists() else replace_models
+        save(self._described_models(), self.folder.model)
 
     def _described_models(self) -> dict[str, Model]:
         origin: dict[str, Any] = {"algorithm": self._algorithm, "steps": self.trainer.steps}
         origin |= {"episodes": self.trainer.episodes, "version": self.trainer.version}
+        origin |= {"run": self.lineage.run} if self.lineage.run else {}
+        origin |= {"untrained": True} if self.untrained else {"seeded": True} if self._seeded else {}
         origin |= describe_environment(self.config) | ({"from_data": True} if self.config.data.path else {})
         return {name: with_origin(model, origin) for name, model in self.trainer.models().items()}
 

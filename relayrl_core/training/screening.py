@@ -60,14 +60,14 @@ class OwnModels:
             del self._versions[old]
 
     def mark(self, batch: Batch, recurrent: bool) -> Batch:
-        """Steps of any other model get version -1. The first release's clients send no id, and are believed."""
+        """Numbers the steps by their models, so that they stay fresh when a restart gives a model a new version.
+
+        Steps of any other model get version -1. The first release's clients send no id, and are believed.
+        """
         if recurrent and batch.carries is None:
             return attrs.evolve(batch, versions=np.full(len(batch), -1))
         if batch.model_ids is None:
             return batch
-        others = [each for each in np.unique(batch.model_ids).tolist() if each and each not in self._versions]
-        return (
-            attrs.evolve(batch, versions=np.where(np.isin(batch.model_ids, others), -1, batch.versions))
-            if others
-            else batch
-        )
+        ids, places = np.unique(batch.model_ids, return_inverse=True)
+        versions = np.array([self._versions.get(each, -1) for each in ids.tolist()], np.int64)[places]
+        return attrs.evolve(batch, versions=np.where(batch.model_ids == 0, batch.versions, versions))

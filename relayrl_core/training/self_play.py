@@ -1,14 +1,15 @@
 """The pool of a run's earlier models, which it plays against."""
 
-import shutil
+import logging
 
 import numpy as np
 
 from relayrl_core.acting.loading import load_models
 from relayrl_core.acting.opponents import Opponent
 from relayrl_core.data.batch import Experience
+from relayrl_core.errors import ModelError
 from relayrl_core.model.backend import Backend
-from relayrl_core.training.folder import save_models
+from relayrl_core.training.folder import discard, replace_models
 from relayrl_core.training.run import Run, writing
 
 
@@ -21,26 +22,27 @@ class Pool:
         self._folder = run.folder.pool
         self._rng = np.random.default_rng([run.config.run.seed, run.trainer.steps, 1])
         self._members: dict[int, Opponent] = {}
+        # After a kill, some members are newer than the checkpoint. They stay, since the older ones are gone.
         for steps in sorted(int(each.name) for each in self._folder.glob("*") if each.name.isdecimal()):
-            if steps <= run.trainer.steps:
+            try:
                 self._admit(steps)
-            else:  # From after the checkpoint, before a kill.
-                shutil.rmtree(self._folder / str(steps))
+            except ModelError as cause:
+                logging.getLogger("relayrl").warning(
+                    "Self-play goes on without a damaged opponent. %s", cause
+                )
         self._snapshot_if_due()
 
     def _admit(self, steps: int) -> None:
         self._members[steps] = Opponent(self._run.task, load_models(self._folder / str(steps)), self._backend)
         for old in list(self._members)[: -self._table.pool]:
             del self._members[old]
-            shutil.rmtree(self._folder / str(old))
+            discard(self._folder / str(old))
 
     def _snapshot_if_due(self) -> None:
         trainer, every = self._run.trainer, self._table.snapshot_steps
         if not self._members or trainer.steps // every > max(self._members) // every:
             with writing(self._run.folder):
-                shutil.rmtree(partial := self._folder / ".partial", ignore_errors=True)
-                save_models(trainer.models(), partial)
-                partial.rename(self._folder / str(trainer.steps))
+                replace_models(trainer.models(), self._folder / str(trainer.steps))
                 self._admit(trainer.steps)
 
     def add(self, experience: Experience) -> bool:

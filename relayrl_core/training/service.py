@@ -11,10 +11,10 @@ import numpy as np
 from relayrl_core.data.arrays import Flags
 from relayrl_core.data.batch import Batch, Experience
 from relayrl_core.errors import InputError
-from relayrl_core.link.payloads import Schema, model_message
+from relayrl_core.link.payloads import Schema, model_message, read_seed
 from relayrl_core.link.receiver import Receiver
 from relayrl_core.link.sender import HEARTBEAT_SECONDS, Terms
-from relayrl_core.link.wire import Wire
+from relayrl_core.link.wire import Message, Wire
 from relayrl_core.outputs.ledger import FILE_NAME, Ledger, closed_experience
 from relayrl_core.plugins.transport import Bytes, Endpoint
 from relayrl_core.training.outliers import ValueScreen
@@ -41,7 +41,8 @@ class TrainingService:
             name: Schema(own.spaces, run.task.state_size, own.carry_size) for name, own in played.items()
         }
         self._recurrent = {name for name, own in played.items() if own.carry_size}
-        self._receiver = Receiver(run.task.to_json(), schemas, self._warn)
+        self._receiver = Receiver(run.task.to_json(), schemas, self._warn, self._take_seed)
+        self._live = live
         self._name = uuid.uuid4().hex[:12]
         self._model: tuple[int, bytes] | None = None
         self._draining = self._unflushed = False
@@ -98,11 +99,24 @@ class TrainingService:
                 answered = now
             if now > swept + HEARTBEAT_SECONDS / 2:
                 receiver.sweep(swept := now)
-                self._run.save_if_due()
+                self._save_if_due()
                 self._run.show_monitors()  # Clients come and go, also while no step arrives.
             if self._draining and received is None and not receiver.present and now >= earliest_end:
                 break
         self._answer()
+
+    def _save_if_due(self) -> None:
+        began = time.monotonic()
+        self._run.save_if_due()
+        self._busy_seconds += max(time.monotonic() - began - HEARTBEAT_SECONDS, 0)
+
+    def _take_seed(self, message: Message) -> None:
+        """Starts from a client's models, unless there is something to lose by now."""
+        if self._live and self._run.untrained:
+            self._run.seed(read_seed(message))
+            self._model_frame()  # Steps that the client took with those models then count as fresh.
+            self._receiver.tell_everyone()
+            _log.info("The run starts from the model of %s.", self._receiver.describe(message))
 
     def _take(self, peer: bytes, frame: Bytes) -> bool:
         try:
@@ -178,7 +192,9 @@ class TrainingService:
             draining=self._draining,
             limit=self._wire.limit,
             progress=trainer.progress,
-            untrained=not trainer.updates and self._run.config.run.start_from is None,
+            untrained=self._run.untrained,
+            lineage=(self._run.lineage.run or self._name) if self._live else None,
+            own_steps=self._run.own_steps,
             counts=self._ledger.counts if self._ledger else None,
         )
 

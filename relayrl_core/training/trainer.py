@@ -152,7 +152,7 @@ class Trainer:
             self._learn()
 
     def _learn(self) -> bool:
-        batches = {name: Batch.concatenate(parts) for name, parts in self._waiting.items()}
+        batches = self.rollout.batches
         steps, self._waiting, self._gathered = self._gathered, {}, 0
         if self._clip_rewards:
             batches = {name: attrs.evolve(b, rewards=b.rewards.clip(-1, 1)) for name, b in batches.items()}
@@ -181,7 +181,23 @@ class Trainer:
 
     def replace_state(self, state: State) -> None:
         self.learner.restore(state)
+        self.note_new_weights()
+
+    def note_new_weights(self) -> None:
+        """For weights that no update made. An on-policy learner cannot use what the earlier ones gathered."""
         self.version, self._models = self.version + 1, None
+        if self.learner.max_version_lag is not None:
+            self._waiting, self._gathered = {}, 0
+
+    @property
+    def rollout(self) -> Experience:
+        """The steps that wait for the next update."""
+        batches = {name: Batch.concatenate(parts) for name, parts in self._waiting.items()}
+        return Experience(batches, self._gathered)
+
+    @rollout.setter
+    def rollout(self, saved: Experience) -> None:
+        self._waiting, self._gathered = {name: [b] for name, b in saved.batches.items()}, saved.steps
 
     def counters(self) -> dict[str, Any]:
         names = ("steps", "episodes", "updates", "stale_steps", "version")

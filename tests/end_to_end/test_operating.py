@@ -187,10 +187,10 @@ def test_a_full_queue_follows_when_full(server, good, tmp_path, when_full):
         assert (agent.get_stats()["dropped_steps"] >= 4) == (when_full == "drop")
 
 
-def test_pins_and_canaries_act_on_their_model_and_stored_steps_say_so(server, good, caplog):
+def test_pins_and_canaries_act_on_their_model_and_stored_steps_say_so(server, good):
     tags = {"arm": '=canary, "é"\n'}
-    with server.running(), server.agent(good) as agent:
-        wait_for(lambda: "is untrained, and replaces" in caplog.text)
+    with server.running(), server.agent() as agent:
+        wait_for(lambda: agent.get_stats()["model_version"] == 0)
         agent.pin(good)
         usual, canary = agent.new_actor(), agent.new_actor(model=good, tags=tags)
         drawn = play(usual, 8) + play(canary, 8)

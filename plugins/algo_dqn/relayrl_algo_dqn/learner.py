@@ -1,13 +1,15 @@
 """DQN as a `Learner`: its gradient step and its exploration, on the toolkit's replay."""
 
+from collections.abc import Mapping
 from typing import Any
 
+import attrs
 import numpy as np
 
 import relayrl_nets as nets
 from relayrl_algo_dqn.config import DqnConfig
 from relayrl_algo_dqn.loss import q_loss
-from relayrl_core import ConfigError, Context, Head, Schedule
+from relayrl_core import ConfigError, Context, Head, Model, Schedule, State
 from relayrl_nets import Tensor
 
 
@@ -19,6 +21,8 @@ class DqnLearner(nets.OffPolicy):
                 f"dqn makes one discrete choice, but the action space is {head.actions.space}. Use {other}."
             )
         self.config, self._has_end = config, context.steps is not None
+        self._epsilon_at_start = 1.0
+        """The share of uniform actions of the model that the run started from."""
         parts = nets.Parts(
             context,
             config.network,
@@ -64,6 +68,18 @@ class DqnLearner(nets.OffPolicy):
             if self._has_end
             else (self.seen, config.exploration_steps)
         )
-        return Schedule(config.exploration_initial_eps, config.exploration_final_eps)(
-            done / whole if whole else 1
-        )
+        first = min(config.exploration_initial_eps, self._epsilon_at_start)
+        return Schedule(first, config.exploration_final_eps)(done / whole if whole else 1)
+
+    def state(self) -> State:
+        state = super().state()
+        return attrs.evolve(state, values={**state.values, "epsilon_at_start": self._epsilon_at_start})
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self._epsilon_at_start = state.values.get("epsilon_at_start", 1.0)
+
+    def start_from(self, models: Mapping[str, Model], state: State | None) -> None:
+        super().start_from(models, state)
+        meaning = next(iter(models.values())).metadata.meaning
+        self._epsilon_at_start = meaning.epsilon if meaning else 0.0

@@ -36,7 +36,7 @@ class SacLearner(nets.OffPolicy):
             self._descend,
             self._schedule,
             noises=("next_noise", "noise"),
-            warmup_steps=config.critic_warmup_steps,
+            warmup_steps=config.critic_warmup_steps or None,
         )
 
     def _schedule(self, number: int, progress: float) -> dict[str, Any]:

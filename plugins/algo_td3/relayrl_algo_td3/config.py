@@ -23,7 +23,9 @@ class Td3Config(ReplayConfig):
         0.0, "How much of an actor's normal draw carries over to its next step.", within(0, 1)
     )
     critic_warmup_steps: int = setting(
-        0, "After a start from a policy alone, the steps in which only the critics learn.", within(0)
+        0,
+        "After a start from a policy alone, the steps in which only the critics learn. 0 chooses for you.",
+        within(0),
     )
     network: NetworkConfig = setting(
         NetworkConfig(hidden=(400, 300), activation="relu"), "The actor, and each critic."

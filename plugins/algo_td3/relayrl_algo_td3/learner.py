@@ -47,7 +47,7 @@ class Td3Learner(nets.OffPolicy):
             self._descend,
             self._delay,
             noises=("noise",),
-            warmup_steps=config.critic_warmup_steps,
+            warmup_steps=config.critic_warmup_steps or None,
         )
 
     def _set_noise(self) -> None:

@@ -16,6 +16,8 @@ from relayrl_nets.replay.rewards import RewardScaler
 
 # In units of the values' size, as in TD3+BC (Fujimoto and Gu 2021, arXiv:2106.06860).
 _FIRST_ANCHOR, _LAST_ANCHOR = 20.0, 0.02
+# Critics that begin anew need a few horizons of target moves to be right, and a weak anchor lets the actor fall first.
+_USUAL_WARMUP_STEPS, _SLOW_ANCHOR, _SLOW_ANCHOR_STEPS = 5000, 1.0, 200_000
 _NUMBERS_TOGETHER = 1 << 14
 """Minibatches are drawn in one go, up to so many features."""
 
@@ -27,6 +29,7 @@ class OffPolicy:
     columns of standard normal draws, a number for each continuous parameter. With `config.prioritized`, the step
     reports `errors`. `epsilon` gives the share of uniform actions after `learning_starts`, from the progress.
     With `whole_updates`, gradient steps wait until all of an update's `gradient_steps` have been earned.
+    `warmup_steps` is for critics that begin anew beside a trained actor. None takes a cautious schedule.
     """
 
     max_version_lag = None
@@ -42,7 +45,7 @@ class OffPolicy:
         *,
         noises: tuple[str, ...] = (),
         epsilon: Callable[[float], float] | None = None,
-        warmup_steps: int = 0,
+        warmup_steps: int | None = 0,
         whole_updates: bool = False,
     ) -> None:
         if config.buffer_size < 2 * context.copies:
@@ -52,7 +55,9 @@ class OffPolicy:
             )
         self._config, self.parts, self.step = config, parts, parts.gradient_step(step)
         self._numbers, self._noises, self._epsilon = numbers, noises, epsilon
-        self._warmup_steps, self._figures = warmup_steps, dict[str, float]()
+        self._cautious = warmup_steps is None
+        self._warmup_steps = _USUAL_WARMUP_STEPS if warmup_steps is None else warmup_steps
+        self._figures: dict[str, float] = {}
         self.interval = config.train_freq * context.copies
         self.update_steps = self.interval if config.gradient_steps == -1 else config.gradient_steps
         """The gradient steps that `interval` stored steps earn."""
@@ -84,12 +89,14 @@ class OffPolicy:
 
         The critics have seen only the first policy's actions, and are wrong about others until those are tried.
         """
-        left = (
-            1 - (self.seen - self._warm_at) / (2 * self._warmup_steps)
-            if self._warm_at and self._warmup_steps
-            else 0
-        )
-        return _LAST_ANCHOR * (_FIRST_ANCHOR / _LAST_ANCHOR) ** left if 0 < left <= 1 else None
+        if not (self._warm_at and self._warmup_steps) or self.warming_up:
+            return None
+        fades = [(_FIRST_ANCHOR, 2 * self._warmup_steps)]
+        if self._cautious:
+            fades.append((_SLOW_ANCHOR, _SLOW_ANCHOR_STEPS))
+        done = self.seen - self._warm_at
+        weights = (first * (_LAST_ANCHOR / first) ** (done / steps) for first, steps in fades if done < steps)
+        return max(weights, default=None)
 
     def learn(self, batches: Mapping[str, Batch], steps: int, progress: float) -> dict[str, float] | None:
         self._fill()
@@ -223,6 +230,5 @@ class OffPolicy:
                 self._rewards.moments.restore(state.arrays)
         self.parts.start_from(models, state)
         self._exploring = False
-        self._warm_at = (
-            self._config.learning_starts + self._warmup_steps if state is None and self._warmup_steps else 0
-        )
+        first_update = max(self.seen, self._config.learning_starts)
+        self._warm_at = first_update + self._warmup_steps if state is None and self._warmup_steps else 0
