@@ -1,8 +1,6 @@
-"""What a live service pays: many actors, the disk queue, a bad client and resuming. python -m benchmarks.operating"""
+"""What a live service pays: many actors, a bad client and resuming. python -m benchmarks.operating"""
 
-import contextlib
 import json
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -37,32 +35,6 @@ def _served(folder: Path, algorithm: dict, **run: object) -> tuple[Path, dict]:
     return write_config(
         folder / "c.toml", link | {"run": {"out": "run", **run}, "env": env, "algorithm": algorithm}
     ), link
-
-
-def disk_queue(folder: Path) -> str:
-    config, link = _served(folder, {"name": "ppo"})
-    seen, ratios = np.zeros(4, np.float32), []
-    with started("serve", "training", config, log=folder / "log"), contextlib.ExitStack() as stack:
-        tables = [
-            link | {"env": {"id": "CartPole-v1"}, "agent": {"learn": True} | more}
-            for more in ({}, {"queue_directory": folder / "q"})
-        ]
-        agents = [stack.enter_context(Agent(each)) for each in tables]
-        actors = [agent.new_actor() for agent in agents]
-        for _ in range(31):
-            medians = []
-            for agent, actor in zip(agents, actors, strict=True):
-                times = []
-                for step in range(1, 10_001):
-                    began = time.perf_counter()
-                    actor.request_action(seen)
-                    times.append(time.perf_counter() - began)
-                    if step % 50 == 0:
-                        actor.flag_last_action()
-                agent.flush()
-                medians.append(statistics.median(times))
-            ratios.append(medians[1] / medians[0])
-    return f"the median action with the disk queue takes {statistics.median(ratios):.3f} times that without"
 
 
 def bad_client(folder: Path, algorithm: dict, steps: int, bad: bool) -> float:
@@ -132,7 +104,7 @@ def resuming(folder: Path) -> str:
 
 
 def main() -> None:
-    for measure in (resuming, many_actors, disk_queue):
+    for measure in (resuming, many_actors):
         with tempfile.TemporaryDirectory() as folder:
             print(measure(Path(folder)), flush=True)
     ppo = {"name": "ppo", "n_steps": 32, "batch_size": 256, "n_epochs": 20, "gae_lambda": 0.8, "gamma": 0.98}

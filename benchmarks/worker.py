@@ -43,8 +43,12 @@ def episodes(side: str, folder: str) -> Callable[[Any], None]:
                 session.run(["output"], inputs)
 
         return bare
-    sink = {"name": "arrow", "directory": f"{folder}/episodes"} if side == "files" else {"name": "memory"}
-    agent = Agent({"sinks": [sink]}, bundle)
+    config = {
+        "relayrl": {"sinks": [{"name": "memory"}]},
+        "files": {"sinks": [{"name": "arrow", "directory": f"{folder}/episodes"}]},
+        "learner": our_config(WHOLE) | {"run": {"out": f"{folder}/live"}, "agent": {"learn": True}},
+    }[side]
+    agent = Agent(config, bundle)
     actor = agent.new_actor()
 
     def request(observation: Any) -> None:

@@ -33,6 +33,7 @@ from relayrl_core.plugins.environment import Environment
 from relayrl_core.training.trainer import Trainer, take_turns
 
 EnvSource = str | Mapping[str, Any] | Callable[[], Env]
+_SECONDS_TO_DELIVER = 0.2
 _log = logging.getLogger("relayrl")
 
 
@@ -194,7 +195,17 @@ class ActorEnvironments:
             models, sampling = self._models(), self._actor.rng is not None
             with self._collecting(next(iter(models.values())), sampling) as (collector, deliver):
                 collector.use(models)
-                return play(collector, self._environment(), self.count, episodes, deliver=deliver)
+                delivered = time.monotonic()
+
+                def deliver_in_time() -> None:
+                    """A slow environment's steps must not wait in the collector, where a kill would lose them."""
+                    nonlocal delivered
+                    if time.monotonic() > delivered + _SECONDS_TO_DELIVER and not collector.tally.endings:
+                        deliver(collector.take())
+                        delivered = time.monotonic()
+
+                before_step = deliver_in_time if self._actor.outputs.drafts else bool
+                return play(collector, self._environment(), self.count, episodes, None, deliver, before_step)
 
     def learn(self, algorithm: str | Mapping[str, Any], steps: int) -> Learned:
         check_count("steps", steps)

@@ -29,6 +29,7 @@ from relayrl_core.link.wire import LOCAL_WIRE, Message, Wire
 from relayrl_core.model.model import SOLE_POLICY, Model
 from relayrl_core.plugins.environment import SOLE_AGENT, Task
 from relayrl_core.plugins.transport import Endpoint
+from relayrl_core.processes.forks import after_fork
 
 _FRAME_UNASKED = 1 << 20
 """Every learner takes a frame of this size, so one on disk fits whichever gets it."""
@@ -74,6 +75,7 @@ class LearnerClient:
         except BaseException:
             self._close_child()
             raise
+        after_fork(self._queue.disown)
         greeting = {"task": task.to_json(), "paced": False}
         self._ready = threading.Event()
         self.client: Client[Any] = Client(connect, wire, greeting, self._queue.read, self._take, patience)

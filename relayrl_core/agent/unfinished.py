@@ -66,12 +66,8 @@ class Unfinished:
     def _from_batches(self) -> Iterator[tuple[Batch, Integers]]:
         groups: dict[tuple[int, object], list[Batch]] = {}
         for batch, longest in (self.batches.popleft() for _ in range(len(self.batches))):
-            form = (
-                batch.spaces.text,
-                batch.log_probs is None,
-                np.shape(batch.carries)[1:],
-                np.shape(batch.states)[1:],
-            )
+            optional = batch.log_probs, batch.carries, batch.states
+            form = batch.spaces.text, *(None if column is None else column.shape[1:] for column in optional)
             groups.setdefault((longest, form), []).append(batch)
         for (longest, _), batches in groups.items():
             batch = Batch.concatenate(batches)

@@ -76,6 +76,11 @@ class DiskQueue(Generic[Item]):
         self.folder.mkdir(parents=True, exist_ok=True)
         return QueueFile(path, self._task)
 
+    def disown(self) -> None:
+        """For a fork, which must leave the files to its parent."""
+        for file in self._files.values():
+            file.disown()
+
     def hurry(self) -> None:
         """Has what waits stored at once. Unlike setting an Event, this is safe where a signal's handler may raise."""
         if self._hurried.empty():

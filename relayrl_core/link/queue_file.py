@@ -10,8 +10,6 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from relayrl_core.processes.forks import after_fork
-
 SUFFIX = ".queue"
 _VERSION = 1
 _log = logging.getLogger("relayrl")
@@ -43,10 +41,9 @@ class QueueFile:
             """Those that it held when it was opened."""
             on_failure.pop_all()
         self.held = len(self.rows)
-        after_fork(self._after_fork)
 
-    def _after_fork(self) -> None:
-        # Closing the connection, as the fork's exit would, deletes the log that its owner is still writing.
+    def disown(self) -> None:
+        """For a fork, whose exit would close the connection, and so delete the log that the owner is writing."""
         for kept in (self._database, self._owning):
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(kept))
 

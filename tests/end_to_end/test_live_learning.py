@@ -92,10 +92,8 @@ def test_a_child_that_dies_is_restarted_and_never_reuses_a_version(tmp_path):
 
 
 def test_the_childs_refusal_reaches_the_application(tmp_path):
-    with Agent(learning(tmp_path) | {"run": {"out": __file__}}, **SPACES) as agent:
-        actor = agent.new_actor()
-        with pytest.raises(ConfigError, match="is a file"):
-            actor.request_action(ZERO)
+    with pytest.raises(ConfigError, match="is a file"):
+        Agent(learning(tmp_path) | {"run": {"out": __file__}}, **SPACES)
 
 
 def test_no_process_outlives_its_parent(tmp_path):
@@ -161,7 +159,7 @@ def test_an_outage_fills_a_bounded_queue_and_loses_nothing(tmp_path):
         assert stats["episodes"] > 5 and 0.05 <= stats["queue_megabytes"] < 0.1
         with started(*command, log=tmp_path / "log"):
             agent.shutdown()
-    assert [len(episode) for episode in read_trajectories(tmp_path / "episodes")] == [8] * stats["episodes"]
+    assert [len(episode) for episode in read_trajectories(tmp_path / "episodes")] == [8] * (stats["episodes"] + 1)
 
 
 def test_an_agent_whose_learner_failed_says_so_once_and_can_then_restart(tmp_path):

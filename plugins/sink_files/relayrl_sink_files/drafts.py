@@ -47,7 +47,7 @@ class Drafts(NamedTuple):
         return self if flags.all() else Drafts(self.batch.select(flags), self.spans[flags])
 
     def encode(self) -> bytes:
-        fields = attrs.asdict(self.batch, recurse=False) | {"spans": self.spans}
+        fields: dict[str, Any] = attrs.asdict(self.batch, recurse=False) | {"spans": self.spans}
         spaces, labels = fields.pop("spaces"), fields.pop("labels")
         arrays = {
             (name, path): array

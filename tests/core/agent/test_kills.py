@@ -102,13 +102,21 @@ def sink(name):
 own = Agent(sink("own"), {model!r}).new_actor(max_traj_length=50)
 own.set_env(lambda: Stuck(length=10**6))
 threading.Thread(target=own.run_env_with, args=({{"name": "ppo", "n_steps": 32}}, 10**6)).start()
+class Crawling(Counter):
+    def step(self, action):
+        time.sleep(0.3)
+        return super().step(action)
+scored = Agent(sink("scored"), {model!r}).new_actor()
+scored.set_env(lambda: Crawling(length=999))
+threading.Thread(target=scored.run_env_eval).start()
 actor = Agent(sink("team"), spaces={{"scout": tuple(SPACES.values())}}).new_actor(policy="scout")
 for step in range(999):
     actor.record(Slow([step]), 0)
 """
     with killed_after(tmp_path, program):
         wait_for(lambda: steps_on_disk(tmp_path / "team") > 10 and steps_on_disk(tmp_path / "own") > 100)
-        wait_for(lambda: steps_on_disk(tmp_path / "own") % 50)
+        wait_for(lambda: steps_on_disk(tmp_path / "own") % 50 and steps_on_disk(tmp_path / "scored") > 1)
+    assert counted(tmp_path / "scored")[:2] == [0, 1]
     for name in ("team", "own"):
         assert (steps := counted(tmp_path / name)) == sorted(set(steps)) and steps[:10] == list(range(10))
     assert 10 < len(counted(tmp_path / "team")) < 999
