@@ -165,7 +165,9 @@ print(flush=True)
     with killed_after(tmp_path, program) as process:
         assert process.stdout.readline()
     sinks = [{"name": "arrow", "directory": "episodes"}]
-    served = write_config(tmp_path / "c.toml", small_run(10**6, sinks=sinks) | link | {"env": {}})
+    served = write_config(
+        tmp_path / "c.toml", small_run(run={"out": "run", "steps": 10**6}, sinks=sinks) | link | {"env": {}}
+    )
     (tmp_path / "episodes").mkdir()
     with (
         started("serve", "training", served, log=tmp_path / "log"),
