@@ -72,6 +72,11 @@ def _checksum(spaces: str, frame: bytes) -> int:
     return zlib.crc32(frame, zlib.crc32(spaces.encode()))
 
 
+def _reward_checksum(reward: Any, given: Any) -> int:
+    """SQLite may give a whole float back as an integer, and a damaged one as anything."""
+    return zlib.crc32(repr((reward + 0.0 if isinstance(reward, int | float) else reward, given)).encode())
+
+
 def _read_group(spaces: str, frame: bytes, checksum: int | None) -> Batch:
     """Raises any kind of exception if it is damaged. A group of format version 1 has no checksum."""
     if checksum not in (None, _checksum(spaces, frame)):
@@ -186,8 +191,8 @@ class Ledger:
         # A late one is kept too: it may belong to a newer decision, which another process has yet to deliver.
         late = state not in (None, OPEN)
         seconds = max(self._config.window_seconds, _SECONDS_TO_REMEMBER if late else _SECONDS_TO_MATCH)
-        row = (key, given, reward, time.time() + seconds, late)
-        if database.execute("INSERT OR IGNORE INTO rewards VALUES (?, ?, ?, ?, ?)", row).rowcount:
+        row = (key, given, reward, time.time() + seconds, late, _reward_checksum(reward, given))
+        if database.execute("INSERT OR IGNORE INTO rewards VALUES (?, ?, ?, ?, ?, ?)", row).rowcount:
             _count(database, "late_rewards", late)
 
     def close_some(self, until: float, deliver: Callable[[Batch, Flags], None]) -> bool:
@@ -292,28 +297,37 @@ class Ledger:
             following = "SELECT made, seen FROM decisions WHERE key = ? AND made > ? ORDER BY made LIMIT 1"
             until, seen_next = run(following, (row.key, row.made)).fetchone() or (_NEVER, None)
             this = f"WHERE parent = {group} AND place = ?"
-            if earned := self._take_rewards(database, row, until):
-                run(f"UPDATE decisions SET reward = ?, given = ? {this}", (*earned, row.place))
-            elif row.reward is None and seen_next == row.seen and self._within_window(row.made, until):
+            reward, given, checksum = self._take_rewards(database, row, until) or (None, None, None)
+            # A reward from a file of format version 1 has no checksum.
+            if damaged := checksum not in (None, _reward_checksum(reward, given)):
+                _log.error(
+                    "%s: the reward for %r is damaged. That decision is skipped.", self._file.path, row.key
+                )
+            is_retried = row.reward is None and seen_next == row.seen and self._within_window(row.made, until)
+            if given is not None and not damaged:
+                run(f"UPDATE decisions SET reward = ?, given = ? {this}", (reward, given, row.place))
+            elif damaged or is_retried:
                 run(f"UPDATE decisions SET replaced = 1 {this}", (row.place,))
                 _count(database, "open_decisions", -1)
 
     def _take_rewards(
         self, database: sqlite3.Connection, row: _Closing, until: float
-    ) -> tuple[float, int] | None:
-        """Removes those given between this decision and the key's next. Returns the last, with its time."""
+    ) -> tuple[float, int, int | None] | None:
+        """Removes those given between this decision and the key's next. Returns the last, with its time and checksum."""
         # A key's first decision also takes those given before it, since clocks differ.
         earlier = database.execute(
             "SELECT 1 FROM decisions WHERE key = ? AND made < ? LIMIT 1", (row.key, row.made)
         )
         span = (row.key, row.made if earlier.fetchone() else -_NEVER, until, row.made)
         its = "FROM rewards WHERE key = ? AND given >= ? AND given < ? AND (given >= ? OR NOT late)"
-        found = database.execute(f"SELECT reward, given, late {its} ORDER BY given", span).fetchall()
+        found = database.execute(
+            f"SELECT reward, given, checksum, late {its} ORDER BY given", span
+        ).fetchall()
         if not found:
             return None
         database.execute(f"DELETE {its}", span)
-        _count(database, "late_rewards", -sum(late for _, _, late in found))
-        return found[-1][0], found[-1][1]
+        _count(database, "late_rewards", -sum(late for *_, late in found))
+        return found[-1][0], found[-1][1], found[-1][2]
 
     def close(self) -> None:
         self._file.close()

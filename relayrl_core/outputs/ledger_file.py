@@ -31,8 +31,8 @@ _MIGRATIONS = (
     ALTER TABLE decisions ADD COLUMN chosen;
     DROP INDEX IF EXISTS keys;
     CREATE INDEX uses ON decisions (key, made);
-    CREATE TABLE rewards (key, given, reward, expires, late, PRIMARY KEY (key, given)) WITHOUT ROWID;
-    INSERT INTO rewards SELECT key, given, reward, expires, 0 FROM early;
+    CREATE TABLE rewards (key, given, reward, expires, late, checksum, PRIMARY KEY (key, given)) WITHOUT ROWID;
+    INSERT INTO rewards SELECT key, given, reward, expires, 0, NULL FROM early;
     DROP TABLE early;
     CREATE INDEX expiring ON rewards (expires);
     """,

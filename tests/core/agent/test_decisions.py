@@ -1,6 +1,7 @@
 import contextlib
 import itertools
 import sqlite3
+import struct
 import subprocess
 import sys
 import time
@@ -172,6 +173,18 @@ def test_damage_is_named_and_holds_nothing_else_back(tmp_path, caplog, find, few
     assert all(number == earned for number, earned in old)
     assert str(path) in caplog.text
     assert "is damaged" in caplog.text
+
+
+def test_a_damaged_reward_is_not_stored_as_another_number(tmp_path, caplog):
+    path = tmp_path / "open.sqlite"
+    with contextlib.closing(Ledger(path, RewardsConfig())) as ledger:
+        for number, earned in enumerate((0.1, 0.7, -0.0)):
+            decide(ledger, str(number), number, seed=number)
+            reward(ledger, str(number), 100, earned)
+    path.write_bytes(path.read_bytes().replace(struct.pack(">d", 0.7), struct.pack(">d", 70.5)))
+    with contextlib.closing(Ledger(path, RewardsConfig())) as ledger:
+        assert closed(ledger) == [(0, pytest.approx(0.1)), (2, 0)]
+    assert "the reward for b'1' is damaged" in caplog.text
 
 
 def test_a_retry_gets_the_same_answer_also_after_its_reward_and_a_restart(model, tmp_path):
