@@ -17,7 +17,7 @@ from relayrl_nets.replay.rewards import RewardScaler
 # In units of the values' size, as in TD3+BC (Fujimoto and Gu 2021, arXiv:2106.06860).
 _FIRST_ANCHOR, _LAST_ANCHOR = 20.0, 0.02
 # Critics that begin anew need a few horizons of target moves to be right, and a weak anchor lets the actor fall first.
-_USUAL_WARMUP_STEPS, _SLOW_ANCHOR, _SLOW_ANCHOR_STEPS = 5000, 1.0, 200_000
+_USUAL_WARMUP_STEPS, _SLOW_ANCHOR, _SLOW_ANCHOR_STEPS = 5000, 5.0, 200_000
 _NUMBERS_TOGETHER = 1 << 14
 """Minibatches are drawn in one go, up to so many features."""
 
