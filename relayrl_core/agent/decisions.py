@@ -270,6 +270,10 @@ class Decisions:
         self.actor.close(reason)
         with self._closing, self._passing:
             if not self._ended:
+                if self.ledger and self._path == program_state_folder(self._state.config) / FILE_NAME:
+                    # A program that names no folder may never run again, so its sinks get what is complete.
+                    self.pass_on()
+                    self.ledger.end_rewarded_windows()
                 self.work(None if self._path else float("inf"))
                 if self.ledger is not None:
                     self.ledger.close()

@@ -195,6 +195,15 @@ class Ledger:
         if database.execute("INSERT OR IGNORE INTO rewards VALUES (?, ?, ?, ?, ?, ?)", row).rowcount:
             _count(database, "late_rewards", late)
 
+    def end_rewarded_windows(self) -> None:
+        """Makes each group due whose decisions all have a reward."""
+        unrewarded = """SELECT 1 FROM decisions AS d WHERE parent = id AND reward IS NULL AND NOT replaced
+            AND NOT EXISTS (SELECT 1 FROM rewards WHERE key = d.key AND given >= d.made)"""
+        update = (
+            f"UPDATE groups SET closes = min(closes, ?) WHERE state = {OPEN} AND NOT EXISTS ({unrewarded})"
+        )
+        self._change(lambda database: database.execute(update, (time.time() - 1,)).rowcount)
+
     def close_some(self, until: float, deliver: Callable[[Batch, Flags], None]) -> bool:
         """Closes the first few decisions whose windows ended by that Unix time. False if there were none.
 
@@ -313,7 +322,7 @@ class Ledger:
     def _take_rewards(
         self, database: sqlite3.Connection, row: _Closing, until: float
     ) -> tuple[float, int, int | None] | None:
-        """Removes those given between this decision and the key's next. Returns the last, with its time and checksum."""
+        """Removes those given between this decision and the key's next. Returns the last, its time and checksum."""
         # A key's first decision also takes those given before it, since clocks differ.
         earlier = database.execute(
             "SELECT 1 FROM decisions WHERE key = ? AND made < ? LIMIT 1", (row.key, row.made)
