@@ -230,7 +230,7 @@ class Exporter:
         self._features.adopt(saved)
         self.bounded = _BOUNDED in saved
         self._parameters.load(arrays)
-        return "mask" in saved
+        return any(each.name == "mask" for each in graph.input)
 
     def _read(self, model: Model) -> onnx.ModelProto:
         meaning = model.metadata.meaning
