@@ -379,8 +379,11 @@ class Agent:
             )
             moved = checked.agent.model != state.config.agent.model
             moved |= not state.handles.uses_default and checked.agent.model == reloader.model_path
-            # A learner's model comes from the learner again, with its own number.
-            kept = None if state.config.agent.learn and checked.agent.learn else state.handles.default
+            # The same learner gives its model again, with its own number. Another one starts from that model.
+            before, now = (
+                (each.agent.learn, each.run.out, each.transport) for each in (state.config, checked)
+            )
+            kept = None if checked.agent.learn and before == now else state.handles.default
             handles.default = (first_model(handles, None, checked) if moved else None) or kept
             handles.pinned = state.handles.pinned
             fresh = {

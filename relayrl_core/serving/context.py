@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol
@@ -9,6 +10,7 @@ from typing import Any, Protocol
 import attrs
 
 from relayrl_core.agent.handles import ModelHandle, ModelHandles
+from relayrl_core.agent.seeding import Seeding
 from relayrl_core.agent.watcher import Ticker, Watch
 from relayrl_core.config.config import Config
 from relayrl_core.environments.opening import find_task
@@ -111,7 +113,15 @@ class ServerContext:
             greeting, patience = {"task": None, "paced": False}, config.link.connect_seconds
             _log.info("Following the training server's model.")
             connect = config.connector("training")
-            client = Client(connect, self.wire, greeting, one_at_a_time, present.take, patience)
+            seeding, connected = Seeding({}), threading.Event()
+
+            def take(models: dict[str, Model]) -> None:
+                connected.wait()
+                if seeding.admits(models, client.sender.terms):
+                    present.take(models)
+
+            client: Client[Any] = Client(connect, self.wire, greeting, one_at_a_time, take, patience)
+            connected.set()
 
             def latest() -> ServedModel | None:
                 if client.failure is not None:

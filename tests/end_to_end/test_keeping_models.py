@@ -215,3 +215,30 @@ def test_a_child_learner_takes_the_critics_of_the_run_that_it_is_given(good, tmp
         agent.flush()
     theirs, ours = (Checkpoint.read(run / "checkpoint.safetensors").state.arrays for run in (good, tmp_path))
     np.testing.assert_array_equal(ours["value.1.weight"], theirs["value.1.weight"])
+
+
+def test_a_restart_into_another_folder_takes_the_learned_model_along(good, tmp_path):
+    with with_child(tmp_path / "first", good) as agent:
+        agent.restart({"run": {"out": tmp_path / "second"}, "agent": {"learn": True}, "algorithm": PPO})
+        assert play(agent, 1) == chance_of(good)
+    assert chance_of(tmp_path / "second") == pytest.approx(chance_of(good), abs=1e-6)
+
+
+def test_an_inference_server_seeds_a_fresh_training_server_with_the_model_that_it_followed(
+    server, good, tmp_path
+):
+    address = f"tcp://127.0.0.1:{free_port()}"
+    link = server.link | {"inference_address": address}
+    config = write_config(tmp_path / "inference.toml", {"agent": {"learn": True}, "transport": link})
+    seen = {"type": "Box", "low": 0, "high": 1000, "shape": [1]}
+    spaces = {"spaces": {"observation": seen, "action": {"type": "Discrete", "n": 2}}}
+    with started("serve", "inference", config, log=tmp_path / "inference.log"):
+        first = server.running("first", agent={"model": str(good), "learn": True}, **spaces)
+        with (
+            first,
+            Agent({"agent": {"inference": "server", "deadline_seconds": 60}, "transport": link}) as agent,
+        ):
+            assert play(agent, 1) == chance_of(good)
+        model, wanted = tmp_path / "second" / "model", pytest.approx(chance_of(good), abs=1e-6)
+        with server.running("second", **spaces):
+            wait_for(lambda: (model / "metadata.json").exists() and chance_of(model) == wanted)
