@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from relayrl_core.agent.actor import Actor as Actor
     from relayrl_core.agent.agent import Agent as Agent
     from relayrl_core.agent.environments import Learned as Learned
+    from relayrl_core.config.columns import TableColumns as TableColumns
     from relayrl_core.config.fields import (
         Schedule as Schedule,
         Secret as Secret,
@@ -82,6 +83,7 @@ _MODULES = {
     "agent.actor": ("Actor",),
     "agent.agent": ("Agent",),
     "agent.environments": ("Learned",),
+    "config.columns": ("TableColumns",),
     "config.fields": ("Schedule", "Secret", "setting", "within"),
     "config.imports": ("Import",),
     "config.secrets": ("hide_secrets",),

@@ -82,7 +82,14 @@ def check_config(document: Document, required: Collection[str] = ()) -> Config:
         mistakes.found.append(
             Mistake("self_play", f"cannot be used with [{others[0]}]. For more processes, set env.workers.")
         )
-    if from_data := bool(tables.get("data")):
+    from_data = bool(data := tables.get("data"))
+    if isinstance(data, Mapping) and data.keys() == {"columns"}:
+        algorithm = tables.get("algorithm")
+        from_data = not (isinstance(algorithm, Mapping) and algorithm.get("replay_from"))
+        if from_data:
+            problem = "is missing. Name the table that has [data.columns] there, or in algorithm.replay_from."
+            mistakes.found.append(Mistake("data.path", problem))
+    if from_data:
         required = [{"run.steps": "run.updates"}.get(key, key) for key in required if key != "env.id"]
     unused = "steps" if from_data else "updates"
     if getattr(fields.get("run"), unused, None) is not None:

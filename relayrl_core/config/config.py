@@ -130,6 +130,7 @@ class Config:
             value_limit=run.value_limit,
             steps=run.updates or run.steps,
             data=self.data.path,
+            columns=self.data.columns,
             self_play=self.self_play is not None,
         )
         return attrs.evolve(context, **changes)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import attrs
 
+from relayrl_core.config.columns import TableColumns
 from relayrl_core.config.fields import Schedule, setting, within
 from relayrl_core.data.scores import INFO, LONGEST_KEY, MOST_KEYS, is_score
 from relayrl_core.data.spaces import Spaces, read_space
@@ -178,6 +179,9 @@ class SpacesConfig:
 @attrs.frozen(kw_only=True)
 class DataConfig:
     path: Path | None = setting(None, "Recorded episodes to learn from: whatever a format plugin reads.")
+    columns: TableColumns | None = setting(
+        None, "What the columns hold, if `path` or `algorithm.replay_from` is a table."
+    )
 
 
 @attrs.frozen(kw_only=True)

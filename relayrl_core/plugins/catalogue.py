@@ -30,6 +30,7 @@ _LATER: _Packages = {
     "relayrl-algo-offline": {"algorithm": ["bc", "iql"]},
     "relayrl-server-http": {"server": ["http"]},
     "relayrl-format-minari": {"format": ["minari"]},
+    "relayrl-format-table": {"format": ["table"]},
     "relayrl-sweep": {"command": ["sweep"]},
     "relayrl-monitors": {"monitor": ["wandb", "mlflow"]},
     "relayrl-format-sb3": {"format": ["sb3", "rl-zoo"]},

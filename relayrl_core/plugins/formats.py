@@ -4,18 +4,25 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from relayrl_core.config.columns import TableColumns
+from relayrl_core.data.spaces import Spaces
 from relayrl_core.data.trajectory import Trajectory
 from relayrl_core.errors import InputError
+from relayrl_core.plugins.catalogue import install_command
 from relayrl_core.plugins.offer import Context
 from relayrl_core.plugins.registry import registry
 from relayrl_core.plugins.sink import Format
+
+_TABLE = "table"
 
 
 def find_format(path: Path, by_suffix: bool = False) -> Format | None:
     """With `by_suffix`, a file that none recognises goes to one that has its suffix, to say what is wrong."""
     if not path.exists():
         raise InputError(f"{path}: there is no such file or folder. Check the path.")
-    formats = [offer.build(offer.config(), Context()) for offer in registry().offers("format")]
+    # Any CSV file is a table, so the formats that know a particular one are asked first.
+    offers = sorted(registry().offers("format"), key=lambda offer: offer.name == _TABLE)
+    formats = [offer.build(offer.config(), Context()) for offer in offers]
     named = [
         f
         for f in formats
@@ -29,10 +36,35 @@ def missing_file_sinks() -> str:
     return "" if installed else " CSV and Arrow trajectories need: pip install relayrl-sink-files"
 
 
-def read_trajectories(path: str | os.PathLike[str]) -> Iterator[Trajectory]:
-    """The trajectories in a file, or in a folder of files, that a sink or the Rust crates wrote."""
-    if (found := find_format(Path(path), by_suffix=True)) is None:
+def read_trajectories(
+    path: str | os.PathLike[str], columns: TableColumns | None = None, spaces: Spaces | None = None
+) -> Iterator[Trajectory]:
+    """The trajectories in a file, or in a folder and its subfolders.
+
+    With `columns`, the files are tables with a row for each step. Their cells fill `spaces`, which
+    by default come from the columns.
+    """
+    path = Path(path)
+    found = find_format(path, by_suffix=columns is None)
+    if columns is None and found is not None and (found.recognises(path) or not _is_table(path)):
+        return found.trajectories(path)
+    if columns is None and not _is_table(path):
         raise InputError(
             f"{path}: no installed plugin finds trajectories here. Check the path.{missing_file_sinks()}"
+            + " For a folder of tables with a row for each step, add [data.columns]." * path.is_dir()
         )
-    return found.trajectories(Path(path))
+    if (
+        table := next((offer for offer in registry().offers("format") if offer.name == _TABLE), None)
+    ) is None:
+        raise InputError(
+            f"{path}: a table with a row for each step needs: {install_command('format', _TABLE)}"
+            + missing_file_sinks()
+        )
+    trajectories: Iterator[Trajectory] = table.build(table.config(), Context()).trajectories(
+        path, columns, spaces
+    )
+    return trajectories
+
+
+def _is_table(path: Path) -> bool:
+    return path.is_file() and path.suffix.lower() in (".csv", ".tsv", ".parquet", ".jsonl", ".ndjson")

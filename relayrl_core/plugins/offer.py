@@ -10,6 +10,7 @@ import attrs
 from relayrl_core.errors import ConfigError
 
 if TYPE_CHECKING:  # They bring NumPy and Gymnasium, which `relayrl --help` does without.
+    from relayrl_core.config.columns import TableColumns
     from relayrl_core.data.spaces import Spaces
     from relayrl_core.plugins.environment import Task
 
@@ -45,6 +46,8 @@ class Context:
     """`run.steps` or `run.updates`. Without either, a learner's progress stays at 0."""
     data: Path | None = None
     """`data.path`."""
+    columns: "TableColumns | None" = None
+    """`[data.columns]`."""
     self_play: bool = False
 
     @property

@@ -114,7 +114,7 @@ def task_of_data(config: Config, make: Callable[[], Env] | None = None) -> Task:
             return env.task
     if (task := find_task(config)) is not None:
         return task
-    if (first := next(read_trajectories(config.data.path), None)) is None:
+    if (first := next(read_trajectories(config.data.path, config.data.columns), None)) is None:
         raise ConfigError(
             f"{config.label}: data.path: {config.data.path} is empty. Record some episodes there."
         )

@@ -33,7 +33,9 @@ class BcLearner:
         self.policy = parts.policy(output_gain=0.01, log_std=-1.0, bounded=bounded)
         self.adam = parts.optimizer(self.policy, *self._add_critics(), max_norm=10.0)
         self.data = data = Dataset(
-            nets.read_batches(context.data, parts.spaces, head, "data.path"), head, config.held_out
+            nets.read_batches(context.data, parts.spaces, head, "data.path", context.columns),
+            head,
+            config.held_out,
         )
         parts.masked = data.masked
         chunks = range(0, len(data.training), _ROWS_TOGETHER)
@@ -112,6 +114,8 @@ class IqlLearner(BcLearner):
     def __init__(self, config: IqlConfig, context: Context) -> None:
         if config.network.memory:
             raise ConfigError('iql has no network.memory. Use "bc", or record stacked frames.')
+        if context.columns is not None and context.columns.reward is None:
+            raise ConfigError('iql needs rewards. Name their column as data.columns.reward, or use "bc".')
         super().__init__(config, context)
         self._copies = self.parts.targets(self.adam)
         self.targets = [self._copies.of(each) for each in self.critics]

@@ -75,6 +75,9 @@ class OffPolicy:
         self._owed = 0
         """Gradient steps, times `interval`."""
         self._exploring, self._progress = config.learning_starts > 0, 0.0
+        self._table = context.columns
+        if self._table is not None and self._table.reward is None:
+            raise ConfigError("replay_from needs rewards. Name their column as data.columns.reward.")
         self._unread = config.replay_from
         """Read at first use, since a checkpoint may hold these steps, and a bundle its own normaliser."""
 
@@ -184,7 +187,7 @@ class OffPolicy:
     def _fill(self) -> None:
         if self._unread is not None:
             before = self.seen
-            for batch in read_batches(self._unread, self.parts.spaces, self.parts.head):
+            for batch in read_batches(self._unread, self.parts.spaces, self.parts.head, columns=self._table):
                 self._store(batch)
             self._unread, self._warm_at = None, self._warm_at and self._warm_at + self.seen - before
 

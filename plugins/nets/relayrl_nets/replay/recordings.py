@@ -15,6 +15,7 @@ from relayrl_core import (
     InputError,
     Layout,
     Spaces,
+    TableColumns,
     Trajectory,
     read_trajectories,
 )
@@ -22,12 +23,16 @@ from relayrl_nets.arrays import Flags
 
 
 def read_batches(
-    path: Path, spaces: Spaces, head: Head, key: str = "algorithm.replay_from"
+    path: Path,
+    spaces: Spaces,
+    head: Head,
+    key: str = "algorithm.replay_from",
+    columns: TableColumns | None = None,
 ) -> Iterator[Batch]:
     """A batch for each trajectory, without a last step whose outcome never came. Errors name the config's `key`."""
     steps = 0
     try:
-        for number, trajectory in enumerate(read_trajectories(path), 1):
+        for number, trajectory in enumerate(read_trajectories(path, columns, spaces), 1):
             if not len(trajectory):
                 continue
             try:
