@@ -18,6 +18,7 @@ class DqnConfig(ReplayConfig):
     exploration_fraction: float = setting(0.1, "The share of `run.steps` over which it falls.", within(0, 1))
     exploration_steps: int = setting(5000, "Without `run.steps`, the steps over which it falls.", within(0))
     max_grad_norm: float = setting(10.0, "The limit on the gradient's norm.", within(above=0))
+    adam_eps: float = setting(1e-8, "What Adam adds to its denominator.", within(above=0))
     double: bool = setting(False, "The network chooses the next action, and the target network values it.")
     dueling: bool = setting(False, "Learn a state's value and each action's advantage apart.")
     n_quantiles: int | None = setting(

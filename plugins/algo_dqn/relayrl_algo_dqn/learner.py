@@ -16,7 +16,7 @@ from relayrl_nets import Tensor
 class DqnLearner(nets.OffPolicy):
     def __init__(self, config: DqnConfig, context: Context) -> None:
         if (head := Head(context.spaces.actions)).parameters or len(head.choices) != 1:
-            other = '"sac" or "td3"' if head.parameters else '"ppo"'
+            other = '"sac" or "ppo"' if head.bounded and len(head.choices) <= 1 else '"ppo"'
             raise ConfigError(
                 f"dqn makes one discrete choice, but the action space is {head.actions.space}. Use {other}."
             )
@@ -37,7 +37,7 @@ class DqnLearner(nets.OffPolicy):
         readout = options.repeat(count, 0) / count if config.dueling or count > 1 else None
         self.q = parts.policy("q", scheme="uniform", readout=readout)
         self.levels = parts.constant((np.arange(count) + 0.5) / count)
-        self.adam = parts.optimizer(self.q, max_norm=config.max_grad_norm)
+        self.adam = parts.optimizer(self.q, eps=config.adam_eps, max_norm=config.max_grad_norm)
         self.targets = parts.targets(self.adam)
         # A network that is a few steps past a move of its targets acts badly, so actors get it only after an update.
         super().__init__(
