@@ -13,6 +13,7 @@ from relayrl_core.config.config import default_choice
 from relayrl_core.data.layout import Space
 from relayrl_core.errors import ModelError
 from relayrl_core.model.backend import Backend
+from relayrl_core.model.best import explain_choice
 from relayrl_core.model.bundle import find_bundles, parse_metadata, read_bundle
 from relayrl_core.model.metadata import Metadata
 from relayrl_core.model.model import Model
@@ -51,6 +52,7 @@ def load_model(
     """Opens a model and checks it by running it.
 
     `source` is a bundle, either of its files, a run, a bare `.onnx` file, or a model file's bytes.
+    A run gives its last model, or its best if the latest evaluation scored lower.
     `metadata`, the content of a `metadata.json`, describes bytes or a bare file. `action_space`
     decodes the output of a model that does not give its own spaces.
     """
@@ -58,7 +60,7 @@ def load_model(
     if isinstance(source, bytes | bytearray | memoryview):
         where, name, data, described = "The model's bytes", "model.onnx", bytes(source), None
     elif isinstance(source, str | os.PathLike):
-        bundles = find_bundles(Path(source))
+        bundles = _choose_bundles(Path(source))
         if len(bundles) > 1:
             raise ModelError(
                 f"{source} holds several policies. Load one: {', '.join(map(str, bundles.values()))}."
@@ -99,7 +101,14 @@ def load_model(
 
 def load_models(path: Path, backend: str | None = None) -> dict[str, Model]:
     """Every policy at `path`, by name."""
-    return {name: load_model(bundle, backend) for name, bundle in find_bundles(path).items()}
+    return {name: load_model(bundle, backend) for name, bundle in _choose_bundles(path).items()}
+
+
+def _choose_bundles(path: Path) -> dict[str, Path]:
+    bundles = find_bundles(path)
+    if explained := explain_choice(path):
+        logging.getLogger("relayrl").warning("%s", explained)
+    return bundles
 
 
 def find_script(path: Path) -> Path | None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from relayrl_core.errors import RelayError
+from relayrl_core.model.best import models_folder
 from relayrl_core.model.model import Model
 from relayrl_core.tracebacks import name_failure
 from relayrl_core.training.folder import ENDLESS, UNFINISHED_FILE
@@ -40,9 +41,7 @@ def _signature(path: Path | None) -> object:
     if path is None:
         return None
     try:
-        files = sorted(path.iterdir()) if path.is_dir() else [path]
-        if (path / "config.toml").is_file() and (path / "model").is_dir():
-            files = sorted([*path.glob("model/*"), *path.glob("best/*")])
+        files = sorted(models_folder(path).iterdir()) if path.is_dir() else [path]
         if path.name.lower() == "metadata.json":
             files = sorted(path.parent.iterdir())
         stats = [(file, file.stat()) for file in files if file == path or not file.name.startswith(".")]

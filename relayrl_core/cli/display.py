@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from relayrl_core.data.figures import format_figure, format_share
 from relayrl_core.data.scores import INFO, LENGTH, SCORE, SUCCESS, WINS
 from relayrl_core.training.report import Report
 
@@ -23,16 +24,22 @@ def curve(values: Sequence[float], width: int = _CURVE_WIDTH) -> str:
 
 
 def describe_scores(metrics: Mapping[str, float]) -> list[str]:
-    words = {SCORE: "score {:,.2f}", LENGTH: "length {:,.1f}", SUCCESS: "success {:.0%}", WINS: "wins {:.0%}"}
-    named = [words[name].format(metrics[name]) for name in words if name in metrics]
+    amounts, shares = (
+        {SCORE: ("score", ",.2f"), LENGTH: ("length", ",.1f")},
+        {SUCCESS: "success", WINS: "wins"},
+    )
+    named = [
+        f"{word} {format_figure(metrics[n], usual)}" for n, (word, usual) in amounts.items() if n in metrics
+    ]
+    named += [f"{word} {format_share(metrics[name])}" for name, word in shares.items() if name in metrics]
     named += [f"held-out loss {metrics[name]:.4g}" for name in ("held_out_loss",) if name in metrics]
     return named + [f"{name} {value:.4g}" for name, value in metrics.items() if name.startswith(INFO)]
 
 
 def _figures(report: Report) -> tuple[str, str]:
-    scores = [] if report.mean_return is None else [f"return {report.mean_return:,.2f}"]
+    scores = [] if report.mean_return is None else [f"return {format_figure(report.mean_return, ',.2f')}"]
     shown = "  ".join([*scores, *describe_scores(report.metrics)])
-    return f"{report.steps_per_second:,.0f} steps/s", shown or "no episode yet"
+    return f"{format_figure(report.steps_per_second, ',.0f')} steps/s", shown or "no episode yet"
 
 
 def _time_left(report: Report) -> str:
@@ -79,9 +86,8 @@ class _Lines:
         self._due = 0.0
 
     def show(self, report: Report) -> None:
-        evaluated = (
-            [f"evaluation {report.metrics['eval_return']:,.2f}"] if "eval_return" in report.metrics else []
-        )
+        earned = report.metrics.get("eval_return")
+        evaluated = [] if earned is None else [f"evaluation {format_figure(earned, ',.2f')}"]
         if evaluated or time.monotonic() >= self._due or report.steps >= (report.total_steps or math.inf):
             self._due = time.monotonic() + _SECONDS_BETWEEN_LINES
             total = f"/{report.total_steps:,}" if report.total_steps else ""

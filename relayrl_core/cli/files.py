@@ -6,13 +6,14 @@ import contextlib
 import inspect
 import itertools
 import math
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from relayrl_core.acting.loading import find_script, load_model
 from relayrl_core.cli.answer import Answer
-from relayrl_core.cli.bundles import convert_bundles, holds_models
+from relayrl_core.cli.bundles import convert_bundles, holds_models, names_a_file, refuse_suffix
 from relayrl_core.config.checking import check_config
 from relayrl_core.config.document import Document, read_document, read_rust_config
 from relayrl_core.config.rust import Conversion
@@ -21,11 +22,12 @@ from relayrl_core.config.structure import plain
 from relayrl_core.data.files import write_atomically
 from relayrl_core.errors import InputError, ModelError
 from relayrl_core.model.backend import Port
+from relayrl_core.model.best import models_folder
 from relayrl_core.model.bundle import find_bundles, read_bundle, read_model_file
 from relayrl_core.model.head import Head
 from relayrl_core.model.model import METADATA_FILE, Model
 from relayrl_core.model.onnx_file import read_ports
-from relayrl_core.model.other_formats import explain_other_format
+from relayrl_core.model.other_formats import explain_damage, explain_other_format
 from relayrl_core.plugins.formats import find_format, missing_file_sinks
 from relayrl_core.training.checkpoint import Checkpoint
 from relayrl_core.training.folder import RunFolder
@@ -149,6 +151,7 @@ def _run_facts(folder: RunFolder, backend: str | None, trust: bool) -> dict[str,
         **{key: _number(last.get(key)) for key in ("steps", "episodes", "updates", "seconds", "mean_return")},
         "resumable": folder.checkpoint.is_file() and bool(Checkpoint.read(folder.checkpoint)),
         "earlier": folder.earlier_steps(),
+        "gives": models_folder(folder.path).name if folder.model.is_dir() else None,
         "models": _models_facts(folder.model, backend, trust) if folder.model.is_dir() else {},
         "config": tables,
     }
@@ -164,7 +167,12 @@ def run_convert(arguments: argparse.Namespace) -> Answer:
             f"{source}: no installed plugin takes --{spare[0]} for such a file. Remove the flag.{_SB3}"
         )
     if found:
+        wants_file = names_a_file(target)
         notes = found.convert(source, target, **options)
+        # A plugin does not say beforehand whether it writes a file or a bundle.
+        if wants_file and target.is_dir() and holds_models(target):
+            shutil.rmtree(target)
+            raise refuse_suffix(target)
     elif _is_json_config(source):
         notes = _convert_config(source, target)
     elif holds_models(source):
@@ -174,7 +182,8 @@ def run_convert(arguments: argparse.Namespace) -> Answer:
     else:
         raise InputError(
             f"{source}: not a bundle or a Rust config (.json), and no installed plugin recognises it. "
-            f"Check the path.{missing_file_sinks()}{_SB3 * (source.suffix in ('.yml', '.yaml'))}"
+            f"Give a model, a run, a config or trajectories.{missing_file_sinks()}"
+            f"{_SB3 * (source.suffix in ('.yml', '.yaml'))}"
         )
     notes = [hide_secrets(note) for note in notes]
     text = "\n".join([f"Wrote {target}.", *(f"- {note}" for note in notes)])
@@ -182,7 +191,8 @@ def run_convert(arguments: argparse.Namespace) -> Answer:
 
 
 def _explain_file(path: Path) -> str | None:
-    return explain_other_format(read_model_file(path), str(path))
+    data = read_model_file(path)
+    return explain_other_format(data, str(path)) or explain_damage(data, path.suffix)
 
 
 def _convert_config(source: Path, target: Path) -> Sequence[str]:

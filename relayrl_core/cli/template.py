@@ -1,15 +1,17 @@
 """The commented config that `relayrl init` writes, drawn from the config classes themselves."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
 import attrs
 import tomli_w
 
+from relayrl_core.cli.starters import USUAL_ENV, find_starter
 from relayrl_core.config.config import default_choice
 from relayrl_core.config.fields import Schedule
 from relayrl_core.config.structure import plain
-from relayrl_core.config.tables import CopiesConfig, RunConfig
+from relayrl_core.config.tables import CopiesConfig, DataConfig, RunConfig
 
 
 def assignment(key: str, value: Any) -> str:
@@ -34,14 +36,19 @@ def _table(title: str, defaults: Any, chosen: Mapping[str, Any]) -> list[str]:
 
 
 def template(algorithm: str, env_id: str) -> str:
+    """The usual environment gives way to one that the algorithm can train on. Any other `env_id` is kept."""
+    settings, starter = default_choice("algorithm", algorithm, "--algorithm").config, find_starter(algorithm)
+    env = starter.env if env_id == USUAL_ENV else {**(starter.env or {}), "id": env_id}
+    from_data = starter.env is None
     lines = [
         "# Train with: relayrl train THIS_FILE",
         "# A key in a comment shows its default. A rate may be a schedule: { start = 1e-3, end = 0.0 }.",
         "",
-        *_table("run", RunConfig(), {"steps": 100_000}),
-        *_table("env", CopiesConfig(), {"id": env_id}),
-        *_table(
-            "algorithm", default_choice("algorithm", algorithm, "--algorithm").config, {"name": algorithm}
-        ),
+        *_table("run", RunConfig(), {"updates": 10_000} if from_data else {"steps": 100_000}),
+        *(_table("data", DataConfig(), {"path": "episodes"}) if from_data else ()),
+        *(_table("env", CopiesConfig(), env) if env else ()),
+        *_table("algorithm", settings, {"name": algorithm}),
     ]
+    if starter.note and (from_data or env_id == USUAL_ENV):
+        logging.getLogger("relayrl").info("%s %s", algorithm, starter.note)
     return "\n".join(lines)

@@ -1,13 +1,14 @@
-"""Finds, reads and completes bundles on disk."""
+"""Finds, reads and upgrades bundles on disk."""
 
 import json
 from pathlib import Path
 
-from relayrl_core.data.files import read_text, reading, write_atomically
+from relayrl_core.data.files import read_text, reading
 from relayrl_core.errors import ModelError
+from relayrl_core.model.best import models_folder
 from relayrl_core.model.masked_graph import MASKED_FILE, require_mask
 from relayrl_core.model.metadata import Metadata
-from relayrl_core.model.model import METADATA_FILE, METADATA_LIMIT, SOLE_POLICY
+from relayrl_core.model.model import METADATA_FILE, METADATA_LIMIT, SOLE_POLICY, Model
 
 _GIVE = "Give a bundle, a run or a model file."
 
@@ -25,8 +26,8 @@ def find_bundles(path: Path) -> dict[str, Path]:
             raise ModelError(f"{path}: there is no such file or folder. {_GIVE}")
         if not path.is_dir() or _metadata_in(path):
             return {SOLE_POLICY: path}
-        if (path / "config.toml").is_file() and (path / "model").is_dir():
-            return find_bundles(path / "model")
+        if (inner := models_folder(path)) != path:
+            return find_bundles(inner)
         bundles = {each.name: each for each in sorted(path.iterdir()) if each.is_dir() and _metadata_in(each)}
     if not bundles:
         raise ModelError(f"{path}: the folder has no {METADATA_FILE}. {_GIVE}")
@@ -82,17 +83,12 @@ def read_model_file(file: Path) -> bytes:
         return opened.read()
 
 
-def add_masked_files(folder: Path) -> list[Path]:
-    """Gives each masked bundle in or below `folder` its `model.masked.onnx`, and returns those files."""
-    files = []
+def upgrade_bundles(folder: Path) -> list[Path]:
+    """Leaves each masked bundle in or below `folder` one file, whose mask is required. Returns those changed."""
+    changed = []
     for described in sorted(path for path in folder.rglob("*") if path.name.lower() == METADATA_FILE):
-        model_file, data, _ = read_bundle(described)
-        if (file := described.with_name(MASKED_FILE)) == model_file or not (masked := require_mask(data)):
-            continue
-        try:
-            if not file.is_file() or file.read_bytes() != masked:
-                write_atomically(file, masked)
-        except OSError as cause:
-            raise ModelError(f"{file}: cannot be written ({cause.strerror}). Convert a copy.") from cause
-        files.append(file)
-    return files
+        file, data, metadata = read_bundle(described)
+        has_copy = file.name != MASKED_FILE and file.with_name(MASKED_FILE).exists()
+        if metadata is not None and metadata.meaning is not None and (has_copy or require_mask(data)):
+            changed.append(Model(data, metadata).save(described.parent))
+    return changed

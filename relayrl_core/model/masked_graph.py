@@ -1,4 +1,4 @@
-"""Makes `model.masked.onnx`: the same graph, with its `mask` input required.
+"""Upgrades a stored graph whose `mask` input is optional, so that it is required.
 
 An optional input of ONNX is an initializer of the same name. JavaScript's runtimes do not list such
 an input, and drop a value given for it.
@@ -7,6 +7,7 @@ an input, and drop a value given for it.
 from relayrl_core.model.protobuf import DAMAGE, Field, encode, fields, values
 
 MASKED_FILE = "model.masked.onnx"
+"""A stored bundle may have this copy of its model, which a save would leave with other weights."""
 _GRAPH, _INITIALIZER, _INPUT, _TENSOR_NAME, _INPUT_NAME = 7, 5, 11, 8, 1  # Field numbers of onnx.proto.
 
 

@@ -90,7 +90,20 @@ class Model:
     @functools.cached_property
     def id(self) -> str:
         """16 hexadecimal digits that stand for the model file's bytes. Stored steps have them as `model_ids`."""
-        return f"{int.from_bytes(hashlib.sha256(self.snapshot().data).digest()[:8]) >> 1:016x}"
+        own, meaning = _digest(self.snapshot().data), self.metadata.meaning
+        match meaning.origin.get("upgraded") if meaning else None:
+            case {"from": str(former), "to": to} if to == own and re.fullmatch("[0-7][0-9a-f]{15}", former):
+                return former
+        return own
+
+    def _upgraded(self) -> "Model":
+        """With its mask required. It acts the same, and keeps the id by which steps and runs know it."""
+        meaning = self.metadata.meaning
+        if meaning is None or (data := require_mask(self.data)) is None:
+            return self
+        origin = {**meaning.origin, "upgraded": {"from": self.id, "to": _digest(data)}}
+        metadata = attrs.evolve(self.metadata, meaning=attrs.evolve(meaning, origin=origin))
+        return attrs.evolve(self, data=data, metadata=metadata)
 
     @functools.cached_property
     def has_state(self) -> bool:
@@ -143,8 +156,8 @@ class Model:
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Writes the bundle. A kill leaves the folder with either its old bundle or this one."""
-        folder, data = Path(folder), self.snapshot().data
-        fields = self.metadata.to_json()
+        folder, model = Path(folder), self.snapshot()._upgraded()
+        data, fields = model.data, model.metadata.to_json()
         try:
             folder.mkdir(parents=True, exist_ok=True)
             old = _saved_fields(folder)
@@ -152,10 +165,7 @@ class Model:
                 fields["model_file"] = f"{zlib.crc32(data):08x}-{self.metadata.model_file}"
             text = json.dumps(fields, indent=2, default=_to_json) + "\n"
             files = {folder / fields["model_file"]: data, folder / METADATA_FILE: text.encode()}
-            if masked := require_mask(data):
-                files.setdefault(folder / MASKED_FILE, masked)
             with staged(files):
-                # Two files cannot be replaced at once, and a missing one is better than another model's.
                 if old.get("model_file") != MASKED_FILE:
                     (folder / MASKED_FILE).unlink(missing_ok=True)
             # An earlier save's file would otherwise stay, and load as a bare model.
@@ -166,6 +176,10 @@ class Model:
         except OSError as cause:
             raise ModelError(f"{folder}: the bundle cannot be written ({cause.strerror}).") from cause
         return folder
+
+
+def _digest(data: bytes) -> str:
+    return f"{int.from_bytes(hashlib.sha256(data).digest()[:8]) >> 1:016x}"
 
 
 def _to_json(value: Any) -> Any:

@@ -18,6 +18,20 @@ _STABLE_BASELINES = (
     "a Stable-Baselines3 model. Convert it to a bundle, and give that: "
     "pip install relayrl-format-sb3, then relayrl convert {path} bundle"
 )
+_DAMAGED = "{kind} that is cut short or damaged. Copy or download it again."
+_KNOWN_SUFFIXES = (
+    ".zip",
+    ".npz",
+    ".keras",
+    ".pt",
+    ".pt2",
+    ".pth",
+    ".safetensors",
+    ".h5",
+    ".hdf5",
+    ".pkl",
+    ".gz",
+)
 
 _BY_START = {
     rb"version https://git-lfs": (
@@ -51,8 +65,21 @@ def explain_other_format(data: bytes, path: str) -> str | None:
 def explain_bare_archive(data: bytes) -> str:
     """For a zip archive that has no metadata, and that `explain_other_format` does not name."""
     if _member_names(data) is None:
-        return "a zip archive that is cut short or damaged. Copy or download it again."
+        return _DAMAGED.format(kind="a zip archive")
     return "TorchScript does not give its shapes. Put a metadata.json beside it."
+
+
+def explain_damage(data: bytes, suffix: str) -> str | None:
+    """For a file that neither a plugin nor `explain_other_format` recognises. None if its kind is unknown."""
+    if not data:
+        return "the file is empty. Copy or download it again."
+    if data.startswith(ZIP_MARK):
+        return explain_bare_archive(data)
+    if data.startswith(b"PAR1") and not data.endswith(b"PAR1"):
+        return _DAMAGED.format(kind="a Parquet file")
+    if suffix.lower() in _KNOWN_SUFFIXES:
+        return _DAMAGED.format(kind=f"a {suffix} file")
+    return None
 
 
 def _member_names(data: bytes) -> set[str] | None:

@@ -177,7 +177,7 @@ class Runner:
         """Those for such a call without a mask, to pop from and append to. None if it is not to be bound."""
         if (idle := self._idle.get(shape := (rows, *outputs))) is not None:
             return idle
-        whole = self._batched and self._fixed_rows in (None, rows) and not self._needs_mask
+        whole = self._batched and self._fixed_rows in (None, rows)
         binds = whole and self._binds and len(self._idle) < _MOST_BOUND_SHAPES
         return self._idle.setdefault(shape, []) if binds else None
 

@@ -12,9 +12,10 @@ import attrs
 import tomli_w
 
 from relayrl_core.config.document import read_document
-from relayrl_core.data.files import read_text, write_atomically
+from relayrl_core.config.secrets import hide_secrets
+from relayrl_core.data.files import atomic_path, read_text, write_atomically
 from relayrl_core.errors import ConfigError, ModelError
-from relayrl_core.model.bundle import add_masked_files
+from relayrl_core.model.bundle import upgrade_bundles
 from relayrl_core.model.model import Model
 from relayrl_core.training.checkpoint import Checkpoint, in_replay
 
@@ -113,7 +114,12 @@ class RunFolder:
                 leftover.unlink()
         write_atomically(self._unfinished, ENDLESS.encode() if endless else b"")
         # "." keeps the file right when the folder is moved.
-        write_atomically(self.config, tomli_w.dumps(tables | {"run": tables["run"] | {"out": "."}}).encode())
+        tables = tables | {"run": tables["run"] | {"out": "."}}
+        text = tomli_w.dumps(tables)
+        with atomic_path(self.config) as partial:
+            # Whoever opens the file while it is empty could read a secret later, so the mode comes first.
+            partial.touch(0o666 if tomli_w.dumps(hide_secrets(tables)) == text else 0o600, exist_ok=False)
+            partial.write_bytes(text.encode())
 
     def end(self) -> None:
         """Tells programs that watch the folder that its model is final."""
@@ -183,7 +189,7 @@ class RunFolder:
             shutil.copytree(self.model, partial)
             # A damaged bundle is kept as it is, and must not stop a save.
             with contextlib.suppress(ModelError):
-                add_masked_files(partial)
+                upgrade_bundles(partial)
                 self._copy_weights(partial)
         for old in self.earlier_steps()[:-keep]:
             discard(self.earlier(old))

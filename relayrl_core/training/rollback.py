@@ -9,6 +9,7 @@ from relayrl_core.acting.loading import load_models
 from relayrl_core.config.checking import check_config
 from relayrl_core.config.document import read_document
 from relayrl_core.errors import InputError
+from relayrl_core.model.best import Lead
 from relayrl_core.plugins.environment import Task
 from relayrl_core.plugins.learner import State
 from relayrl_core.training.checkpoint import REPLAY, Checkpoint, in_replay
@@ -44,6 +45,7 @@ def roll_back(path: Path, steps: int) -> dict[str, int]:
         run.trainer.replace_state(_with_replay(earlier, Checkpoint.read(folder.checkpoint, in_replay).state))
         folder.keep_earlier(run.trainer.steps, len(kept) + 1)
         run.write()
+        Lead.remove(folder.best)  # The run's folder now stands for the weights that were asked for.
         folder.release_versions()
         return {"steps": run.trainer.steps, "version": run.trainer.version}
 

@@ -19,6 +19,7 @@ from relayrl_core.data.pieces import Joiner
 from relayrl_core.environments.copies import Env
 from relayrl_core.environments.opening import open_single
 from relayrl_core.errors import ConfigError, InputError, ModelError, RelayError
+from relayrl_core.model.best import models_folder
 from relayrl_core.model.model import Model
 from relayrl_core.outputs.monitors import Monitors
 from relayrl_core.outputs.sinks import Sinks
@@ -26,7 +27,7 @@ from relayrl_core.plugins.environment import Task
 from relayrl_core.plugins.learner import Learner, State
 from relayrl_core.processes.jobs import check_plain
 from relayrl_core.training.checkpoint import DAMAGE, Checkpoint, damaged
-from relayrl_core.training.evaluator import PeriodicEvaluator
+from relayrl_core.training.evaluator import PeriodicEvaluator, drop_stale_lead
 from relayrl_core.training.folder import WEIGHTS_FILE, RunFolder, replace_models, save_models
 from relayrl_core.training.lineage import Lineage, is_untrained
 from relayrl_core.training.progress_file import ProgressFile
@@ -65,14 +66,21 @@ def _start_from(config: Config, learner: Learner) -> Mapping[str, Model]:
     assert config.algorithm is not None
     if (source := config.run.start_from) is None:
         return {}
+    run, algorithm = RunFolder(source), config.algorithm.offer.name
     try:
-        models, algorithm = load_models(source), config.algorithm.offer.name
+        if (folder := models_folder(source)) == run.best:
+            if source == config.agent.model:  # The learner must start from the model that actors have.
+                learner.start_from(models := load_models(source), None)
+                return models
+            folder = run.model
+            _log.warning("Starting from the last model and its critics, though %s scored higher.", run.best)
+        models = load_models(folder)
         # Critics that were copied beside a bundle are a help, and the bundle does without them if they do not fit.
         if state := _saved_state(source / WEIGHTS_FILE, algorithm):
             with contextlib.suppress(ConfigError):
                 learner.start_from(models, state)
                 return models
-        learner.start_from(models, _saved_state(RunFolder(source).checkpoint, algorithm))
+        learner.start_from(models, _saved_state(run.checkpoint, algorithm))
     except InputError as cause:
         raise ConfigError(f"{config.label}: run.start_from: {cause}") from cause
     return models
@@ -194,6 +202,7 @@ class Run:
         if self._resumed and (start := self.folder.recorded_start()):
             tables["run"]["start_from"] = str(start)
         self.folder.begin(tables, self.trainer.endless or self.trainer.total is None)
+        drop_stale_lead(self.config, self.folder.best)
         self.trainer.reserve_version = self.folder.reserve_version
         self.folder.reserve_version(self.trainer.version)
         if not self.folder.checkpoint.exists() or self._seed_is_unsaved:

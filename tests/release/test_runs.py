@@ -5,10 +5,12 @@ import json
 import shutil
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
 from relayrl_core import Layout, load_model, train
+from relayrl_core.cli.main import main
 from tests.release import stored
 from tests.release.stored import assert_holds, each
 
@@ -54,8 +56,28 @@ def test_a_bundle_is_saved_again_whole(run, tmp_path):
         copy = load_model(bundle).save(tmp_path / name)
         before, after = (json.loads((each / "metadata.json").read_text()) for each in (bundle, copy))
         assert_holds(after, before)
-        assert (copy / after["model_file"]).read_bytes() == (bundle / before["model_file"]).read_bytes()
-        assert {file.name for file in bundle.iterdir()} <= {file.name for file in copy.iterdir()}
+        assert_same_but_for_a_required_mask(copy / after["model_file"], bundle / before["model_file"])
+        assert {f.name for f in bundle.iterdir()} - {"model.masked.onnx"} == {f.name for f in copy.iterdir()}
+
+
+def assert_same_but_for_a_required_mask(file, released):
+    graph = onnx.load(released)
+    if defaults := [tensor for tensor in graph.graph.initializer if tensor.name == "mask"]:
+        graph.graph.initializer.remove(*defaults)
+        assert onnx.load(file) == graph
+    else:
+        assert file.read_bytes() == released.read_bytes()
+
+
+@each_run
+def test_a_run_that_is_converted_in_place_has_one_file_a_bundle_and_acts_the_same(run, expected, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "run")
+    assert main(["convert", str(copy), str(copy)]) == 0
+    for described in copy.rglob("metadata.json"):
+        (file,) = described.parent.glob("*.onnx")
+        assert_same_but_for_a_required_mask(file, released := run / file.relative_to(copy))
+        assert load_model(file).id == load_model(released).id
+    assert_acts_the_same({name: load_model(path) for name, path in stored.bundles(copy).items()}, expected)
 
 
 @each_run

@@ -18,11 +18,11 @@ from tests.processes import ROOT
 OLD_RUN = ROOT / "tests" / "release" / "0.1.0" / "runs" / "ppo_masked"
 
 
-def assert_matches(bundle):
-    """The masked file is the bundle's model less one initializer, as the onnx package reads them."""
-    expected = onnx.load_from_string(load_model(bundle).data)
-    expected.graph.initializer.remove(next(t for t in expected.graph.initializer if t.name == "mask"))
-    assert onnx.load(bundle / "model.masked.onnx") == expected
+def assert_requires_mask(bundle):
+    """The bundle has one model file, which requires its mask."""
+    (file,) = bundle.glob("*.onnx")
+    session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
+    assert "mask" in [port.name for port in session.get_inputs()]
 
 
 def bundles(folder):
@@ -35,8 +35,7 @@ def contents(folder):
 
 def test_plain_onnxruntime_requires_the_mask_and_obeys_it(tmp_path):
     model = load_model(OLD_RUN)
-    file = model.save(tmp_path) / "model.masked.onnx"
-    assert (tmp_path / "model.onnx").read_bytes() == (OLD_RUN / "model" / "model.onnx").read_bytes()
+    file = model.save(tmp_path) / "model.onnx"
     onnx.checker.check_model(file, full_check=True)
     session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
     assert [port.name for port in session.get_inputs()] == ["input", "mask"]
@@ -51,7 +50,7 @@ def test_plain_onnxruntime_requires_the_mask_and_obeys_it(tmp_path):
         session.run(["action"], {"input": observations})
 
 
-def test_every_bundle_that_a_resumed_run_writes_has_its_own(tmp_path):
+def test_every_bundle_that_a_resumed_run_writes_requires_the_mask(tmp_path):
     run = shutil.copytree(OLD_RUN, tmp_path / "run")
     shutil.rmtree(run / "best")
     shutil.rmtree(run / "earlier")
@@ -60,30 +59,48 @@ def test_every_bundle_that_a_resumed_run_writes_has_its_own(tmp_path):
     train(run / "config.toml", resume=True)
     assert {"model", "best", "000000000128"} <= {bundle.name for bundle in bundles(run)}
     for bundle in bundles(run):
-        assert_matches(bundle)
+        assert_requires_mask(bundle)
 
 
-def test_a_team_that_crossed_the_link_saves_one_for_each_policy(tmp_path):
+def test_a_team_that_crossed_the_link_requires_each_policys_mask(tmp_path):
     model = load_model(OLD_RUN)
     save_models(read_models(model_message({"red": model, "blue": model}, "run", 1)), tmp_path)
-    assert_matches(tmp_path / "red")
-    assert_matches(tmp_path / "blue")
+    assert_requires_mask(tmp_path / "red")
+    assert_requires_mask(tmp_path / "blue")
 
 
-@pytest.mark.parametrize("data", [linear(), masked(optional=False)])
-def test_a_model_with_no_optional_mask_has_none_and_removes_an_earlier_one(tmp_path, data):
-    load_model(OLD_RUN).save(tmp_path)
+@pytest.mark.parametrize("data", [linear(), masked(optional=False), masked(optional=True)])
+def test_a_model_from_elsewhere_is_saved_as_it_is_and_leaves_no_earlier_models_file(tmp_path, data):
+    (tmp_path / "model.masked.onnx").write_bytes(b"stale")
     load_model(data).save(tmp_path)
-    assert not (tmp_path / "model.masked.onnx").exists()
+    assert [file.read_bytes() for file in tmp_path.glob("*.onnx")] == [data]
 
 
 def test_the_masked_file_saved_as_a_model_of_its_own_is_kept(tmp_path):
-    model = load_model(load_model(OLD_RUN).save(tmp_path / "a") / "model.masked.onnx")
+    (tmp_path / "model.masked.onnx").write_bytes(require_mask(load_model(OLD_RUN).data))
+    model = load_model(tmp_path / "model.masked.onnx")
     for _ in range(2):
         assert load_model(model.save(tmp_path / "b")).data == model.data
 
 
-@pytest.mark.parametrize("stop", ["model.onnx", "metadata.json", "model.masked.onnx"])
+def test_without_a_mask_all_is_allowed_and_an_earlier_calls_mask_is_forgotten(tmp_path):
+    old = load_model(OLD_RUN)
+    new = load_model(old.save(tmp_path))
+    for seen in np.random.default_rng(0).normal(size=(20, 3)).astype(np.float32):
+        best = old.act(seen)
+        assert new.act(seen) == best
+        assert new.act(seen, np.arange(3) != best) != best
+    assert new.policy.runner.idle_buffers(new.policy.outputs(best=True), 1)
+
+
+def test_an_upgraded_model_keeps_its_id_until_its_file_changes(tmp_path):
+    old, other = load_model(OLD_RUN), load_model(OLD_RUN / "earlier" / "000000000064")
+    assert load_model(old.save(tmp_path)).id == old.id
+    (tmp_path / "model.onnx").write_bytes(other.data)
+    assert load_model(tmp_path).id == other.id != old.id
+
+
+@pytest.mark.parametrize("stop", ["model.onnx", "metadata.json"])
 def test_a_save_that_stops_at_any_file_leaves_no_other_models_weights(tmp_path, monkeypatch, stop):
     older, newer = load_model(OLD_RUN / "earlier" / "000000000064"), load_model(OLD_RUN)
     assert older.data != newer.data
@@ -98,29 +115,30 @@ def test_a_save_that_stops_at_any_file_leaves_no_other_models_weights(tmp_path, 
     monkeypatch.setattr(Path, "replace", fail)
     with pytest.raises(ModelError, match="cannot be written"):
         newer.save(tmp_path)
-    assert load_model(tmp_path).data == (older if stop == "model.onnx" else newer).data
+    assert load_model(tmp_path).data == require_mask((older if stop == "model.onnx" else newer).data)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["metadata.json", "model.onnx"]
 
 
-def test_convert_adds_it_in_place_and_changes_nothing_else(tmp_path):
+def test_convert_upgrades_in_place_and_changes_nothing_else(tmp_path):
     run = shutil.copytree(OLD_RUN, tmp_path / "run")
     before = contents(run)
     (run / "best" / "model.masked.onnx").write_bytes(b"stale")
     assert main(["convert", str(run), str(run)]) == 0
-    assert before.items() <= contents(run).items()
+    others = {path: data for path, data in before.items() if path.parent not in bundles(run)}
+    assert others.items() <= contents(run).items()
     assert len(bundles(run)) == 3
     for bundle in bundles(run):
-        assert_matches(bundle)
+        assert_requires_mask(bundle)
 
 
 def test_convert_writes_a_new_bundle_and_overwrites_none(tmp_path, capsys):
     command = ["convert", str(OLD_RUN / "best"), str(tmp_path / "new")]
     assert main(command) == 0
-    assert_matches(tmp_path / "new")
+    assert_requires_mask(tmp_path / "new")
     assert main(command) != 0
     assert "already exists" in capsys.readouterr().err
     assert main(["convert", str(OLD_RUN.with_name("mappo")), str(tmp_path / "team")]) == 0
-    assert "scout/model.masked.onnx has mask as a required input" in capsys.readouterr().out
+    assert_requires_mask(tmp_path / "team" / "scout")
     assert [bundle.name for bundle in bundles(tmp_path / "team")] == ["pilot", "scout"]
 
 

@@ -41,7 +41,8 @@ def finish_policy(
 def _add_masks(graph: Graph, head: Head, leaves: Mapping[str, Any], masked: bool) -> str | None:
     width, masks = head.logits, []
     if masked:
-        masks.append(graph.input("mask", bool, [width], default=np.ones((1, width), bool)))
+        # It has no default, because JavaScript's runtimes drop a value that is given for such an input.
+        masks.append(graph.input("mask", bool, [width]))
     if sizes := {path: leaves[path].size for path in head.mask_paths(leaves)}:
         if sum(sizes.values()) != width:
             raise ConfigError(
