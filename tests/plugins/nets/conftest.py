@@ -1,6 +1,7 @@
 import pytest
 
 from relayrl_nets.compiler import machine
+from tests.plugins.nets.simulated_cuda import cuda  # noqa: F401
 
 THIS_CPU = machine.this_cpu()
 

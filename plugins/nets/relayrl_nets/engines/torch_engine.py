@@ -5,6 +5,7 @@ that must not move anything moves it by zero. On CUDA, a form of step that keeps
 """
 
 import collections
+import functools
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from relayrl_nets.arrays import Array
 from relayrl_nets.engines.capture import Graphs, Packed, on_device
 from relayrl_nets.engines.minibatch import (
     Figures,
@@ -30,6 +32,8 @@ from relayrl_nets.weights.parameters import Parameters, polyak
 from relayrl_nets.weights.running import acting_through
 
 _PLAIN_STEPS, _MOST_GRAPHS, _LARGE_BYTES = 2, 48, 1 << 20
+# torch never gives pinned memory back, so a whole rollout, which goes over once an update, is not pinned.
+_MOST_PINNED_BYTES = 1 << 25
 _NUMBERS, _ROWS = "numbers", "rows"
 
 
@@ -49,6 +53,11 @@ class _Fixed(NamedTuple):
     run: Callable[[], _Reported]
 
 
+@functools.lru_cache(2)
+def _row_numbers(count: int) -> Array:
+    return np.arange(count)
+
+
 class TorchEngine:
     def __init__(self, compute: Compute, function: Callable[..., Any]) -> None:
         self._compute, self._device, self._function = compute, compute.device, function
@@ -60,7 +69,7 @@ class TorchEngine:
         self._calls: list[Adam] = []
         self._asked: collections.Counter[Adam] = collections.Counter()
         self._slots: Iterator[Tensor] | None = None
-        self.graphs = Graphs(self._device) if self._device.startswith("cuda") else None
+        self.graphs = Graphs(self._device) if compute.on_cuda else None
         self._seen: collections.Counter[object] = collections.Counter()
         self._fixed: dict[object, _Fixed] = {}
         self._uploaded: tuple[object, dict[Any, Tensor]] = (None, {})
@@ -89,7 +98,9 @@ class TorchEngine:
         rows: Any = minibatch.rows
         values = [number for number in numbers.values() if not is_setting(number)]
         count = count_rows(arrays)
-        rows = np.arange(count)[rows] if isinstance(rows, slice) and self.graphs else rows
+        if rows is not None and (self.graphs or (self._compute.on_cuda and not isinstance(rows, slice))):
+            # A graph takes only row numbers from 0, and one out of range would spoil the device for the process.
+            rows = _row_numbers(count)[rows]
         settings = tuple((name, n if is_setting(n) else 0.5) for name, n in numbers.items())
         form = (kinds, settings, minibatch.measured, count if rows is None else np.shape(rows))
         if rows is not None and self._uploaded[0] is not minibatch.columns:
@@ -153,9 +164,11 @@ class TorchEngine:
     def _upload(self, array: Any) -> Tensor:
         if (known := self._compute.uploads.get(id(array))) is not None:
             return known[1]  # type: ignore[no-any-return]
-        tensor = torch.from_numpy(np.require(array, on_device(array.dtype), ("C", "W"))).to(
-            self._device, non_blocking=self._device != "mps"
-        )
+        tensor = torch.from_numpy(np.require(array, on_device(array.dtype), ("C", "W")))
+        if self._compute.on_cuda and tensor.nbytes <= _MOST_PINNED_BYTES:
+            # A copy from other memory may wait for the device. torch reuses this memory only once it is read.
+            tensor = tensor.pin_memory()
+        tensor = tensor.to(self._device, non_blocking=self._compute.on_cuda)
         if array.dtype == np.uint8 and array.nbytes > _LARGE_BYTES and len(self._compute.uploads) < 4:
             self._compute.uploads[id(array)] = (array, tensor)
         return tensor

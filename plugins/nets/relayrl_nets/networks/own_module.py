@@ -2,7 +2,9 @@
 
 import contextlib
 import copy
+import traceback
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,8 +16,10 @@ from relayrl_core import ConfigError, Import, Layout
 from relayrl_nets.arrays import Array, Floats
 from relayrl_nets.networks.features import port_dtype
 from relayrl_nets.networks.tracing import check_trace, trace
+from relayrl_nets.weights.cudnn import without_cudnn
 
 _TRACED_ROWS, _CHECKED_ROWS = 5, 7
+_TORCHS_ATTRIBUTES = frozenset(vars(torch.nn.Module()))
 
 
 class OwnModule:
@@ -29,6 +33,8 @@ class OwnModule:
         self._example = example = _draw(layout, _TRACED_ROWS, rng)
         self._module = self._build(rng)
         self._tensors = _tensors(self._module)
+        self._recurrent = [each for each in self._module.modules() if isinstance(each, torch.nn.RNNBase)]
+        self._attributes_on = torch.device("cpu")
         weights = {key: torch.from_numpy(array) for key, array in _weights(self._module).items()}
         remedy = "Use operations that ONNX has, and let no Python code depend on a tensor's values or rows."
         with self._blamed("cannot be exported to ONNX", remedy), torch.random.fork_rng(devices=[]):
@@ -50,8 +56,38 @@ class OwnModule:
             if not own.is_floating_point():
                 weight = weight.round()
             tensors[key.removeprefix("module.")] = weight.to(own.dtype).reshape(own.shape)
-        result: Tensor = torch.func.functional_call(self._module, tensors, (self._nest(leaves),))
+        device = leaves[0].device
+        with (
+            # cuDNN has no backward pass for a recurrent layer in evaluation mode. In either mode it would move
+            # the layer's weights out of the vector that the optimiser steps.
+            without_cudnn if self._recurrent else contextlib.nullcontext(),
+            contextlib.nullcontext() if device.type == "cpu" else self._running_on(device),
+        ):
+            result: Tensor = torch.func.functional_call(self._module, tensors, (self._nest(leaves),))
         return result
+
+    @contextlib.contextmanager
+    def _running_on(self, device: torch.device) -> Iterator[None]:
+        """Puts on the device what is not a weight: plain attributes, and the tensors that `forward` makes."""
+        if self._attributes_on != device:
+            _move_attributes(self._module, device)
+            self._attributes_on = device
+        try:
+            with device:
+                yield
+        except RuntimeError as cause:
+            if "same device" not in str(cause):
+                raise
+            raise ConfigError(
+                f'algorithm.network.encoder "{self._source}" uses a tensor that is not on run.device, in '
+                f"{_line_of_forward(cause)}. Keep that tensor in the module, with register_buffer, and keep "
+                "layers in attributes or in an nn.ModuleList."
+            ) from cause
+        finally:
+            # A recurrent layer remembers the weights of its last call, and with them autograd's nodes, which are
+            # tied to that call's stream and would spoil a capture. `cpu` makes it look its own up again.
+            for layer in self._recurrent:
+                layer.cpu()
 
     def initial(self, rng: np.random.Generator) -> dict[str, Floats]:
         return _weights(self._build(rng))
@@ -92,6 +128,28 @@ class OwnModule:
             root = cause.__cause__ or cause  # The exporter wraps the reason in a page of advice.
             reason = str(root).strip().partition("\n")[0].rstrip(".")
             raise ConfigError(f"{label} {fault} ({type(root).__name__}: {reason:.400}). {remedy}") from cause
+
+
+def _move_attributes(module: torch.nn.Module, device: torch.device) -> None:
+    def moved(value: Any) -> Any:
+        if isinstance(value, Tensor):
+            return value.detach().to(device)
+        if type(value) in (list, tuple):
+            return type(value)(map(moved, value))
+        return {key: moved(each) for key, each in value.items()} if type(value) is dict else value
+
+    for part in module.modules():
+        attributes = vars(part)
+        attributes |= {name: moved(attributes[name]) for name in attributes.keys() - _TORCHS_ATTRIBUTES}
+
+
+def _line_of_forward(error: Exception) -> str:
+    """The innermost line that the error passed in a `forward` that is not torch's."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [
+        f for f in frames if f.name == "forward" and not Path(f.filename).is_relative_to(torch.__path__[0])
+    ]
+    return f"`{own[-1].line}` ({own[-1].filename}:{own[-1].lineno})" if own else "one of its layers"
 
 
 def _check_result(result: object) -> None:

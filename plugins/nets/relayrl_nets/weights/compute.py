@@ -16,6 +16,7 @@ from relayrl_core import Context, count_cores
 from relayrl_nets.arrays import Array, aligned_zeros
 from relayrl_nets.config import NetworkConfig
 from relayrl_nets.images import find_images
+from relayrl_nets.weights.cudnn import deterministic_cudnn
 from relayrl_nets.weights.devices import find_device, import_torch
 
 _MOST_THREADS = 8
@@ -53,6 +54,8 @@ class _Learning:
         self._entered: list[Any] = [np.errstate(all="ignore")]
         if not compute.tuned:
             self._entered.append(compute.torch_threads())
+        if compute.on_cuda:
+            self._entered.append(deterministic_cudnn)
         for each in self._entered:
             each.__enter__()
 
@@ -94,6 +97,10 @@ class Compute:
         """Images that are on the device, by the id of their array. They stay until `learning` ends."""
         self._scope = _Learning(self, self._blas)
 
+    @property
+    def on_cuda(self) -> bool:
+        return self.device.startswith("cuda")
+
     def zeros(self, size: int) -> Any:
         if self.tuned:
             return aligned_zeros(size)
@@ -111,7 +118,7 @@ class Compute:
         return result
 
     def learning(self) -> contextlib.AbstractContextManager[None]:
-        """Applies the run's thread count, and gives the program its own back afterwards.
+        """Applies the run's thread count and makes cuDNN deterministic. The program gets its own settings back.
 
         Overflow is silent within, since the optimiser reports it as an error.
         """
