@@ -29,6 +29,7 @@ nav:
       - memory.md
       - replay.md
       - offline.md
+      - tables.md
       - multi-agent.md
       - games.md
       - from-sb3.md

@@ -4,13 +4,15 @@ import collections
 import itertools
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 from gymnasium import spaces as gym
 
+from relayrl_core.acting.interval import interval
 from relayrl_core.acting.loading import backend_for
+from relayrl_core.config.columns import TableColumns
 from relayrl_core.data.arrays import Array, join_masks, join_rows, take_rows
 from relayrl_core.data.pieces import Joiner
 from relayrl_core.data.trajectory import Trajectory
@@ -23,12 +25,14 @@ _FEWEST_SAMPLES, _EPISODES_TOGETHER = 30, 256
 _log = logging.getLogger("relayrl")
 
 
-def estimate(model: Model, path: Path, sample: bool) -> dict[str, float]:
+def estimate(model: Model, path: Path, sample: bool, columns: TableColumns | None = None) -> dict[str, float]:
     """Of its best actions, or with `sample` of those that it draws. `low` and `high` span a 95% interval."""
     counts: collections.Counter[str] = collections.Counter()
-    episodes, returns, parts, policy = _whole_episodes(path, counts), list[float](), list[Array](), None
+    policy = None if columns is None else _open_for_table(model, columns, sample)
+    log = read_trajectories(path) if policy is None else read_trajectories(path, columns, policy.spaces)
+    episodes, returns, parts = _whole_episodes(log, counts), list[float](), list[Array]()
     while group := list(itertools.islice(episodes, _EPISODES_TOGETHER)):
-        policy = policy or _open(model, group[0], sample)
+        policy = policy or _open(model, np.ndim(group[0].actions) == 1, sample)
         returns += [float(each.rewards.sum(dtype=np.float64)) for each in group]
         try:
             parts.append(_log_weights(policy, group, sample, counts))
@@ -47,36 +51,48 @@ def estimate(model: Model, path: Path, sample: bool) -> dict[str, float]:
     total = (weights := np.exp(logs - top)).sum()
     weights /= total
     mean, effective = float(weights @ earned), float(1 / (weights @ weights))
-    # The delta method's variance, and about Student's quantile for so many samples.
-    margin = (1.96 + 2.5 / effective) * math.sqrt(weights**2 @ (earned - mean) ** 2)
     # Where the log covers all that the model does, the weights have a mean of 1.
     coverage = math.exp(min(top + math.log(total / len(logs)), 50))
+    low, high = interval(weights * len(logs) * max(coverage, 1e-9), earned)
     doubts = {
         f"it is worth only {effective:.0f} episodes of this model": effective < _FEWEST_SAMPLES,
         f"it covers only about {coverage:.0%} of what this model does": coverage
         < 1 - 0.05 - 3 / math.sqrt(effective),
         f"{counts['undrawn']} episodes without log-probabilities are left out": counts["undrawn"] > 0,
         "some actions were clipped to their bounds, which hides how likely they were": counts["clipped"] > 0,
+        f"all its returns are {earned[0]:g}, so the interval takes others to be {0 if earned[0] else 1}": (
+            earned.min() == earned.max()
+        ),
     }
     if found := [doubt for doubt, applies in doubts.items() if applies]:
         _log.warning("The log may not support this estimate: %s.", "; ".join(found))
-    figures = {"mean_return": mean, "low": mean - margin, "high": mean + margin}
+    figures = {"mean_return": mean, "low": min(low, mean), "high": max(high, mean)}
     return figures | {"effective_samples": effective, "episodes": len(logs)}
 
 
-def _whole_episodes(path: Path, counts: collections.Counter[str]) -> Iterator[Trajectory]:
-    for episode in Joiner().add(read_trajectories(path)):
+def _whole_episodes(log: Iterable[Trajectory], counts: collections.Counter[str]) -> Iterator[Trajectory]:
+    for episode in Joiner().add(log):
         if episode.log_probs is None:
             counts["undrawn"] += 1
         elif not episode.first_step and len(episode) and (episode.terminated or episode.truncated):
             yield episode
 
 
-def _open(model: Model, episode: Trajectory, sample: bool) -> Policy:
+def _open_for_table(model: Model, columns: TableColumns, sample: bool) -> Policy:
+    for key in ("reward", "probability"):
+        if getattr(columns, key) is None:
+            raise InputError(f"--logged needs each action's {key}. Add --set data.columns.{key}=COLUMN.")
+    if model.policy.head is not None and model.policy.head.parameters:
+        raise InputError(
+            "A table's probabilities are for discrete actions, and this model's are continuous. "
+            "Log its episodes with a sink."
+        )
+    return _open(model, isinstance(columns.action, str) or len(columns.action) == 1, sample)
+
+
+def _open(model: Model, one_choice: bool, sample: bool) -> Policy:
     policy = model.policy
-    if (
-        policy.head is None and np.ndim(episode.actions) == 1
-    ):  # A model from elsewhere, with a score for each option.
+    if policy.head is None and one_choice:  # A model from elsewhere, with a score for each option.
         policy = model.open(
             backend_for(model, None), gym.Discrete(math.prod(policy.spaces.action.shape or ()))
         )

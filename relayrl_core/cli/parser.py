@@ -61,7 +61,7 @@ def _add_training(commands: Commands) -> None:
     )
     parser.add_argument("--sample", action="store_true", help="sample actions, as training does")
     parser.add_argument(
-        "--logged", type=Path, metavar="PATH", help="estimate the return from these logged episodes"
+        "--logged", type=Path, metavar="PATH", help="estimate the return from logged episodes or a table"
     )
     parser.add_argument("--opponent", metavar="random|MODEL", help="who takes the other seats of a game")
     parser.add_argument("--episodes", type=int, default=10, metavar="N", help="default: 10")

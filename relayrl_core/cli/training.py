@@ -50,11 +50,18 @@ def run_train(arguments: argparse.Namespace) -> Answer:
 
 
 def _estimate(arguments: argparse.Namespace) -> Answer:
-    if arguments.env or arguments.video or arguments.set or arguments.opponent:
-        raise InputError("--logged plays no environment. Leave out --env, --set, --opponent and --video.")
+    for_playing = [each for each in arguments.set if not each.strip().startswith("data.columns")]
+    if arguments.env or arguments.video or for_playing or arguments.opponent:
+        raise InputError(
+            "--logged plays no environment. Leave out --env, --opponent and --video, and --set only data.columns."
+        )
+    document = read_document({"data": {"path": arguments.logged}}, arguments.set)
+    columns = check_config(document).data.columns
     if not arguments.trust:
         refuse_script(arguments.model)
-    found = estimate(load_model(arguments.model, arguments.backend), arguments.logged, arguments.sample)
+    found = estimate(
+        load_model(arguments.model, arguments.backend), arguments.logged, arguments.sample, columns
+    )
     text = (
         "Estimated return: {mean_return:.4g} (95% interval {low:.4g} to {high:.4g}), "
         "from {episodes:,} episodes that are worth {effective_samples:,.0f} of its own"

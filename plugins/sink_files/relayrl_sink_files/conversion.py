@@ -21,7 +21,10 @@ _OTHER = {".csv": ".arrow", ".arrow": ".csv"}
 def convert(source: Path, target: Path) -> list[str]:
     """The target appears whole or not at all. Returns what was left behind."""
     sources, others = find_sources(source)
-    notes = [f"{other}: not a trajectory file" for other in others]
+    notes = [
+        f"{other}: {'a subfolder, to convert by itself' if other.is_dir() else 'not a trajectory file'}"
+        for other in others
+    ]
     with writing(target):
         if source.is_dir():
             _convert_folder(source, sources, target, notes)

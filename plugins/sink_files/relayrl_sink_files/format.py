@@ -12,7 +12,7 @@ from relayrl_sink_files.conversion import convert
 from relayrl_sink_files.decoding import decode
 from relayrl_sink_files.ids import Digests
 from relayrl_sink_files.names import JOURNAL, LOCK, number_in
-from relayrl_sink_files.sources import Source, find_sources, holds_trajectories, unseen, visible
+from relayrl_sink_files.sources import Source, find_all_sources, folders, holds_trajectories, unseen, visible
 
 
 class TrajectoryFiles:
@@ -22,17 +22,16 @@ class TrajectoryFiles:
         try:
             if not path.is_dir():
                 return holds_trajectories(path)
-            is_run = (path / "config.toml").exists() and (path / "progress.csv").exists()
-            if is_run or (path / "metadata.json").exists():
-                return False
-            return any((path / name).exists() for name in (LOCK, JOURNAL)) or any(
-                map(holds_trajectories, visible(path))
+            return not _is_run_or_data_set(path) and any(
+                any((folder / name).exists() for name in (LOCK, JOURNAL))
+                or any(map(holds_trajectories, visible(folder)))
+                for folder in folders(path, _is_run_or_data_set)
             )
         except (OSError, ValueError):
             return False
 
     def describe(self, path: Path) -> Mapping[str, Any]:
-        sources, others = find_sources(path)
+        sources, others = find_all_sources(path)
         count = steps = terminated = truncated = 0
         reward, actors = 0.0, set()
         for trajectory in _read(sources):
@@ -52,13 +51,22 @@ class TrajectoryFiles:
             "steps": steps,
             "total_reward": reward if math.isfinite(reward) else str(reward),
         }
-        return {**facts, "ignored": [other.name for other in others]} if others else facts
+        return (
+            {**facts, "ignored": [other.relative_to(path).as_posix() for other in others]}
+            if others
+            else facts
+        )
 
     def convert(self, source: Path, target: Path) -> Sequence[str]:
         return convert(source, target)
 
     def trajectories(self, path: Path) -> Iterator[Trajectory]:
-        return _read(find_sources(path)[0])
+        return _read(find_all_sources(path)[0])
+
+
+def _is_run_or_data_set(folder: Path) -> bool:
+    is_run = (folder / "config.toml").exists() and (folder / "progress.csv").exists()
+    return is_run or (folder / "metadata.json").exists()
 
 
 def _read(sources: Sequence[Source]) -> Iterator[Trajectory]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import attrs
@@ -112,6 +112,27 @@ def find_sources(path: Path) -> tuple[list[Source], list[Path]]:
         if all(source.path.name != packed for source in sources):
             sources.append(pending)
     return sorted(sources, key=Source.order), sorted(others)
+
+
+def folders(top: Path, skip: Callable[[Path], bool] = lambda _: False) -> Iterator[Path]:
+    """`top` and the folders below it, each once however links lead to it, but for those under one to `skip`."""
+    waiting, seen = [top], set()
+    while waiting:
+        if (real := (folder := waiting.pop()).resolve()) not in seen:
+            seen.add(real)
+            yield folder
+            with reading(folder):
+                waiting += sorted(path for path in visible(folder) if path.is_dir() and not skip(path))
+
+
+def find_all_sources(path: Path) -> tuple[list[Source], list[Path]]:
+    """As `find_sources`, with those of every subfolder."""
+    if not path.is_dir():
+        return find_sources(path)
+    found = [find_sources(folder) for folder in folders(path)]
+    sources = [source for each, _ in found for source in each]
+    others = [other for _, each in found for other in each if not other.is_dir()]
+    return sorted(sources, key=Source.order) if len(found) > 1 else sources, sorted(others)
 
 
 def unseen(source: Source, seen: Digests, notes: list[str]) -> Iterator[list[Row]]:

@@ -4,6 +4,7 @@ from gymnasium import spaces as gym
 
 from relayrl_core import Agent, InputError, Trajectory, evaluate, load_model, train
 from relayrl_core.acting import logged
+from relayrl_core.acting.interval import interval
 from tests.processes import relayrl, relayrl_json
 from tests.tasks import linear_onnx
 
@@ -35,6 +36,36 @@ def test_the_interval_covers_the_truth(sample, truth, monkeypatch, caplog):
     assert sum(each["low"] <= truth <= each["high"] for each in found) >= 90
     assert max(each["high"] - each["low"] for each in found) < 0.2
     assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("count", "chances", "clicks"),
+    [
+        (1000, [0.1, 0.1], [0.01, 0.01]),
+        (100, [0.5, 0.5], [0.01, 0.01]),  # Most of these logs have no click.
+        (1000, [0.9, 0.01], [0.01, 0.01]),
+        (1000, [0.9, 0.01], [0.002, 0.1]),  # The clicks are where the log seldom goes,
+        (400, [0.9, 0.001], [0.01, 0.5]),  # or hardly ever.
+    ],
+)
+def test_the_interval_covers_rare_clicks(count, chances, clicks):
+    """By context, the logger takes the model's action with one of `chances`, and that earns one of `clicks`."""
+
+    def rare(seed):
+        rng = np.random.default_rng(seed)
+        context = rng.integers(2, size=count)
+        chance = np.take(chances, context)
+        weights = np.where(rng.random(count) < chance, 1 / chance, 0)
+        return interval(weights, (rng.random(count) < np.take(clicks, context)).astype(float))
+
+    found = [rare(seed) for seed in range(200)]
+    assert sum(low <= np.mean(clicks) <= high for low, high in found) >= 190
+    assert all(0 <= low < high for low, high in found)
+
+
+def test_with_equal_weights_the_interval_is_clopper_and_pearsons():
+    assert interval(np.ones(100), np.zeros(100)) == pytest.approx((0, 1 - 0.025 ** (1 / 100)), abs=1e-3)
+    assert interval(np.ones(1000), np.arange(1000) < 10) == pytest.approx((0.0048, 0.0183), abs=2e-4)
 
 
 @pytest.mark.parametrize(
