@@ -58,6 +58,13 @@ class _Game:
     """None if the collector plays every seat."""
 
 
+def _judge(earned: Floats, seat: int) -> float:
+    """All who earn the most have won, as the players of a team do, unless nobody earns less."""
+    if earned[seat] < earned.max():
+        return -1.0
+    return float(earned[seat] > earned.min())
+
+
 class Opposed:
     """The collector gets only the steps and rewards of its own seats. `draw` gives each game's seat and opponent."""
 
@@ -68,7 +75,7 @@ class Opposed:
             )
         self._env, self._draw, self._rng, self.task = env, draw, np.random.default_rng(seed), env.task
         self.results: list[float] = []
-        """Of each game against an opponent: 1 if its seat earned more than any other, -1 if less than some, else 0."""
+        """Of each game against an opponent: 1 for a win, 0 for a draw and -1 for a loss."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._env, name)
@@ -101,8 +108,7 @@ class Opposed:
         self._earned += [outcomes[agent].rewards for agent in agents]
         for copy in np.flatnonzero(outcomes[agents[0]].over):
             if (game := self._games[copy]).opponent is not None:
-                earned = self._earned[:, copy]
-                self.results.append(float(np.sign(earned[game.seat] - np.delete(earned, game.seat).max())))
+                self.results.append(_judge(self._earned[:, copy], game.seat))
             self._begin(int(copy))
         self._views = {agent: outcomes[agent].following for agent in agents}
         return {

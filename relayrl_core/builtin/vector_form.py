@@ -85,14 +85,19 @@ def make_vector(spec: EnvSpec, kwargs: Mapping[str, Any], copies: int) -> Gymnas
     clips, plays_on, restarts = (
         settings.get(name) is True for name in ("reward_clipping", "life_loss_info", "episodic_life")
     )
+    if clips:
+        arguments["reward_clipping"] = False
+    if restarts:
+        # ALE's episodic_life starts a new game at a lost life, so no whole game would ever be played.
+        arguments |= {"episodic_life": False, "life_loss_info": True}
     single = _single_spaces(spec, kwargs) if copies > 1 else None
     made = call_with(
         lambda **given: gymnasium.make_vec(spec.id, copies, "vector_entry_point", **given),
-        arguments | ({"reward_clipping": False} if clips else {}),
+        arguments,
         like=make,
     )
     if clips or plays_on or restarts:
-        emulator = _Emulator(made, clips, plays_on and not restarts)
+        emulator = _Emulator(made, clips, plays_on or restarts)
         env = GymnasiumVector(emulator, emulator.game)
     else:
         env = GymnasiumVector(made)

@@ -12,7 +12,7 @@ from relayrl_core.data.spaces import Spaces
 from relayrl_core.data.steps import View
 from relayrl_core.environments.checks import lacks_attribute, observation_columns, result_columns, stack_masks
 from relayrl_core.environments.game_score import GameScore, may_change_score
-from relayrl_core.environments.layers import check_reset, layers, lost_statistics
+from relayrl_core.environments.layers import check_reset, layers
 from relayrl_core.errors import ConfigError, RelayError
 from relayrl_core.model.head import Head
 from relayrl_core.model.masks import flatten_mask, unpack_masked
@@ -61,7 +61,6 @@ class GymnasiumCopies:
             )
         check_reset(first)
         self.first = first
-        self.cautions = lost_statistics(first)
         self._spaces = Spaces(first.observation_space, first.action_space)
         self._head = Head(self._spaces.actions)
         self.task = Task({SOLE_AGENT: self._spaces})

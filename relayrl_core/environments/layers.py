@@ -35,30 +35,3 @@ def check_reset(env: Any) -> None:
         if not str(getattr(layer.reset, "__module__", "")).startswith("gymnasium."):
             return  # A wrapper of the user's may call what it wraps in any way.
         passed = ["seed", "options"]
-
-
-def lost_statistics(env: Any) -> list[str]:
-    """A warning for each wrapper that learns running moments, which no model or checkpoint holds."""
-    warnings = []
-    for layer in layers(env):
-        own = getattr(layer, "__dict__", {})
-        moments = [name for name, value in own.items() if _is_moments(value)]
-        if not moments or not own.get("_update_running_mean", True):
-            continue
-        start = f"{type(layer).__name__} learns statistics that are not saved with the model or the run"
-        if any(not name.lstrip("_").startswith(("ret", "rew")) for name in moments):
-            warnings.append(
-                f"{start}, so evaluation, --resume and your application will give the model other inputs "
-                "than training did. Take it out, and set algorithm.normalize_observations = true."
-            )
-        else:
-            warnings.append(
-                f"{start}, so returns are on a scale that changes, and that starts anew in evaluation and "
-                "with --resume. Take it out; for PPO, set algorithm.normalize_rewards = true."
-            )
-    return warnings
-
-
-def _is_moments(value: Any) -> bool:
-    """Gymnasium's `RunningMeanStd`, or one of the many copies of it."""
-    return {"mean", "var", "count"} <= set(getattr(value, "__dict__", ()))

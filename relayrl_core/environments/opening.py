@@ -3,14 +3,20 @@
 import contextlib
 import logging
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import attrs
 import gymnasium
 
 from relayrl_core.config.config import Config
 from relayrl_core.environments.copies import Env, GymnasiumCopies
-from relayrl_core.environments.vector import GymnasiumVector
+from relayrl_core.environments.first_copy import fit_vector
+from relayrl_core.environments.normalizers import (
+    describe_loss,
+    find_normalizers,
+    move_into_model,
+    refuse_in_new_run,
+)
 from relayrl_core.environments.workers import Workers
 from relayrl_core.errors import ConfigError
 from relayrl_core.plugins.environment import SOLE_AGENT, Environment, Task
@@ -19,7 +25,26 @@ from relayrl_core.plugins.registry import registry
 
 
 def open_environment(config: Config, make: Callable[[], Env] | None = None) -> Environment:
-    """`make`, if given, stands in for `[env] id`."""
+    """`make`, if given, stands in for `[env] id`. For training, its wrappers are those that `open_run` records."""
+    config, notes = move_into_model(config)
+    env: Any = _open(config, make)
+    found = env.normalizers if isinstance(env, Workers) else find_normalizers(getattr(env, "first", None))
+    # Only the learner's process can tell a new run from one that goes on.
+    if config.algorithm is not None and config.transport is None:
+        try:
+            refuse_in_new_run(config, found)
+        except ConfigError:
+            env.close()
+            raise
+    if notes := notes + [describe_loss(name, key) for name, key in found.items()]:
+        env.cautions = [*getattr(env, "cautions", ()), *notes]
+        # A stored model is evaluated all the same, since its statistics cannot be brought back.
+        if config.algorithm is None and config.training_copies is not None:
+            give_cautions(env)
+    return cast(Environment, env)
+
+
+def _open(config: Config, make: Callable[[], Env] | None = None) -> Environment:
     if make is None:
         assert config.env is not None
         env: Environment = Workers(config) if config.copies.workers else config.env.build(config.context())
@@ -41,7 +66,7 @@ def give_cautions(env: Environment) -> None:
 
 def open_single(config: Config, make: Callable[[], Env] | None = None) -> Env:
     """One copy as Gymnasium has it."""
-    env = open_environment(attrs.evolve(config.with_one_copy(), training_copies=1), make)
+    env = _open(attrs.evolve(config.with_one_copy(), training_copies=1), make)
     if not isinstance(env, GymnasiumCopies):
         env.close()
         raise ConfigError('The algorithm needs a single Gymnasium environment. Set env.name to "gymnasium".')
@@ -54,7 +79,7 @@ def find_task(config: Config) -> Task | None:
         return Task({SOLE_AGENT: spaces})
     if config.env is None:
         return None
-    with contextlib.closing(open_environment(config.with_one_copy())) as env:
+    with contextlib.closing(_open(config.with_one_copy())) as env:
         return env.task
 
 
@@ -67,13 +92,7 @@ def _open_function(make: Callable[[], Any], context: Context) -> Environment:
         return unused.pop() if unused else make()
 
     if isinstance(first, gymnasium.vector.VectorEnv):
-        if first.num_envs != context.copies:
-            first.close()
-            raise ConfigError(
-                f"The function makes a vector environment of {first.num_envs} copies, but {context.copies} "
-                "are to be stepped: env.count in training, and 1 in evaluation. Make a single environment."
-            )
-        return GymnasiumVector(first)
+        return fit_vector(first, context)
     has_agents = hasattr(first, "possible_agents") or callable(getattr(first, "action_space", None))
     if isinstance(first, gymnasium.Env) or not has_agents:
         return GymnasiumCopies(make_next, context.copies)

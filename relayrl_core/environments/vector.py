@@ -12,7 +12,8 @@ from relayrl_core.data.arrays import Array, Columns, Flags, Floats, any_true
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.data.steps import View
 from relayrl_core.environments.checks import lacks_attribute, observation_columns, result_columns, stack_masks
-from relayrl_core.environments.layers import layers, lost_statistics
+from relayrl_core.environments.layers import layers
+from relayrl_core.errors import RelayError
 from relayrl_core.model.head import Head
 from relayrl_core.plugins.environment import SOLE_AGENT, Outcome, QuietStep, Task
 
@@ -30,6 +31,19 @@ def _row(values: Any, index: int) -> Any:
     }
 
 
+def _final_observations(infos: Mapping[str, Any]) -> Any:
+    """Many simulators still use the key of Gymnasium before 1.0."""
+    return infos.get("final_obs", infos.get("final_observation"))
+
+
+def _other_mode(evidence: str) -> RelayError:
+    return RelayError(
+        f"The vector environment does not say when it resets a copy. It {evidence}, so that is not in the "
+        'next step, as is Gymnasium\'s default. Set its metadata["autoreset_mode"], most likely to '
+        "gymnasium.vector.AutoresetMode.SAME_STEP."
+    )
+
+
 class GymnasiumVector:
     """An `Environment` from a vector one, in whichever mode of reset its `metadata` declares.
 
@@ -44,11 +58,13 @@ class GymnasiumVector:
     ) -> None:
         self._env, self._game = env, game
         self._scores, self._truncating = np.zeros(env.num_envs), False
-        self.cautions = lost_statistics(env)
+        self.first = env
+        self.cautions: list[str] = []
         self._spaces = Spaces(env.single_observation_space, env.single_action_space)
         self._head = Head(self._spaces.actions)
         self.task = Task({SOLE_AGENT: self._spaces})
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self._mode_is_assumed = "autoreset_mode" not in env.metadata and game is None
         self.has_time_limit = (getattr(getattr(env, "spec", None), "max_episode_steps", None) or 0) > 0
         self._method = getattr(env.unwrapped, "action_masks", None)
         self._resetting: Flags | None = None
@@ -114,6 +130,8 @@ class GymnasiumVector:
     ) -> Mapping[str, Outcome]:
         earned, terminated, truncated = result_columns(rewards, terminated, truncated, len(self._scores))
         if self._resetting is not None:
+            if self._mode_is_assumed and earned[self._resetting].any():
+                raise _other_mode("paid a reward in the step after an episode's end")
             # These copies ignored their actions and began anew: that is no transition.
             earned[self._resetting] = terminated[self._resetting] = truncated[self._resetting] = False
         reached, over = self._view(observations, infos), terminated | truncated
@@ -140,8 +158,10 @@ class GymnasiumVector:
         finals = infos.get("final_info", infos) if same_step else infos
         outcome.infos = {index: _row(finals, index) or {} for index in np.flatnonzero(over).tolist()}
         if same_step:
-            outcome.reached = self._with_finals(outcome.following, over, infos)
+            self._take_finals(outcome, infos)
         elif self._mode is AutoresetMode.NEXT_STEP:
+            if self._mode_is_assumed and _final_observations(infos) is not None:
+                raise _other_mode("gave a final observation in its info")
             self._resetting, outcome.following.active = over, ~over
         else:
             # Such a reset need give infos, and so masks, only for the copies that it resets.
@@ -168,16 +188,22 @@ class GymnasiumVector:
         frames = self._env.render()
         return None if frames is None else frames[0], self._env.metadata.get("render_fps") or 30
 
-    def _with_finals(self, view: View, over: Flags, infos: Mapping[str, Any]) -> View:
+    def _take_finals(self, outcome: Outcome, infos: Mapping[str, Any]) -> None:
+        """After a reset in the same step, only `infos` can say what the ended episodes reached."""
+        view, over, finals = outcome.following, outcome.over, _final_observations(infos)
         columns = {path: column.copy() for path, column in view.observations.items()}
-        for index in np.flatnonzero(over):
-            for path, part in self._spaces.observations.split(infos["final_obs"][index]).items():
-                columns[path][index] = part
-        if view.masks is None:
-            return View(columns)
-        finals = self._head.find_masks(columns, self._read_masks(infos.get("final_info", {})))
-        allowed = True if finals is None else finals
-        return View(columns, np.where(over[:, None], allowed, view.masks))
+        observed = ~over
+        for index in np.flatnonzero(over).tolist():
+            if (final := _row(finals, index)) is not None:
+                observed[index] = True
+                for path, part in self._spaces.observations.split(final).items():
+                    columns[path][index] = part
+        # The next episode's first observation must not be valued as this one's last.
+        outcome.observed = None if observed.all() else observed
+        outcome.reached = View(columns)
+        if view.masks is not None:
+            masks = self._head.find_masks(columns, self._read_masks(infos.get("final_info", {})))
+            outcome.reached.masks = np.where(over[:, None], True if masks is None else masks, view.masks)
 
     def close(self) -> None:
         self._env.close()

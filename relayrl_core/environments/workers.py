@@ -12,6 +12,7 @@ from relayrl_core.config.config import Config
 from relayrl_core.data.arrays import Array, Columns, join_masks, join_rows, take_rows
 from relayrl_core.data.scores import SUCCESS_KEY, read_info
 from relayrl_core.data.steps import View
+from relayrl_core.environments.normalizers import find_normalizers
 from relayrl_core.environments.schedules import Schedules
 from relayrl_core.errors import ConfigError
 from relayrl_core.link.wire import LOCAL_WIRE, Message
@@ -90,7 +91,7 @@ class Workers:
                     "another. Make every copy alike."
                 )
             self.task = Task.from_json(first)
-            self.cautions = ready[0].fields["cautions"]
+            self.cautions, self.normalizers = ready[0].fields["cautions"], ready[0].fields["normalizers"]
         except BaseException:
             self._children.close()
             raise
@@ -166,6 +167,7 @@ def step_share(job: bytes, parent: Endpoint) -> None:
     with contextlib.closing(attrs.evolve(config.env, where=details["where"]).build(context)) as env:
         Schedules(env, config.copies)
         ready = {"turn": 0, "task": env.task.to_json(), "cautions": getattr(env, "cautions", [])}
+        ready["normalizers"] = find_normalizers(getattr(env, "first", None))
         parent.send(LOCAL_WIRE.encode(Message("ready", ready)))
         while (arrival := parent.receive(threading.TIMEOUT_MAX)) is not None:
             request = LOCAL_WIRE.decode(arrival[1])

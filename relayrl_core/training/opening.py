@@ -9,6 +9,7 @@ import attrs
 from relayrl_core.acting.loading import load_models
 from relayrl_core.config.config import Config
 from relayrl_core.environments.copies import Env
+from relayrl_core.environments.normalizers import move_into_model, named_normalizers, refuse_in_new_run
 from relayrl_core.errors import ConfigError, InputError, RelayError
 from relayrl_core.model.model import Model
 from relayrl_core.outputs.monitors import Monitors
@@ -42,6 +43,9 @@ def open_run(
         folder.check_free(resume)
         _check_start(config, folder)
         live = endless or source == "training_server"
+        if not live:  # A live run's programs make their own environments, wrappers and all.
+            config, _ = move_into_model(config)
+        refuse_in_new_run(config, named_normalizers(config))
         given = _given_models(config, folder) if live else {}
         if given and not folder.checkpoint.exists():
             config = attrs.evolve(config, run=attrs.evolve(config.run, start_from=config.agent.model))

@@ -29,7 +29,7 @@ class PettingZooCopies:
     def __init__(self, envs: Sequence[Any], state: StateSource, seed: int, turn_based: bool = False) -> None:
         self._episodes = [(Turns if turn_based else Episode)(env) for env in envs]
         self._turn_based = turn_based
-        first = envs[0]
+        self.first = first = envs[0]
         self._episodes[0].reset(seed)  # Its agents, their spaces and its state() may be known only then.
         agents = self._episodes[0].possible
         for episode in self._episodes:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from pettingzoo import AECEnv
+
 from relayrl_core import RelayError, read_result
 from relayrl_env_pettingzoo.episode import Episode, Result
 
@@ -16,7 +18,7 @@ class Turns(Episode):
         self._moved: set[Any] = set()
         """Those whose last move awaits its outcome."""
         self._early, self.last_infos = {}, {}
-        self._advance(False)
+        self._advance([], False)
         if not self.live:
             raise RelayError(
                 "The environment has no player to move after its reset. Set its `agents` in reset."
@@ -25,12 +27,26 @@ class Turns(Episode):
     def step(self, actions: dict[Any, Any], truncate: bool = False) -> dict[Any, Result]:
         """Takes the move of the one that is `live`. Gives a result for each player whose step has now ended."""
         ((mover, action),) = actions.items()
-        self.env.step(action)
+        env = self.env
+        playing, was_owing = list(env.agents), self._owes()
+        env.step(action)
         self._moved.add(mover)
-        return self._advance(truncate)
+        is_ending = not len(env.agents) or any(getattr(env, "terminations", {}).values())
+        if is_ending and not (was_owing or self._owes()) and any(getattr(env, "rewards", {}).values()):
+            raise RelayError(
+                "The game ended with `rewards` that last() does not give. Call _accumulate_rewards() in step, "
+                "after setting them."
+            )
+        return self._advance(playing, truncate)
 
-    def _advance(self, truncate: bool) -> dict[Any, Result]:
-        """Goes past the players who leave, to the next move."""
+    def _owes(self) -> bool:
+        """Whether rewards wait for some player's turn. A game with a last() of its own may always have some."""
+        waiting = getattr(self.env, "_cumulative_rewards", None)
+        has_own_last = getattr(type(self.env.unwrapped), "last", AECEnv.last) is not AECEnv.last
+        return waiting is None or has_own_last or any(waiting.values())
+
+    def _advance(self, playing: list[Any], truncate: bool) -> dict[Any, Result]:
+        """Goes past the players who leave, to the next move. `playing` were in the game before the last move."""
         env, results, observations, infos = self.env, dict[Any, Result](), {}, {}
         self.live, gone = [], set()
         while len(env.agents) and not self.live:
@@ -56,13 +72,25 @@ class Turns(Episode):
                 if agent in results
             }
             self.live = []
-        for agent in [agent for agent in self._moved if not self.live or agent not in env.agents]:
-            if cut := agent in env.agents:  # Otherwise it was dropped without a word, and has no future.
-                observations[agent], infos[agent] = env.observe(agent), env.infos[agent]
-            reward = read_result(env._cumulative_rewards[agent], False, False)[0] if cut else 0.0
-            self._settle(agent, Result(reward, not cut, cut), results, infos.get(agent))
+        for agent in playing:
+            if agent not in env.agents and agent not in gone:
+                infos[agent] = env.infos.get(agent)
+                self._settle(agent, self._dropped(agent), results, infos[agent])
+        for agent in [] if self.live else list(self._moved):
+            observations[agent], infos[agent] = env.observe(agent), env.infos[agent]
+            reward = read_result(env._cumulative_rewards[agent], False, False)[0]
+            self._settle(agent, Result(reward, truncated=True), results, infos[agent])
         self._observe({agent: seen for agent, seen in observations.items() if seen is not None}, infos)
         return results
+
+    def _dropped(self, agent: Any) -> Result:
+        """For a player that was taken out of `agents` with no last turn in which to collect its reward."""
+        env = self.env
+        reward = env._cumulative_rewards.get(agent, env.rewards.get(agent, 0.0))
+        reward, terminated, truncated = read_result(
+            reward, env.terminations.get(agent), env.truncations.get(agent)
+        )
+        return Result(reward, terminated or not truncated, truncated)
 
     def _settle(self, agent: Any, result: Result, results: dict[Any, Result], info: Any) -> None:
         reward = result.reward + self._early.pop(agent, 0.0)

@@ -164,8 +164,9 @@ def test_a_function_may_make_a_vector_environment_of_the_right_size(tmp_path):
         return gymnasium.vector.SyncVectorEnv([Counter] * 4)
 
     assert train(small_run(64), tmp_path, env=make).mean_return == 6
-    with pytest.raises(ConfigError, match="of 4 copies, but 1"):
-        evaluate(tmp_path, env=make)
+    assert evaluate(tmp_path, env=make).mean_return == 6
+    with pytest.raises(ConfigError, match="of 4 copies, but 2"):
+        train(small_run(64, env={"count": 2}), tmp_path / "fewer", env=make)
 
 
 def test_inspect_names_the_distribution_that_a_policy_has(tmp_path, capsys):

@@ -77,12 +77,6 @@ def test_another_librarys_key_leads_to_ours(tmp_path, tables, hint):
         train(small_run(**tables), tmp_path)
 
 
-@pytest.mark.parametrize(("wrapper", "key"), [("Observation", "observations"), ("Reward", "rewards")])
-def test_a_wrapper_whose_statistics_would_be_lost_gets_one_warning(tmp_path, caplog, wrapper, key):
-    train(small_run(64, env={"wrappers": [{"name": f"gymnasium.wrappers:Normalize{wrapper}"}]}), tmp_path)
-    assert caplog.text.count(f"algorithm.normalize_{key}") == 1
-
-
 def test_an_image_that_gets_no_cnn_is_named_and_the_remedy_gives_it_one(tmp_path, caplog):
     assert main(["check", config(tmp_path, "Board")]) == 0
     assert "flattened for an MLP" in caplog.text and "DtypeObservation" in caplog.text

@@ -111,9 +111,10 @@ def played(tmp_path_factory):
     }
     train(tables, folder := tmp_path_factory.mktemp("run"))
     before = sorted(int(each.name) for each in (folder / "pool").iterdir())
-    (folder / "pool/9999").mkdir()  # As a kill leaves one that is newer than the checkpoint.
+    (folder / "pool/9999").mkdir()  # A damaged member is passed over, and left as it is.
     train(tables | {"run": tables["run"] | {"steps": 3400}}, folder, resume=True)
-    assert sorted(int(each.name) for each in (folder / "pool").iterdir()) == before
+    assert sorted(int(each.name) for each in (folder / "pool").iterdir()) == [*before, 9999]
+    (folder / "pool/9999").rmdir()
     train(tables | {"run": tables["run"] | {"steps": 9000}}, folder, resume=True)
     return folder
 
