@@ -2,14 +2,14 @@
 
 import weakref
 from collections.abc import Iterator
-from typing import Any
 
 import attrs
 import numpy as np
 
-from relayrl_core import Batch, ConfigError, Context, RelayError
-from relayrl_nets.arrays import Array
+from relayrl_core import Batch, ConfigError, Context
 from relayrl_nets.config import HindsightConfig
+from relayrl_nets.replay.goal_methods import Goals
+from relayrl_nets.replay.goal_rules import GoalRules
 
 _MOST_STREAMS, _LONGEST_EPISODE = 4096, 2048
 
@@ -18,6 +18,11 @@ class Hindsight:
     """It holds an episode's pieces until that ends. Each new step is a trajectory of its own."""
 
     def __init__(self, config: HindsightConfig, context: Context, rng: np.random.Generator) -> None:
+        if context.self_play:
+            raise ConfigError(
+                "algorithm.her cannot be used with [self_play]: it needs a goal environment with one agent. "
+                "Remove [algorithm.her]."
+            )
         self._config, self._rng, layout = config, rng, context.spaces.observations
         self._goals = {
             path: "desired_goal" + path.removeprefix("achieved_goal")
@@ -36,13 +41,7 @@ class Hindsight:
             raise ConfigError("algorithm.her needs the environment's compute_reward. Give env.id here too.")
         env = context.open_env()
         weakref.finalize(self, env.close)
-        if not env.has_wrapper_attr("compute_reward"):
-            raise ConfigError(
-                "algorithm.her needs the environment's method compute_reward(achieved_goal, desired_goal, info). "
-                "Add it, or remove the table."
-            )
-        self._compute_reward = env.get_wrapper_attr("compute_reward")
-        self._takes_rows: bool | None = None
+        self._rules = GoalRules(env, layout)
         self._open: dict[bytes, list[Batch]] = {}
 
     def relabel(self, batch: Batch) -> Iterator[Batch]:
@@ -73,33 +72,44 @@ class Hindsight:
         # An application may end an episode without its final observation, and then that goal is unknown.
         if not (steps := len(episode) - (not episode.observed[-1])):
             return
+        following = {
+            path: episode.following(c, episode.final_observations[path])[:steps]
+            for path, c in episode.observations.items()
+        }
+        reached = {path: following[path] for path in self._goals}
+        real = Goals(reached, {path: episode.observations[path][:steps] for path in self._goals.values()})
+        later = Goals(reached, {path: following[path] for path in self._goals.values()})
+        ended = episode.at_steps(episode.terminated)[:steps]
+        if not self._rules.check(real, later, episode.rewards[:steps], ended):
+            return
+
         rows = np.arange(steps).repeat(self._config.n_sampled_goal)
         first = {"future": rows, "final": np.full_like(rows, steps - 1), "episode": 0 * rows}
         chosen = self._rng.integers(first[self._config.goal_selection_strategy], steps)
-        reached = {
-            path: episode.following(c, episode.final_observations[path])
-            for path, c in episode.observations.items()
-        }
-        goals = {wanted: reached[path][chosen] for path, wanted in self._goals.items()}
-        after = {path: column[rows] for path, column in reached.items()} | goals
-        nested = episode.spaces.observations.nest(after)
-        terminated, masks = episode.at_steps(episode.terminated)[rows], episode.masks
+        goals = Goals(real[rows].reached, {new: reached[path][chosen] for path, new in self._goals.items()})
+        rewards, terminated, known = self._rules.outcomes(goals, real[rows], ended[rows])
+        masks, next_masks = episode.masks, None
+        if masks is not None and episode.final_masks is not None:
+            next_masks = episode.following(masks, episode.final_masks)
+            # A step that no longer ends needs a next action, and the mask of a real end may allow none.
+            known &= terminated | next_masks[rows].any(axis=1)
+        if not known.any():
+            return
+        rows, wanted, terminated = rows[known], goals[known].wanted, terminated[known]
         ends = np.zeros(len(rows), np.int64)
         yield attrs.evolve(
             episode,
-            observations={path: column[rows] for path, column in episode.observations.items()} | goals,
+            observations={path: column[rows] for path, column in episode.observations.items()} | wanted,
             masks=None if masks is None else masks[rows],
             actions={path: column[rows] for path, column in episode.actions.items()},
-            rewards=self._rewards(nested["achieved_goal"], nested["desired_goal"], len(rows)),
+            rewards=rewards[known],
             versions=ends,
             lengths=ends + 1,
             terminated=terminated,
             truncated=~terminated,
             observed=ends == 0,
-            final_observations=after,
-            final_masks=None
-            if masks is None or episode.final_masks is None
-            else episode.following(masks, episode.final_masks)[rows],
+            final_observations={path: column[rows] for path, column in following.items()} | wanted,
+            final_masks=None if next_masks is None else next_masks[rows],
             actor_ids=np.zeros((len(rows), 16), np.uint8),
             stream_ids=np.zeros((len(rows), 16), np.uint8),
             episodes=ends,
@@ -109,34 +119,3 @@ class Hindsight:
             model_ids=None,
             labels=None,
         )
-
-    def _rewards(self, reached: Any, wanted: Any, rows: int) -> Array:
-        """Gymnasium asks for a method that takes many goals at once. One that does not gets them one by one."""
-
-        def one(goals: Any, row: int) -> Any:
-            return (
-                {key: one(part, row) for key, part in goals.items()}
-                if isinstance(goals, dict)
-                else goals[row]
-            )
-
-        def together() -> Array:
-            return np.asarray(
-                self._compute_reward(reached, wanted, np.array([{}] * rows)), np.float32
-            ).reshape(rows)
-
-        try:
-            if self._takes_rows:
-                return together()
-            each = [self._compute_reward(one(reached, row), one(wanted, row), {}) for row in range(rows)]
-        except KeyError as cause:
-            raise RelayError(
-                f"compute_reward wants info[{cause}], but no info is stored. Use the goals alone."
-            ) from cause
-        rewards = np.array(each, np.float32).reshape(rows)
-        if self._takes_rows is None and len(np.unique(rewards)) > 1:
-            try:
-                self._takes_rows = bool(np.allclose(together(), rewards))
-            except (ValueError, TypeError, IndexError, AttributeError):
-                self._takes_rows = False
-        return rewards
