@@ -38,6 +38,7 @@ class BcLearner:
             config.held_out,
         )
         parts.masked = data.masked
+        parts.fit_action_units(data["actions"][data.training])
         chunks = range(0, len(data.training), _ROWS_TOGETHER)
         parts.encoder.features.refit(data.observations(data.training[n : n + _ROWS_TOGETHER]) for n in chunks)
         self._episodes = data.episodes(data.training) if parts.encoder.memory else None
@@ -74,9 +75,10 @@ class BcLearner:
                 np.diff(data["episodes"][rows], prepend=0) != 0
             )
             inputs = parts.from_scratch(inputs, starts)
+        actions, units = data["actions"][rows], parts.action_units
         return {
             "observations": inputs,
-            "actions": data["actions"][rows],
+            "actions": units.standardize(actions) if units else actions,
             "masks": data["masks"][rows] if data.masked else None,
         }
 

@@ -23,6 +23,7 @@ from relayrl_core import (
 from relayrl_nets.arrays import Array, Flags, Floats, Integers
 from relayrl_nets.config import NetworkConfig
 from relayrl_nets.engines.step import GradientStep
+from relayrl_nets.export.action_units import ActionUnits
 from relayrl_nets.export.device_acting import device_acting
 from relayrl_nets.export.exporter import Exporter
 from relayrl_nets.export.outputs import network_outputs
@@ -66,9 +67,9 @@ class Parts:
     ) -> None:
         self._config, self._agents, self.spaces = network, agents, spaces or context.spaces
         self._value_limit = context.value_limit
-        self.head = Head(self.spaces.actions, head)
         if head == "squashed":
             self._check_bounds()
+        self.head = Head(self.spaces.actions, head)
         if noise_correlation and not self.head.parameters:
             raise ConfigError(
                 "algorithm.noise_correlation is for continuous actions, and env has none. Remove it."
@@ -81,6 +82,8 @@ class Parts:
             self.encoder = Encoder(self.spaces.observations, network, self.rng, normalize=normalize)
         self.masked = False
         """Whether any step came with a mask. The models then take one."""
+        self.action_units: ActionUnits | None = None
+        """Those in which the policy learns its continuous actions, if not the head's."""
         self._networks: dict[str, Network | Vector] = {}
         self._policy: Network | None = None
         self.optimizers: list[Adam] = []
@@ -89,10 +92,10 @@ class Parts:
 
     def _check_bounds(self) -> None:
         """`Head` takes an action without bounds as it is drawn, which after tanh is within ±1."""
-        if not self.head.bounded:
+        if not Head(self.spaces.actions).bounded:
             raise ConfigError(
-                f"The action space is {self.spaces.action}, and so large a bound stands for none. This algorithm "
-                "needs finite bounds on every continuous action. Wrap the environment, or choose another algorithm."
+                f"The action space is {self.spaces.action}, but this algorithm needs finite bounds on every "
+                'continuous action, and 1e30 or more stands for none. Give the space bounds, or use "ppo".'
             )
 
     def policy(
@@ -123,6 +126,11 @@ class Parts:
             self._check_bounds()
             self._policy.bounded_from = head.logits
         return self._policy
+
+    def fit_action_units(self, actions: Floats) -> None:
+        """Has the policy learn actions without bounds in units of these, which are as `Head.encode` gives them."""
+        if not self.head.bounded:
+            self.action_units = ActionUnits.of(self.head, actions)
 
     def network(
         self,
@@ -295,12 +303,16 @@ class Parts:
             readout=self._readout,
             bounded=policy.bounded_from is not None,
             noise_correlation=self._correlation,
-            distribution=device_acting(self.head, policy, self.inputs, self._readout),
+            distribution=None
+            if self.action_units
+            else device_acting(self.head, policy, self.inputs, self._readout),
         )
 
     def models(self, *, epsilon: float = 0.0) -> dict[str, Model]:
         """The policy as it is now. Its actors take a share `epsilon` of their actions uniformly."""
-        return {SOLE_POLICY: self._exporter.model(masked=self.masked, epsilon=epsilon)}
+        return {
+            SOLE_POLICY: self._exporter.model(masked=self.masked, epsilon=epsilon, units=self.action_units)
+        }
 
     def _weights(self) -> dict[Parameters, str]:
         """With the prefix of their names in a checkpoint."""
@@ -316,6 +328,7 @@ class Parts:
         }
         for adam in self.optimizers:
             own |= adam.named_state()
+        own |= self.action_units.state() if self.action_units else {}
         replay = State({}) if self._replay is None else self._replay.state()
         described = self._exporter.describe() | {
             "masked": self.masked,
@@ -361,7 +374,7 @@ class Parts:
         if state is not None:
             self._take_weights(state)
             return
-        self.masked = self._exporter.load(*models.values())
+        self.masked = self._exporter.load(next(iter(models.values())), self.action_units)
         self._bound(self._exporter.bounded)
         for targets in self._targets:
             targets.follow()
@@ -373,7 +386,7 @@ class Parts:
             weights.load(
                 {key.removeprefix(prefix): a for key, a in state.arrays.items() if key.startswith(prefix)}
             )
-        self.masked = state.values["masked"]
+        self.masked, self.action_units = state.values["masked"], ActionUnits.restore(state.arrays)
         self._bound(state.values.get("bounded", False))
 
     def _bound(self, bounded: bool) -> None:

@@ -9,6 +9,7 @@ import onnx
 
 from relayrl_core import Columns, ConfigError, Head, LiveWeights, Meaning, Model, Spaces
 from relayrl_nets.arrays import Array, Floats
+from relayrl_nets.export.action_units import ActionUnits
 from relayrl_nets.export.clones import add_spread, fold_normalizer
 from relayrl_nets.export.outputs import finish_policy, network_outputs
 from relayrl_nets.graph import Graph
@@ -59,6 +60,7 @@ class Exporter:
         self._spaces, self._head, self._front = spaces, head, features
         self._features = features.features if isinstance(features, Encoder) else features
         self._mlp, self._layers, self._parameters = mlp, mlp.layers, parameters
+        self._last_layer = f"layer{len(self._layers) - 1}"
         self._log_std = f"{mlp.name}.log_std" if head.kind == "gaussian" and head.parameters else None
         self._memory = memory = features.memory if isinstance(features, Encoder) else None
         self._meaning = Meaning(
@@ -71,8 +73,10 @@ class Exporter:
         self._models: dict[tuple[bool, bool], Model] = {}
         self._views = self._learned(parameters.arrays()) if parameters.compute.device == "cpu" else None
 
-    def model(self, *, masked: bool = False, epsilon: float = 0.0) -> Model:
-        """The present weights. With `masked`, the graph has the optional input `mask`.
+    def model(self, *, masked: bool = False, epsilon: float = 0.0, units: ActionUnits | None = None) -> Model:
+        """The present weights. With `masked`, the graph has the input `mask`.
+
+        `units` are those that the network learned its actions in. The model has the head's.
 
         Each call overwrites the live weights of the model before, so that an actor keeps its
         session. `Model.snapshot` gives one that stays as it is.
@@ -86,6 +90,8 @@ class Exporter:
             live[name][...] = value
         for name, value in self._features.weights().items():
             live[name][...] = value
+        if units is not None:
+            units.fold(live, self._last_layer)
         if epsilon != model.metadata.meaning.epsilon:  # type: ignore[union-attr]
             meaning = attrs.evolve(self._meaning, epsilon=epsilon)
             self._models[key] = model = attrs.evolve(
@@ -183,7 +189,7 @@ class Exporter:
             )
         self._mlp.config.check_fits(saved["network"])
 
-    def load(self, model: Model) -> bool:
+    def load(self, model: Model, units: ActionUnits | None = None) -> bool:
         """Sets the network's weights and the normaliser from an exported model, or raises `ConfigError`.
 
         Returns whether the model takes masks.
@@ -201,7 +207,7 @@ class Exporter:
         ):
             fold_normalizer(saved, self._features, not file.producer_version)
         if self._head.parameters and self._head.kind == "squashed" and saved.pop(_BOUNDED, None) is not None:
-            add_spread(saved, self._head, f"layer{len(self._layers) - 1}")
+            add_spread(saved, self._head, self._last_layer)
         elif self._head.parameters and meaning.head != self._head.kind:
             raise ConfigError(
                 f"run.start_from has a {meaning.head} head, but algorithm.name needs a {self._head.kind} "
@@ -227,6 +233,8 @@ class Exporter:
                     "Give a model that was trained with the same algorithm.network."
                 )
             view[...] = saved[name]
+        if units is not None:
+            units.inverse().fold(views, self._last_layer)
         self._features.adopt(saved)
         self.bounded = _BOUNDED in saved
         self._parameters.load(arrays)

@@ -20,6 +20,7 @@ from relayrl_core import (
     read_trajectories,
 )
 from relayrl_nets.arrays import Flags
+from relayrl_nets.replay.recorded_actions import ActionClipper
 
 
 def read_batches(
@@ -30,13 +31,13 @@ def read_batches(
     columns: TableColumns | None = None,
 ) -> Iterator[Batch]:
     """A batch for each trajectory, without a last step whose outcome never came. Errors name the config's `key`."""
-    steps = 0
+    steps, clip = 0, ActionClipper(head)
     try:
         for number, trajectory in enumerate(read_trajectories(path, columns, spaces), 1):
             if not len(trajectory):
                 continue
             try:
-                batch = _to_batch(trajectory, spaces, head).learnable()
+                batch = _to_batch(trajectory, spaces, head, clip).learnable()
             except InputError as cause:
                 raise InputError(
                     f"{path}: trajectory {number}, of actor {trajectory.actor_id}, does not fit env. {cause} "
@@ -46,20 +47,21 @@ def read_batches(
             yield batch
         if not steps:
             raise InputError(f"{path} holds no step with a known outcome. Record some first.")
+        clip.check_all()
     except InputError as cause:
         raise ConfigError(f"{key}: {cause}") from cause
 
 
-def _to_batch(trajectory: Trajectory, spaces: Spaces, head: Head) -> Batch:
+def _to_batch(trajectory: Trajectory, spaces: Spaces, head: Head, clip: ActionClipper) -> Batch:
     rows, layout, raw = len(trajectory), spaces.observations, trajectory.raw_actions
     if not np.isfinite(trajectory.rewards).all():
         raise InputError("A reward is NaN or infinite.")
     observations = layout.many(
-        _unflatten(trajectory.observations, layout) if raw else trajectory.observations
+        _unflatten(trajectory.observations, layout) if raw else _sole_part(trajectory.observations, layout)
     )
     # Nothing is learned from a terminal observation, and some environments give one outside their space.
     observed = trajectory.final_observation is not None and not trajectory.terminated
-    final = layout.one(trajectory.final_observation) if observed else layout.zeros(1)
+    final = layout.one(_sole_part(trajectory.final_observation, layout, 0)) if observed else layout.zeros(1)
 
     masks = final_masks = None
     if head.logits:
@@ -70,10 +72,8 @@ def _to_batch(trajectory: Trajectory, spaces: Spaces, head: Head) -> Batch:
             last = final.get("action_mask") if trajectory.final_mask is None else trajectory.final_mask
             final_masks = np.ones((1, head.logits), bool) if last is None else head.read_masks(last, 1)
     actions = _decode(trajectory.actions, masks, head) if raw else spaces.actions.many(trajectory.actions)
-    encoded = head.encode(actions)
-    if (np.abs(encoded[:, len(head.choices) :]) > 1.001).any():
-        raise InputError(f"An action is outside its space, {spaces.action}.")
-    options = encoded[:, : len(head.choices)] + [group.start for group in head.groups]
+    actions = clip(actions)
+    options = head.encode(actions)[:, : len(head.choices)] + [group.start for group in head.groups]
     if masks is not None and not np.take_along_axis(masks, options.astype(np.intp), 1).all():
         raise InputError("An action is one that its mask forbids.")
 
@@ -97,6 +97,24 @@ def _to_batch(trajectory: Trajectory, spaces: Spaces, head: Head) -> Batch:
         episodes=np.array([trajectory.episode]),
         first_steps=np.array([trajectory.first_step]),
     )
+
+
+def _sole_part(observations: Any, layout: Layout, batch_axes: int = 1) -> Any:
+    """Under a wrapper that shows one part of a Dict alone, such as its image, the recorded part of that shape."""
+    if not (layout.flat and isinstance(observations, dict)):
+        return observations
+    leaf = layout.leaves[""]
+    fitting = [
+        part
+        for part in observations.values()
+        if isinstance(part, np.ndarray) and (part.shape[batch_axes:], part.dtype) == (leaf.shape, leaf.dtype)
+    ]
+    if len(fitting) != 1:
+        raise InputError(
+            f"Its observations have the parts {', '.join(observations)}, but the space is {layout.space}. Recorded "
+            'steps do not pass through wrappers: choose parts with "gymnasium.wrappers:FilterObservation" alone.'
+        )
+    return fitting[0]
 
 
 def _unflatten(observations: Any, layout: Layout) -> Any:
