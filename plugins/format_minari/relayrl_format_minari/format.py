@@ -1,4 +1,4 @@
-"""A data set's episodes as trajectories."""
+"""Finds, describes and opens a data set."""
 
 import contextlib
 import json
@@ -6,9 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from relayrl_core import InputError, Spaces, Trajectory
+from relayrl_core import ConfigError, InputError, Trajectory
 
 
 def _find(path: Path) -> tuple[Path, dict[str, Any]] | None:
@@ -30,7 +28,7 @@ def _opened(path: Path) -> Iterator[Any]:
 
     try:
         yield minari.MinariDataset(folder)
-    except InputError as cause:
+    except (InputError, ConfigError) as cause:
         raise InputError(f"{path}: {cause}") from cause
     except Exception as cause:  # Minari, h5py and Arrow each have their own.
         raise InputError(
@@ -56,26 +54,7 @@ class MinariDatasets:
         raise InputError(f"{source} needs no converting. Give it as data.path or algorithm.replay_from.")
 
     def trajectories(self, path: Path) -> Iterator[Trajectory]:
+        from relayrl_format_minari.episodes import read_episodes
+
         with _opened(path) as dataset:
-            spaces = Spaces(dataset.observation_space, dataset.action_space)
-            layout = spaces.observations
-            for episode in dataset.iterate_episodes():
-                if not (steps := len(episode.rewards)):
-                    continue
-                seen, masks = layout.split(episode.observations), (episode.infos or {}).get("action_mask", ())
-                masks = np.asarray(masks) != 0 if np.ndim(masks) == 2 and len(masks) == steps + 1 else None
-                yield Trajectory(
-                    id=f"minari-{episode.id}-0",
-                    actor_id="minari",
-                    episode=int(episode.id),
-                    observations=layout.nest({name: part[:-1] for name, part in seen.items()}),
-                    actions=episode.actions,
-                    masks=None if masks is None else masks[:-1],
-                    rewards=np.asarray(episode.rewards, np.float32),
-                    versions=np.full(steps, -1, np.int64),
-                    terminated=bool(episode.terminations[-1]),
-                    truncated=bool(episode.truncations[-1] and not episode.terminations[-1]),
-                    final_observation=layout.nest({name: part[-1] for name, part in seen.items()}),
-                    final_mask=None if masks is None else masks[-1],
-                    spaces_json=spaces.text,
-                )
+            yield from read_episodes(dataset, path)
