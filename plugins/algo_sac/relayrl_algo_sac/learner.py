@@ -14,7 +14,7 @@ from relayrl_nets import Tensor
 
 class SacLearner(nets.OffPolicy):
     def __init__(self, config: SacConfig, context: Context) -> None:
-        if len((head := Head(context.spaces.actions, "squashed")).choices) > 1:
+        if len((head := Head(context.spaces.actions)).choices) > 1:
             raise ConfigError(
                 f"The action space {head.actions.space} has {len(head.choices)} discrete choices, but sac takes "
                 'at most one. Wrap the environment to merge them into one Discrete, or use "ppo".'

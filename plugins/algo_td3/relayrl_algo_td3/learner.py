@@ -16,8 +16,9 @@ from relayrl_nets import Tensor
 class Td3Learner(nets.OffPolicy):
     def __init__(self, config: Td3Config, context: Context) -> None:
         if (head := Head(context.spaces.actions)).choices:
+            other = '"sac" or "ppo"' if head.bounded and len(head.choices) == 1 else '"ppo"'
             raise ConfigError(
-                f'td3 takes only continuous actions, but the action space is {head.actions.space}. Use "sac" or "ppo".'
+                f"td3 takes only continuous actions, but the action space is {head.actions.space}. Use {other}."
             )
         self.config = config
         parts = nets.Parts(
