@@ -155,7 +155,8 @@ class GymnasiumCopies:
         copies = list(zip(self._envs, actions, [row.data for row in observations], strict=True))
 
         def step(rewards: "array.array[float]") -> Mapping[str, Outcome] | None:
-            results, earned, is_quiet = [], [], not (self._has_method or self._truncating)
+            results, is_quiet = [], not (self._has_method or self._truncating)
+            earned: list[Any] = []
             for env, action, place in copies:
                 results.append(result := env.step(int(action.item()) if is_choice else action.copy()))
                 try:

@@ -106,7 +106,7 @@ class CompiledSampler:
         rows: int,
         rng: np.random.Generator,
     ) -> None:
-        self._head, self._evaluate, self._rng, self._rows = head, evaluate, rng, rows
+        self._head, self._evaluate, self._rng = head, evaluate, rng
         self._epsilon = aligned_zeros(1)
         self.epsilon: Any = self._epsilon.data
         self._function = _Function(
@@ -123,14 +123,15 @@ class CompiledSampler:
 
     def _draw_ahead(self) -> Iterator[Floats]:
         """Normal draws for the parameters. For a choice, Gumbel draws for its options and then a uniform one."""
-        shape = (_NOISE_BLOCK // self._noise.size + 1, *self._noise.shape)
+        head, rows = self._head, len(self._noise)
+        width, for_epsilon = head.parameters or head.logits, self._rng.spawn(1)[0]
+        shape = (_NOISE_BLOCK // (rows * width) + 1, rows, width)
         while True:
-            if self._head.parameters:
+            if head.parameters:
                 yield from self._rng.standard_normal(shape, np.float32)
             else:
-                block = self._rng.gumbel(size=shape).astype(np.float32)
-                block[..., -1] = self._rng.random(shape[:-1], np.float32)
-                yield from block
+                draws = self._rng.gumbel(size=shape), for_epsilon.random((*shape[:-1], 1))
+                yield from np.concatenate(draws, axis=2, dtype=np.float32)
 
     def _sample(self, steps: Any) -> list[Tensor]:
         head, (distribution,) = self._head, self._evaluate(steps.features)
