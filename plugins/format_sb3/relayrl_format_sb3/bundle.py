@@ -2,6 +2,7 @@
 
 import collections
 import math
+from pathlib import Path
 from typing import Any, Literal
 
 import gymnasium
@@ -9,9 +10,10 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from relayrl_core import Head, InputError, Meaning, Model, Spaces
+from relayrl_format_sb3.beside import settle_normalizer
 from relayrl_format_sb3.features import Features, is_image, parts_of
 from relayrl_format_sb3.normalizer import Normalizer
-from relayrl_format_sb3.saved import EXPORT_IT, Saved
+from relayrl_format_sb3.saved import EXPORT_IT, UNKNOWN, Saved
 from relayrl_format_sb3.zoo_network import ACTIVATIONS
 from relayrl_nets import Graph, add_activation, finish_policy
 
@@ -28,19 +30,16 @@ _PLACES = {
 _Layer = tuple[Any, Any]
 
 
-def to_model(saved: Saved, normalizer: Normalizer | None, env: str | None) -> tuple[Model, list[str]]:
+def to_model(saved: Saved, statistics: Path | None, env: str | None) -> tuple[Model, list[str]]:
     """Also gives a line for each thing that the user should know."""
     _check_standard(saved)
     spaces, notes = _settle_spaces(saved, env)
+    normalizer, said = settle_normalizer(saved, statistics)
+    notes += said
     try:
         model, as_ours, hidden = _build(saved, spaces, normalizer)
     except (KeyError, IndexError, ValueError) as cause:
         raise InputError(f"{saved.path}: its weights do not fit its spaces ({cause}). {EXPORT_IT}") from cause
-    if normalizer is None and saved.had_normalizer:
-        notes.append(
-            "It was trained with VecNormalize. If that normalised the observations, this bundle acts wrongly: "
-            "convert it again with --normalize vecnormalize.pkl."
-        )
     if saved.weights.get("log_std", saved.weights.get("actor.log_std", np.zeros(1))).ndim == 2:
         notes.append(
             "Its gSDE is left behind. The best action is the same, but a sampled one has plain noise."
@@ -62,11 +61,13 @@ def _check_standard(saved: Saved) -> None:
         problem = "a features extractor of its own"
     elif any(name.startswith("lstm_actor.") for name in saved.weights):
         problem = "an LSTM"
+    elif saved.algorithm == UNKNOWN:
+        problem = f"the policy class {saved.policy_class}"
     elif any(np.any(getattr(s, "start", 0)) for s in (*parts_of(saved.observation).values(), saved.action)):
         problem = "a discrete space that does not start at 0"
     else:
         return
-    raise InputError(f"{saved.path}: it has {problem}, which the file does not describe. {EXPORT_IT}")
+    raise InputError(f"{saved.path}: it has {problem}, which cannot be converted. {EXPORT_IT}")
 
 
 def _activation(saved: Saved) -> str:
@@ -125,6 +126,11 @@ def _build(saved: Saved, spaces: Spaces, normalizer: Normalizer | None) -> tuple
     )
     kinds: dict[str, Literal["squashed", "greedy"]] = {"sac": "squashed", "dqn": "greedy", "qrdqn": "greedy"}
     head = Head(spaces.actions, kinds.get(saved.algorithm, "gaussian"))
+    maskable, sees_mask = "Maskable" in saved.policy_class, head.mask_paths(spaces.observations.leaves)
+    if sees_mask and not maskable:
+        raise InputError(
+            f"{saved.path}: a bundle obeys the observation's action_mask, and this policy does not. {EXPORT_IT}"
+        )
     layers[-1], log_std = _last_layer(saved, head, *layers[-1], squashes=bool(squashes))
     limit = (
         saved.policy_kwargs.get("clip_mean", 2.0)
@@ -150,7 +156,11 @@ def _build(saved: Saved, spaces: Spaces, normalizer: Normalizer | None) -> tuple
     origin = {"algorithm": saved.algorithm, "converted_from": "sb3", "steps": saved.steps}
     meaning = Meaning(spaces=spaces, head=head.kind, origin=origin)
     model = finish_policy(
-        graph, meaning, value, None if log_std is None else graph.weight("log_std", log_std)
+        graph,
+        meaning,
+        value,
+        None if log_std is None else graph.weight("log_std", log_std),
+        masked=maskable and not sees_mask,
     )
     return model, as_ours, [len(bias) for _, bias in layers[:-1]]
 

@@ -1,5 +1,6 @@
 """Both formats, as `inspect` and `convert` see them. Their readers wait, since one imports torch."""
 
+import tomllib
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -16,6 +17,13 @@ def _check_free(target: Path) -> None:
 class SavedModels:
     def recognises(self, path: Path) -> bool:
         try:
+            with path.open("rb") as file:
+                start = file.read(34)
+            # A zip's list of names is at its end, so one that is cut short is known by its first name.
+            if start.startswith(b"PK\3\4") and start[26:28] == b"\4\0" and start[30:] == b"data":
+                return True
+            if len(start) < 34 and start[:4] == b"PK\3\4"[: len(start)] and path.suffix.lower() == ".zip":
+                return True
             with zipfile.ZipFile(path) as archive:
                 return {"data", "policy.pth"} <= set(archive.namelist())
         except (OSError, zipfile.BadZipFile, ValueError, NotImplementedError, OverflowError):
@@ -28,6 +36,7 @@ class SavedModels:
         return {
             "kind": "Stable-Baselines3 model",
             "algorithm": saved.algorithm,
+            "policy_class": saved.policy_class,
             "version": saved.version,
             "steps": saved.steps,
             "observation_space": " ".join(str(saved.observation).split()),
@@ -39,11 +48,10 @@ class SavedModels:
         self, source: Path, target: Path, env: str | None = None, normalize: Path | None = None
     ) -> Sequence[str]:
         from relayrl_format_sb3.bundle import to_model
-        from relayrl_format_sb3.normalizer import read_normalizer
         from relayrl_format_sb3.saved import read_saved
 
         _check_free(target)
-        model, notes = to_model(read_saved(source), read_normalizer(normalize) if normalize else None, env)
+        model, notes = to_model(read_saved(source), normalize, env)
         model.save(target)
         return notes
 
@@ -65,7 +73,7 @@ class ZooSettings:
     ) -> Sequence[str]:
         import tomli_w
 
-        from relayrl_format_sb3.zoo import convert_entry
+        from relayrl_format_sb3.zoo import check_converted, convert_entry
 
         _check_free(target)
         if target.suffix.lower() != ".toml":
@@ -75,6 +83,7 @@ class ZooSettings:
             text = tomli_w.dumps(tables).encode()
         except (TypeError, UnicodeEncodeError) as cause:
             raise InputError(f"{source}: it has a value that TOML cannot hold ({cause}). Mend it.") from cause
+        notes += check_converted(tomllib.loads(text.decode()), source)
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
             with atomic_path(target) as path:

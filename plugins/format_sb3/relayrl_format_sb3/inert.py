@@ -86,6 +86,15 @@ def to_dtype(value: Described) -> np.dtype[Any]:
     return dtype.newbyteorder(">") if value.state and value.state[1] == ">" else dtype
 
 
+def to_arrays(value: Any) -> dict[str, np.ndarray[Any, Any]]:
+    """Observations by a Dict's key, or under "". Empty if there are none, or they are not arrays."""
+    parts = value.items if isinstance(value, Described) and value.items else value
+    try:
+        return {k: to_array(v) for k, v in (parts if isinstance(parts, dict) else {"": parts}).items()}
+    except (ValueError, TypeError):
+        return {}
+
+
 def to_array(value: Any) -> np.ndarray[Any, Any]:
     """From a number, or any of NumPy's ways of pickling an array or a scalar."""
     order: Any

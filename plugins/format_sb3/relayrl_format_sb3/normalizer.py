@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from relayrl_core import InputError
-from relayrl_format_sb3.inert import Described, describe, to_array
+from relayrl_format_sb3.inert import Described, describe, to_array, to_arrays
 
 
 class Normalizer(NamedTuple):
@@ -15,6 +15,8 @@ class Normalizer(NamedTuple):
     moments: dict[str, tuple[Any, Any]]
     """The mean and the standard deviation by a Dict's key, or under "" for any other observation."""
     clip: float
+    last_raw: dict[str, Any]
+    """The observations that it was given last. JSON has none."""
 
 
 def read_normalizer(path: Path) -> Normalizer:
@@ -39,7 +41,7 @@ def read_normalizer(path: Path) -> Normalizer:
             f"{path}: it has no statistics of VecNormalize ({cause!r:.100}). Give its .pkl file, or JSON like "
             '{"mean": [...], "var": [...], "clip_obs": 10}.'
         ) from cause
-    return Normalizer(path, moments, clip)
+    return Normalizer(path, moments, clip, to_arrays(fields.get("old_obs")))
 
 
 def _array(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import base64
 import collections
+import contextlib
 import io
 import json
 import zipfile
@@ -14,17 +15,28 @@ import torch
 from gymnasium import spaces as gym
 
 from relayrl_core import InputError
-from relayrl_format_sb3.inert import Described, describe, to_array, to_dtype
+from relayrl_format_sb3.inert import Described, describe, to_array, to_arrays, to_dtype
 
 _MOST_BYTES = 1 << 30
-# By a weight that only such a policy has. A2C's policy is PPO's, TQC's actor SAC's, and DDPG's TD3's.
+# The policy classes that are read. Others have weights of the same names, and compute something else with them.
+# A2C's and TRPO's policy is PPO's, TQC's actor SAC's, and DDPG's TD3's.
+_ACTOR_CRITICS = ("ActorCriticPolicy", "ActorCriticCnnPolicy", "MultiInputActorCriticPolicy")
 _ALGORITHMS = {
-    "action_net.": "ppo",
-    "q_net.q_net.": "dqn",
-    "quantile_net.quantile_net.": "qrdqn",
-    "actor.log_std": "sac",
-    "actor.mu.": "td3",
+    **{f"stable_baselines3.common.policies.{name}": "ppo" for name in _ACTOR_CRITICS},
+    **{f"sb3_contrib.common.maskable.policies.Maskable{name}": "ppo" for name in _ACTOR_CRITICS},
+    **{
+        f"{package}.{theirs}.policies.{name}": ours
+        for package, theirs, ours in (
+            ("stable_baselines3", "dqn", "dqn"),
+            ("stable_baselines3", "sac", "sac"),
+            ("stable_baselines3", "td3", "td3"),
+            ("sb3_contrib", "qrdqn", "qrdqn"),
+            ("sb3_contrib", "tqc", "sac"),
+        )
+        for name in (f"{theirs.upper()}Policy", "CnnPolicy", "MultiInputPolicy")
+    },
 }
+UNKNOWN = "unknown"
 EXPORT_IT = "Export it to ONNX in Stable-Baselines3, as docs/from-sb3.md shows, and use that file."
 
 
@@ -39,38 +51,53 @@ class Saved:
     policy_class: str
     policy_kwargs: dict[str, Any]
     weights: dict[str, np.ndarray[Any, Any]]
-    had_normalizer: bool
-    """Known only of an on-policy model."""
+    last_seen: dict[str, np.ndarray[Any, Any]]
+    """The policy's last observations in training, by a Dict's key or under ""."""
+    last_raw: dict[str, np.ndarray[Any, Any]]
+    """Observations from before any VecNormalize."""
 
 
 def read_saved(path: Path) -> Saved:
     try:
-        with zipfile.ZipFile(path) as archive:
+        with _open_whole(path) as archive:
             if max(archive.getinfo(name).file_size for name in ("data", "policy.pth")) > _MOST_BYTES:
                 raise InputError(f"{path}: a part of it unpacks to more than 1 GiB, which is the limit.")
             data, mark = json.loads(archive.read("data")), "_stable_baselines3_version"
             version = archive.open(mark).read(32).decode().strip() if mark in archive.namelist() else None
             packed = archive.read("policy.pth")
         weights = _read_weights(packed, path)
-        names = (name for prefix, name in _ALGORITHMS.items() if any(k.startswith(prefix) for k in weights))
-        if (algorithm := next(names, None)) is None:
-            raise InputError(f"{path}: its policy is not that of PPO, A2C, DQN, SAC or TD3. {EXPORT_IT}")
+        policy_class = _field(data, "policy_class").name
         return Saved(
             path=path,
-            algorithm=algorithm,
+            algorithm=_ALGORITHMS.get(policy_class, UNKNOWN),
             version=version,
             steps=steps if isinstance(steps := data.get("num_timesteps"), int) else None,
             observation=_to_space(_field(data, "observation_space"), path),
             action=_to_space(_field(data, "action_space"), path),
-            policy_class=_field(data, "policy_class").name,
+            policy_class=policy_class,
             policy_kwargs=dict(_field(data, "policy_kwargs") or {}),
             weights=weights,
-            had_normalizer=algorithm == "ppo" and data.get("_last_original_obs") is not None,
+            last_seen=to_arrays(_field(data, "_last_obs")) if "_last_obs" in data else {},
+            last_raw=to_arrays(_field(data, "_last_original_obs")) if "_last_original_obs" in data else {},
         )
     except InputError:
         raise
     except Exception as cause:  # Each of zip, JSON, base64, pickle and Gymnasium has its own errors.
         raise InputError(f"{path}: it is damaged ({cause!r:.200}). Copy or save it again.") from cause
+
+
+def _open_whole(path: Path) -> zipfile.ZipFile:
+    with contextlib.suppress(zipfile.BadZipFile):
+        archive = zipfile.ZipFile(path)
+        if {"data", "policy.pth"} <= set(names := archive.namelist()):
+            return archive
+        archive.close()
+        # A file that is cut just after one of torch's archives within it opens as that archive.
+        if "data" in names:
+            raise InputError(f"{path}: it has no policy.pth, so it holds no policy of torch's. {EXPORT_IT}")
+    raise InputError(
+        f"{path}: it is cut short: the end of the zip is missing. Copy, download or save it again."
+    )
 
 
 def _read_weights(data: bytes, path: Path) -> dict[str, np.ndarray[Any, Any]]:

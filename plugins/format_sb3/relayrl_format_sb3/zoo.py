@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from relayrl_core import InputError
+from relayrl_core import ConfigError, InputError, check
 from relayrl_format_sb3.zoo_env import convert_env, is_atari
 from relayrl_format_sb3.zoo_file import check_size, literal, read_entries
 from relayrl_format_sb3.zoo_network import convert_policy
@@ -17,6 +17,7 @@ _QUANTILE = {
     "learning_rate": 5e-5,
     "exploration_fraction": 0.005,
     "exploration_final_eps": 0.01,
+    "max_grad_norm": 1e30,  # It clips no gradient, and a config's numbers are finite.
 }
 # Ours, and the values in which that algorithm's defaults differ from it.
 _ALGORITHMS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -53,15 +54,33 @@ def convert_entry(path: Path, env: str | None, algorithm: str | None) -> tuple[d
         )
     if env is None and len(entries) == 1 and not entries.keys() & {"atari", "default"}:
         (env,) = entries
-    names = (env, "atari" if env and is_atari(env) else "default")
+    names = (env, env and env.rpartition(":")[2], "atari" if env and is_atari(env) else "default")
     if env is None or (name := next((each for each in names if each in entries), None)) is None:
         problem = "it has several entries" if env is None else f"it has no entry for {env}"
         raise InputError(f"{path}: {problem}. Choose with --env, from: {', '.join(entries):.2000}.")
     check_size(entries[name], path)
     try:
         return _convert(dict(entries[name]), env, theirs)
-    except (ValueError, TypeError, AttributeError, IndexError, OverflowError) as cause:
+    except (ValueError, TypeError, AttributeError, IndexError, ArithmeticError) as cause:
         raise InputError(f"{path}: in the entry {name}, {cause}. Mend it.") from cause
+
+
+def check_converted(tables: dict[str, Any], path: Path) -> list[str]:
+    """Refuses settings that could not train anywhere.
+
+    An environment that is unknown here gets a note, since the program that trains may register it.
+    """
+    wrappers = [each for each in tables["env"].get("wrappers", []) if each["name"].startswith("gymnasium.")]
+    try:
+        check(tables | {"env": tables["env"] | {"id": "CartPole-v1", "kwargs": {}, "wrappers": wrappers}})
+    except ConfigError as cause:
+        problem = str(cause).removeprefix("config: ")
+        raise InputError(f"{path}: mend the entry, since its config could not train: {problem}") from cause
+    try:
+        check(tables)
+    except ConfigError as cause:
+        return [f"Its environment cannot be made here yet: {str(cause).removeprefix('config: ')}"]
+    return []
 
 
 def _convert(entry: dict[str, Any], env_id: str, theirs: str) -> tuple[dict[str, Any], list[str]]:
@@ -94,6 +113,8 @@ def _convert(entry: dict[str, Any], env_id: str, theirs: str) -> tuple[dict[str,
         }
         entry |= {f"replay_buffer_kwargs.{key}": value for key, value in given.items()}
     convert_policy(entry, theirs, algorithm, gsde, notes)
+    if name == "dqn":
+        _convert_adam(entry, theirs, algorithm)
     notes += [f"{key} is not carried over: there is no such setting for {name}." for key in entry]
     return {"run": {"steps": steps}, "env": env, "algorithm": algorithm}, notes
 
@@ -113,6 +134,14 @@ def _setting(key: str, value: Any) -> Any:
     ):
         return value
     return _number(key, value)
+
+
+def _convert_adam(entry: dict[str, Any], theirs: str, algorithm: dict[str, Any]) -> None:
+    options = entry.get(key := "policy_kwargs.optimizer_kwargs")
+    if theirs == "qrdqn" and "policy_kwargs.optimizer_class" not in entry:
+        algorithm["adam_eps"] = 0.01 / algorithm.get("batch_size", 32)
+    elif isinstance(options, dict) and options.keys() == {"eps"}:
+        algorithm["adam_eps"] = _number("eps", entry.pop(key)["eps"])
 
 
 def _convert_normalize(entry: dict[str, Any], algorithm: dict[str, Any], notes: list[str]) -> None:

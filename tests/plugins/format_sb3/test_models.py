@@ -14,6 +14,7 @@ import stable_baselines3 as sb3
 import torch
 from gymnasium import spaces as gym
 from hypothesis import given, strategies as st
+from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
@@ -139,12 +140,90 @@ def test_the_normaliser_goes_into_the_bundle(space, suffix, tmp_path):
         env.save(file)
     else:
         file.write_text(json.dumps(({"a": fields} if keyed else fields) | {"clip_obs": 1.2}), "utf-8-sig")
-    assert "--normalize" in convert(theirs, tmp_path / "plain")[1]
+    with pytest.raises(InputError, match="--normalize"):
+        convert(theirs, tmp_path / "plain")
     assert_same(convert(theirs, tmp_path, normalize=file)[0], theirs, space, 100, env.normalize_obs)
 
     file.with_suffix(".json").write_text('{"mean": [0], "var": [1]}')
     with pytest.raises(InputError, match=r"shape \(1,\)"):
         convert(theirs, tmp_path / "wrong", normalize=file.with_suffix(".json"))
+
+
+def normalized(name, space=VECTOR, callback=None, **options):
+    space.seed(0)
+    env = VecNormalize(DummyVecEnv([lambda: Noise(space, BOX)]), **options)
+    return make(name, "MlpPolicy", env, policy_kwargs={"net_arch": [8]}).learn(10, callback), env
+
+
+@pytest.mark.parametrize("place", ["vecnormalize.pkl", "stats.pkl", "Task-v0/vecnormalize.pkl"])
+@pytest.mark.parametrize(("name", "norm_obs"), [("A2C", True), ("SAC", True), ("A2C", False)])
+def test_statistics_that_were_saved_with_a_model_are_found(name, norm_obs, place, tmp_path):
+    theirs, env = normalized(name, norm_obs=norm_obs)
+    (file := tmp_path / "Task-v0_1" / place).parent.mkdir(parents=True)
+    env.save(file)
+    assert_same(convert(theirs, tmp_path / "Task-v0_1")[0], theirs, VECTOR, 30, env.normalize_obs)
+
+
+def test_a_checkpoint_gets_the_statistics_of_its_own_step(tmp_path):
+    normalized("TD3", callback=CheckpointCallback(3, tmp_path, save_vecnormalize=True))
+    SavedModels().convert(file := tmp_path / "rl_model_6_steps.zip", tmp_path / "bundle")
+    env = VecNormalize.load(tmp_path / "rl_model_vecnormalize_6_steps.pkl", DummyVecEnv([Noise]))
+    assert_same(load_model(tmp_path / "bundle"), sb3.TD3.load(file), VECTOR, 30, env.normalize_obs)
+
+
+def test_statistics_of_another_moment_are_used_only_when_given(tmp_path):
+    theirs, env = normalized("SAC")
+    env.reset()
+    env.save(file := tmp_path / "vecnormalize.pkl")
+    with pytest.raises(InputError, match=r"vecnormalize\.pkl cannot be shown.*--normalize"):
+        convert(theirs, tmp_path)
+    assert_same(convert(theirs, tmp_path, normalize=file)[0], theirs, VECTOR, 30, env.normalize_obs)
+
+
+def test_a_model_that_shows_it_had_statistics_is_refused_without_them(tmp_path):
+    with pytest.raises(InputError, match="trained under VecNormalize"):
+        convert(normalized("SAC", gym.Box(10, 20, (3,)))[0], tmp_path)
+    (settings := tmp_path / "zoo/model/config.yml").parent.mkdir(parents=True)
+    settings.write_text("- - - n_timesteps\n    - 10\n  - - normalize\n    - true\n")
+    with pytest.raises(InputError, match="trained under VecNormalize"):
+        convert(normalized("SAC")[0], tmp_path / "zoo")
+    theirs, _ = normalized("A2C", norm_obs=False)
+    with pytest.raises(InputError, match="--normalize none"):
+        convert(theirs, tmp_path)
+    assert main(["convert", str(tmp_path / "model.zip"), str(tmp_path / "out"), "--normalize", "none"]) == 0
+    assert_same(load_model(tmp_path / "out"), theirs, VECTOR, 30)
+
+
+@pytest.mark.parametrize("name", ["A2C", "SAC"])
+def test_a_model_that_trained_without_statistics_needs_none(name, tmp_path):
+    theirs = make(name, "MlpPolicy", Noise(VECTOR, BOX), policy_kwargs={"net_arch": [8]}).learn(10)
+    assert_same(convert(theirs, tmp_path)[0], theirs, VECTOR, 30)
+
+
+@pytest.mark.parametrize("name", ["ars.policies\nARSPolicy", "crossq.policies\nCrossQPolicy", "new\nPolicy"])
+def test_a_policy_class_that_is_not_read_is_refused_though_its_weights_fit(name, tmp_path):
+    make("PPO", "MlpPolicy", Noise()).save(tmp_path / "ppo.zip")
+    with zipfile.ZipFile(tmp_path / "ppo.zip") as ppo, zipfile.ZipFile(tmp_path / "other.zip", "w") as other:
+        named = {":serialized:": base64.b64encode(f"csb3_contrib.{name}\n.".encode()).decode()}
+        other.writestr("data", json.dumps(json.loads(ppo.read("data")) | {"policy_class": named}))
+        other.writestr("policy.pth", ppo.read("policy.pth"))
+    with pytest.raises(InputError, match=rf"policy class .*{name.split()[1]}.*ONNX"):
+        SavedModels().convert(tmp_path / "other.zip", tmp_path / "bundle")
+
+
+def test_a_policy_that_ignores_the_mask_in_its_observation_is_refused(tmp_path):
+    space = gym.Dict(observation=VECTOR, action_mask=gym.MultiBinary(4))
+    with pytest.raises(InputError, match="action_mask"):
+        convert(make("PPO", "MultiInputPolicy", Noise(space)), tmp_path)
+
+
+def test_part_of_a_zip_is_called_cut_short(tmp_path, capsys):
+    make("PPO", "MlpPolicy", Noise()).save(file := tmp_path / "model.zip")
+    whole = file.read_bytes()
+    for length in (0, 20, *range(100, len(whole), len(whole) // 8), len(whole) - 1):
+        file.write_bytes(whole[:length])
+        assert main(["convert", str(file), str(tmp_path / "bundle")]) == 2
+        assert "model.zip: it is cut short" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("name", ["PPO", "DQN", "SAC", "TD3"])

@@ -1,6 +1,7 @@
 import contextlib
 import tomllib
 
+import gymnasium
 import pytest
 from hypothesis import given, strategies as st
 
@@ -108,6 +109,51 @@ def test_every_algorithm_trains(name, tmp_path):
     assert trains(tables, tmp_path)
 
 
+def test_qrdqn_keeps_its_optimiser(tmp_path):
+    algorithm = convert(tmp_path, "CartPole-v1: {n_timesteps: 5, batch_size: 50}", "qrdqn")[0]["algorithm"]
+    assert (algorithm["adam_eps"], algorithm["max_grad_norm"]) == (pytest.approx(2e-4), 1e30)
+
+
+def test_wrappers_are_kept_under_their_modules_and_their_old_names(tmp_path):
+    text = """
+    Pendulum-v1:
+      n_timesteps: 5
+      n_steps: 64
+      env_wrapper:
+        - gymnasium.wrappers.common.TimeLimit: {max_episode_steps: 9}
+        - gym.wrappers.frame_stack.FrameStack: {num_stack: 3}
+    """
+    tables, _ = convert(tmp_path, text)
+    assert tables["env"]["wrappers"] == [
+        {"name": "gymnasium.wrappers:TimeLimit", "kwargs": {"max_episode_steps": 9}},
+        {"name": "gymnasium.wrappers:FrameStackObservation", "kwargs": {"stack_size": 3}},
+    ]
+    assert trains(tables, tmp_path)
+
+
+def test_hindsight_trains_with_the_time_feature(tmp_path):
+    text = """
+    Bits-v0:
+      n_timesteps: 5
+      policy: MultiInputPolicy
+      env_wrapper: sb3_contrib.common.wrappers.TimeFeatureWrapper
+      replay_buffer_class: HerReplayBuffer
+    """
+    tables, notes = convert(tmp_path, text, "dqn")
+    assert "cannot be made here yet" in notes
+    gymnasium.register("Bits-v0", "stable_baselines3.common.envs:BitFlippingEnv", max_episode_steps=8)
+    assert trains(tables, tmp_path)
+
+
+def test_the_atari_entry_ends_episodes_at_lives_but_plays_whole_games(tmp_path):
+    kwargs = convert(tmp_path, PPO, env="BreakoutNoFrameskip-v4")[0]["env"]["kwargs"]
+    assert (kwargs["life_loss_info"], kwargs.get("episodic_life")) == (True, None)
+    (tmp_path / "out.toml").unlink()
+    text = PPO.replace("AtariWrapper", "AtariWrapper: {terminal_on_life_loss: false, clip_reward: false}")
+    tables, _ = convert(tmp_path, text, env="BreakoutNoFrameskip-v4")
+    assert (tables["env"]["kwargs"]["life_loss_info"], tables["algorithm"]["clip_rewards"]) == (False, False)
+
+
 def test_the_command(tmp_path):
     (source := tmp_path / "ppo.yml").write_text(PPO)
     assert relayrl_json("convert", source, tmp_path / "a.toml", "--env", "Pendulum-v1")["notes"]
@@ -121,6 +167,8 @@ def test_the_command(tmp_path):
         ("", "no entry"),
         ("a: !!python/object/apply:os.getpid []", "not plain YAML"),
         ("a: {n_timesteps: 5, policy: mlppolicy}", "must be MlpPolicy"),
+        ("a: {n_timesteps: 5, gamma: 2}", "could not train.*gamma"),
+        ("a: {n_timesteps: 5, env_wrapper: gym.wrappers.Gone}", "Gone, which.*does not have"),
         ("a: {n_steps: 5}", "n_timesteps is missing"),
         ("a: {n_timesteps: 5, gamma: high}", "gamma is 'high'"),
         ("a: {n_timesteps: 5, policy_kwargs: 'exit(1)'}", "policy_kwargs is"),
