@@ -1,6 +1,7 @@
 """Keeps some runs going side by side, and shows them."""
 
 import contextlib
+import json
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from relayrl_core import hide_secrets
+from relayrl_sweep.files import check_room, write
 from relayrl_sweep.job import STATUS, read_status
 from relayrl_sweep.launchers import HasEnded, Start
 
@@ -75,6 +77,9 @@ def run_jobs(waiting: Iterator[Job], start: Start, count: int, episodes: int) ->
                 ended, job.status = has_ended(), read_status(job.folder)
                 if ended and not job.status.keys() & {"score", "pruned", "error"}:
                     job.status["error"] = f"Its process died. See {job.folder}."
+                    # This fails too if the process died because it could not write.
+                    write(job.folder / STATUS, json.dumps(job.status))
+                check_room(job.folder, job.status.get("error", ""))
                 job.watch(job.status, ended)
                 if ended:
                     del running[job]

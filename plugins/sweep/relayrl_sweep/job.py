@@ -1,5 +1,6 @@
 """One run, wherever it is. It speaks to the sweep through files in its folder."""
 
+import contextlib
 import json
 import os
 import sys
@@ -8,17 +9,21 @@ import time
 from pathlib import Path
 from typing import Any
 
-from relayrl_core import Report, atomic_path, evaluate, hide_secrets, train
+import psutil  # type: ignore[import-untyped, unused-ignore]
+
+from relayrl_core import Report, evaluate, hide_secrets, train
+from relayrl_sweep.files import read_table, write
 
 STATUS, STOP = "status.json", "stop"
-_SECONDS_BETWEEN_STATUSES = 0.2
+_SECONDS_BETWEEN_STATUSES = _SECONDS_BETWEEN_LOOKS = 0.2
 MARKS = 10
 """How many times in a run its return is noted, for pruning."""
 
 
 def read_status(folder: Path) -> dict[str, Any]:
     """`marks` and `steps` so far. At the end it also has `score`, `error` or `pruned`."""
-    return json.loads(file.read_bytes()) if (file := folder / STATUS).exists() else {}
+    file = folder / STATUS
+    return read_table(file, "Delete it, and continue with --resume.") if file.exists() else {}
 
 
 def run(folder: Path, tables: dict[str, Any], episodes: int) -> None:
@@ -26,8 +31,7 @@ def run(folder: Path, tables: dict[str, Any], episodes: int) -> None:
     due = 0.0
 
     def tell(**news: Any) -> None:
-        with atomic_path(folder / STATUS) as path:
-            path.write_text(json.dumps(status | news))
+        write(folder / STATUS, json.dumps(status | news))
 
     def on_progress(report: Report) -> bool:
         nonlocal due
@@ -52,12 +56,16 @@ def run(folder: Path, tables: dict[str, Any], episodes: int) -> None:
         tell(error=hide_secrets(str(cause) or repr(cause)))
 
 
-def _leave_with_parent() -> None:
-    os.read(0, 1)
+def _leave_with(sweep: int) -> None:
+    """It polls, since on Windows a thread that waits on standard input can hang the loading of a DLL."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process = psutil.Process(sweep)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
     os._exit(1)
 
 
 if __name__ == "__main__":
-    given = json.loads(sys.stdin.readline())
-    threading.Thread(target=_leave_with_parent, daemon=True).start()
+    threading.Thread(target=_leave_with, args=(int(sys.argv.pop()),), daemon=True).start()
+    given = json.load(sys.stdin)
     run(Path(given[0]), *given[1:])

@@ -18,13 +18,13 @@ Start = Callable[[Path, dict[str, Any], int], HasEnded]
 
 @contextlib.contextmanager
 def processes() -> Iterator[Start]:
-    """A child leaves when its standard input closes, so none outlives even a killed sweep."""
+    """A child watches this process, so none outlives even a killed sweep."""
     with contextlib.ExitStack() as stack:
 
         def start(folder: Path, tables: dict[str, Any], episodes: int) -> HasEnded:
             with (folder / "log.txt").open("a") as log:
                 child = subprocess.Popen(
-                    [sys.executable, "-P", "-m", job.__name__],
+                    [sys.executable, "-P", "-m", job.__name__, str(os.getpid())],
                     stdin=subprocess.PIPE,
                     stdout=log,
                     stderr=log,
@@ -34,15 +34,10 @@ def processes() -> Iterator[Start]:
             pipe = stack.enter_context(child).stdin
             stack.callback(child.kill)
             assert pipe is not None
-            pipe.write(json.dumps([str(folder), tables, episodes]).encode() + b"\n")
-            pipe.flush()
-
-            def has_ended() -> bool:
-                if ended := child.poll() is not None:
-                    pipe.close()
-                return ended
-
-            return has_ended
+            # A child that has died already is reported as any other is.
+            with contextlib.suppress(BrokenPipeError), pipe:
+                pipe.write(json.dumps([str(folder), tables, episodes]).encode())
+            return lambda: child.poll() is not None
 
         yield start
 

@@ -1,8 +1,10 @@
 """Optuna's study: it proposes the trials, and prunes those that are behind."""
 
+import contextlib
 import functools
 import shutil
 import sqlite3
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,16 +14,33 @@ from optuna.trial import TrialState
 
 from relayrl_core import RelayError
 from relayrl_sweep.board import Job, Status
+from relayrl_sweep.files import STUDY, damaged_study
 from relayrl_sweep.job import MARKS, STOP
+from relayrl_sweep.sampler import WithoutRepeats, was_interrupted
 from relayrl_sweep.space import Space, Tables, with_values
+
+_RANDOM_TRIALS = 6
+
+
+def _check_study(folder: Path) -> None:
+    """SQLite takes an empty file for a new study, and notices other damage only on the page that it reads."""
+    file = folder / STUDY
+    if file.exists() and (size := file.stat().st_size):
+        with contextlib.closing(sqlite3.connect(file)) as database:
+            (page,) = database.execute("PRAGMA page_size").fetchone()
+            if size % page or database.execute("PRAGMA quick_check").fetchall() != [("ok",)]:
+                raise damaged_study(folder)
+    elif any(folder.glob("trials/*")):
+        raise damaged_study(folder)
 
 
 class Search:
     def __init__(self, space: Space, tables: Tables, folder: Path) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._space, self._tables, self._folder = space, tables, folder
+        _check_study(folder)
         # SQLAlchemy would read parts of a path as parts of its URL.
-        opener = {"creator": functools.partial(sqlite3.connect, folder / "study.sqlite")}
+        opener = {"creator": functools.partial(sqlite3.connect, folder / STUDY)}
         self._study = study = optuna.create_study(
             study_name="sweep",
             storage=optuna.storages.RDBStorage("sqlite://", engine_kwargs=opener),
@@ -29,9 +48,9 @@ class Search:
             pruner=optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=MARKS // 3),
             load_if_exists=True,
         )
-        study.sampler = optuna.samplers.TPESampler(
-            n_startup_trials=6, seed=(tables["run"]["seed"] + len(study.trials)) % 2**32
-        )
+        seed, choices = (tables["run"]["seed"] + len(study.trials)) % 2**32, space.choices()
+        self._finite = None if choices is None else WithoutRepeats(choices, _RANDOM_TRIALS, seed)
+        study.sampler = self._finite or optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed)
         for cut in study.get_trials(states=[TrialState.RUNNING]):
             study.tell(cut.number, state=TrialState.FAIL)
             study.enqueue_trial(cut.params)
@@ -40,13 +59,13 @@ class Search:
     @property
     def ended(self) -> int:
         """How many trials have a result. One that was interrupted has none, and is tried again."""
-        return sum(
-            t.state.is_finished() and (t.state != TrialState.FAIL or "error" in t.user_attrs)
-            for t in self._study.trials
-        )
+        return sum(t.state.is_finished() and not was_interrupted(t) for t in self._study.trials)
 
     def jobs(self, count: int) -> Iterator[Job]:
         for _ in range(count - self.ended):
+            if self._finite is not None and not self._finite.count_untried(self._study):
+                print("Every setting in the space has a trial, so no more are started.", file=sys.stderr)
+                return
             self._space.draw(trial := self._study.ask())
             values, folder = self._space.values(trial.params), self._folder / "trials" / str(trial.number)
             yield Job(

@@ -30,6 +30,10 @@ class _Range:
     high: float
     log: bool = False
 
+    @property
+    def is_whole(self) -> bool:
+        return isinstance(self.low, int) and isinstance(self.high, int) and self.high - self.low > 1
+
 
 def _flatten(space: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """A dotted key without quotes comes as nested tables."""
@@ -39,15 +43,24 @@ def _flatten(space: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 
 def with_values(tables: Tables, values: Mapping[str, Any]) -> Tables:
+    """Its keys are as `--set` takes them: a number in one is a place in an array."""
     tables = copy.deepcopy(tables)
     for key, value in values.items():
-        (*path, name), table = key.split("."), tables
-        for part in path:
-            # A constant schedule is a number, and `learning_rate.start` makes it a table again.
-            own = table.setdefault(part, {})
-            table[part] = table = own if isinstance(own, dict) else {"start": own, "end": own}
-        table[name] = value
+        tables = _with_value(tables, key.replace("[", ".").replace("]", "").split("."), 0, value)
     return tables
+
+
+def _with_value(node: Any, parts: list[str], depth: int, value: Any) -> Any:
+    if depth == len(parts):
+        return copy.deepcopy(value)
+    part = parts[depth]
+    if isinstance(node, int | float) and part in ("start", "end"):
+        node = {"start": node, "end": node}  # A constant schedule is a number.
+    if isinstance(node, dict):
+        return node | {part: _with_value(node.get(part, {}), parts, depth + 1, value)}
+    if isinstance(node, list | tuple) and part.isdecimal() and (place := int(part)) < len(node):
+        return [*node[:place], _with_value(node[place], parts, depth + 1, value), *node[place + 1 :]]
+    raise ConfigError(f"{'.'.join(parts[:depth])} has no entry {part}. Check the key; arrays count from 0.")
 
 
 class Space:
@@ -84,13 +97,22 @@ class Space:
     def describe(self) -> dict[str, Any]:
         return {key: attrs.asdict(own) if isinstance(own, _Range) else own for key, own in self._keys.items()}
 
+    def choices(self) -> dict[str, range] | None:
+        """What `draw` may give for each key, if that is finite."""
+        if any(isinstance(own, _Range) and not own.is_whole for own in self._keys.values()):
+            return None
+        return {
+            key: range(len(own)) if isinstance(own, list) else range(int(own.low), int(own.high) + 1)
+            for key, own in self._keys.items()
+        }
+
     def draw(self, trial: optuna.Trial) -> None:
         """A listed value goes by its place, since Optuna stores no lists or tables."""
         for key, own in self._keys.items():
             if isinstance(own, list):
                 trial.suggest_categorical(key, range(len(own)))
-            elif isinstance(own.low, int) and isinstance(own.high, int) and own.high - own.low > 1:
-                trial.suggest_int(key, own.low, own.high, log=own.log)
+            elif own.is_whole:
+                trial.suggest_int(key, int(own.low), int(own.high), log=own.log)
             else:
                 trial.suggest_float(key, own.low, own.high, log=own.log)
 

@@ -15,10 +15,11 @@ from typing import Any
 import filelock
 import tomli_w
 
-from relayrl_core import ConfigError, InputError, RelayError, atomic_path, check, count_cores, hide_secrets
+from relayrl_core import ConfigError, InputError, RelayError, check, count_cores, hide_secrets
 from relayrl_sweep import launchers
 from relayrl_sweep.board import Job, run_jobs
 from relayrl_sweep.config import SweepConfig
+from relayrl_sweep.files import damaged, explaining_failures, read_table, write
 from relayrl_sweep.job import read_status
 from relayrl_sweep.private import without_secrets
 from relayrl_sweep.search import Search
@@ -34,17 +35,16 @@ def _student(freedom: int) -> float:
     )
 
 
-def _write(path: Path, text: str) -> None:
-    with atomic_path(path) as partial:
-        partial.write_bytes(text.encode())
-
-
-def _has_other_winner(best: Path, values: Mapping[str, Any]) -> bool:
-    """Whether more trials have found other values than those in the file `best`."""
+def _has_other_winner(best: Path, text: str, values: Mapping[str, Any]) -> bool:
+    """Whether the seeds may have trained with other values. The file `best` has theirs, and is to hold `text`."""
     if not best.exists():
-        return False
-    earlier = tomllib.loads(best.read_bytes().decode())
-    return bool(hide_secrets(with_values(earlier, values)) != hide_secrets(earlier))
+        return True
+    with contextlib.suppress(ValueError, ConfigError):
+        written = best.read_bytes().decode()
+        if written == text or not text.startswith(written):
+            earlier = tomllib.loads(written)
+            return bool(hide_secrets(with_values(earlier, values)) != hide_secrets(earlier))
+    raise damaged(best, "Delete it, and continue with --resume, which trains the winner's seeds again.")
 
 
 @contextlib.contextmanager
@@ -67,11 +67,12 @@ def _claimed(folder: Path, plan: dict[str, Any], resume: bool) -> Iterator[None]
             raise InputError(
                 f"{folder} already holds a sweep. Continue it with --resume, or choose another with --out."
             )
-        if record.exists() and hide_secrets(json.loads(record.read_bytes())) != plan:
+        remedy = "Restore a copy, or start again in another folder with --out."
+        if record.exists() and hide_secrets(read_table(record, remedy)) != plan:
             raise InputError(
                 f"The sweep in {folder} had another config or space. Set it back, or choose another with --out."
             )
-        _write(record, json.dumps(plan))
+        write(record, json.dumps(plan))
         yield
 
 
@@ -99,15 +100,17 @@ class Sweep:
             else launchers.ray_tasks(config.address, jobs)
         )
         plan = {"config": tables, "space": space and space.describe(), "episodes": config.episodes}
-        with _claimed(folder, plan, arguments.resume), launcher as start:
+        with explaining_failures(folder), _claimed(folder, plan, arguments.resume), launcher as start:
             values, trials, first = {}, 0, tables["run"]["seed"]
             if space is not None:
                 search = Search(space, shared, folder)
                 run_jobs(search.jobs(arguments.trials or 20), start, jobs, config.episodes)
                 values, trials, first = search.winner(), search.ended, first + 1
-            if _has_other_winner(best := folder / "best.toml", values):
+            best = folder / "best.toml"
+            text = tomli_w.dumps(without_secrets(with_values(tables, values), best))
+            if space is not None and _has_other_winner(best, text, values):
                 shutil.rmtree(folder / "seeds", ignore_errors=True)
-            _write(best, tomli_w.dumps(without_secrets(with_values(tables, values), best)))
+            write(best, text)
             seeds = {
                 seed: folder / "seeds" / str(seed)
                 for seed in range(first, first + (arguments.seeds or (3 if space else 5)))
