@@ -2,9 +2,15 @@
 
 import errno
 import logging
+import socket
+import socketserver
+import sys
+import threading
 from collections.abc import Iterator, Mapping
+from typing import Any
+from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 
-from prometheus_client import CollectorRegistry, start_http_server
+from prometheus_client import CollectorRegistry, make_wsgi_app
 from prometheus_client.core import GaugeMetricFamily
 
 from relayrl_core import ConfigError, RelayError
@@ -12,6 +18,23 @@ from relayrl_monitors.config import PrometheusConfig
 from relayrl_monitors.names import plain_name
 
 _log = logging.getLogger("relayrl")
+
+
+class _QuietHandler(WSGIRequestHandler):
+    def log_message(self, format: str, *arguments: Any) -> None:
+        """A scrape is not worth a line."""
+
+
+class _Server(socketserver.ThreadingMixIn, WSGIServer):
+    """The client library's own server always sets SO_REUSEADDR, which on Windows shares a port that is in use."""
+
+    daemon_threads = True
+
+    def __init__(self, host: str, port: int) -> None:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
+        self.address_family, *_, address = found[0]
+        self.allow_reuse_address = sys.platform != "win32"
+        super().__init__((str(address[0]), port), _QuietHandler)
 
 
 class Prometheus:
@@ -22,7 +45,7 @@ class Prometheus:
         registry = CollectorRegistry()
         registry.register(self)
         try:
-            self._server, self._thread = start_http_server(config.port, config.host, registry)
+            self._server = _Server(config.host, config.port)
         except OSError as cause:
             if cause.errno == errno.EADDRINUSE:  # Unlike after a ConfigError, the monitor is built again.
                 raise RelayError(
@@ -31,6 +54,9 @@ class Prometheus:
             raise ConfigError(
                 f"It cannot listen on {config.host}:{config.port} ({cause}). Choose another host or port."
             ) from cause
+        self._server.set_app(make_wsgi_app(registry))
+        self._thread = threading.Thread(target=self._server.serve_forever, daemon=True)
+        self._thread.start()
         _log.info("Serving /metrics on %s:%d.", config.host, self._server.server_port)
 
     def collect(self) -> Iterator[GaugeMetricFamily]:

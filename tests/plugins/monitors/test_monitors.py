@@ -1,6 +1,7 @@
 import contextlib
 import json
 import socket
+import types
 import urllib.error
 import urllib.request
 
@@ -156,6 +157,13 @@ def test_prometheus_has_valid_names_and_leaves_the_default_registry_alone():
         monitor.record("train", 4, {"red team/loss": 0.5})
         assert scrape(port, "train") == {"relayrl_step": 4, "relayrl_red_team_loss": 0.5}
         assert b"relayrl" not in prometheus_client.generate_latest()
+
+
+@pytest.mark.parametrize(("platform", "reuses"), [("linux", True), ("win32", False)])
+def test_prometheus_does_not_share_its_port_on_windows(platform, reuses, monkeypatch):
+    monkeypatch.setattr("relayrl_monitors.prometheus.sys", types.SimpleNamespace(platform=platform))
+    with opened(name="prometheus", port=free_port()) as monitor:
+        assert bool(monitor._server.socket.getsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR)) == reuses
 
 
 @pytest.mark.parametrize(("suffix", "mark"), [(".txt", "Samples:"), (".json", "speedscope")])
