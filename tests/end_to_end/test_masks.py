@@ -116,12 +116,13 @@ def test_plain_onnxruntime_obeys_the_mask_input_and_the_observations_mask(tmp_pa
 
     seen, only = np.zeros((4, 1), np.float32), np.eye(4, dtype=np.int8)
     plain = session("info", "plain")
-    assert plain.run(["action"], {"input": seen})[0].tolist() == [5] * 4
+    assert plain.run(["action"], {"input": seen, "mask": np.ones((4, 4), bool)})[0].tolist() == [5] * 4
     assert plain.run(["action"], {"input": seen, "mask": only != 0})[0].tolist() == [2, 3, 4, 5]
     fed = {
         "input.seen": seen,
         "input.action_mask.pick": only,
         "input.action_mask.also": np.tile(SECOND, (4, 1)),
+        "mask": np.ones((4, 4 + len(SECOND)), bool),
     }
     picks, others = session("observation", "named").run(["action.pick", "action.also"], fed)
     assert (picks.tolist(), others.tolist()) == ([0, 1, 2, 3], [1] * 4)

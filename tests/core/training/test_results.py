@@ -32,11 +32,11 @@ def test_the_best_model_is_kept_beside_the_last_and_training_is_undisturbed(judg
     assert (plain.model / "model.onnx").read_bytes() == (judged / "model" / "model.onnx").read_bytes()
 
 
-def test_a_resumed_run_remembers_its_best(tmp_path):
+def test_a_resumed_run_drops_a_score_from_another_environment(tmp_path):
     train(small_run(256, run={"eval_steps": 256}), tmp_path, env=lambda: Counter(5))
     train(small_run(512, run={"eval_steps": 256}), tmp_path, env=lambda: Counter(2), resume=True)
     origin = json.loads((tmp_path / "best" / "metadata.json").read_text())["relayrl"]["origin"]
-    assert (origin["steps"], origin["eval_return"]) == (256, 15)
+    assert (origin["steps"], origin["eval_return"]) == (512, 3)
 
 
 @pytest.mark.parametrize("suffix", [".gif", ".mp4"])

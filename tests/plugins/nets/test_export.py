@@ -55,6 +55,9 @@ def run_plainly(model, observations, **more):
     onnx.checker.check_model(data, full_check=True)
     session = onnxruntime.InferenceSession(data)
     for port in session.get_inputs():
+        if port.name == "mask":
+            more.setdefault("mask", np.ones((len(next(iter(observations.values()))), port.shape[1]), bool))
+            continue
         column = observations[port.name.partition(".")[2]]
         more[port.name] = column.astype(np.float32) if port.type == "tensor(float)" else column
     return dict(zip([port.name for port in session.get_outputs()], session.run(None, more), strict=True))
@@ -101,7 +104,7 @@ def test_plain_onnxruntime_gives_the_learners_best_action(
     assert action.contains(loaded.act(rig.spaces.observations.row(rig.observations, 0)))
 
 
-def test_the_mask_is_optional_and_obeyed():
+def test_the_mask_is_obeyed():
     rig = Rig(FLAT, gym.Discrete(4))
     model, wanted = rig.exporter.model(masked=True), np.arange(64) % 4
     assert run_plainly(model, rig.observations)["action"].tolist() == rig.outputs().argmax(axis=1).tolist()
