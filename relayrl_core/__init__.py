@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from relayrl_core.agent.actor import Actor as Actor
     from relayrl_core.agent.agent import Agent as Agent
     from relayrl_core.agent.environments import Learned as Learned
-    from relayrl_core.config.columns import TableColumns as TableColumns
     from relayrl_core.config.fields import (
         Schedule as Schedule,
         Secret as Secret,
@@ -26,6 +25,7 @@ if TYPE_CHECKING:
     from relayrl_core.data.layout import Layout as Layout
     from relayrl_core.data.spaces import Spaces as Spaces
     from relayrl_core.data.steps import View as View
+    from relayrl_core.data.table_columns import TableColumns as TableColumns
     from relayrl_core.data.trajectory import Trajectory as Trajectory
     from relayrl_core.data.values import read_result as read_result
     from relayrl_core.environments.copies import GymnasiumCopies as GymnasiumCopies, stack_view as stack_view
@@ -83,7 +83,6 @@ _MODULES = {
     "agent.actor": ("Actor",),
     "agent.agent": ("Agent",),
     "agent.environments": ("Learned",),
-    "config.columns": ("TableColumns",),
     "config.fields": ("Schedule", "Secret", "setting", "within"),
     "config.imports": ("Import",),
     "config.secrets": ("hide_secrets",),
@@ -93,6 +92,7 @@ _MODULES = {
     "data.layout": ("Layout",),
     "data.spaces": ("Spaces",),
     "data.steps": ("View",),
+    "data.table_columns": ("TableColumns",),
     "data.trajectory": ("Trajectory",),
     "data.values": ("read_result",),
     "environments.copies": ("GymnasiumCopies", "stack_view"),

@@ -12,8 +12,9 @@ _DRAWS = 40_000
 def interval(weights: Array, returns: Array) -> tuple[float, float]:
     """`weights` are each episode's ratio of probabilities, the model's to the logger's.
 
-    Each end supposes that the log lacks, by chance, one heavy episode with the worst or the best return, as in Fay and Feuer 1997
-    (Statistics in Medicine 16). With equal weights and returns of 0 or 1, that is the Clopper-Pearson interval.
+    Each end supposes that the log lacks, by chance, one heavy episode with the worst or the best return,
+    as in Fay and Feuer 1997 (Statistics in Medicine 16). With equal weights and returns of 0 or 1, that is
+    the Clopper-Pearson interval.
     """
     worst, best = _possible_returns(returns)
     # Such ratios have a mean of 1. What they lack of it, beyond their noise, is in episodes too rare to be logged.

@@ -12,9 +12,9 @@ from gymnasium import spaces as gym
 
 from relayrl_core.acting.interval import interval
 from relayrl_core.acting.loading import backend_for
-from relayrl_core.config.columns import TableColumns
 from relayrl_core.data.arrays import Array, join_masks, join_rows, take_rows
 from relayrl_core.data.pieces import Joiner
+from relayrl_core.data.table_columns import TableColumns
 from relayrl_core.data.trajectory import Trajectory
 from relayrl_core.errors import InputError
 from relayrl_core.model.model import Model

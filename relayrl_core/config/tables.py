@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 import attrs
 
-from relayrl_core.config.columns import TableColumns
 from relayrl_core.config.fields import Schedule, setting, within
 from relayrl_core.data.scores import INFO, LONGEST_KEY, MOST_KEYS, is_score
 from relayrl_core.data.spaces import Spaces, read_space
+from relayrl_core.data.table_columns import TableColumns
 
 
 def _check_metrics(_: Any, __: Any, keys: tuple[str, ...]) -> None:

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from relayrl_core.config.columns import TableColumns
 from relayrl_core.data.spaces import Spaces
+from relayrl_core.data.table_columns import TableColumns
 from relayrl_core.data.trajectory import Trajectory
 from relayrl_core.errors import InputError
 from relayrl_core.plugins.catalogue import install_command

@@ -10,8 +10,8 @@ import attrs
 from relayrl_core.errors import ConfigError
 
 if TYPE_CHECKING:  # They bring NumPy and Gymnasium, which `relayrl --help` does without.
-    from relayrl_core.config.columns import TableColumns
     from relayrl_core.data.spaces import Spaces
+    from relayrl_core.data.table_columns import TableColumns
     from relayrl_core.plugins.environment import Task
 
 

@@ -22,24 +22,28 @@ On the command line, give each as --set data.columns.action=COLUMN."""
 
 class Tables:
     def recognises(self, path: Path) -> bool:
-        return path.suffix.lower() in READERS and path.is_file()
+        return path.suffix.lower() in READERS and path.is_file() and path.stat().st_size > 0
 
     def describe(self, path: Path) -> Mapping[str, Any]:
         table = read_table(path)
         return {"kind": "table", "columns": table.names, "rows": len(table.rows)}
 
     def convert(self, source: Path, target: Path) -> Sequence[str]:
-        raise InputError(f"{source} needs no converting. Give it as data.path, with [data.columns].")
+        raise InputError(
+            f"{source} lacks the header of a trajectory file, so it is taken for a table, which needs no "
+            "converting. Give it as data.path, with [data.columns]."
+        )
 
     def trajectories(
         self, path: Path, columns: TableColumns | None = None, spaces: Spaces | None = None
     ) -> Iterator[Trajectory]:
         files = _files(path)
         if columns is None:
-            if not (names := read_table(files[0]).names) or not files[0].stat().st_size:
+            if not files[0].stat().st_size:
                 raise InputError(f"{path} is empty. Give a table with a row for each step.")
             raise InputError(
-                f"{path} is a table with the columns {quoted(names)}. Say which holds what, by adding:\n{_EXAMPLE}"
+                f"{path} is a table with the columns {quoted(read_table(files[0]).names)}. "
+                f"Say which holds what, by adding:\n{_EXAMPLE}"
             )
         return read_episodes(files, columns, spaces)
 

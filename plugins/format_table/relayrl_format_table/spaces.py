@@ -40,7 +40,7 @@ def _space_of(values: Numbers) -> gym.Space[Any]:
         return gym.Discrete(int(high - low) + 1, start=int(low))
     if np.float32(low) == np.float32(high):
         low, high = low - abs(low) / 2, high + abs(high) / 2
-    return gym.Box(np.float32([low]), np.float32([high]))
+    return gym.Box(np.array([low], np.float32), np.array([high], np.float32))
 
 
 def fill(layout: Layout, table: Table, names: Sequence[str], numbers: Mapping[str, Numbers]) -> Columns:

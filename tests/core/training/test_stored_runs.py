@@ -179,11 +179,12 @@ def test_a_full_disk_names_the_run_and_leaves_the_last_checkpoint(run):
 
 
 @pytest.mark.parametrize(
-    ("text", "words"), [("", "it is empty"), ("a,b\n1,2\n", "no line names the columns")]
+    ("name", "text", "words"),
+    [("steps.csv", "", "it is empty"), ("a_traj_1_actions.csv", "a,b\n1,2\n", "no line names the columns")],
 )
-def test_a_csv_without_our_header_is_told_what_it_lacks(tmp_path, capsys, text, words):
-    (tmp_path / "steps.csv").write_text(text)
-    assert main(["inspect", str(tmp_path / "steps.csv")]) == 2
+def test_a_csv_without_our_header_is_told_what_it_lacks(tmp_path, capsys, name, text, words):
+    (tmp_path / name).write_text(text)
+    assert main(["inspect", str(tmp_path / name)]) == 2
     assert words in capsys.readouterr().err
 
 

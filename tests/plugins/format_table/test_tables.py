@@ -125,6 +125,14 @@ def test_text_is_read_once_the_line_in_the_error_is_added(log):
         read(path, categories={"a": ["off"]})
 
 
+def test_inspect_lists_the_columns(log):
+    assert relayrl_json("inspect", log(PLAIN)) == {
+        "kind": "table",
+        "columns": ["e", "x", "a", "r"],
+        "rows": 3,
+    }
+
+
 def test_a_path_is_no_pattern_and_gives_no_column(log):
     log("e,x,a,r\n1,9,9,9\n", "a=7/it's 1.csv")
     assert read(log(PLAIN, "a=7/it's [1].csv"))[1] == ([2.5], [1], [3])
