@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from relayrl_core.config.secrets import hide_secrets as hide_secrets
     from relayrl_core.data.arrays import Columns as Columns
     from relayrl_core.data.batch import Batch as Batch
+    from relayrl_core.data.figures import format_figure as format_figure
     from relayrl_core.data.files import atomic_path as atomic_path, sync_folder as sync_folder
     from relayrl_core.data.layout import Layout as Layout
     from relayrl_core.data.spaces import Spaces as Spaces
@@ -88,6 +89,7 @@ _MODULES = {
     "config.secrets": ("hide_secrets",),
     "data.arrays": ("Columns",),
     "data.batch": ("Batch",),
+    "data.figures": ("format_figure",),
     "data.files": ("atomic_path", "sync_folder"),
     "data.layout": ("Layout",),
     "data.spaces": ("Spaces",),

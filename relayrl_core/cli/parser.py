@@ -94,7 +94,7 @@ def _add_training(commands: Commands) -> None:
         "file", type=Path, nargs="?", default=Path("relayrl.toml"), help="default: relayrl.toml"
     )
     parser.add_argument("--algorithm", metavar="NAME", help="by default, ppo, or else the first installed")
-    parser.add_argument("--env", default="CartPole-v1", metavar="ID", help="default: CartPole-v1")
+    parser.add_argument("--env", metavar="ID", help="by default, one that the algorithm can train on")
 
     parser = _add_command(commands, "check", "validate a config without running it", "training:run_check")
     _add_config_arguments(parser)

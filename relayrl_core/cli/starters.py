@@ -12,8 +12,6 @@ from relayrl_core.errors import InputError
 from relayrl_core.plugins.environment import SOLE_AGENT, Task
 from relayrl_core.training.run import build_learner
 
-USUAL_ENV = "CartPole-v1"
-
 
 @attrs.frozen
 class Starter:
@@ -24,7 +22,7 @@ class Starter:
 
 _SEEN = gym.Box(-1, 1, (4,))
 _CHOOSING, _STEERING = Spaces(_SEEN, gym.Discrete(2)), Spaces(_SEEN, gym.Box(-1, 1, (1,)))
-_USUAL = Starter({"id": USUAL_ENV})
+_USUAL = Starter({"id": "CartPole-v1"})
 _FROM_DATA = Starter(
     None, "learns from recorded episodes. Put them at data.path, or change that to where they are."
 )

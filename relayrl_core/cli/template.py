@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 import tomli_w
 
-from relayrl_core.cli.starters import USUAL_ENV, find_starter
+from relayrl_core.cli.starters import find_starter
 from relayrl_core.config.config import default_choice
 from relayrl_core.config.fields import Schedule
 from relayrl_core.config.structure import plain
@@ -35,10 +35,10 @@ def _table(title: str, defaults: Any, chosen: Mapping[str, Any]) -> list[str]:
     return [*lines, "", *nested]
 
 
-def template(algorithm: str, env_id: str) -> str:
-    """The usual environment gives way to one that the algorithm can train on. Any other `env_id` is kept."""
+def template(algorithm: str, env_id: str | None) -> str:
+    """Without an `env_id`, the environment is one that the algorithm can train on."""
     settings, starter = default_choice("algorithm", algorithm, "--algorithm").config, find_starter(algorithm)
-    env = starter.env if env_id == USUAL_ENV else {**(starter.env or {}), "id": env_id}
+    env = starter.env if env_id is None else {**(starter.env or {}), "id": env_id}
     from_data = starter.env is None
     lines = [
         "# Train with: relayrl train THIS_FILE",
@@ -49,6 +49,6 @@ def template(algorithm: str, env_id: str) -> str:
         *(_table("env", CopiesConfig(), env) if env else ()),
         *_table("algorithm", settings, {"name": algorithm}),
     ]
-    if starter.note and (from_data or env_id == USUAL_ENV):
+    if starter.note and (from_data or env_id is None):
         logging.getLogger("relayrl").info("%s %s", algorithm, starter.note)
     return "\n".join(lines)

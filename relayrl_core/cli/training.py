@@ -16,6 +16,7 @@ from relayrl_core.config.checking import TO_TRAIN, check_config
 from relayrl_core.config.config import Config, default_choice
 from relayrl_core.config.document import read_document
 from relayrl_core.config.secrets import hide_secrets
+from relayrl_core.data.figures import format_figure
 from relayrl_core.environments.opening import find_task, give_cautions, open_environment
 from relayrl_core.environments.schedules import Schedules
 from relayrl_core.errors import InputError
@@ -35,9 +36,8 @@ def _further(metrics: Mapping[str, float]) -> str:
 
 
 def summary(report: Report) -> Answer:
-    score = (
-        "" if report.mean_return is None else f" Mean return of the last episodes: {report.mean_return:.2f}."
-    )
+    earned = report.mean_return
+    score = "" if earned is None else f" Mean return of the last episodes: {format_figure(earned)}."
     text = f"Trained {report.steps:,} steps in {report.seconds:.1f} s.{score}{_further(report.metrics)}"
     text += f"\nThe model is in {report.model}"
     return Answer(report.to_json(), text)
@@ -84,7 +84,10 @@ def run_evaluate(arguments: argparse.Namespace) -> Answer:
             overrides=arguments.set + ["eval.deterministic=false"] * arguments.sample,
             trust=arguments.trust,
         )
-    text = f"Mean return over {score.episodes} episodes: {score.mean_return:.2f} +/- {score.std_return:.2f}"
+    text = (
+        f"Mean return over {score.episodes} episodes: "
+        f"{format_figure(score.mean_return)} +/- {format_figure(score.std_return)}"
+    )
     text += "" if score.wins is None else f"\n{score.wins} wins, {score.draws} draws, {score.losses} losses"
     returns = {"episodes": score.episodes, "mean_return": score.mean_return, "std_return": score.std_return}
     return Answer(returns | score.metrics, text + _further(score.metrics))

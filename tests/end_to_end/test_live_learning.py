@@ -159,7 +159,9 @@ def test_an_outage_fills_a_bounded_queue_and_loses_nothing(tmp_path):
         assert stats["episodes"] > 5 and 0.05 <= stats["queue_megabytes"] < 0.1
         with started(*command, log=tmp_path / "log"):
             agent.shutdown()
-    assert [len(episode) for episode in read_trajectories(tmp_path / "episodes")] == [8] * (stats["episodes"] + 1)
+    assert [len(episode) for episode in read_trajectories(tmp_path / "episodes")] == [8] * (
+        stats["episodes"] + 1
+    )
 
 
 def test_an_agent_whose_learner_failed_says_so_once_and_can_then_restart(tmp_path):

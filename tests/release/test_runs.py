@@ -15,7 +15,13 @@ from tests.release import stored
 from tests.release.stored import assert_holds, each
 
 each_run = pytest.mark.parametrize("run", each("runs/*"))
-each_own_run = pytest.mark.parametrize("run", [p for p in each("runs/*") if not stored.is_example(*p.values)])
+own_runs = [p for p in each("runs/*") if not stored.is_example(*p.values)]
+each_own_run = pytest.mark.parametrize("run", own_runs)
+
+
+def going_on(runs):
+    """All but the run that learned from false rewards, which test_false_hindsight.py covers."""
+    return [p for p in runs if p.values[0].name != "dqn_hindsight"]
 
 
 @pytest.fixture
@@ -106,7 +112,7 @@ def assert_same_ports(models, run, expected):
         assert_holds(present.run(names, inputs), released.run(names, inputs), 1e-5, policy)
 
 
-@each_run
+@pytest.mark.parametrize("run", going_on(each("runs/*")))
 def test_the_next_update_is_the_one_that_the_release_made(run, expected):
     """Adam's moments and its count of steps decide where each weight goes, so this shows them restored."""
     released = expected["update"]
@@ -134,7 +140,7 @@ def test_the_next_update_is_the_one_that_the_release_made(run, expected):
     assert moved >= 4
 
 
-@each_own_run
+@pytest.mark.parametrize("run", going_on(own_runs))
 def test_a_run_resumes_where_it_stopped(run, tmp_path):
     copy = shutil.copytree(run, tmp_path / "run")
     before = stored.read_checkpoint(run)[0]["counters"]

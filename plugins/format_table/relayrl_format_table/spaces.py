@@ -69,8 +69,10 @@ def fill(layout: Layout, table: Table, names: Sequence[str], numbers: Mapping[st
             wrong = ~np.isfinite(stored) if leaf.dtype.kind == "f" else stored != part
             if layout.role == "action":  # Environments do give observations beyond their bounds.
                 low, high = leaf.space.low.ravel(), leaf.space.high.ravel()
-                rounding = np.nan_to_num(high.astype(np.float64) - low, posinf=0) * 1e-4
-                wrong |= (stored < low - rounding) | (stored > high + rounding)
+                # Learners clip a continuous action that is past its bounds, unless it is ten times as far out.
+                width = np.nan_to_num(high.astype(np.float64) - low, posinf=0)
+                room = 4.5 * width if leaf.dtype.kind == "f" else 0
+                wrong |= (stored < low - room) | (stored > high + room)
         for index in np.flatnonzero(wrong.any(axis=0)):
             problem = f"is outside the {layout.role} space, {leaf.space}. Mend the cell or the space."
             refuse_rows(table, owners[start + index], wrong[:, index], problem)

@@ -14,7 +14,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from relayrl_core import hide_secrets
+from relayrl_core import format_figure, hide_secrets
 from relayrl_sweep.files import check_room, write
 from relayrl_sweep.job import STATUS, read_status
 from relayrl_sweep.launchers import HasEnded, Start
@@ -54,7 +54,7 @@ class Job:
             name,
             state,
             f"{status.get('steps', 0):,}",
-            "" if earned is None else f"{earned:.2f}",
+            "" if earned is None else format_figure(earned),
             " ".join(values),
         ]
 

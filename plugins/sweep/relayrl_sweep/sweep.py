@@ -15,7 +15,7 @@ from typing import Any
 import filelock
 import tomli_w
 
-from relayrl_core import ConfigError, InputError, RelayError, check, count_cores, hide_secrets
+from relayrl_core import ConfigError, InputError, RelayError, check, count_cores, format_figure, hide_secrets
 from relayrl_sweep import launchers
 from relayrl_sweep.board import Job, run_jobs
 from relayrl_sweep.config import SweepConfig
@@ -126,10 +126,12 @@ class Sweep:
             raise RelayError(f"Every run failed. The first said: {statuses[0].get('error', 'nothing.')}")
         mean, count = statistics.fmean(scores), len(scores)
         margin = _student(count - 1) * statistics.stdev(scores) / math.sqrt(count) if count > 1 else None
-        interval = (
-            "" if margin is None else f", with a 95% interval of {mean - margin:.2f} to {mean + margin:.2f}"
-        )
-        print(f"The seeds' mean return is {mean:.2f}{interval}.", file=sys.stderr)
+        interval = ""
+        if margin is not None:
+            interval = (
+                f", with a 95% interval of {format_figure(mean - margin)} to {format_figure(mean + margin)}"
+            )
+        print(f"The seeds' mean return is {format_figure(mean)}{interval}.", file=sys.stderr)
         return {
             "runs": trials + len(seeds),
             "failed_seeds": len(seeds) - count,

@@ -224,3 +224,10 @@ def test_without_the_plugin_the_error_names_its_package(columns, log, monkeypatc
     monkeypatch.setattr(type(registry()), "offers", lambda *_: others)
     with pytest.raises(InputError, match="pip install relayrl-format-table"):
         read_trajectories(log(PLAIN), columns)
+
+
+def test_an_action_a_little_past_its_bounds_is_left_to_be_clipped_and_a_far_one_is_refused(log):
+    spaces = Spaces(gym.Box(-9, 9, (1,)), gym.Box(-2, 2, (1,)))
+    assert read(log("e,x,a,r\n1,0,2.5,1\n"), spaces) == [([0], [[2.5]], [1])]
+    with pytest.raises(InputError, match='row 2, column "a": "25" is outside'):
+        read(log("e,x,a,r\n1,0,25,1\n"), spaces)

@@ -4,6 +4,7 @@ import resource
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -48,7 +49,8 @@ def files_limited_to(size):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
     try:
-        yield
+        with mock.patch.object(sys, "dont_write_bytecode", True):  # Python would cache a cut-off module.
+            yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
