@@ -10,6 +10,7 @@ import contextlib
 import http.client
 import itertools
 import json
+import math
 import os
 import random
 import subprocess
@@ -169,15 +170,15 @@ class Service:
     def megabytes(self) -> dict[str, float]:
         return {role: psutil.Process(p.pid).memory_info().rss / 1e6 for role, p in self.processes.items()}
 
-    def covered(self) -> Iterator[tuple[int, int, int]]:
+    def acted(self) -> Iterator[tuple[tuple[int, int, int], float]]:
+        """Each step, and for how many seconds after it its process lived."""
         for file in self.folder.glob("acted-*"):
             lines = (line.split() for line in file.read_text().splitlines(keepends=True) if line[-1] == "\n")
             for episode, step, when in lines:
-                following = bisect.bisect(self.deaths, float(when))
-                if following == len(self.deaths) or self.deaths[following] > float(when) + MARGIN_SECONDS:
-                    yield int(file.name.partition("-")[2]), int(episode), int(step)
+                death = [*self.deaths, math.inf][bisect.bisect(self.deaths, float(when))]
+                yield (int(file.name.partition("-")[2]), int(episode), int(step)), death - float(when)
 
-    def check(self) -> dict[str, int]:
+    def check(self) -> dict[str, float]:
         (self.folder / "stop").touch()
         assert self.processes["application"].wait(180) == 0, (self.folder / "log").read_text()
         if self.way == "http":
@@ -187,12 +188,15 @@ class Service:
         for each in read_trajectories(self.folder / "episodes"):
             stored.update(rows := list(map(tuple, each.observations.tolist())))
             rewards.update(zip(rows, each.rewards.tolist(), strict=True))
-        covered = list(self.covered())
+        lived = dict(self.acted())
+        covered = [step for step, seconds in lived.items() if seconds > MARGIN_SECONDS]
+        longest = max((seconds for step, seconds in lived.items() if step not in stored), default=0)
         left = [file for kind in ("*.queue", "unfinished_*") for file in self.folder.rglob(kind)]
         return {
             "covered": len(covered),
             "stored": len(stored),
             "lost": sum(step not in stored for step in covered),
+            "most_seconds_lost": round(longest, 2),
             "wrong": sum(rewards[step] != step[2] + 1 for step in covered if step in rewards),
             "repeated": sum(count > 1 for count in stored.values()),
             "left_in_queue": len(left),

@@ -89,7 +89,8 @@ def _erf(x: Value) -> Value:
 
 def _truncate(x: Value) -> Value:
     whole = x.cast("fptosi", "i32").cast("sitofp", "float")
-    return (x.apply("fabs") < 2**_MANTISSA_BITS).choose(whole, x)  # Larger floats have no fraction.
+    may_have_fraction: Value = x.apply("fabs") < 2**_MANTISSA_BITS
+    return may_have_fraction.choose(whole, x)
 
 
 def _floor(x: Value) -> Value:
