@@ -445,6 +445,7 @@ class Agent:
             outputs.unfinished.send()
         except RelayError as cause:
             outputs.routers.failure = cause  # The application's next call raises it.
+        outputs.routers.flush_soon()  # An episode that ended since the last tick got no draft of its end.
         if draining and outputs.learner is not None:
             outputs.learner.finish()
         self._show_monitors()

@@ -10,6 +10,7 @@ from relayrl_core.outputs.sinks import Delivery, Sinks
 
 _SECONDS_TO_RETRY = 1.0
 _SECONDS_TO_FLUSH = 0.8
+_SECONDS_TO_CARRY = 0.05
 Queue = Outbox[Delivery]
 
 
@@ -65,6 +66,13 @@ class Routers:
                 self._ready += (queue,)
                 self._work.notify()
             return queue.put(delivery, steps, force)
+
+    def flush_soon(self) -> None:
+        """Has the sinks flushed once what has been put has had a moment to reach them. It does not wait."""
+        with self._work:
+            if self._busy or self._flush_at < float("inf"):
+                self._flush_at = min(self._flush_at, time.monotonic() + _SECONDS_TO_CARRY)
+                self._work.notify()
 
     def drain(self) -> None:
         """Waits for what has been put so far. What failed before gets a fresh try, which decides."""

@@ -59,7 +59,8 @@ def outputs_in_onnxruntime(bundle):
         [],
     )
     for observation in SEEN:
-        output, carry = session.run(["output", "next_carry"], {"input": observation[None], "carry": carry})
+        inputs = {"input": observation[None], "carry": carry, "mask": np.ones((1, 3), bool)}
+        output, carry = session.run(["output", "next_carry"], inputs)
         outputs.append(output[0])
     return np.array(outputs)
 

@@ -105,6 +105,8 @@ def assert_same_ports(models, run, expected):
         inputs = {f"input.{path}".rstrip("."): column for path, column in columns.items()}
         if given["masks"][0] is not None:
             inputs["mask"] = np.array(given["masks"], bool)
+        elif widths := [port.shape[1] for port in present.get_inputs() if port.name == "mask"]:
+            inputs["mask"] = np.ones((len(given["masks"]), *widths), bool)  # As the upgrade step says.
         if meaning.carry_size:
             inputs["carry"] = np.array(expected["acting"][policy]["behaviour"]["carries"])
         names = [port.name for port in released.get_outputs()]

@@ -20,17 +20,16 @@ def released(release):
     return json.loads((release / "surface.json").read_text())
 
 
+def upgrade_steps():
+    changelog = (Path(__file__).parents[2] / "CHANGELOG.md").read_text()
+    return changelog.split("### Upgrade steps")[1].partition("\n## ")[0]
+
+
 def is_announced(name):
     """Whether the changelog's newest upgrade steps say that this name, or the class that it is a member of, is gone."""
-    steps = (
-        (Path(__file__).parents[2] / "CHANGELOG.md")
-        .read_text()
-        .split("### Upgrade steps")[1]
-        .partition("\n## ")[0]
-    )
     gone = {
         word
-        for line in steps.splitlines()
+        for line in upgrade_steps().splitlines()
         if "gone" in line
         for word in re.findall(r"`([\w.]+)`", line.split("|")[1])
     }
@@ -68,7 +67,8 @@ def test_commands_keep_their_arguments(released):
     for command, arguments in released["commands"].items():
         for key, old in arguments.items():
             new, where = present[command][key], f"{command} {key}"
-            assert (new["values"], new["default"]) == (old["values"], old["default"]), where
+            assert new["values"] == old["values"], where
+            assert new["default"] == old["default"] or f"the default of `{where}`" in upgrade_steps(), where
             assert new["required"] <= old["required"], where
             assert new["choices"] is None or set(old["choices"] or [None]) <= set(new["choices"]), where
         assert [

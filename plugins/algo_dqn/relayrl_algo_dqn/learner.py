@@ -17,6 +17,8 @@ class DqnLearner(nets.OffPolicy):
     def __init__(self, config: DqnConfig, context: Context) -> None:
         if (head := Head(context.spaces.actions)).parameters or len(head.choices) != 1:
             other = '"sac" or "ppo"' if head.bounded and len(head.choices) <= 1 else '"ppo"'
+            if head.bounded and not head.choices:
+                other = f'"td3", {other}'
             raise ConfigError(
                 f"dqn makes one discrete choice, but the action space is {head.actions.space}. Use {other}."
             )

@@ -185,3 +185,18 @@ def test_a_state_folder_that_cannot_be_written_is_refused_with_a_remedy(tmp_path
     with pytest.raises(RelayError, match=r"agent\.queue_directory"):
         Agent(link | {"agent": {"learn": True}}, model)
     Agent(link | {"agent": {"learn": True, "queue_directory": tmp_path / "queue"}}, model).shutdown()
+
+
+def test_an_episode_that_has_just_ended_is_on_disk_as_soon_as_an_unfinished_one(tmp_path):
+    program = """
+import relayrl_core.outputs.routers
+relayrl_core.outputs.routers._SECONDS_TO_FLUSH = 9999  # So that only the agent's timer can flush.
+config = {"agent": {"send_seconds": 0.3}, "sinks": [{"name": "arrow", "directory": "episodes"}]}
+actor = Agent(config, **SPACES).new_actor()
+for step in range(3):
+    actor.record([step], 0)
+actor.flag_last_action(1.0)
+"""
+    with killed_after(tmp_path, program):
+        wait_for(lambda: steps_on_disk(tmp_path / "episodes") == 3)
+    assert counted(tmp_path / "episodes") == [0, 1, 2]
