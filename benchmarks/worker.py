@@ -1,5 +1,6 @@
 """One side of one workload: python -m benchmarks.worker WORKLOAD SIDE THREADS"""
 
+import contextlib
 import itertools
 import sys
 import tempfile
@@ -15,7 +16,7 @@ from benchmarks.workloads import GPU_RATES, RATES, WHOLE
 EPISODE_STEPS = 200
 
 
-def episodes(side: str, folder: str) -> Callable[[Any], None]:
+def episodes(side: str, stack: contextlib.ExitStack) -> Callable[[Any], None]:
     """A function that acts for one episode, on one observation at a time."""
     if side == "sb3":
         model = make_peer(side, WHOLE, 1)
@@ -27,6 +28,7 @@ def episodes(side: str, folder: str) -> Callable[[Any], None]:
         return predict
     from relayrl_core import Agent, train
 
+    folder = stack.enter_context(tempfile.TemporaryDirectory())
     bundle = train(our_config(WHOLE) | {"run": {"steps": 256}}, folder).model
     if side == "onnxruntime":
         import onnxruntime
@@ -43,12 +45,14 @@ def episodes(side: str, folder: str) -> Callable[[Any], None]:
                 session.run(["output"], inputs)
 
         return bare
+    live = our_config(WHOLE) | {"run": {"out": f"{folder}/live"}}
     config = {
         "relayrl": {"sinks": [{"name": "memory"}]},
         "files": {"sinks": [{"name": "arrow", "directory": f"{folder}/episodes"}]},
-        "learner": our_config(WHOLE) | {"run": {"out": f"{folder}/live"}, "agent": {"learn": True}},
+        "learner": live | {"agent": {"learn": True}},
+        "queue": live | {"agent": {"learn": True, "queue_directory": f"{folder}/queue"}},
     }[side]
-    agent = Agent(config, bundle)
+    agent = stack.enter_context(Agent(config, bundle))
     actor = agent.new_actor()
 
     def request(observation: Any) -> None:
@@ -64,8 +68,8 @@ def main(name: str, side: str, threads: str) -> None:
     if name == "whole":
         TRAIN[side](WHOLE, int(threads) or None, lambda *_: None)
     elif name == "act":
-        with tempfile.TemporaryDirectory() as folder:
-            play, turns = episodes(side, folder), Turns(1000, 0.3)
+        with contextlib.ExitStack() as stack:
+            play, turns = episodes(side, stack), Turns(1000, 0.3)
             for done in itertools.count(EPISODE_STEPS, EPISODE_STEPS):
                 play(np.float32([0.01, -0.02, 0.03, 0.04]))
                 turns.tick(done)

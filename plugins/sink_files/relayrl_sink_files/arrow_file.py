@@ -17,7 +17,9 @@ from relayrl_sink_files.rows import (
     PARTS,
     TENSOR_COLUMNS,
     TENSORS,
+    Block,
     Row,
+    Stack,
     Tensor,
     check_format,
     checked_tensor,
@@ -83,6 +85,63 @@ def _floats(parts: list[bytes | None], kind: str) -> Any:
     return pa.ListArray.from_arrays(offsets, flat, mask=pa.array([part is None for part in parts]))
 
 
+def _block_batches(blocks: Iterable[Block]) -> Iterator[Any]:
+    """What `_batches` makes of their rows, but several times as quickly, since no row is ever made."""
+
+    def form(block: Block) -> object:
+        return block.weight < _BATCH_BYTES and (block.backend, *(s and s[:3] for s in block.tensors))
+
+    for small, alike in itertools.groupby(blocks, form):
+        if small:
+            yield from map(_join_blocks, _bundles(alike, lambda block: block.weight))
+        else:
+            yield from _batches(row for block in alike for row in block.rows())
+
+
+def _join_blocks(blocks: list[Block]) -> Any:
+    counts = [len(block.aux) for block in blocks]
+    last_rows, is_step, done = np.cumsum(counts) - 1, np.ones(sum(counts), bool), np.zeros(sum(counts), bool)
+    is_step[last_rows] = [len(block.aux) == block.steps for block in blocks]
+    done[last_rows] = [block.ended for block in blocks]
+    every_row = np.ones_like(is_step)
+    # Actors' ids are UUIDs, so all have one length.
+    actors = b"".join(block.actor_id.encode() * len(block.aux) for block in blocks)
+    columns = [
+        _even_cells(pa.string(), every_row, blocks[0].backend.encode() * len(is_step)),
+        pa.array(np.array([reward for block in blocks for reward in block.rewards], np.float32)),
+        pa.array(done),
+        pa.array(np.array([block.timestamp for block in blocks], np.uint64).repeat(counts)),
+        _even_cells(pa.string(), every_row, actors),
+    ]
+    for stacks in zip(*(block.tensors for block in blocks), strict=True):
+        columns += _stack_columns(stacks, is_step)
+    columns.append(pa.array([text for block in blocks for text in block.aux], pa.string()))
+    return pa.RecordBatch.from_arrays(columns, schema=_SCHEMA)
+
+
+def _stack_columns(stacks: Sequence[Stack | None], is_step: Any) -> list[Any]:
+    columns = [pa.nulls(len(is_step), kind) for kind in _TYPES]
+    if first := stacks[0]:
+        steps, kind = int(is_step.sum()), kind_of(first.dtype)
+        data = b"".join(stack.data for stack in stacks if stack)
+        columns[0] = _even_cells(_TYPES[0], is_step, first.dtype.encode() * steps)
+        columns[1] = _even_cells(_TYPES[1], is_step, np.tile(np.array(first.shape, np.uint64), steps))
+        place = PARTS.index(kind.lower() if kind in ("F32", "F64") else "binary")
+        values = data if PARTS[place] == "binary" else np.frombuffer(data, KINDS[kind])
+        columns[place] = _even_cells(_TYPES[place], is_step, values)
+    return columns
+
+
+def _even_cells(kind: Any, filled: Any, values: Any) -> Any:
+    """A column of lists, texts or bytes. `values` are shared evenly among the filled cells, and the rest are null."""
+    width = len(values) // max(int(filled.sum()), 1)
+    offsets = np.r_[0, np.cumsum(filled) * width].astype(np.int32)
+    buffers = [pa.py_buffer(np.packbits(filled, bitorder="little")), pa.py_buffer(offsets)]
+    if isinstance(values, bytes):
+        return pa.Array.from_buffers(kind, len(filled), [*buffers, pa.py_buffer(values)])
+    return pa.Array.from_buffers(kind, len(filled), buffers, children=[pa.array(values)])
+
+
 def _write(path: Path, batches: Iterable[Any], metadata: dict[str, str]) -> None:
     schema = _SCHEMA.with_metadata({"relayrl.format": str(FORMAT), **metadata})
     with path.open("wb") as file, pa.ipc.new_file(file, schema) as writer:
@@ -94,18 +153,20 @@ def write_rows(path: Path, rows: Iterable[Row]) -> None:
     _write(path, _batches(rows), {})
 
 
-def to_stream(rows: Iterable[Row]) -> bytes:
+def to_stream(blocks: Iterable[Block]) -> bytes:
     buffer = pa.BufferOutputStream()
     with pa.ipc.new_stream(buffer, _SCHEMA) as writer:
-        for batch in _batches(rows):
+        for batch in _block_batches(blocks):
             writer.write_batch(batch)
     return bytes(buffer.getvalue())
 
 
 def load_everything() -> None:
     """pyarrow imports more, pandas included, at its first array. That fails if it comes during the program's exit."""
-    tensor = Tensor("NdArray(F32)", (1,), bytes(4))
-    list(_streamed([to_stream([Row("NdArray", "", 0, tensor, None, None, 0.0, False, "")])]))
+    stack = Stack("NdArray(F32)", (1,), 4, bytes(4))
+    block = Block("NdArray", "", 0, 1, (stack, stack, None), [0.0], False, [""])
+    list(_batches(block.rows()))
+    list(_streamed([to_stream([block])]))
 
 
 def _streamed(streams: Iterable[bytes]) -> Iterator[Any]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from relayrl_core import InputError, Trajectory
-from relayrl_sink_files.rows import FORMAT, KINDS, Row, Tensor, write_aux
+from relayrl_sink_files.rows import FORMAT, KINDS, Block, Stack, write_aux
 from relayrl_sink_files.structure import NATIVE, STORED_AS, pack, to_text
 
 _LONGEST_SPACES = 4096  # Every trajectory repeats them.
@@ -36,14 +36,14 @@ def actor_uuid(actor_id: str) -> str:
         return str(uuid.uuid5(uuid.NAMESPACE_OID, ascii(actor_id)))
 
 
-def encode(trajectory: Trajectory, written: int) -> list[Row]:
+def encode(trajectory: Trajectory, written: int) -> Block:
     try:
-        return _rows(trajectory, written)
+        return _block(trajectory, written)
     except (ValueError, TypeError, OverflowError) as cause:
         raise InputError(f"Trajectory {trajectory.id!r} cannot be stored: {cause}. Mend it first.") from cause
 
 
-def _rows(trajectory: Trajectory, written: int) -> list[Row]:
+def _block(trajectory: Trajectory, written: int) -> Block:
     steps, actor, timestamp = len(trajectory), actor_uuid(trajectory.actor_id), int(trajectory.timestamp)
     rewards = [0.0, *np.asarray(trajectory.rewards, np.float32).tolist()]
     versions = np.asarray(trajectory.versions, np.int64).tolist()
@@ -85,42 +85,43 @@ def _rows(trajectory: Trajectory, written: int) -> list[Row]:
             head[f"relayrl.{name}"] = json.dumps(outline, separators=(",", ":"))
         packed[name] = kind, tuple(shape), data
     backend = "Tch" if any(kind in ("U8", "Bf16") for kind, _, _ in packed.values()) else "NdArray"
-    columns: dict[str, list[Any]] = {"mask": [None] * steps}
-    for name, (kind, shape, data) in packed.items():
-        label = f"{backend}({kind})"
-        columns[name] = [Tensor(label, shape, line.tobytes()) for line in data]
+    stacks = {
+        name: Stack(f"{backend}({kind})", shape, data.shape[1], data.tobytes())
+        for name, (kind, shape, data) in packed.items()
+    }
 
     # A trajectory of no steps still needs a row to say so.
     ended = bool(trajectory.terminated or trajectory.truncated)
     count = steps + (ended or not steps)
     extras: dict[int, dict[str, Any]] = {0: head}
     extras.setdefault(count - 1, {}).update(_ending(trajectory, rewards[-1], ended))
-    rows = []
-    for i, own in enumerate(_step_fields(trajectory, versions)):
-        aux = f"{write_aux(extras[i])[:-1]},{own}}}" if i in extras else f"{{{own}}}"
-        obs, act, mask = columns["obs"][i], columns["act"][i], columns["mask"][i]
-        rows.append(Row(backend, actor, timestamp, obs, act, mask, rewards[i], False, aux))
-    if count > steps:
-        aux = write_aux(extras[steps])
-        rows.append(Row(backend, actor, timestamp, None, None, None, rewards[-1], ended, aux))
-    return rows
+    own = _step_fields(trajectory, versions)
+    aux = [f"{{{fields}}}" for fields in own] + [""] * (count - steps)
+    for i, extra in extras.items():
+        aux[i] = f"{write_aux(extra)[:-1]},{own[i]}}}" if i < steps else write_aux(extra)
+    tensors = stacks["obs"], stacks["act"], stacks.get("mask")
+    return Block(backend, actor, timestamp, steps, tensors, rewards[:count], ended, aux)
 
 
 def _step_fields(trajectory: Trajectory, versions: list[int]) -> list[str]:
     """Each step's own part of `aux_data`. A model's id is there only where it changes."""
-    fields = [f'"relayrl.version":{{"I64":{version}}}' for version in versions]
+    texts = {version: f'"relayrl.version":{{"I64":{version}}}' for version in set(versions)}
+    fields = [texts[version] for version in versions]
     if any(
         each is not None and len(each) != len(fields) for each in (trajectory.model_ids, trajectory.log_probs)
     ):
         raise ValueError("it needs one model id and one log-probability for each step, or none")
     if trajectory.model_ids is not None:
-        ids = np.asarray(trajectory.model_ids, str).tolist()
-        for i in (i for i, each in enumerate(ids) if not i or each != ids[i - 1]):
-            fields[i] += f",{write_aux({'relayrl.model': ids[i]})[1:-1]}"
+        ids = np.asarray(trajectory.model_ids, str)
+        for i in np.flatnonzero(np.r_[True, ids[1:] != ids[:-1]][: len(ids)]).tolist():
+            fields[i] += f",{write_aux({'relayrl.model': str(ids[i])})[1:-1]}"
     if trajectory.log_probs is not None:
-        for i, value in enumerate(np.asarray(trajectory.log_probs, np.float32).tolist()):
-            tagged = f'"F64":{value:.8e}' if math.isfinite(value) else f'"String":"{value}"'
-            fields[i] += f',"relayrl.log_prob":{{{tagged}}}'
+        fields = [
+            f'{text},"relayrl.log_prob":{{"F64":{value:.8e}}}'
+            if math.isfinite(value)
+            else f'{text},"relayrl.log_prob":{{"String":"{value}"}}'
+            for text, value in zip(fields, np.asarray(trajectory.log_probs, np.float32).tolist(), strict=True)
+        ]
     return fields
 
 

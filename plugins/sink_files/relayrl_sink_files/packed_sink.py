@@ -9,7 +9,7 @@ from relayrl_sink_files.ids import digest_of
 from relayrl_sink_files.journal import Frame
 from relayrl_sink_files.packed_folder import PackedFolder
 from relayrl_sink_files.retention import Retention
-from relayrl_sink_files.rows import Row
+from relayrl_sink_files.rows import Block
 
 _HELD_BYTES = 4 << 20
 
@@ -27,7 +27,7 @@ class PackedSink:
         self._folder = PackedFolder(folder, self._retention.note)
         self._most, self._largest = trajectories_per_file, bytes_per_file
         self._clock = Clock()
-        self._held: dict[bytes, tuple[list[Row], int]] = {}
+        self._held: dict[bytes, tuple[Block, int]] = {}
         self._weight = 0
         with self._folder.locked():
             self._folder.seal()
@@ -47,9 +47,9 @@ class PackedSink:
         # Room is made first, so that a failing disk cannot make the sink hold more and more.
         if self._weight >= _HELD_BYTES or len(self._held) >= self._most:
             self.flush()
-        rows = encode(trajectory, self._clock())
-        weight = sum(row.weight for row in rows)
-        self._held[digest] = rows, weight
+        block = encode(trajectory, self._clock())
+        weight = block.weight
+        self._held[digest] = block, weight
         self._weight += weight
 
     def flush(self) -> None:
@@ -79,13 +79,13 @@ class PackedSink:
             if not waiting:
                 break
             digests: list[bytes] = []
-            rows: list[Row] = []
+            blocks: list[Block] = []
             size = folder.size
             while waiting and not self._full(folder.count + len(digests), size):
                 digests.append(waiting.pop())
-                more, weight = self._held[digests[-1]]
-                rows += more
+                block, weight = self._held[digests[-1]]
+                blocks.append(block)
                 size += weight
-            folder.append(Frame(b"".join(digests), arrow_file.to_stream(rows)))
+            folder.append(Frame(b"".join(digests), arrow_file.to_stream(blocks)))
         self._held.clear()
         self._weight = 0

@@ -4,7 +4,7 @@ import functools
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,6 +30,7 @@ KINDS = {
     "U8": "u1",
 }
 """How each of Rust's element types is stored. NumPy has no bfloat16, so that one is held as its bits."""
+_ROW_BYTES = 200
 
 
 class Tensor(NamedTuple):
@@ -60,7 +61,43 @@ class Row(NamedTuple):
     @property
     def weight(self) -> int:
         """About how many bytes it takes in Arrow."""
-        return 200 + len(self.aux) + sum(len(tensor.data) for tensor in self.tensors if tensor)
+        return _ROW_BYTES + len(self.aux) + sum(len(tensor.data) for tensor in self.tensors if tensor)
+
+
+class Stack(NamedTuple):
+    """A tensor for each step, laid end to end. Each has `width` bytes."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    width: int
+    data: bytes
+
+    def at(self, step: int) -> Tensor:
+        return Tensor(self.dtype, self.shape, self.data[step * self.width : (step + 1) * self.width])
+
+
+class Block(NamedTuple):
+    """One trajectory's rows, by column: a row for each step, and perhaps a last one without tensors."""
+
+    backend: str
+    actor_id: str
+    timestamp: int
+    steps: int
+    tensors: tuple[Stack, Stack, Stack | None]
+    rewards: list[float]
+    ended: bool
+    aux: list[str]
+
+    @property
+    def weight(self) -> int:
+        tensors = sum(len(stack.data) for stack in self.tensors if stack)
+        return _ROW_BYTES * len(self.aux) + sum(map(len, self.aux)) + tensors
+
+    def rows(self) -> Iterator[Row]:
+        for i, (reward, aux) in enumerate(zip(self.rewards, self.aux, strict=True)):
+            obs, act, mask = (stack.at(i) if stack and i < self.steps else None for stack in self.tensors)
+            done = self.ended and i == self.steps
+            yield Row(self.backend, self.actor_id, self.timestamp, obs, act, mask, reward, done, aux)
 
 
 @functools.lru_cache(64)

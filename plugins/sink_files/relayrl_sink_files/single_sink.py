@@ -30,7 +30,7 @@ class SingleSink:
         digest = digest_of(trajectory.id)
         if digest in self._stored:
             return
-        rows = encode(trajectory, self._clock())
+        rows = list(encode(trajectory, self._clock()).rows())
         target = self._folder / single_name(rows, digest, self._suffix)
         with writing(target):
             self._folder.mkdir(parents=True, exist_ok=True)

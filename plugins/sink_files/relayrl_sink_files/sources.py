@@ -34,7 +34,7 @@ class Source:
     def rows(self, notes: list[str]) -> Iterator[Row]:
         if self.recovered is not None:
             written = int(self.path.name.split("_")[1])
-            return (row for trajectory in self.recovered for row in encode(trajectory, written))
+            return (row for trajectory in self.recovered for row in encode(trajectory, written).rows())
         if self.pending is None:
             return read_rows(self.path, notes)
         from relayrl_sink_files import arrow_file
