@@ -35,9 +35,9 @@ def rates(name: str, rounds: int) -> None:
 
 
 def act(rounds: int) -> None:
-    sides = ("relayrl", "files", "learner", "queue", "onnxruntime", "sb3")
+    sides = ("relayrl", "files", "learner", "onnxruntime", "sb3")
     results = alternate({side: worker("act", side) for side in sides}, rounds)
-    ours, files, learner, queue, bare, sb3 = (1e6 / median_rate(slices) for slices in results.values())
+    ours, files, learner, bare, sb3 = (1e6 / median_rate(slices) for slices in results.values())
     print(
         f"\n`act`: {ours:.1f} us with the memory sink; bare onnxruntime {bare:.1f} us; SB3's predict {sb3:.0f} us."
     )
@@ -45,11 +45,7 @@ def act(rounds: int) -> None:
         f"That is {ratio(results['onnxruntime'], results['relayrl'])} the time of bare onnxruntime,", end=" "
     )
     print(f"and {ratio(results['relayrl'], results['sb3'])} quicker than SB3.")
-    for side, what, cost in (
-        ("files", "the arrow sink", files),
-        ("learner", "a child learner, which it waits for,", learner),
-        ("queue", "a child learner and agent.queue_directory, so that it never waits,", queue),
-    ):
+    for side, what, cost in (("files", "the arrow sink", files), ("learner", "a child learner", learner)):
         times = ratio(results["onnxruntime"], results[side])
         print(f"With {what} it takes {cost:.1f} us, which is {times} the time of bare onnxruntime.")
 

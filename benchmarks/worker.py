@@ -45,12 +45,10 @@ def episodes(side: str, stack: contextlib.ExitStack) -> Callable[[Any], None]:
                 session.run(["output"], inputs)
 
         return bare
-    live = our_config(WHOLE) | {"run": {"out": f"{folder}/live"}}
     config = {
         "relayrl": {"sinks": [{"name": "memory"}]},
         "files": {"sinks": [{"name": "arrow", "directory": f"{folder}/episodes"}]},
-        "learner": live | {"agent": {"learn": True}},
-        "queue": live | {"agent": {"learn": True, "queue_directory": f"{folder}/queue"}},
+        "learner": our_config(WHOLE) | {"run": {"out": f"{folder}/live"}, "agent": {"learn": True}},
     }[side]
     agent = stack.enter_context(Agent(config, bundle))
     actor = agent.new_actor()
