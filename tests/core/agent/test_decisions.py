@@ -146,13 +146,17 @@ def spoil_a_value(data):
     return data.index(make_batch(CHOICE, [1], seed=20).observations[""].tobytes())
 
 
+def spoil_a_mark(data):
+    return data.rindex(b"RRL", 0, spoil_a_value(data))
+
+
 def spoil_a_page(data):
     return spoil_a_value(data) // 4096 * 4096
 
 
 @pytest.mark.parametrize(
     ("find", "fewest"),
-    [(lambda data: data.index(b"RRL"), 39), (spoil_a_value, 39), (spoil_a_page, 32), (lambda data: 0, 0)],
+    [(spoil_a_mark, 39), (spoil_a_value, 39), (spoil_a_page, 32), (lambda data: 0, 0)],
     ids=["mark", "value", "page", "header"],
 )
 def test_damage_is_named_and_holds_nothing_else_back(tmp_path, caplog, find, fewest):

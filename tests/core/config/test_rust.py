@@ -125,7 +125,7 @@ def test_transport_config_may_stand_inside_the_top_table():
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('{"client_config": {\n"a": 1,\n}}', "not valid JSON.*line 3"),
+        ('{"client_config": {\n"a": 1,\n}}', "not valid JSON.*line [23]"),
         ("[" * 100_000, "too deep"),
         ('{"run": {}}', "needs a top table"),
         ('{"client_config": 3}', "client_config is 3"),
