@@ -49,9 +49,8 @@ def read_trajectories(
     if columns is None and found is not None and (found.recognises(path) or not _is_table(path)):
         return found.trajectories(path)
     if columns is None and not _is_table(path):
-        advice = "" if path.exists() else " Check the path."
         raise InputError(
-            f"{path}: no installed plugin finds trajectories here.{advice}{missing_file_sinks()}"
+            f"{path}: no installed plugin finds trajectories here.{missing_file_sinks()}"
             + " For a folder of tables with a row for each step, add [data.columns]." * path.is_dir()
         )
     if (
