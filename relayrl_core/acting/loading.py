@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import attrs
-
 from relayrl_core.acting.trust import refusal
 from relayrl_core.config.config import default_choice
 from relayrl_core.data.layout import Space
@@ -16,7 +14,7 @@ from relayrl_core.model.backend import Backend
 from relayrl_core.model.best import explain_choice
 from relayrl_core.model.bundle import find_bundles, parse_metadata, read_bundle
 from relayrl_core.model.metadata import Metadata
-from relayrl_core.model.model import Model
+from relayrl_core.model.model import Model, origin_of, replace_origin
 from relayrl_core.model.onnx_file import embed_weights
 from relayrl_core.model.other_formats import ZIP_MARK, explain_bare_archive, explain_other_format
 from relayrl_core.model.recurrent import with_carry
@@ -126,7 +124,4 @@ def refuse_script(path: Path) -> None:
 
 
 def with_origin(model: Model, origin: Mapping[str, Any]) -> Model:
-    if model.metadata.meaning is None:
-        return model
-    meaning = attrs.evolve(model.metadata.meaning, origin={**model.metadata.meaning.origin, **origin})
-    return attrs.evolve(model, metadata=attrs.evolve(model.metadata, meaning=meaning))
+    return replace_origin(model, {**origin_of(model), **origin})

@@ -17,7 +17,7 @@ from relayrl_core.config.document import Typed, read_document
 from relayrl_core.config.secrets import hide_secrets, leaves
 from relayrl_core.config.structure import plain
 from relayrl_core.errors import ConfigError
-from relayrl_core.model.model import Model
+from relayrl_core.model.model import Model, origin_of
 
 _RUN_CONFIG = "config.toml"
 
@@ -114,7 +114,7 @@ def _short_id(table: Mapping[str, Any]) -> str:
 
 def foreign_arguments(model: Model, env: Any) -> set[str]:
     """The names of the recorded `kwargs`, if `env` is the id of another environment than they were meant for."""
-    recorded = _scored_env(model.metadata.meaning.origin if model.metadata.meaning else {})
+    recorded = _scored_env(origin_of(model))
     is_other = isinstance(env, str) and _short_id({"id": env}) != _short_id(recorded)
     return set(_table(recorded, "kwargs")) if is_other else set()
 
@@ -126,7 +126,7 @@ def evaluation_config(
 
     `source` is where the model was loaded from.
     """
-    origin = model.metadata.meaning.origin if model.metadata.meaning else {}
+    origin = origin_of(model)
     private = recall(_environments(origin))
     table = _scored_env(private or origin)
     if trust and private is None and source is not None:

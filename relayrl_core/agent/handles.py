@@ -13,9 +13,8 @@ from relayrl_core.config.tables import AgentConfig, check_device
 from relayrl_core.data.layout import Space
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.errors import ConfigError, ModelError
-from relayrl_core.model.model import Model
+from relayrl_core.model.model import Model, origin_of
 from relayrl_core.model.policy import Policy
-from relayrl_core.training.lineage import origin_of
 
 
 @attrs.define(eq=False)

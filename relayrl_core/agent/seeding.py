@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from relayrl_core.errors import RelayError
 from relayrl_core.link.payloads import seed_message
 from relayrl_core.link.sender import Terms
-from relayrl_core.model.model import Model
-from relayrl_core.training.lineage import is_untrained, origin_of, steps_of
+from relayrl_core.model.model import Model, origin_of
+from relayrl_core.training.lineage import is_untrained, steps_of
 
 
 class Seeding:

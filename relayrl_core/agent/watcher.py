@@ -7,10 +7,10 @@ from pathlib import Path
 
 from relayrl_core.errors import RelayError
 from relayrl_core.model.best import models_folder
-from relayrl_core.model.model import Model
+from relayrl_core.model.model import Model, origin_of
 from relayrl_core.tracebacks import name_failure
 from relayrl_core.training.folder import ENDLESS, UNFINISHED_FILE
-from relayrl_core.training.lineage import is_untrained, origin_of, steps_of
+from relayrl_core.training.lineage import is_untrained, steps_of
 
 _log = logging.getLogger("relayrl")
 

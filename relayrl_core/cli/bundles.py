@@ -5,12 +5,12 @@ import json
 import re
 from pathlib import Path
 
-from relayrl_core.acting.loading import load_models, refuse_script, with_origin
+from relayrl_core.acting.loading import load_models, refuse_script
 from relayrl_core.config.secrets import hide_secrets
 from relayrl_core.data.files import write_atomically
 from relayrl_core.errors import InputError, ModelError
 from relayrl_core.model.bundle import find_bundles, upgrade_bundles
-from relayrl_core.model.model import METADATA_FILE, Model
+from relayrl_core.model.model import METADATA_FILE, Model, origin_of, replace_origin
 from relayrl_core.training.folder import RunFolder, save_models
 
 _FILE_SUFFIX = re.compile(r"(?i)\.(?!v\d)[a-z][a-z0-9+]*")
@@ -61,9 +61,7 @@ def convert_bundles(source: Path, target: Path, trust: bool) -> list[str]:
 
 
 def _without_secrets(model: Model) -> Model:
-    return (
-        with_origin(model, hide_secrets(model.metadata.meaning.origin)) if model.metadata.meaning else model
-    )
+    return replace_origin(model, hide_secrets(origin_of(model)))
 
 
 def _hide_in_place(folder: Path) -> None:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import attrs
 import numpy as np
 
 from relayrl_core.data.arrays import Array, all_finite, any_outside
@@ -16,7 +15,7 @@ from relayrl_core.errors import InputError, ModelError
 from relayrl_core.link.wire import FrameError, Message
 from relayrl_core.model.head import Head
 from relayrl_core.model.metadata import Metadata
-from relayrl_core.model.model import Model
+from relayrl_core.model.model import Model, replace_origin
 from relayrl_core.plugins.environment import Task
 
 _PER_STEP = frozenset(STEP_FIELDS)
@@ -230,20 +229,14 @@ def seed_message(models: Mapping[str, Model]) -> Message:
     for name, model in models.items():
         if (meaning := model.metadata.meaning) is not None:
             clones += [name] if meaning.origin.get("from_data") else []
-            plain[name] = _with_only_origin(model, {})
+            plain[name] = replace_origin(model, {})
     message = model_message(plain, "", 0)
     return Message("seed", message.fields | {"clones": clones}, message.arrays)
 
 
 def read_seed(message: Message) -> dict[str, Model]:
     clones = message.field("clones", list)
-    return {n: _with_only_origin(m, {"from_data": n in clones}) for n, m in read_models(message).items()}
-
-
-def _with_only_origin(model: Model, origin: dict[str, Any]) -> Model:
-    assert model.metadata.meaning is not None
-    meaning = attrs.evolve(model.metadata.meaning, origin=origin)
-    return attrs.evolve(model, metadata=attrs.evolve(model.metadata, meaning=meaning))
+    return {n: replace_origin(m, {"from_data": n in clones}) for n, m in read_models(message).items()}
 
 
 def read_models(message: Message) -> dict[str, Model]:
@@ -254,7 +247,7 @@ def read_models(message: Message) -> dict[str, Model]:
         # TorchScript is code, and so is the name of an environment in `origin`.
         if metadata.model_type != "onnx" or metadata.meaning is None or data is None:
             raise ModelError("a model from the network must be ONNX, and give its spaces.")
-        models[name] = _with_only_origin(Model(data.tobytes(), metadata, message.field("version", int)), {})
+        models[name] = replace_origin(Model(data.tobytes(), metadata, message.field("version", int)), {})
     if not models:
         raise ModelError("the message holds no model.")
     return models

@@ -90,20 +90,18 @@ class Model:
     @functools.cached_property
     def id(self) -> str:
         """16 hexadecimal digits that stand for the model file's bytes. Stored steps have them as `model_ids`."""
-        own, meaning = _digest(self.snapshot().data), self.metadata.meaning
-        match meaning.origin.get("upgraded") if meaning else None:
+        own = _digest(self.snapshot().data)
+        match origin_of(self).get("upgraded"):
             case {"from": str(former), "to": to} if to == own and re.fullmatch("[0-7][0-9a-f]{15}", former):
                 return former
         return own
 
     def _upgraded(self) -> "Model":
         """With its mask required. It acts the same, and keeps the id by which steps and runs know it."""
-        meaning = self.metadata.meaning
-        if meaning is None or (data := require_mask(self.data)) is None:
+        if self.metadata.meaning is None or (data := require_mask(self.data)) is None:
             return self
-        origin = {**meaning.origin, "upgraded": {"from": self.id, "to": _digest(data)}}
-        metadata = attrs.evolve(self.metadata, meaning=attrs.evolve(meaning, origin=origin))
-        return attrs.evolve(self, data=data, metadata=metadata)
+        origin = {**origin_of(self), "upgraded": {"from": self.id, "to": _digest(data)}}
+        return attrs.evolve(replace_origin(self, origin), data=data)
 
     @functools.cached_property
     def has_state(self) -> bool:
@@ -176,6 +174,18 @@ class Model:
         except OSError as cause:
             raise ModelError(f"{folder}: the bundle cannot be written ({cause.strerror}).") from cause
         return folder
+
+
+def origin_of(model: Model) -> Mapping[str, Any]:
+    return model.metadata.meaning.origin if model.metadata.meaning else {}
+
+
+def replace_origin(model: Model, origin: dict[str, Any]) -> Model:
+    """A model from another tool has no origin, and stays as it is."""
+    if model.metadata.meaning is None:
+        return model
+    meaning = attrs.evolve(model.metadata.meaning, origin=origin)
+    return attrs.evolve(model, metadata=attrs.evolve(model.metadata, meaning=meaning))
 
 
 def _digest(data: bytes) -> str:

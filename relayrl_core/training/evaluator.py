@@ -8,8 +8,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import attrs
-
 from relayrl_core.acting.loading import load_models, make_backend, refuse_script, with_origin
 from relayrl_core.acting.opponents import Opponent
 from relayrl_core.acting.origin import describe_environment
@@ -19,7 +17,7 @@ from relayrl_core.environments.copies import Env
 from relayrl_core.environments.opening import open_environment
 from relayrl_core.errors import ConfigError, InputError, ModelError
 from relayrl_core.model.best import Lead
-from relayrl_core.model.model import Model
+from relayrl_core.model.model import Model, origin_of, replace_origin
 from relayrl_core.processes.signals import unless_interrupted
 from relayrl_core.tracebacks import explain, name_failure
 from relayrl_core.training.folder import replace_models
@@ -127,8 +125,5 @@ def _settings(config: Config) -> Any:
 
 def _moved(model: Model, environment: Mapping[str, Any]) -> Model:
     """With `environment` in place of the one that it records."""
-    if (meaning := model.metadata.meaning) is None:
-        return model
-    kept = {key: value for key, value in meaning.origin.items() if key not in _ENVIRONMENT_KEYS}
-    meaning = attrs.evolve(meaning, origin=kept | dict(environment))
-    return attrs.evolve(model, metadata=attrs.evolve(model.metadata, meaning=meaning))
+    kept = {key: value for key, value in origin_of(model).items() if key not in _ENVIRONMENT_KEYS}
+    return replace_origin(model, kept | dict(environment))

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from relayrl_core.errors import ConfigError
-from relayrl_core.model.model import Model
+from relayrl_core.model.model import Model, origin_of
 from relayrl_core.training.checkpoint import Checkpoint
 from relayrl_core.training.folder import RunFolder
 
@@ -31,10 +31,6 @@ class Lineage:
     def includes(self, model: Model) -> bool:
         """Whether the run started from this model, or made it."""
         return model.id in self.seeds or (self.run is not None and origin_of(model).get("run") == self.run)
-
-
-def origin_of(model: Model) -> Mapping[str, Any]:
-    return model.metadata.meaning.origin if model.metadata.meaning else {}
 
 
 def steps_of(model: Model) -> int:
