@@ -43,7 +43,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/.demo: $(PROJECTS) | $(BIN)/pip
-	$(INSTALL) -e . -e plugins/backend_onnx -e plugins/nets -e plugins/backend_torch -e plugins/algo_ppo
+	$(INSTALL) -e . -e plugins/backend_onnx -e plugins/nets -e plugins/algo_ppo
 	touch $@
 
 # The first install brings the build backend. Otherwise each of our packages would install it anew.

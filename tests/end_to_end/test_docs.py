@@ -106,7 +106,7 @@ def test_the_listed_subset_is_what_is_recorded():
     members = {name for name in dir(Recorded(nodes.constant(0.0), ())) if not name.startswith("_")}
     assert sorted(name for row in rows.values() for name in row) == sorted(members - {"node", "kind"})
     assert set(listed_functions) == {
-        f"nets.{name}" if name in nets.__all__ else f"F.{name}" for name in functions._RECORDERS
+        f"nets.{name}" if name in nets.__all__ else f"F.{name}" for name in functions.FUNCTIONS
     }
     symbols = r"+ - * / // % ** @ < <= > >= == != & \| ^ ~ []"
     methods = "add sub mul truediv floordiv mod pow matmul lt le gt ge eq ne and or xor invert getitem"
@@ -157,7 +157,7 @@ def test_links_lead_somewhere_and_the_index_lists_every_page():
 
 @pytest.mark.parametrize(
     "package",
-    ["relayrl_core", "relayrl_core.testing", "relayrl_nets", "relayrl_launcher_ray", "relayrl_backend_torch"],
+    ["relayrl_core", "relayrl_core.testing", "relayrl_nets", "relayrl_launcher_ray"],
 )
 def test_the_page_of_names_has_every_public_name_and_only_real_members(package):
     module = importlib.import_module(package)

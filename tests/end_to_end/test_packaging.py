@@ -9,6 +9,7 @@ from importlib import metadata
 
 import pytest
 
+from relayrl_core import train
 from tests.processes import ROOT, write_config
 
 PROJECTS = [ROOT, *sorted(path.parent for path in ROOT.glob("plugins/*/pyproject.toml"))]
@@ -69,59 +70,66 @@ def test_every_rust_flag_is_an_extra_that_names_real_packages():
     assert {normal(requirement) for flag in RUST_FLAGS.split() for requirement in extras[flag]} <= ours
 
 
+def test_only_the_torch_backend_brings_torch():
+    def brings_torch(project):
+        return {"torch", "relayrl-backend-torch"} & set(map(normal, described(project)["dependencies"]))
+
+    examples = [path.parent for path in ROOT.glob("examples/*/pyproject.toml")]
+    assert [project.name for project in PROJECTS + examples if brings_torch(project)] == ["backend_torch"]
+
+
 @pytest.mark.timeout(600)
-def test_the_wheels_act_without_torch_and_train_with_one_more(tmp_path):
-    dist, bin = tmp_path / "dist", tmp_path / "venv" / "bin"
-    run(
-        sys.executable,
-        "-m",
-        "pip",
-        "wheel",
-        "--no-deps",
-        "--no-build-isolation",
-        "-w",
-        dist,
-        *PROJECTS,
-        cwd=tmp_path,
-    )
-    wheels = list(dist.glob("*.whl"))
+def test_the_wheels_act_and_train_without_torch(tmp_path):
+    dist, venv, pip = tmp_path / "dist", tmp_path / "venv", [sys.executable, "-m", "pip"]
+    run(*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", dist, *PROJECTS, cwd=tmp_path)
+    wheels = {wheel.name.partition("-")[0].replace("_", "-"): wheel for wheel in dist.glob("*.whl")}
     assert len(wheels) == len(PROJECTS)
-    assert all(
-        any(name.endswith("py.typed") for name in zipfile.ZipFile(wheel).namelist()) for wheel in wheels
-    )
+    for wheel in wheels.values():
+        assert any(name.endswith("py.typed") for name in zipfile.ZipFile(wheel).namelist())
 
     def install(*packages):
-        # By path, since these names are on no index.
         chosen = [
-            wheel for wheel in wheels if wheel.name.partition("-")[0].removeprefix("relayrl_") in packages
-        ]
-        run(
-            bin / "pip",
-            "install",
-            "--no-compile",
-            "--constraint",
-            ROOT / "constraints.txt",
-            *chosen,
-            cwd=tmp_path,
+            wheels[f"relayrl-{package}"] for package in packages
+        ]  # By path, since they are on no index.
+        options = ["--no-compile", "--constraint", ROOT / "constraints.txt"]
+        run(*pip, "--python", venv, "install", *options, *chosen, cwd=tmp_path)
+
+    def relayrl(*arguments):
+        return json.loads(run(venv / "bin" / "relayrl", *arguments, "--json", cwd=tmp_path))
+
+    def remedy(*arguments):
+        """The package that the command's refusal says to install."""
+        done = subprocess.run(
+            [venv / "bin" / "relayrl", *arguments], cwd=tmp_path, capture_output=True, text=True
         )
+        assert done.returncode == 2, done.stderr
+        return re.search(r"pip install ([\w-]+)", done.stderr)[1]
 
     algorithm = {"name": "sac", "batch_size": 16, "network": {"hidden": [16]}}
     write_config(
         tmp_path / "run.toml", {"run": {"steps": 300}, "env": {"id": "Pendulum-v1"}, "algorithm": algorithm}
     )
-    run(sys.executable, "-m", "relayrl_core", "train", "run.toml", "--out", "here", cwd=tmp_path)
-    score = run(sys.executable, "-m", "relayrl_core", "eval", "here", "--json", cwd=tmp_path)
+    train(tmp_path / "run.toml", tmp_path / "here")
+    score = json.loads(run(sys.executable, "-m", "relayrl_core", "eval", "here", "--json", cwd=tmp_path))
 
-    run(sys.executable, "-m", "venv", bin.parent, cwd=tmp_path)
-    install("core", "backend_onnx")
-    assert "torch" not in run(bin / "pip", "list", cwd=tmp_path)
-    assert json.loads(run(bin / "relayrl", "eval", "here", "--json", cwd=tmp_path)) == pytest.approx(
-        json.loads(score)
-    )
-    refused = subprocess.run(
-        [bin / "relayrl", "train", "run.toml"], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert (refused.returncode, "pip install relayrl-algo-sac" in refused.stderr) == (2, True)
+    run(sys.executable, "-m", "venv", "--without-pip", venv, cwd=tmp_path)
+    install("core", "backend-onnx")
+    assert relayrl("eval", "here") == pytest.approx(score)
+    assert remedy("train", "run.toml") == "relayrl-algo-sac"
 
-    install("nets", "backend_torch", "algo_sac")
-    assert json.loads(run(bin / "relayrl", "train", "run.toml", "--json", cwd=tmp_path))["steps"] == 300
+    install("nets", "algo-sac", "format-sb3")
+    (site,) = venv.glob("lib/*/site-packages")
+    assert not list(site.glob("torch*"))
+    assert relayrl("train", "run.toml", "--out", "there")["metrics"]["gradient_steps"] > 0
+    assert relayrl("eval", "there") == pytest.approx(score)
+
+    autograd = ["run.toml", "--set", "algorithm.network.autograd=true"]
+    remedies = {
+        remedy("train", *autograd, "--out", "refused"),
+        remedy("check", *autograd),
+        remedy("convert", ROOT / "tests/plugins/format_sb3/old/ppo-1.6.2.zip", "refused"),
+    }
+    assert not (tmp_path / "refused").exists()
+    (package,) = remedies
+    (needed,) = metadata.distributions(path=[str(wheels[package])])
+    assert "torch" in map(normal, needed.requires)

@@ -28,7 +28,7 @@ def test_the_weights_are_the_same_on_one_thread_as_on_two(tmp_path, steps, algor
 def test_torchs_threads_sleep_when_idle_and_the_environment_is_left_as_it_was():
     program = """
 import os
-from relayrl_backend_torch import Compute, NetworkConfig
+from relayrl_nets import Compute, NetworkConfig
 from relayrl_core import Context
 Compute(Context(), NetworkConfig(autograd=True))
 assert "OMP_WAIT_POLICY" not in os.environ

@@ -11,7 +11,6 @@ from typing import Any
 
 import attrs
 import numpy as np
-import torch
 from gymnasium import spaces as gym
 
 from relayrl_core import InputError
@@ -101,6 +100,12 @@ def _open_whole(path: Path) -> zipfile.ZipFile:
 
 
 def _read_weights(data: bytes, path: Path) -> dict[str, np.ndarray[Any, Any]]:
+    try:
+        import torch
+    except ModuleNotFoundError as cause:
+        raise InputError(
+            f"{path}: reading its weights needs torch. Install it with: pip install relayrl-backend-torch"
+        ) from cause
     try:
         tensors = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
     except Exception as cause:  # Its message suggests loading without `weights_only`.

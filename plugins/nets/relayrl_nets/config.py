@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 import attrs
 
-from relayrl_core import ConfigError, Import, Schedule, setting, within
+from relayrl_core import Import, Schedule, setting, within
+from relayrl_nets.saved import check_setting
 
 
 @attrs.frozen(kw_only=True)
@@ -62,12 +63,7 @@ class NetworkConfig:
     def check_fits(self, saved: Mapping[str, Any]) -> None:
         """Raises `ConfigError` unless weights of the network described by `saved` fit this one."""
         for key, value in self.describe().items():
-            if key in saved and saved[key] != value:
-                ours, theirs = (str(v).lower() if isinstance(v, bool) else v for v in (value, saved[key]))
-                raise ConfigError(
-                    f"algorithm.network.{key} is {ours}, but the saved weights were made with {theirs}. "
-                    "Set it back, or start afresh."
-                )
+            check_setting(f"algorithm.network.{key}", value, saved.get(key, value))
 
 
 @attrs.frozen(kw_only=True)

@@ -13,13 +13,15 @@ from relayrl_nets.replay.hindsight import Hindsight
 from relayrl_nets.replay.minibatches import DrawnAhead
 from relayrl_nets.replay.recordings import read_batches
 from relayrl_nets.replay.rewards import RewardScaler
+from relayrl_nets.saved import check_setting
 
-# In units of the values' size, as in TD3+BC (Fujimoto and Gu 2021, arXiv:2106.06860).
+# The anchor's weight fades from the first to the last. Its unit is the values' mean size, as in
+# TD3+BC (Fujimoto and Gu 2021, arXiv:2106.06860).
 _FIRST_ANCHOR, _LAST_ANCHOR = 20.0, 0.02
-# Critics that begin anew need a few horizons of target moves to be right, and a weak anchor lets the actor fall first.
+# Fresh critics stay wrong for a long time, and would mislead the actor. So by default a second anchor fades slowly.
 _USUAL_WARMUP_STEPS, _SLOW_ANCHOR, _SLOW_ANCHOR_STEPS = 5000, 5.0, 200_000
 _NUMBERS_TOGETHER = 1 << 14
-"""Minibatches are drawn in one go, up to so many features."""
+"""Several minibatches are drawn from the replay at once, up to this many features in all."""
 
 
 class OffPolicy:
@@ -63,23 +65,25 @@ class OffPolicy:
         """The gradient steps that `interval` stored steps earn."""
         self._fewest = self.update_steps if whole_updates else 1
         self._hindsight = Hindsight(config.her, context, parts.rng) if config.her else None
-        # A step with another goal takes two places.
+        # A relabelled step takes two slots of the replay: its observation and the next.
         capacity = config.buffer_size * (1 + 2 * config.her.n_sampled_goal if config.her else 1)
         self.replay = parts.replay(capacity, config.priority_alpha if config.prioritized else None)
         self._rewards = RewardScaler(config.gamma) if config.normalize_rewards else None
-        # Each draw by priority must see the errors of the one before.
+        # With priorities, each draw needs the errors of the last minibatch, so none can be drawn ahead.
         alone = config.prioritized or parts.encoder.learned
         most = 1 if alone else max(_NUMBERS_TOGETHER // (config.batch_size * parts.encoder.size), 1)
         self._drawn = DrawnAhead(self._draw, config.batch_size, most, self.update_steps / self.interval)
         self.seen = self.gradient_steps = self._warm_at = 0
         self._owed = 0
-        """Gradient steps, times `interval`."""
+        """The gradient steps that are earned but not yet taken, times `interval` to keep the count whole."""
         self._exploring, self._progress = config.learning_starts > 0, 0.0
         self._table = context.columns
         if self._table is not None and self._table.reward is None:
             raise ConfigError("replay_from needs rewards. Name their column as data.columns.reward.")
         self._unread = config.replay_from
-        """Read at first use, since a checkpoint may hold these steps, and a bundle its own normaliser."""
+        """The recorded steps are read at first use: a restored checkpoint may hold them already, and a bundle
+        that the run starts from would overwrite the normaliser that they move.
+        """
 
     @property
     def warming_up(self) -> bool:
@@ -108,7 +112,7 @@ class OffPolicy:
         if (batch := batches.get(SOLE_POLICY)) is not None:
             self._store(batch.learnable())
         if self.parts.masked != before[1]:
-            self._drawn.left = 0  # They have no masks.
+            self._drawn.left = 0  # The minibatches that were drawn ahead lack the new mask columns.
         self._owed += max(self.seen - counted, 0) * self.update_steps
         due = self._due(0) if len(self.replay) else 0
         figures: dict[str, float] = {}
@@ -157,9 +161,8 @@ class OffPolicy:
         numbers = self._numbers(self.gradient_steps, self._progress)
         if self.step.engine == "compiled":
             return Minibatch(columns, rows, numbers, due == 1)
-        return Minibatch(
-            cut_columns(columns, rows), None, numbers, due == 1
-        )  # It would upload all the rows for each run.
+        # Given `rows`, the torch engine would upload all the drawn minibatches again for each run.
+        return Minibatch(cut_columns(columns, rows), None, numbers, due == 1)
 
     def _draw(self, rows: int) -> dict[str, Any]:
         config, parts, beta = self._config, self.parts, self._config.priority_beta(self._progress)
@@ -218,13 +221,9 @@ class OffPolicy:
             self._rewards.restore(state.arrays)
 
     def _check_rewards(self, state: State) -> None:
-        if (
-            saved := "returns.mean" in state.arrays
-        ) != self._config.normalize_rewards and "seen" in state.values:
-            raise ConfigError(
-                f"algorithm.normalize_rewards is {str(not saved).lower()}, but the saved critics learned with "
-                f"{str(saved).lower()}. Set it back, or start afresh."
-            )
+        if "seen" in state.values:  # Another algorithm's checkpoint gets a better error from `Parts`.
+            saved = "returns.mean" in state.arrays
+            check_setting("algorithm.normalize_rewards", self._config.normalize_rewards, saved)
 
     def start_from(self, models: Mapping[str, Model], state: State | None) -> None:
         if state is not None:

@@ -1,45 +1,31 @@
-"""Makes the parts of a learner, and then exports, saves and restores them together."""
+"""`Parts`, through which an algorithm reaches the networks, the replay and the exporter, and saves them together."""
 
 import functools
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import attrs
 import numpy as np
 
-from relayrl_core import (
-    SOLE_POLICY,
-    Batch,
-    Columns,
-    ConfigError,
-    Context,
-    Head,
-    InputError,
-    Model,
-    Spaces,
-    State,
-)
+from relayrl_core import SOLE_POLICY, Batch, Columns, ConfigError, Context, Head, Model, Spaces, State
 from relayrl_nets.arrays import Array, Flags, Floats, Integers
 from relayrl_nets.config import NetworkConfig
 from relayrl_nets.engines.step import GradientStep
-from relayrl_nets.export.action_units import ActionUnits
 from relayrl_nets.export.device_acting import device_acting
 from relayrl_nets.export.exporter import Exporter
 from relayrl_nets.export.outputs import network_outputs
-from relayrl_nets.networks.encoder import PREFIX, Encoder
-from relayrl_nets.networks.mlp import Mlp
+from relayrl_nets.networks.collection import NetworkCollection, Scheme
+from relayrl_nets.networks.encoder import Encoder
 from relayrl_nets.networks.network import Network, Targets, Vector
-from relayrl_nets.networks.sequences import in_sequences, sequence_starts
+from relayrl_nets.networks.sequences import in_sequences, shuffle_sequences, with_carries
+from relayrl_nets.recorded_actions import ActionUnits
 from relayrl_nets.replay.replay import Replay, Transitions
 from relayrl_nets.tensors.functions import Tensor
 from relayrl_nets.weights.adam import Adam
 from relayrl_nets.weights.compute import Compute
 from relayrl_nets.weights.parameters import Parameters
 
-Scheme = Literal["orthogonal", "uniform"]
-_Part = TypeVar("_Part", Network, Vector)
-_TARGET = "target."
 _MOMENTS_BY_NAME = 2  # The checkpoint's version.
 
 
@@ -83,15 +69,14 @@ class Parts:
         self.masked = False
         """Whether any step came with a mask. The models then take one."""
         self.action_units: ActionUnits | None = None
-        """Those in which the policy learns its continuous actions, if not the head's."""
-        self._networks: dict[str, Network | Vector] = {}
-        self._policy: Network | None = None
-        self.optimizers: list[Adam] = []
-        self._targets: list[Targets] = []
+        """The units in which the policy learns continuous actions that have no bounds. See `fit_action_units`."""
+        self._networks = NetworkCollection(self.encoder, self.compute, self.rng)
+        self.optimizers = self._networks.optimizers
+        self._unchecked_steps: list[GradientStep] = []
         self._replay: Replay | None = None
 
     def _check_bounds(self) -> None:
-        """`Head` takes an action without bounds as it is drawn, which after tanh is within ±1."""
+        """A policy whose actions pass through tanh could never leave ±1 on an action that has no bounds."""
         if not Head(self.spaces.actions).bounded:
             raise ConfigError(
                 f"The action space is {self.spaces.action}, but this algorithm needs finite bounds on every "
@@ -114,21 +99,19 @@ class Parts:
         and with `bounded` its means pass through tanh. With the matrix `readout`, [outputs, logits], the network
         has that many outputs, and actors get their product with it.
         """
-        head = self.head
-        spread = (
-            {"log_std": np.full(head.parameters, log_std)}
-            if head.kind == "gaussian" and head.parameters
-            else {}
-        )
-        outputs, self._readout = network_outputs(head) if readout is None else len(readout), readout
-        self._policy = self._build(name, outputs, None, self._config, scheme, output_gain, spread)
+        head, self._readout = self.head, readout
+        outputs = network_outputs(head) if readout is None else len(readout)
+        has_log_std = head.kind == "gaussian" and head.parameters
+        spread = {"log_std": np.full(head.parameters, log_std)} if has_log_std else {}
+        policy = self._networks.build(name, outputs, None, self._config, scheme, output_gain, spread)
+        self._networks.policy = policy
         if bounded:
             self._check_bounds()
-            self._policy.bounded_from = head.logits
-        return self._policy
+            policy.bounded_from = head.logits
+        return policy
 
     def fit_action_units(self, actions: Floats) -> None:
-        """Has the policy learn actions without bounds in units of these, which are as `Head.encode` gives them."""
+        """Standardises unbounded actions by the mean and spread of `actions`, which are rows from `Head.encode`."""
         if not self.head.bounded:
             self.action_units = ActionUnits.of(self.head, actions)
 
@@ -142,51 +125,23 @@ class Parts:
         output_gain: float = 1.0,
         weights: Mapping[str, Array] | None = None,
     ) -> Network:
-        """It takes observations through an encoder of its own, or else `inputs` numbers.
+        """A further network. It takes observations through an encoder of its own, or else `inputs` numbers.
 
-        Without `outputs` it is only the encoder, for several networks to share. `weights` are further ones.
+        Without `outputs` it is only the encoder, for several networks to share. `weights` are added to its own.
         With `share_encoder` or `memory`, the encoder is the policy's. Its widths are `value_hidden`, if that is set.
         """
         own = self._config.value_hidden
         config = self._config if own is None else attrs.evolve(self._config, hidden=own)
-        return self._build(name, outputs, inputs, config, scheme, output_gain, weights)
-
-    def _build(
-        self,
-        name: str,
-        outputs: int | None,
-        inputs: int | None,
-        config: NetworkConfig,
-        scheme: Scheme,
-        output_gain: float,
-        weights: Mapping[str, Array] | None,
-    ) -> Network:
-        encoder = self.encoder if inputs is None else None
-        owner = self._policy if encoder and (config.share_encoder or config.memory) else None
-        if config.ortho_init is not None:
-            scheme, output_gain = ("orthogonal", output_gain) if config.ortho_init else ("uniform", 1.0)
-        mlp = None if outputs is None else Mlp(name, inputs or self.encoder.size, outputs, config)
-        with self.compute.learning():
-            initial: dict[str, Array] = (
-                {**mlp.initial(self.rng, scheme=scheme, output_gain=output_gain)} if mlp else {}
-            )
-            initial |= encoder.initial(name, self.rng) if encoder and not owner else {}
-        initial |= {f"{name}.{key}": array for key, array in (weights or {}).items()}
-        return self._keep(Network(name, encoder, mlp, Parameters(initial, self.compute), owner=owner))
+        return self._networks.build(name, outputs, inputs, config, scheme, output_gain, weights)
 
     def vector(self, name: str, initial: Array) -> Vector:
         """Weights that belong to no network, such as a temperature."""
-        return self._keep(Vector(name, Parameters({name: initial}, self.compute)))
+        return self._networks.add(Vector(name, Parameters({name: initial}, self.compute)))
 
     def constant(self, values: Any) -> Callable[[], Tensor]:
-        """A function that gives them within a gradient step. They lie on the device, so a step can be captured."""
+        """A function that gives `values` within a gradient step. They stay on the device, as a CUDA graph needs."""
         held = Vector("constant", Parameters({"constant": np.asarray(values)}, self.compute))
         return lambda: held().detach()
-
-    def _keep(self, part: _Part) -> _Part:
-        if self._networks.setdefault(part.name, part) is not part:
-            raise ValueError(f'There is a network or vector called "{part.name}" already.')
-        return part
 
     def optimizer(
         self,
@@ -196,25 +151,11 @@ class Parts:
         max_norm: float | None = None,
     ) -> Adam:
         """Adam for these networks, whose weights it gathers into one vector. A network has one optimiser."""
-        for network in networks:
-            if any(network.parameters is adam.parameters for adam in self.optimizers):
-                raise ValueError(f'The network "{network.name}" has an optimiser already.')
-        if any(adam.name == name for adam in self.optimizers):
-            raise ValueError(f'There is an optimiser called "{name}" already. Give this one another name.')
-        arrays = {key: array for network in networks for key, array in network.parameters.arrays().items()}
-        mlps = [network.mlp for network in networks if isinstance(network, Network) and network.mlp]
-        layers = {key for mlp in mlps for layer in mlp.layers for key in layer.keys}
-        # Checkpoints of version 1 hold the moments by position, in this order.
-        order = sorted(arrays, key=lambda key: (key not in layers, f".{PREFIX}" not in key))
-        parameters = Parameters({key: arrays[key] for key in order}, self.compute)
-        for network in networks:
-            network.parameters = parameters
-        self.optimizers.append(Adam(parameters, eps=eps, max_norm=max_norm, name=name))
-        return self.optimizers[-1]
+        return self._networks.add_optimizer(networks, name, eps, max_norm)
 
     def targets(self, optimizer: Adam) -> Targets:
-        self._targets.append(Targets(optimizer.parameters))
-        return self._targets[-1]
+        self._networks.targets.append(Targets(optimizer.parameters))
+        return self._networks.targets[-1]
 
     def replay(self, capacity: int, alpha: float | None = None) -> Replay:
         """With `alpha`, steps are drawn by their priority to that power."""
@@ -228,7 +169,8 @@ class Parts:
         return self._replay
 
     def gradient_step(self, function: Callable[..., Any]) -> GradientStep:
-        return GradientStep(self.compute, function)
+        self._unchecked_steps.append(step := GradientStep(self.compute, function))
+        return step
 
     def observe(self, batch: Batch, *, normalize: bool = True) -> None:
         """Moves the observation normaliser, notes any masks, and adds the steps to the replay if there is one."""
@@ -250,16 +192,7 @@ class Parts:
         """`inputs` for a batch's steps and for its final observations, with what `memory` needs if that is set."""
         seen: Any = self.inputs(batch.observations)
         reached: Any = self.inputs(batch.final_observations)
-        if not self.encoder.memory:
-            return seen, reached
-        if batch.carries is None or batch.final_carries is None:
-            raise InputError(
-                "The policy is recurrent, but these steps have no carries. Let its own model act."
-            )
-        alone = np.ones(len(batch.lengths), bool)
-        return in_sequences(seen, batch.carries, sequence_starts(batch)), in_sequences(
-            reached, batch.final_carries, alone
-        )
+        return with_carries(batch, seen, reached) if self.encoder.memory else (seen, reached)
 
     def from_scratch(self, inputs: Any, starts: Flags) -> Columns:
         """`inputs` for a network with `memory`, as sequences that begin at `starts` with an empty carry."""
@@ -268,66 +201,47 @@ class Parts:
         return in_sequences(inputs, carries, starts)
 
     def shuffle(self, batch: Batch) -> Integers:
-        """Its rows in a new order, to cut minibatches from. With `memory`, sequences stay whole."""
-        if not self.encoder.memory:
-            return self.rng.permutation(len(batch))
-        sequence = np.cumsum(sequence_starts(batch)) - 1
-        return np.argsort(self.rng.permutation(int(sequence[-1]) + 1)[sequence], kind="stable")
+        """The batch's rows in a new order, to cut minibatches from. With `memory`, sequences stay whole."""
+        return shuffle_sequences(batch, self.rng) if self.encoder.memory else self.rng.permutation(len(batch))
 
     def columns(self, drawn: Transitions) -> dict[str, Any]:
         """Steps from the replay as a minibatch, with a column for each of their fields but `slots`."""
-        return {
-            "observations": self.inputs(drawn.observations),
-            "next_observations": self.inputs(drawn.next_observations),
-            "masks": drawn.masks,
-            "next_masks": drawn.next_masks,
-            "actions": drawn.actions,
-            "rewards": drawn.rewards,
-            "terminated": drawn.terminated,
-            "weights": drawn.weights,
-            "discounts": drawn.discounts,
-        }
+        columns = attrs.asdict(drawn, recurse=False)
+        del columns["slots"]
+        columns["observations"] = self.inputs(drawn.observations)
+        columns["next_observations"] = self.inputs(drawn.next_observations)
+        return columns
 
     @functools.cached_property
     def _exporter(self) -> Exporter:
-        if self._policy is None or self._policy.mlp is None:
+        policy = self._networks.policy
+        if policy is None or policy.mlp is None:
             raise ValueError("There is no network for actors to run. Make one with Parts.policy.")
-        policy = self._policy
+        acting = None if self.action_units else device_acting(self.head, policy, self.inputs, self._readout)
         return Exporter(
             self.spaces,
             self.head,
             self.encoder,
-            self._policy.mlp,
+            policy.mlp,
             policy.parameters,
             agents=self._agents,
             readout=self._readout,
             bounded=policy.bounded_from is not None,
             noise_correlation=self._correlation,
-            distribution=None
-            if self.action_units
-            else device_acting(self.head, policy, self.inputs, self._readout),
+            distribution=acting,
         )
 
     def models(self, *, epsilon: float = 0.0) -> dict[str, Model]:
         """The policy as it is now. Its actors take a share `epsilon` of their actions uniformly."""
-        return {
-            SOLE_POLICY: self._exporter.model(masked=self.masked, epsilon=epsilon, units=self.action_units)
-        }
-
-    def _weights(self) -> dict[Parameters, str]:
-        """With the prefix of their names in a checkpoint."""
-        own = {network.parameters: "" for network in self._networks.values()}
-        return own | {targets.parameters: _TARGET for targets in self._targets}
+        # A run asks for its first models before it makes its folder, so a loss that cannot run stops it there.
+        while self._unchecked_steps:
+            self._unchecked_steps.pop().check_runnable()
+        model = self._exporter.model(masked=self.masked, epsilon=epsilon, units=self.action_units)
+        return {SOLE_POLICY: model}
 
     def state(self, arrays: Mapping[str, Array] | None = None, **values: Any) -> State:
         """All the parts, with the learner's further `arrays` and `values`."""
-        own = {
-            prefix + key: a
-            for weights, prefix in self._weights().items()
-            for key, a in weights.arrays().items()
-        }
-        for adam in self.optimizers:
-            own |= adam.named_state()
+        own = self._networks.state() | self.encoder.features.state()
         own |= self.action_units.state() if self.action_units else {}
         replay = State({}) if self._replay is None else self._replay.state()
         described = self._exporter.describe() | {
@@ -336,13 +250,13 @@ class Parts:
             "rng": self.rng.bit_generator.state,
         }
         return State(
-            {**own, **self.encoder.features.state(), **replay.arrays, **(arrays or {})},
+            {**own, **replay.arrays, **(arrays or {})},
             {**described, **replay.values, **values},
             version=_MOMENTS_BY_NAME,
         )
 
     def restore(self, state: State, *keys: str) -> Mapping[str, Any]:
-        """Returns the state's values. One that lacks any of `keys` is another algorithm's."""
+        """Restores every part, and returns the state's values. A state that lacks one of `keys` is refused."""
         if not state.values.keys() >= {"masked", "rng", *keys, *(() if self._replay is None else ["replay"])}:
             raise ConfigError(
                 "The checkpoint is another algorithm's. Set algorithm.name back, or start afresh."
@@ -357,7 +271,7 @@ class Parts:
         return state.values
 
     def _drop_absurd(self, replay: Replay) -> None:
-        """The first release's servers let any finite value into the replay and the normaliser."""
+        """A saved replay may hold values beyond the present `run.value_limit`, which also skew the normaliser."""
         if dropped := replay.drop_beyond(self._value_limit):
             logging.getLogger("relayrl").warning(
                 "%d steps of the saved replay have a value beyond run.value_limit, and are dropped.", dropped
@@ -365,7 +279,7 @@ class Parts:
             self.encoder.features.refit(replay.observations())
 
     def start_from(self, models: Mapping[str, Model], state: State | None) -> None:
-        """A bundle has only the policy and its normaliser. A run's state has every network and target."""
+        """Takes every network and target from a run's `state`, or else the policy and its normaliser from a model."""
         if len(models) != 1:
             raise ConfigError(
                 f"run.start_from holds the policies {', '.join(models)}, but this algorithm trains one. "
@@ -375,21 +289,19 @@ class Parts:
             self._take_weights(state)
             return
         self.masked = self._exporter.load(next(iter(models.values())), self.action_units)
-        self._bound(self._exporter.bounded)
-        for targets in self._targets:
+        self._set_bounded(self._exporter.bounded)
+        for targets in self._networks.targets:
             targets.follow()
 
     def _take_weights(self, state: State) -> None:
         self._exporter.check_fits(state.values)
         self.encoder.features.restore(state.arrays)
-        for weights, prefix in self._weights().items():
-            weights.load(
-                {key.removeprefix(prefix): a for key, a in state.arrays.items() if key.startswith(prefix)}
-            )
+        self._networks.load_weights(state.arrays)
         self.masked, self.action_units = state.values["masked"], ActionUnits.restore(state.arrays)
-        self._bound(state.values.get("bounded", False))
+        self._set_bounded(state.values.get("bounded", False))
 
-    def _bound(self, bounded: bool) -> None:
-        """The means stay as the weights were learned with."""
-        assert self._policy is not None
-        self._exporter.bounded, self._policy.bounded_from = bounded, self.head.logits if bounded else None
+    def _set_bounded(self, bounded: bool) -> None:
+        """Whether the policy's means pass through tanh is decided by the saved weights, which were learned so."""
+        assert self._networks.policy is not None
+        self._exporter.bounded = bounded
+        self._networks.policy.bounded_from = self.head.logits if bounded else None

@@ -7,6 +7,7 @@ from gymnasium import spaces as gym
 
 from relayrl_core import Head, InputError, load_model
 from relayrl_nets import Minibatch, NetworkConfig
+from tests.plugins.nets.moments import first_moments
 
 BOX = gym.Box(-2, 2, (2,))
 HYBRID = gym.Dict(a=gym.MultiDiscrete([3, 2]), b=BOX, c=gym.Discrete(4))
@@ -18,7 +19,7 @@ def differentiate(learner, batch, rows, ent_coef, **columns):
     policy, numbers = learner.policy, {"centre": 0.0, "spread": 1.0, "value_rate": None}
     minibatch = Minibatch(policy.prepare(batch) | columns, rows, numbers)
     figures = policy.step.run([minibatch], rate=0.0, clip_range=0.2, ent_coef=ent_coef)
-    return figures, policy.adam.state()["adam.first"]
+    return figures, first_moments(policy.adam)
 
 
 @pytest.mark.parametrize("device", ["cpu", CUDA])

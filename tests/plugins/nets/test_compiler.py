@@ -14,6 +14,7 @@ from hypothesis import given, settings, strategies as st
 import relayrl_nets as nets
 from relayrl_core import Context, RelayError, Spaces, Task
 from relayrl_nets.compiler import machine, threads
+from tests.plugins.nets.moments import first_moments
 
 ENGINES = ("compiled", "torch")
 
@@ -51,7 +52,7 @@ def differentiate(engine, expression, columns, width):
 
     step = nets.GradientStep(parameters.compute, function)
     try:
-        value, gradient = step.run([columns], learn=True)["value"], adam.state()["adam.first"]
+        value, gradient = step.run([columns], learn=True)["value"], first_moments(adam)
     except RelayError:
         value, gradient = step.run([columns], learn=False)["value"], None
     assert step.engine == engine
@@ -176,7 +177,7 @@ def learn(engine, network, rows, threads=None, steps=2):
         inputs["carry"] = rng.standard_normal(inputs["carry"].shape, np.float32)
     step.run([{"inputs": inputs, "y": rng.standard_normal((rows, 3))}] * steps)
     assert step.engine == engine
-    return parts.compute.to_numpy(adam.parameters.values), adam.state()["adam.first"]
+    return parts.compute.to_numpy(adam.parameters.values), first_moments(adam)
 
 
 NETWORKS = {

@@ -1,20 +1,14 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces as gym
 from torch import nn
 
-from relayrl_backend_torch import (
-    Compute,
-    Encoder,
-    Exporter,
-    Mlp,
-    NetworkConfig,
-    Parameters,
-    TorchEncoder,
-    TorchMlp,
-)
+import relayrl_nets as nets
 from relayrl_core import ConfigError, Context, Head, Import, Layout, Spaces, Task, load_model
+from relayrl_nets import Compute, Encoder, Exporter, Mlp, NetworkConfig, Parameters
 
 
 def image(*shape, low=0, high=255):
@@ -69,32 +63,32 @@ class Network:
         self.encoder = Encoder(self.spaces.observations, config, rng, normalize=normalize)
         mlp = Mlp("actor", self.encoder.size, 3, config)
         self.parameters = Parameters(self.encoder.initial("actor", rng) | mlp.initial(rng), compute)
-        self.front, self.mlp = (
-            TorchEncoder(self.encoder, "actor", self.parameters),
-            TorchMlp(mlp, self.parameters),
-        )
+        self.network = nets.Network("actor", self.encoder, mlp, self.parameters)
         self.exporter = Exporter(self.spaces, Head(self.spaces.actions), self.encoder, mlp, self.parameters)
         space.seed(0)
         self.samples = [space.sample() for _ in range(4)]
         self.columns = self.spaces.observations.many(self.samples)
 
     def __call__(self):
-        return self.mlp(
-            self.front({k: torch.tensor(a) for k, a in self.encoder.inputs(self.columns).items()})
-        )
+        return self.network.predict(self.encoder.inputs(self.columns))
 
     def step(self):
+        """Returns the names of the weights that moved."""
         self.encoder.features.update(self.columns)
-        self.parameters.backward(self().square().mean())
-        self.parameters.values -= 1e-3 * self.parameters.gradients.sign()
+        adam, before = nets.Adam(self.parameters), copy.deepcopy(self.parameters.arrays())
+        step = nets.GradientStep(
+            self.parameters.compute, lambda steps: adam.minimize(self.network(steps.x).square().mean(), 1e-3)
+        )
+        step.run([{"x": self.encoder.inputs(self.columns)}])
+        return {name for name, array in self.parameters.arrays().items() if (array != before[name]).any()}
 
     def check_export(self, folder):
         self.exporter.model().save(folder)
         live = self.exporter.model().open(load_model(folder).backend)
-        np.testing.assert_allclose(live.forward(self.columns), self().detach(), atol=1e-4)
+        np.testing.assert_allclose(live.forward(self.columns), self(), atol=1e-4)
         for backend in ("onnx", "numpy"):
             found = load_model(folder, backend=backend).forward(self.samples)
-            np.testing.assert_allclose(found, self().detach(), atol=1e-4)
+            np.testing.assert_allclose(found, self(), atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -114,8 +108,7 @@ def test_an_image_gets_a_cnn_that_exports_as_it_computes(space, planes, tmp_path
     assert [cnn.shape for cnn in network.encoder.cnns.values()] == [planes]
     assert np.uint8 in [array.dtype for array in network.encoder.inputs(network.columns).values()]
     network.exporter.model()
-    network.step()
-    assert network.parameters.gradient("actor.encoder.cnn0.0.weight").any()
+    assert "actor.encoder.cnn0.0.weight" in network.step()
     network.check_export(tmp_path)
 
 
@@ -132,21 +125,16 @@ def test_a_module_learns_exports_and_loads_without_touching_the_callers_generato
     assert capfd.readouterr() == ("", "")
     assert network.encoder.size == 6
     network.exporter.model()
-    network.step()
-    moved = {
-        n.split(".")[3]
-        for n in network.parameters.spans
-        if "encoder" in n and network.parameters.gradient(n).any()
-    }
-    assert moved == {"conv", "out", "gain"}
-    assert not network.parameters.gradient("actor.encoder.module.conv.1.running_mean").any()
+    moved = network.step()
+    assert {name.split(".")[3] for name in moved if "encoder" in name} == {"conv", "out", "gain"}
+    assert "actor.encoder.module.conv.1.running_mean" in network.parameters.arrays().keys() - moved
     network.check_export(tmp_path)
     assert __file__.encode() not in (tmp_path / "model.onnx").read_bytes()
 
     other = Network(MIXED, seed=1, **settings)
-    assert not torch.allclose(other(), network())
+    assert not np.allclose(other(), network())
     other.exporter.load(load_model(tmp_path))
-    torch.testing.assert_close(other(), network())
+    np.testing.assert_allclose(other(), network(), rtol=1.3e-6, atol=1e-5)
     with pytest.raises(ConfigError, match=r"same algorithm\.network\.encoder"):
         Network(MIXED, normalize=True).exporter.load(load_model(tmp_path))
 

@@ -1,6 +1,4 @@
 import logging
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -9,6 +7,7 @@ from gymnasium import spaces as gym
 
 import relayrl_nets as nets
 from relayrl_core import Context, RelayError, Spaces, Task
+from tests.plugins.nets.moments import first_moments
 
 CUDA = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))
 each_engine = pytest.mark.parametrize("engine", ["compiled", "torch", CUDA])
@@ -154,7 +153,7 @@ def test_no_grad_is_heeded_within_the_function_and_not_around_it():
         for rig in rigs:
             rig.step.run([data(20)])
     assert rigs[0].step.engine == "compiled"
-    np.testing.assert_allclose(*(rig.adams[0].state()["adam.first"] for rig in rigs), atol=1e-6)
+    np.testing.assert_allclose(*(first_moments(rig.adams[0]) for rig in rigs), atol=1e-6)
 
 
 @pytest.mark.parametrize("engine", ["compiled", "torch"])
@@ -173,17 +172,3 @@ def test_two_optimisers_may_not_share_a_name_in_the_checkpoint():
     parts.optimizer(parts.policy())
     with pytest.raises(ValueError, match='optimiser called "adam" already'):
         parts.optimizer(parts.network("value", 1))
-
-
-def test_without_torch_the_subset_works_and_the_rest_says_what_to_install():
-    program = """
-import sys
-sys.modules["torch"] = None
-import numpy as np, relayrl_nets as nets
-from relayrl_core import Context
-compute, columns = nets.Compute(Context(), nets.NetworkConfig()), {"x": np.arange(3.0)}
-assert nets.GradientStep(compute, lambda steps: {"x": steps.x.mean()}).run([columns]) == {"x": 1}
-nets.GradientStep(compute, lambda steps: {"x": steps.x.median()}).run([columns])
-"""
-    errors = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
-    assert "Tensor.median" in errors and errors.strip().endswith("pip install relayrl-backend-torch")

@@ -8,6 +8,7 @@ from hypothesis import given, strategies as st
 import relayrl_nets as nets
 from relayrl_core import Context
 from relayrl_nets.tensors.tensor import Recorded
+from tests.plugins.nets.moments import first_moments
 
 # x and y are [rows, 4], c [rows, 2, 3], v [4] and m [4, 3]. All depend on weights. p is positive, i holds indices,
 # and w is whole, so that it has ties.
@@ -87,7 +88,7 @@ def compare(expression, rows):
         gradient_step = nets.GradientStep(compute, step)
         value = gradient_step.run([columns])["value"]
         assert gradient_step.engine == ("torch" if autograd else "compiled")
-        results.append((value, adam.state()["adam.first"]))
+        results.append((value, first_moments(adam)))
     (value, gradient), (expected_value, expected_gradient) = results
     assert np.shape(value) == np.shape(expected_value)
     np.testing.assert_allclose(value, expected_value, rtol=1e-4, atol=2e-5)

@@ -1,1 +1,1 @@
-"""The two ways to run a gradient step: `onnx` and `torch`."""
+"""The two ways to run a gradient step: `compiled` and `torch`."""

@@ -1,5 +1,6 @@
 """A gradient step, and the choice of the engine that runs it."""
 
+import inspect
 import itertools
 import logging
 from collections.abc import Callable, Iterable, Mapping
@@ -7,8 +8,10 @@ from typing import Any, Literal, Protocol
 
 from relayrl_nets.engines.minibatch import Figures, Minibatch, Numbers
 from relayrl_nets.tensors.axes import Unrecordable
+from relayrl_nets.tensors.shapeless import Shapeless
 from relayrl_nets.weights.compute import Compute
-from relayrl_nets.weights.devices import import_torch
+from relayrl_nets.weights.devices import import_torch, is_installed, require
+from relayrl_nets.weights.running import acting_through
 
 _log = logging.getLogger("relayrl")
 
@@ -19,6 +22,17 @@ class _Engine(Protocol):
 
 def _as_minibatch(given: Minibatch | Mapping[str, Any]) -> Minibatch:
     return given if isinstance(given, Minibatch) else Minibatch(given)
+
+
+def _require_torch(cause: Unrecordable) -> None:
+    require("torch", f"The loss uses {cause}, which the compiled engine lacks, so it")
+
+
+class _StandIns:
+    """The minibatch and the engine of a dry run: any column, weight or effect of it is a `Shapeless`."""
+
+    def __getattr__(self, name: str) -> Any:
+        return Shapeless()
 
 
 class GradientStep:
@@ -46,12 +60,28 @@ class GradientStep:
         try:
             self._engine.run(waiting, numbers, figures)
         except Unrecordable as cause:
+            _require_torch(cause)
             _log.warning(
                 "The loss uses %s, which the compiled engine lacks, so the torch engine runs it.", cause
             )
             self._engine = self._torch_engine()
             self._engine.run(itertools.chain([cause.minibatch], waiting), numbers, figures)
         return figures.means()
+
+    def check_runnable(self) -> None:
+        """Without torch, raises `ConfigError` if a dry run of the function calls a method that needs it."""
+        if is_installed("torch"):
+            return
+        try:
+            _, *numbers = inspect.signature(self._function).parameters
+            with acting_through(_StandIns()):
+                self._function(_StandIns(), **dict.fromkeys(numbers, Shapeless()))
+        except Unrecordable as cause:
+            _require_torch(cause)
+        except Exception as cause:
+            # After any other error the function needs real shapes or values, so only its first `run` can tell.
+            if isinstance(cause, ModuleNotFoundError) and cause.name == "torch":
+                require("torch", "The loss")
 
     def _compiled_engine(self) -> _Engine:
         from relayrl_nets.engines.compiled_engine import CompiledEngine

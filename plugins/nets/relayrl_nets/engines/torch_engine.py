@@ -209,7 +209,7 @@ class TorchEngine:
             figures.numbers.append((names, values, counted))
         for name, array in arrays.items():
             figures.arrays[name] = flat[stop : (stop := stop + array.numel())].reshape(array.shape)
-        for adam in self._calls[: int(moved)]:  # Once one has not moved, no later one has.
+        for adam in self._calls[: int(moved)]:  # The calls that moved are always the first ones.
             adam.steps += 1
         return bool(stopped or moved == len(self._calls))
 
@@ -223,7 +223,10 @@ class TorchEngine:
         return self._leaves_of(parameters)[name]
 
     def _correct(self, adam: Adam) -> tuple[float, float]:
-        """Counts a call. Its number is known here, since it matters only if all before it have moved."""
+        """Counts a call of `minimize`, and gives its bias corrections.
+
+        It assumes that every earlier call of this run has moved. If one has not, this one will not either.
+        """
         self._calls.append(adam)
         self._asked[adam] += 1
         return adam.corrections(adam.steps + self._asked[adam])
@@ -237,7 +240,7 @@ class TorchEngine:
         with torch.no_grad():
             parts = [torch.zeros_like(w) if g is None else g for w, g in zip(leaves, found, strict=True)]
             flat = torch.cat([part.reshape(-1) for part in parts])
-            adam.apply_unseen(torch, flat, corrections, self._going, rate, rates)
+            adam.move_in_torch(flat, corrections, self._going, rate, rates)
             self._counts[0].add_(self._going)
         self.shared.clear()
         if self._device == "cpu":  # A GPU is no slower on denormal numbers.

@@ -9,15 +9,16 @@ import onnx
 
 from relayrl_core import Columns, ConfigError, Head, LiveWeights, Meaning, Model, Spaces
 from relayrl_nets.arrays import Array, Floats
-from relayrl_nets.export.action_units import ActionUnits
-from relayrl_nets.export.clones import add_spread, fold_normalizer
 from relayrl_nets.export.outputs import finish_policy, network_outputs
+from relayrl_nets.export.saved_policy import add_spread, describe_network, fold_normalizer, read_policy
 from relayrl_nets.graph import Graph
-from relayrl_nets.networks.activations import OPERATORS, add_activation
 from relayrl_nets.networks.distributions import LOG_STD_RANGE
 from relayrl_nets.networks.encoder import PREFIX, Encoder
 from relayrl_nets.networks.features import Features
-from relayrl_nets.networks.mlp import NORM_EPSILON, Mlp
+from relayrl_nets.networks.mlp import Mlp
+from relayrl_nets.networks.operations import add_operation
+from relayrl_nets.recorded_actions import ActionUnits
+from relayrl_nets.saved import check_shapes
 from relayrl_nets.tensors.functions import Tensor, cat
 from relayrl_nets.weights.parameters import Parameters
 
@@ -28,8 +29,7 @@ _BOUNDED = "bounded_means"
 class Exporter:
     """The network `mlp` maps `features` to the head's logits, then its means.
 
-    An `Encoder`'s weights are those under the network's name.
-
+    If `features` is an `Encoder`, its weights are those whose names start with the network's.
     A `squashed` head's network also gives log standard deviations, which the graph clamps to
     [-20, 2]. A `gaussian` head's are the parameter `NAME.log_std`, where NAME is the network's.
     With `bounded` its means pass through tanh. With `readout`, the network's outputs are multiplied by that matrix.
@@ -50,17 +50,13 @@ class Exporter:
         distribution: Callable[[Columns], Floats | None] | None = None,
     ) -> None:
         self._readout, self.bounded, self._distribution = readout, bounded, distribution
-        if (mlp.inputs, mlp.outputs if readout is None else readout.shape[1]) != (
-            features.size,
-            network_outputs(head),
-        ):
-            raise ValueError(
-                f"The network must map {features.size} inputs to {network_outputs(head)} outputs."
-            )
+        outputs = mlp.outputs if readout is None else readout.shape[1]
+        if (mlp.inputs, outputs) != (features.size, wanted := network_outputs(head)):
+            raise ValueError(f"The network must map {features.size} inputs to {wanted} outputs.")
         self._spaces, self._head, self._front = spaces, head, features
         self._features = features.features if isinstance(features, Encoder) else features
-        self._mlp, self._layers, self._parameters = mlp, mlp.layers, parameters
-        self._last_layer = f"layer{len(self._layers) - 1}"
+        self._mlp, self._parameters = mlp, parameters
+        self._last_layer = f"layer{len(mlp.layers) - 1}"
         self._log_std = f"{mlp.name}.log_std" if head.kind == "gaussian" and head.parameters else None
         self._memory = memory = features.memory if isinstance(features, Encoder) else None
         self._meaning = Meaning(
@@ -99,14 +95,14 @@ class Exporter:
             )
         return model
 
-    def _weights(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
-        """The graph's changing initializers, as views of the parameters `arrays`."""
-        return self._features.weights() | self._learned(arrays)
+    def _in_graph(self, key: str) -> str:
+        """The graph's name for a weight of the MLP: "layer0.bias" for "actor.0.bias"."""
+        return "layer" + key.removeprefix(f"{self._mlp.name}.")
 
     def _learned(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        """The policy's weights among `arrays`, by their names in the graph."""
         weights = Encoder.weights(self._mlp.name, arrays)
-        for index, layer in enumerate(self._layers):
-            weights |= {key.replace(layer.name, f"layer{index}"): arrays[key] for key in layer.keys}
+        weights |= {self._in_graph(key): arrays[key] for _, keys in self._mlp.operations() for key in keys}
         if self._log_std:
             weights["log_std"] = arrays[self._log_std]
         return weights
@@ -114,17 +110,10 @@ class Exporter:
     def _build(self, masked: bool) -> Model:
         graph, head = Graph(), self._head
         value = self._front.add_nodes(graph)
-        for name, array in self._weights(self._parameters.arrays()).items():
+        for name, array in (self._features.weights() | self._learned(self._parameters.arrays())).items():
             graph.weight(name, array)
-        for index, layer in enumerate(self._layers):
-            name = f"layer{index}"
-            value = graph.node("Gemm", value, f"{name}.weight", f"{name}.bias", transB=1)
-            if layer.norm:
-                value = graph.node(
-                    "LayerNormalization", value, f"{name}.gain", f"{name}.shift", epsilon=NORM_EPSILON
-                )
-            if layer.hidden:
-                value = add_activation(graph, self._mlp.config.activation, value)
+        for operation, keys in self._mlp.operations():
+            value = add_operation(graph, operation, value, *map(self._in_graph, keys))
         if self._readout is not None:
             value = graph.node("MatMul", value, graph.constant(self._readout, np.float32))
         if self.bounded:
@@ -139,6 +128,7 @@ class Exporter:
         return attrs.evolve(model, live=live)
 
     def _compile(self, arrays: Mapping[str, Array]) -> Any:
+        """The same policy as machine code, for actors in this process. None on the `torch` engine."""
         if not (compute := self._parameters.compute).tuned:
             return None
         from relayrl_nets.export.compiled_policy import CompiledPolicy
@@ -157,7 +147,7 @@ class Exporter:
                 self._memory.step({n.removeprefix(PREFIX): w for n, w in weights.items()}, features, carries)
             ]
             features = following[0][:, : self._memory.size]
-        outputs = self._mlp(lambda key: weights["layer" + key.removeprefix(f"{self._mlp.name}.")], features)
+        outputs = self._mlp(lambda key: weights[self._in_graph(key)], features)
         if self._readout is not None:
             outputs = outputs @ outputs.new_tensor(self._readout)
         parts = [outputs[:, : head.logits]] if head.logits else []
@@ -194,10 +184,10 @@ class Exporter:
 
         Returns whether the model takes masks.
         """
-        file = self._read(model)
+        file = read_policy(model, self._spaces)
         graph = file.graph
         saved = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
-        self._mlp.config.check_fits(_describe_network(graph, saved))
+        self._mlp.config.check_fits(describe_network(graph, saved))
         meaning, own_module = model.metadata.meaning, isinstance(self._front, Encoder) and self._front.module
         assert meaning is not None
         if (
@@ -214,24 +204,15 @@ class Exporter:
                 "one. Give a model that this algorithm trained."
             )
         arrays = {name: array.copy() for name, array in self._parameters.arrays().items()}
-        views = self._weights(arrays)
-        if spare := [
-            n
-            for n in saved
-            if n.startswith(("encoder.cnn", "encoder.module.", "encoder.memory.")) and n not in views
-        ]:
+        views = self._learned(arrays)
+        encoders = ("encoder.cnn", "encoder.module.", "encoder.memory.")
+        if spare := [name for name in saved if name.startswith(encoders) and name not in views]:
             raise ConfigError(
                 f'run.start_from has the weight "{spare[0]}", which this network lacks. '
                 "Give a model that was trained with the same algorithm.network.encoder and memory."
             )
+        check_shapes(saved, views)
         for name, view in views.items():
-            if name in self._features.weights():
-                continue
-            if name not in saved or saved[name].shape != view.shape:
-                raise ConfigError(
-                    f'run.start_from has no weight "{name}" of shape {view.shape}. '
-                    "Give a model that was trained with the same algorithm.network."
-                )
             view[...] = saved[name]
         if units is not None:
             units.inverse().fold(views, self._last_layer)
@@ -239,37 +220,3 @@ class Exporter:
         self.bounded = _BOUNDED in saved
         self._parameters.load(arrays)
         return any(each.name == "mask" for each in graph.input)
-
-    def _read(self, model: Model) -> onnx.ModelProto:
-        meaning = model.metadata.meaning
-        if meaning is None or model.metadata.model_type != "onnx":
-            raise ConfigError(
-                "run.start_from is a model from elsewhere, whose layers cannot be told apart. "
-                "Give a run or a bundle that RelayRL trained."
-            )
-        if meaning.spaces != self._spaces:
-            raise ConfigError(
-                f"run.start_from was trained with {meaning.spaces}, but env has {self._spaces}. "
-                "Give a model that was made for this environment."
-            )
-        try:
-            return onnx.load_model_from_string(model.snapshot().data)
-        except Exception as cause:  # protobuf's error, which onnx does not export.
-            raise ConfigError(f"run.start_from is not a valid ONNX model ({cause}). Restore it.") from cause
-
-
-def _describe_network(graph: onnx.GraphProto, saved: Mapping[str, Array]) -> dict[str, object]:
-    """As `NetworkConfig.describe`, for an exported graph."""
-    widths: list[int] = []
-    while (name := f"layer{len(widths)}.bias") in saved:
-        widths.append(saved[name].size)
-    if len(widths) < 2:
-        return {"hidden": []} if widths else {}
-    fed = {node.input[0] for node in graph.node if "layer1.weight" in node.input}
-    last = next((node for node in graph.node if node.output[0] in fed), None)
-    if last is None:
-        return {"hidden": widths[:-1]}
-    gate = next((node.op_type for node in graph.node if node.output[0] == last.input[-1]), "")
-    composed = "silu" if gate == "Sigmoid" else "gelu"
-    activation = next((name for name, kind in OPERATORS.items() if kind == last.op_type), composed)
-    return {"hidden": widths[:-1], "activation": activation, "layer_norm": "layer0.gain" in saved}

@@ -14,6 +14,7 @@ from relayrl_nets.networks.cnn import Cnn
 from relayrl_nets.networks.features import Features, port_dtype, port_name
 from relayrl_nets.networks.memory import CARRY, Memory
 from relayrl_nets.tensors.functions import Tensor, cat
+from relayrl_nets.weights.devices import require
 
 if TYPE_CHECKING:
     from relayrl_nets.networks.own_module import OwnModule
@@ -54,12 +55,14 @@ class Encoder:
             paths = [path for path in layout.leaves if path not in self.cnns]
             report_flattened(layout)
         else:
+            for package in ("torch", "onnxscript"):  # torch exports a module to ONNX through onnxscript.
+                require(package, "algorithm.network.encoder")
             from relayrl_nets.networks import own_module
 
             self.module = own_module.OwnModule(network.encoder, network.encoder_kwargs, layout, rng)
             paths = [path for path, leaf in layout.leaves.items() if normalize and leaf.dtype.kind == "f"]
         self.features = Features(layout, normalize=normalize, name=name, paths=paths)
-        """Of the leaves that are flattened. Its owner updates, saves and restores it."""
+        """Covers the leaves that are flattened. The encoder's owner updates, saves and restores it."""
         self._whole = {path: leaf for path, leaf in layout.leaves.items() if path not in paths}
         self.learned = bool(self.module or self.cnns or network.memory)
         self._uniform = network.ortho_init is False

@@ -7,13 +7,15 @@ import attrs
 import numpy as np
 from gymnasium import spaces as gym
 
-from relayrl_core import Columns, ConfigError, Layout
+from relayrl_core import Columns, Layout
 from relayrl_nets.arrays import Array, Floats
 from relayrl_nets.graph import Graph
 from relayrl_nets.networks.moments import RunningMoments
+from relayrl_nets.saved import check_setting
 from relayrl_nets.tensors.functions import Tensor
 
 _CLIP = 10.0
+_NORMALIZE = "algorithm.normalize_observations"
 # A bundle does not say how many rows its normaliser saw, so it is given the weight of this many.
 _ADOPTED_COUNT = 10_000.0
 _PORT_DTYPES = ("bool", "int8", "int16", "int32", "int64", "uint8")
@@ -38,7 +40,7 @@ class _Part:
     shape: tuple[int, ...]
     size: int
     dtype: np.dtype[Any]
-    """As the graph takes it."""
+    """The dtype of the graph's input for this leaf."""
     span: slice
     one_hot: tuple[Array, Array] | None
 
@@ -46,10 +48,10 @@ class _Part:
 class Features:
     """Boxes and MultiBinary are flattened; Discrete and MultiDiscrete become one-hot.
 
-    With `normalize`, Box elements are standardised by running moments and clipped to ±10. One that has never
-    varied has taught the network nothing, and so is 0.
-    Without, only bytes are scaled, from their bounds to ±1. `name` prefixes its entries in a checkpoint.
-    With `paths`, only those leaves are used.
+    With `normalize`, Box elements are standardised by running moments and clipped to ±10. An element that has
+    never varied becomes 0, since the network has learned nothing about it.
+    Without `normalize`, only bytes are scaled, from their bounds to ±1.
+    `name` prefixes its entries in a checkpoint. With `paths`, only those leaves are used.
     """
 
     def __init__(
@@ -97,10 +99,7 @@ class Features:
         return scaled if self.moments is None else scaled.clip(-_CLIP, _CLIP, out=scaled)
 
     def rescale(self, weights: Mapping[str, Tensor], flat: Tensor) -> Tensor:
-        """The rest of `__call__` after `flatten`, on tensors.
-
-        `weights` have those that the method of that name gives.
-        """
+        """Scales flattened observations as `__call__` does, on tensors. `weights` include `self.weights()`."""
         if self.moments is not None:
             return ((flat - weights["input_offset"]) * weights["input_scale"]).clamp(-_CLIP, _CLIP)
         return (
@@ -150,17 +149,10 @@ class Features:
         return {} if self.moments is None else self.moments.state()
 
     def restore(self, arrays: Mapping[str, Array]) -> None:
-        self._check_normalized(f"{self._name}.mean" in arrays)
+        check_setting(_NORMALIZE, self.moments is not None, f"{self._name}.mean" in arrays)
         if self.moments is not None:
             self.moments.restore(arrays)
             self._follow_moments()
-
-    def _check_normalized(self, saved: bool) -> None:
-        if saved != (self.moments is not None):
-            raise ConfigError(
-                f"algorithm.normalize_observations is {str(not saved).lower()}, but the saved weights were "
-                f"made with {str(saved).lower()}. Set it back, or start afresh."
-            )
 
     def weights(self) -> dict[str, Array]:
         """The graph's initializers that change."""
@@ -168,7 +160,7 @@ class Features:
 
     def adopt(self, weights: Mapping[str, Array]) -> None:
         """The reverse of `weights`, from a bundle's initializers."""
-        self._check_normalized("input_offset" in weights)
+        check_setting(_NORMALIZE, self.moments is not None, "input_offset" in weights)
         if self.moments is not None:
             self.moments.count = _ADOPTED_COUNT
             self.moments.mean = weights["input_offset"].astype(np.float64)

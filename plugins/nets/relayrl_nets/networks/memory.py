@@ -65,10 +65,8 @@ class Memory:
 
     def step(self, weights: Mapping[str, Tensor], features: Tensor, carries: Tensor) -> Tensor:
         """The next carries, after one step for each row. They start with the layer's output."""
-        state, (for_input, for_state, input_bias, state_bias) = (
-            carries.split(self.size, 1),
-            map(weights.get, _KEYS),
-        )
+        state = carries.split(self.size, 1)
+        for_input, for_state, input_bias, state_bias = (weights[key] for key in _KEYS)
         gates = linear(features, for_input, input_bias), linear(state[0], for_state, state_bias)
         return cat(_CELLS[self.kind](gates[0].split(self.size, 1), gates[1].split(self.size, 1), state), 1)
 
@@ -88,18 +86,10 @@ class Memory:
         state: Any = [part.contiguous() for part in inputs[CARRY][first][None].split(self.size, 2)]
         layer = torch.lstm if self.kind == "lstm" else torch.gru
         own = [weights[key] for key in _KEYS]
-        arguments = (
-            own,
-            True,
-            1,
-            0.0,
-            True,
-            False,
-            False,
-        )  # Biases, layers, dropout, training, both ways, rows first.
-        outputs = layer(
-            padded.view(longest, len(first), -1), state if self.kind == "lstm" else state[0], *arguments
-        )[0]
+        # With biases, one layer, no dropout, in training mode, in one direction, and with time first.
+        options = (True, 1, 0.0, True, False, False)
+        sequences = padded.view(longest, len(first), -1)
+        outputs = layer(sequences, state if self.kind == "lstm" else state[0], own, *options)[0]
         return outputs.reshape(-1, self.size).index_select(0, cells)
 
     def add_nodes(self, graph: Graph, features: str, prefix: str) -> str:

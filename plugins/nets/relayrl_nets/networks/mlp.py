@@ -1,8 +1,8 @@
-"""A multi-layer perceptron, as both engines and the exporter know it."""
+"""A multi-layer perceptron, described once for both engines and the exporter."""
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Literal
 
 import attrs
@@ -10,10 +10,8 @@ import numpy as np
 
 from relayrl_nets.arrays import Array, Floats
 from relayrl_nets.config import NetworkConfig
-from relayrl_nets.networks.activations import ACTIVATIONS
-from relayrl_nets.tensors.functions import Tensor, layer_norm, linear
-
-NORM_EPSILON = 1e-5
+from relayrl_nets.networks.operations import ON_TENSORS
+from relayrl_nets.tensors.functions import Tensor
 
 
 @attrs.frozen
@@ -48,16 +46,20 @@ class Mlp:
             for n, sizes in enumerate(itertools.pairwise(widths))
         ]
 
+    def operations(self) -> Iterator[tuple[str, list[str]]]:
+        """What the network does, in order: each operation's name, and the names of its weights."""
+        for layer in self.layers:
+            yield "linear", layer.keys[:2]
+            if layer.norm:
+                yield "layer_norm", layer.keys[2:]
+            if layer.hidden:
+                yield self.config.activation, []
+
     def __call__(self, weight: Callable[[str], Tensor], inputs: Tensor) -> Tensor:
         """[rows, inputs] to [rows, outputs]. `weight` gives a parameter by its name."""
         values = inputs
-        for layer in self.layers:
-            matrix, bias, *norm = map(weight, layer.keys)
-            values = linear(values, matrix, bias)
-            if norm:
-                values = layer_norm(values, values.shape[-1:], norm[0], norm[1], NORM_EPSILON)
-            if layer.hidden:
-                values = ACTIVATIONS[self.config.activation](values)
+        for operation, keys in self.operations():
+            values = ON_TENSORS[operation](values, *map(weight, keys))
         return values
 
     def initial(

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from relayrl_core import ConfigError
 from relayrl_nets.arrays import Array
+from relayrl_nets.saved import check_shapes
 
 _FEWEST_TO_TRUST = 100
-# A spread below this share of the mean is only float32's rounding, and one below the second would overflow as a scale.
-_ROUNDING, _SMALLEST = 1e-7, 1e-30
+_ROUNDING = 1e-7  # A spread below this share of the mean is only float32's rounding.
+_SMALLEST = 1e-30  # Dividing by a smaller spread could overflow.
 _STORED_FLOOR = 1e-8
 """What a checkpoint without a `floor` added to the variance. Its weights were learned with that."""
 
@@ -44,7 +44,7 @@ class RunningMoments:
             return
         columns = np.ascontiguousarray(values.T, np.float64)
         if self.count >= _FEWEST_TO_TRUST:
-            # One value can at most double the variance. Many together still move it as far as they need, and soon.
+            # Clip, so that one outlier can at most double the variance. A lasting change still gets through soon.
             reach = np.where(
                 self.varies, np.sqrt((self.variance + self.floor) * (self.count + len(values))), np.inf
             )
@@ -65,11 +65,6 @@ class RunningMoments:
 
     def restore(self, arrays: Mapping[str, Array]) -> None:
         arrays = {f"{self._name}.floor": np.array([_STORED_FLOOR]), **arrays}
-        for key, own in self.state().items():
-            if key not in arrays or arrays[key].shape != own.shape:
-                raise ConfigError(
-                    f'The checkpoint has no "{key}" of shape {own.shape}. Use the environment and the '
-                    "normalisation settings that it was trained with, or start afresh."
-                )
+        check_shapes(arrays, self.state())
         count, self.mean, self.variance, floor = (np.array(arrays[key], np.float64) for key in self.state())
         self.count, self.floor = float(count[0]), float(floor[0])

@@ -12,10 +12,10 @@ from relayrl_nets.engines.step import GradientStep
 from relayrl_nets.networks.encoder import PREFIX, Encoder
 from relayrl_nets.networks.mlp import Mlp
 from relayrl_nets.tensors.functions import Tensor, cat
-from relayrl_nets.weights.parameters import Parameters
+from relayrl_nets.weights.parameters import Parameters, polyak
 from relayrl_nets.weights.running import maybe_running, running
 
-# `predict` takes so many rows at a time. A whole rollout's layers, above all of images, may not fit in memory.
+# `predict` takes this many rows at a time, since the activations of a whole rollout may not fit in memory.
 _ROWS, _ENCODED_ROWS = 2048, 256
 
 
@@ -58,7 +58,7 @@ class Network:
             weights = {
                 n.removeprefix(prefix): self._read(n) for n in self.parameters.spans if n.startswith(prefix)
             }
-            # The inputs are kept too, so that no others can get their ids.
+            # The key holds the inputs' ids. Keeping the inputs alive stops Python from reusing those ids.
             shared[key] = (self.encoder(weights, inputs), [*inputs.values()])
         return shared[key][0]
 
@@ -130,4 +130,4 @@ class Targets:
         if engine := maybe_running():
             engine.follow(self.parameters, self._source, tau)
         else:
-            self.parameters.follow(self._source, tau)
+            polyak(self.parameters.values, self._source.values, tau)

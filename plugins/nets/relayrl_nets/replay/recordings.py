@@ -20,7 +20,7 @@ from relayrl_core import (
     read_trajectories,
 )
 from relayrl_nets.arrays import Flags
-from relayrl_nets.replay.recorded_actions import ActionClipper
+from relayrl_nets.recorded_actions import ActionClipper
 
 
 def read_batches(

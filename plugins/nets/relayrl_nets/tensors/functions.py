@@ -2,30 +2,33 @@
 
 import functools
 import importlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
 
 from relayrl_nets.tensors import axes, nodes
 from relayrl_nets.tensors.axes import Unrecordable
-from relayrl_nets.tensors.tensor import Recorded, elementwise
+from relayrl_nets.tensors.shapeless import Shapeless
+from relayrl_nets.tensors.tensor import FUNCTIONS, Recorded, elementwise
 
 Tensor: TypeAlias = Any
 """A `torch.Tensor`, or the recording that stands for one under the `compiled` engine."""
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_RECORDERS: dict[str, Callable[..., Any]] = {}
 
 
 def _like_torch(module: str) -> Callable[[_Function], _Function]:
-    """The function records. For real tensors, that of the same name in `module` is called."""
+    """Decorates a function of recorded tensors. Real tensors go to the function of the same name in `module`."""
 
     def decorate(record: _Function) -> _Function:
-        _RECORDERS[record.__name__] = record
+        FUNCTIONS[record.__name__] = record
 
         @functools.wraps(record)
         def function(first: Any, *args: Any, **kwargs: Any) -> Any:
-            if isinstance(first[0] if isinstance(first, list | tuple) else first, Recorded):
+            tensor = first[0] if isinstance(first, list | tuple) else first
+            if isinstance(tensor, Recorded):
                 return record(first, *args, **kwargs)
+            if isinstance(tensor, Shapeless):
+                return tensor
             return getattr(importlib.import_module(module), record.__name__)(first, *args, **kwargs)
 
         return cast(_Function, function)
@@ -75,16 +78,3 @@ def layer_norm(
     dims = list(range(-len(normalized_shape), 0))
     centred = input - input.mean(dims, keepdim=True)
     return centred * (1 / (centred.square().mean(dims, keepdim=True) + eps).sqrt()) * weight + bias
-
-
-def record_torch_function(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """For a loss that imports torch, and writes `torch.minimum(a, b)` for `a.minimum(b)`."""
-    if name in _RECORDERS:
-        return _RECORDERS[name](*args, **kwargs)
-    if name not in vars(Recorded) or not isinstance(args[0], Recorded):
-        raise Unrecordable(f"torch.{name}")
-    # torch.nn.functional passes on its defaults.
-    given = {
-        k: v for k, v in kwargs.items() if k != "_stacklevel" and not (k in ("dtype", "inplace") and not v)
-    }
-    return getattr(args[0], name)(*args[1:], **given)

@@ -18,9 +18,11 @@ from relayrl_nets.tensors.nodes import Node
 
 Kind = Literal["bool", "long", "float"]
 Dims = int | Sequence[int] | None
-Flag = bool  # The class has methods of these two names.
+Flag = bool  # Within `Recorded`, the names `bool` and `float` are methods, so annotations use these.
 Number = float
 _KINDS: tuple[Kind, ...] = ("bool", "long", "float")
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
+"""By name, the recorded functions that are not methods. `functions.py` adds them."""
 
 
 class Ranked(NamedTuple):
@@ -78,9 +80,19 @@ class Recorded:
 
     @classmethod
     def __torch_function__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        from relayrl_nets.tensors.functions import record_torch_function
-
-        return record_torch_function(function.__name__, args, kwargs or {})
+        """Lets a loss that imports torch write `torch.minimum(a, b)` for `a.minimum(b)`."""
+        name, kwargs = function.__name__, kwargs or {}
+        if name in FUNCTIONS:
+            return FUNCTIONS[name](*args, **kwargs)
+        if name not in vars(Recorded) or not isinstance(args[0], Recorded):
+            raise Unrecordable(f"torch.{name}")
+        # torch.nn.functional passes on its own defaults, which our methods do not take.
+        given = {
+            k: v
+            for k, v in kwargs.items()
+            if k != "_stacklevel" and not (k in ("dtype", "inplace") and not v)
+        }
+        return getattr(args[0], name)(*args[1:], **given)
 
     def size(self, dim: int | None = None) -> Any:
         return self.shape if dim is None else self.shape[dim]

@@ -1,4 +1,4 @@
-"""Adam (Kingma and Ba 2015, arXiv:1412.6980) on one flat vector, for NumPy and torch alike."""
+"""Adam (Kingma and Ba 2015, arXiv:1412.6980) on one flat vector. The `compiled` engine's update is in `updates.py`."""
 
 import functools
 import math
@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from relayrl_core import ConfigError, RelayError
+from relayrl_core import RelayError
 from relayrl_nets.arrays import Array
+from relayrl_nets.saved import check_shapes
 from relayrl_nets.tensors.functions import Tensor
 from relayrl_nets.weights.parameters import Parameters
 from relayrl_nets.weights.running import running
@@ -44,7 +45,7 @@ class Adam:
         # The moments leave out the paper's factors (1 - beta), which saves two passes a step.
         self._first, self._second, self._scratch = (parameters.compute.zeros(size) for _ in range(3))
         self._factors = parameters.compute.to_device(np.array([[BETA1, BETA2, 1], [1, 1, 0]], np.float32))
-        """Of a step that moves, and of one that must not."""
+        """The moments' decays and a factor for the rate: for a step that moves, and for one that must not."""
         self.steps = 0
 
     def minimize(self, loss: Tensor, rate: Tensor, rates: Mapping[str, Tensor] | None = None) -> None:
@@ -54,126 +55,73 @@ class Adam:
         """
         running().minimize(self, loss, rate, rates or {})
 
-    def step(self, rate: float, rates: Mapping[str, float] | None = None) -> float:
-        """Moves the weights against `parameters.gradients`, and returns their norm before clipping.
-
-        A gradient that is not finite raises `RelayError` and changes nothing.
-        """
-        if not math.isfinite(norm := self.apply(self.parameters.gradients, rate, rates or {})):
-            raise not_finite()
-        return norm
-
-    def apply(self, gradients: Any, rate: float, rates: Mapping[str, float]) -> float:
-        """Returns the gradient's norm, and changes nothing unless that is finite."""
-        xp = self.parameters.compute.xp
-        if math.isfinite(norm := math.sqrt(xp.dot(gradients, gradients))):
-            if self.max_norm is not None and norm > self.max_norm:
-                gradients *= self.max_norm / (norm + 1e-6)
-            self.steps += 1
-            self._move(
-                xp,
-                (*self.vectors, self._scratch),
-                gradients,
-                (BETA1, BETA2, *self.corrections(self.steps)),
-                rate,
-                rates,
-            )
-            self.flush(self.steps)
-        return norm
+    @property
+    def vectors(self) -> Sequence[Any]:
+        """The weights and their two moments."""
+        return self.parameters.values, self._first, self._second
 
     def corrections(self, step: int) -> tuple[float, float]:
-        """For the step with this number, from 1: what multiplies its rate, and what is added to its divisor."""
+        """The bias corrections of this step, counted from 1: a factor for the rate, and a term for the divisor."""
         factor, spread = _corrections(step)
         return factor, self._eps / spread
 
-    def apply_unseen(
+    def move_in_torch(
         self,
-        torch: Any,
         gradients: Tensor,
         corrections: Sequence[Tensor],
         going: Tensor,
         rate: Tensor,
         rates: Mapping[str, Tensor],
     ) -> None:
-        """As `apply`, but reading no value, which on a GPU would be a wait.
+        """The `torch` engine's update. It reads no tensor's value, since on a GPU that would be a wait.
 
         A gradient that is not finite clears the flag `going`, and without that flag nothing moves.
         """
+        import torch
+
         norm = torch.linalg.vector_norm(gradients)
         going &= norm < math.inf
         if self.max_norm is not None:
             gradients = gradients * torch.where(norm > self.max_norm, self.max_norm / (norm + 1e-6), 1)
-        first, second, moving = torch.where(going, *torch.as_tensor(self._factors))
-        vectors = [torch.as_tensor(vector) for vector in (*self.vectors, self._scratch)]
-        factors = (first, second, moving * corrections[0], corrections[1])
-        self._move(torch, vectors, torch.where(going, gradients, 0), factors, rate, rates)
+        gradients = torch.where(going, gradients, 0)
+        first_decay, second_decay, moving = torch.where(going, *torch.as_tensor(self._factors))
+        values, first, second, move = map(torch.as_tensor, (*self.vectors, self._scratch))
+        factor, floor = moving * corrections[0], corrections[1]
 
-    @property
-    def vectors(self) -> Sequence[Any]:
-        """The weights and their two moments."""
-        return self.parameters.values, self._first, self._second
-
-    def _move(
-        self,
-        xp: Any,
-        vectors: Sequence[Any],
-        gradients: Any,
-        factors: Sequence[Any],
-        rate: Any,
-        rates: Mapping[str, Any],
-    ) -> None:
-        """`factors` are the two moments' decays, and the `corrections`."""
-        (values, first, second, scratch), (first_decay, second_decay, factor, floor) = vectors, factors
-        first *= first_decay
-        first += gradients
-        second *= second_decay
-        second += xp.multiply(gradients, gradients, out=scratch)
-        xp.sqrt(second, out=scratch)
-        scratch += floor
-        xp.divide(first, scratch, out=scratch)
+        first.mul_(first_decay).add_(gradients)
+        second.mul_(second_decay).add_(torch.square(gradients, out=move))
+        torch.divide(first, torch.sqrt(second, out=move).add_(floor), out=move)
         if rates:
             for name, span in self.parameters.spans.items():
-                scratch[span] *= factor * next((r for p, r in rates.items() if name.startswith(p)), rate)
+                move[span] *= factor * next((r for p, r in rates.items() if name.startswith(p)), rate)
         else:
-            scratch *= factor * rate
-        values -= scratch
+            move *= factor * rate
+        values -= move
 
     def flush(self, steps: int) -> None:
+        """Every so many `steps`, keeps the moments from decaying into denormal numbers."""
         if steps % _FLUSH_STEPS == 0:
             self._first *= abs(self._first) > SMALLEST_MOMENT
             self._second += SMALLEST_MOMENT
 
-    def state(self) -> dict[str, Array]:
-        """The moments as two vectors, by position."""
-        to_numpy = self.parameters.compute.to_numpy
-        return {
-            f"{self.name}.first": to_numpy(self._first),
-            f"{self.name}.second": to_numpy(self._second),
-            f"{self.name}.steps": np.array([self.steps], np.int64),
-        }
+    def _moments(self) -> dict[str, Any]:
+        return {f"{self.name}.first": self._first, f"{self.name}.second": self._second}
 
-    def named_state(self) -> dict[str, Array]:
-        """The moments by parameter name, so that they still fit when the weights' order changes."""
-        arrays = self.state()
-        for moment in (f"{self.name}.first", f"{self.name}.second"):
-            arrays |= {
-                f"{moment}.{name}": view for name, view in self.parameters.named(arrays.pop(moment)).items()
-            }
+    def state(self) -> dict[str, Array]:
+        """The moments by weight name, so that they still fit when the weights' order changes."""
+        arrays = {f"{self.name}.steps": np.array([self.steps], np.int64)}
+        for moment, vector in self._moments().items():
+            named = self.parameters.named(self.parameters.compute.to_numpy(vector))
+            arrays |= {f"{moment}.{name}": view for name, view in named.items()}
         return arrays
 
     def restore(self, arrays: Mapping[str, Array]) -> None:
-        """Takes either form."""
-        by_position = f"{self.name}.first" in arrays
-        own = self.state() if by_position else self.named_state()
-        for key, array in own.items():
-            if key not in arrays or arrays[key].shape != array.shape:
-                raise ConfigError(
-                    f'The checkpoint has no "{key}" that fits algorithm.network. '
-                    "Set it back, or start afresh."
-                )
-        for moment, vector in ((f"{self.name}.first", self._first), (f"{self.name}.second", self._second)):
-            parts = [moment] if by_position else [f"{moment}.{name}" for name in self.parameters.spans]
-            vector[:] = self.parameters.compute.to_device(
-                np.concatenate([arrays[key].ravel() for key in parts])
-            )
+        """Takes what `state` gave, or a checkpoint of version 1, which has each moment as one vector."""
+        moments = self._moments()
+        by_position = moments.keys() <= arrays.keys()
+        check_shapes(arrays, moments if by_position else self.state())
+        for moment, vector in moments.items():
+            keys = [moment] if by_position else [f"{moment}.{name}" for name in self.parameters.spans]
+            saved = np.concatenate([arrays[key].ravel() for key in keys])
+            vector[:] = self.parameters.compute.to_device(saved)
         self.steps = int(arrays[f"{self.name}.steps"][0])

@@ -2,11 +2,9 @@
 
 import contextlib
 import functools
-import importlib.util
 import itertools
 import logging
 from collections.abc import Iterator
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,29 +15,41 @@ from relayrl_nets.arrays import Array, aligned_zeros
 from relayrl_nets.config import NetworkConfig
 from relayrl_nets.images import find_images
 from relayrl_nets.weights.cudnn import deterministic_cudnn
-from relayrl_nets.weights.devices import find_device, import_torch
+from relayrl_nets.weights.devices import find_device, import_torch, is_installed
 
 _MOST_THREADS = 8
-
-
 _WORTH_A_GPU = 8_000_000  # Multiplications in a minibatch's pass through the hidden layers.
 
 
 @functools.cache
 def _can_compile() -> bool:
-    if importlib.util.find_spec("llvmlite") is not None:
-        return True
-    logging.getLogger("relayrl").warning(
-        "llvmlite is not installed, so the slower torch engine learns. Where it has a wheel: pip install llvmlite"
-    )
-    return False
+    if not (found := is_installed("llvmlite")):
+        logging.getLogger("relayrl").warning(
+            "llvmlite is not installed, so the slower torch engine learns. Where it has a wheel: pip install llvmlite"
+        )
+    return found
+
+
+def _why_torch(network: NetworkConfig, has_images: bool, autograd: bool) -> str | None:
+    """What keeps a learner on the CPU from using the `compiled` engine, if anything."""
+    if network.encoder is not None:
+        return "algorithm.network.encoder"
+    if has_images:
+        return "The CNN for the observation's images"
+    if autograd or network.autograd:
+        return "algorithm.network.autograd"
+    return None if _can_compile() else "Learning without llvmlite"
 
 
 class _Learning:
-    """It may be nested. It is a class, since generators and a stack would cost a twentieth of a small step."""
+    """The context manager of `Compute.learning`. It may be nested.
 
-    def __init__(self, compute: "Compute", blas: list[Any]) -> None:
-        self._compute, self._blas, self._depth = compute, blas, 0
+    It is a class for speed: `contextmanager` and an `ExitStack` would add 5% to a small gradient step.
+    """
+
+    def __init__(self, compute: "Compute") -> None:
+        self._compute, self._depth = compute, 0
+        self._blas = ThreadpoolController().select(user_api="blas").lib_controllers  # Slow, so done once.
 
     def __enter__(self) -> None:
         self._depth += 1
@@ -50,7 +60,7 @@ class _Learning:
             (library, count) for library in self._blas if (count := library.get_num_threads()) != 1
         ]
         for library, _ in self._threads:
-            library.set_num_threads(1)  # Its other threads would spin.
+            library.set_num_threads(1)  # BLAS's idle threads would spin, and take the engine's cores.
         self._entered: list[Any] = [np.errstate(all="ignore")]
         if not compute.tuned:
             self._entered.append(compute.torch_threads())
@@ -80,22 +90,22 @@ class Compute:
         self, context: Context, network: NetworkConfig, *, autograd: bool = False, batch_size: int = 256
     ) -> None:
         agents = context.task.agents.values() if context.task else ()
-        encoded = network.encoder is not None or any(find_images(spaces.observations) for spaces in agents)
+        has_images = any(find_images(spaces.observations) for spaces in agents)
+        encoded = has_images or network.encoder is not None
         work = batch_size * sum(a * b for a, b in itertools.pairwise((1, *network.hidden)))
         small = (
             context.device == "auto" and not encoded and (work < _WORTH_A_GPU or network.memory is not None)
         )
         self.device = "cpu" if small else find_device(context.device, "run.device")
-        self.tuned = self.device == "cpu" and not (autograd or network.autograd or encoded) and _can_compile()
-        self.xp: ModuleType = np if self.tuned else import_torch()
-        """The module whose arrays hold the weights."""
+        why_torch = _why_torch(network, has_images, autograd) if self.device == "cpu" else "run.device"
+        self.tuned = why_torch is None
+        self._torch: Any = None if why_torch is None else import_torch(why_torch)
         # torch's threads gain on convolutions and the like, but not on a small MLP.
         self._threads = context.threads or (min(count_cores(), _MOST_THREADS) if encoded else 1)
         self.compiled_threads = context.threads or min(count_cores(), _MOST_THREADS)
-        self._blas = ThreadpoolController().select(user_api="blas").lib_controllers  # Finding them is slow.
         self.uploads: dict[int, tuple[Array, Any]] = {}
         """Images that are on the device, by the id of their array. They stay until `learning` ends."""
-        self._scope = _Learning(self, self._blas)
+        self._scope = _Learning(self)
 
     @property
     def on_cuda(self) -> bool:
@@ -104,13 +114,13 @@ class Compute:
     def zeros(self, size: int) -> Any:
         if self.tuned:
             return aligned_zeros(size)
-        return self.xp.zeros(size, dtype=self.xp.float32, device=self.device)
+        return self._torch.zeros(size, dtype=self._torch.float32, device=self.device)
 
     def to_device(self, array: Array) -> Any:
-        """As the weights' kind of array. It may share memory with `array`."""
+        """Converts `array` to the kind that holds the weights, NumPy's or torch's. The two may share memory."""
         if self.tuned:
             return array
-        return self.xp.as_tensor(np.require(array, requirements=("C", "W")), device=self.device)
+        return self._torch.as_tensor(np.require(array, requirements=("C", "W")), device=self.device)
 
     def to_numpy(self, array: Any) -> Array:
         """The reverse of `to_device`."""
@@ -126,7 +136,8 @@ class Compute:
 
     @contextlib.contextmanager
     def torch_threads(self) -> Iterator[None]:
-        torch = import_torch()
+        import torch
+
         before = torch.get_num_threads()
         torch.set_num_threads(self._threads)
         try:

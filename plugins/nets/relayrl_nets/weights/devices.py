@@ -1,35 +1,39 @@
-"""Imports torch, and checks the name of a device against those that it finds."""
+"""Imports torch, which is optional, and checks the name of a device against those that it finds."""
 
+import importlib.util
 import os
 from types import ModuleType
 
 from relayrl_core import ConfigError
 
 
-def import_torch() -> ModuleType:
-    """If this is its first import, its threads sleep when idle. By default they spin, and slow other runs."""
+def is_installed(package: str) -> bool:
+    return importlib.util.find_spec(package) is not None
+
+
+def require(package: str, user: str) -> None:
+    """Raises `ConfigError` if torch, or a `package` that goes with it, is missing. `user` says what needs it."""
+    if not is_installed(package):
+        raise ConfigError(f"{user} needs {package}. Install it with: pip install relayrl-backend-torch")
+
+
+def import_torch(user: str = "The torch engine") -> ModuleType:
+    """If this is torch's first import, its threads will sleep when idle. By default they spin, and slow other runs."""
+    require("torch", user)
     unset = "OMP_WAIT_POLICY" not in os.environ
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     try:
-        import torch
-    except ModuleNotFoundError as cause:
-        if cause.name != "torch":
-            raise
-        raise ConfigError(
-            "Images, a GPU, algorithm.network.encoder and autograd, and a loss outside the recorded subset need "
-            "torch. Install it with: pip install relayrl-backend-torch"
-        ) from cause
+        return importlib.import_module("torch")
     finally:
         if unset:
             del os.environ["OMP_WAIT_POLICY"]
-    return torch
 
 
 def find_device(name: str, setting: str) -> str:
-    """Settles "auto". For "cpu" it does not import torch. `setting` is what an error calls the name."""
-    if name == "cpu":
-        return name
-    torch = import_torch()
+    """Settles "auto", which without torch is the CPU. `setting` is what an error calls the name."""
+    if name == "cpu" or (name == "auto" and not is_installed("torch")):
+        return "cpu"
+    torch = import_torch(f'{setting} is "{name}", which')
     if name == "auto":
         return "cuda" if torch.cuda.is_available() else "cpu"
     kind, _, index = name.partition(":")

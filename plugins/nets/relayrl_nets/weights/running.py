@@ -3,26 +3,23 @@
 import contextlib
 import contextvars
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Protocol
+from typing import Any, Protocol
 
 from relayrl_nets.tensors.functions import Tensor
-
-if TYPE_CHECKING:
-    from relayrl_nets.weights.adam import Adam
-    from relayrl_nets.weights.parameters import Parameters
+from relayrl_nets.weights.parameters import Parameters
 
 
 class Effects(Protocol):
-    """All that a step does beyond arithmetic. A rate is a number, or a tensor with one element."""
+    """What an engine does for a step, beyond arithmetic. A rate is a number, or a tensor with one element."""
 
     shared: dict[object, Tensor]
     """What several networks have in common, such as an encoder's output. It is emptied when weights move."""
 
-    def read(self, parameters: "Parameters", name: str) -> Tensor: ...
+    def read(self, parameters: Parameters, name: str) -> Tensor: ...
 
-    def minimize(self, adam: "Adam", loss: Tensor, rate: Tensor, rates: Mapping[str, Tensor]) -> None: ...
+    def minimize(self, adam: Any, loss: Tensor, rate: Tensor, rates: Mapping[str, Tensor]) -> None: ...
 
-    def follow(self, targets: "Parameters", source: "Parameters", tau: Tensor) -> None: ...
+    def follow(self, targets: Parameters, source: Parameters, tau: Tensor) -> None: ...
 
     def stop_above(self, value: Tensor, limit: Tensor) -> None: ...
 

@@ -1,0 +1,72 @@
+"""Reads the policy that `run.start_from` names, and fits its weights to the learner that goes on from it."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import onnx
+
+from relayrl_core import ConfigError, Head, Model, Spaces
+from relayrl_nets.arrays import Array
+from relayrl_nets.networks.features import Features
+from relayrl_nets.networks.operations import ONNX_ACTIVATIONS
+
+
+def read_policy(model: Model, spaces: Spaces) -> onnx.ModelProto:
+    """The model's file. Raises `ConfigError` unless RelayRL made the model, for these spaces."""
+    meaning = model.metadata.meaning
+    if meaning is None or model.metadata.model_type != "onnx":
+        raise ConfigError(
+            "run.start_from is a model from elsewhere, whose layers cannot be told apart. "
+            "Give a run or a bundle that RelayRL trained."
+        )
+    if meaning.spaces != spaces:
+        raise ConfigError(
+            f"run.start_from was trained with {meaning.spaces}, but env has {spaces}. "
+            "Give a model that was made for this environment."
+        )
+    try:
+        return onnx.load_model_from_string(model.snapshot().data)
+    except Exception as cause:  # protobuf's error, which onnx does not export.
+        raise ConfigError(f"run.start_from is not a valid ONNX model ({cause}). Restore it.") from cause
+
+
+def describe_network(graph: onnx.GraphProto, saved: Mapping[str, Array]) -> dict[str, object]:
+    """As `NetworkConfig.describe`, for an exported graph."""
+    widths: list[int] = []
+    while (name := f"layer{len(widths)}.bias") in saved:
+        widths.append(saved[name].size)
+    if len(widths) < 2:
+        return {"hidden": []} if widths else {}
+    fed = {node.input[0] for node in graph.node if "layer1.weight" in node.input}
+    last = next((node for node in graph.node if node.output[0] in fed), None)
+    if last is None:
+        return {"hidden": widths[:-1]}
+    gate = next((node.op_type for node in graph.node if node.output[0] == last.input[-1]), "")
+    composed = "silu" if gate == "Sigmoid" else "gelu"
+    activation = next((name for name, kind in ONNX_ACTIVATIONS.items() if kind == last.op_type), composed)
+    return {"hidden": widths[:-1], "activation": activation, "layer_norm": "layer0.gain" in saved}
+
+
+def fold_normalizer(saved: dict[str, Array], features: Features, floored: bool) -> None:
+    """For a learner that has no normaliser, makes the saved one part of the first layer. Only its clipping is lost.
+
+    A `floored` normaliser gives an element that never varied in the data a vast scale, and not 0.
+    """
+    weight, bias = "layer0.weight", "layer0.bias"
+    if "encoder.memory.input" in saved:
+        weight, bias = "encoder.memory.input", "encoder.memory.input_bias"
+    offset = saved.pop("input_offset")
+    scale = saved.pop("input_scale")
+    (own_offset, own_scale) = features.affine
+    matrix = saved[weight].astype(np.float64)
+    matrix[:, : features.size] *= np.where(floored & (scale >= 1e3), 0, scale)
+    saved[bias] = saved[bias] + matrix[:, : features.size] @ (own_offset - offset)
+    matrix[:, : features.size] /= own_scale
+    saved[weight] = matrix
+
+
+def add_spread(saved: dict[str, Array], head: Head, last: str) -> None:
+    """Gives the last layer of a bounded `gaussian` policy the further outputs of a `squashed` one."""
+    weight = saved[f"{last}.weight"]
+    saved[f"{last}.weight"] = np.vstack([weight, np.zeros((head.parameters, weight.shape[1]))])
+    saved[f"{last}.bias"] = np.concatenate([saved[f"{last}.bias"], saved.pop("log_std")])
