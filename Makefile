@@ -42,8 +42,10 @@ $(BIN)/pip:
 	$(PYTHON) -c 'import sys; sys.exit("RelayRL needs Python 3.11 or later. Try: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv .venv
 
+# The demo imports few of the modules that it installs, so they are not compiled ahead.
 .venv/.demo: $(PROJECTS) | $(BIN)/pip
-	$(INSTALL) -e . -e plugins/backend_onnx -e plugins/nets -e plugins/algo_ppo
+	$(INSTALL) --no-compile 'hatchling>=1.27' editables
+	$(INSTALL) --no-compile --no-build-isolation -e . -e plugins/backend_onnx -e plugins/nets -e plugins/algo_ppo
 	touch $@
 
 # The first install brings the build backend. Otherwise each of our packages would install it anew.

@@ -56,10 +56,8 @@ class Graph:
         self._embedded: dict[int, Sequence[onnx.NodeProto]] = {}
         """Nodes from elsewhere, by how many of our own come before them."""
 
-    def input(self, name: str, dtype: DTypeLike, shape: Sequence[int], default: Array | None = None) -> str:
+    def input(self, name: str, dtype: DTypeLike, shape: Sequence[int]) -> str:
         self._inputs.append(_describe(name, dtype, shape))
-        if default is not None:
-            self._constants[name] = default
         return name
 
     def output(self, name: str, value: str, dtype: DTypeLike, shape: Sequence[int]) -> None:

@@ -210,13 +210,13 @@ def _rejoin(shape: Shape, slices: Sequence[tuple[Node, _Gradient]]) -> list[_Gra
     return joined
 
 
-def gradients(result: Node, wanted: Collection[Node], seed: Node | None = None) -> dict[Node, Node]:
-    """The gradient of the sum of `result`, weighted by `seed`, by each of `wanted` that it depends on."""
+def gradients(result: Node, wanted: Collection[Node]) -> dict[Node, Node]:
+    """The gradient of the sum of `result` by each of `wanted` that it depends on."""
     order, live = nodes.ordered([result], wanted.__contains__), set(wanted)
     for node in order:
         if node.operator in _DIFFERENTIABLE and not live.isdisjoint(node.operands):
             live.add(node)
-    arriving = {result: [_Gradient(seed or constant(np.ones([1] * len(result.shape))))]}
+    arriving = {result: [_Gradient(constant(np.ones([1] * len(result.shape))))]}
     slices: dict[Node, list[tuple[Node, _Gradient]]] = {}
     found = {}
     for node in reversed(order):
