@@ -1,6 +1,5 @@
 """The sinks `csv` and `arrow`, and the format `trajectories`, which reads what they write."""
 
-import math
 from pathlib import Path
 from typing import Any
 
@@ -62,23 +61,23 @@ def build_csv(config: CsvConfig, context: Context) -> Sink:
     from relayrl_sink_files.single_sink import SingleSink
 
     folder = _prepare(config.directory)
-    return DraftingSink(SingleSink(folder, ".csv", config.keep_gigabytes, config.keep_days), folder, ".csv")
+    return DraftingSink(SingleSink(folder, ".csv", config), folder, ".csv")
 
 
 def build_arrow(config: ArrowConfig, context: Context) -> Sink:
-    from relayrl_sink_files.arrow_file import load_everything
+    from relayrl_sink_files.arrow_file import finish_imports
     from relayrl_sink_files.drafting_sink import DraftingSink
     from relayrl_sink_files.packed_sink import PackedSink
     from relayrl_sink_files.single_sink import SingleSink
 
     folder = _prepare(config.directory)
-    load_everything()
-    limits = config.keep_gigabytes, config.keep_days
-    if config.trajectories_per_file == 1:
-        return DraftingSink(SingleSink(folder, ".arrow", *limits), folder, ".arrow")
-    # Files go whole, so several must fit.
-    size = int(min(config.megabytes_per_file * 2**20, (config.keep_gigabytes or math.inf) * 1e9 / 4))
-    return DraftingSink(PackedSink(folder, config.trajectories_per_file, size, *limits), folder, ".arrow")
+    finish_imports()
+    sink = (
+        SingleSink(folder, ".arrow", config)
+        if config.trajectories_per_file == 1
+        else PackedSink(folder, config)
+    )
+    return DraftingSink(sink, folder, ".arrow")
 
 
 def build_format(config: FormatConfig, context: Context) -> Format:

@@ -1,5 +1,6 @@
-"""Rows in Rust's Arrow columns and one more, `aux_data`. Only this module imports pyarrow."""
+"""Rows as Arrow, in the Rust crates' columns and one more, `aux_data`. Only this module imports pyarrow."""
 
+import array
 import base64
 import contextlib
 import itertools
@@ -13,13 +14,11 @@ import pyarrow as pa  # type: ignore[import-untyped, unused-ignore]
 from relayrl_core import InputError
 from relayrl_sink_files.rows import (
     FORMAT,
-    KINDS,
     PARTS,
     TENSOR_COLUMNS,
     TENSORS,
     Block,
     Row,
-    Stack,
     Tensor,
     check_format,
     checked_tensor,
@@ -27,9 +26,11 @@ from relayrl_sink_files.rows import (
     kind_of,
     value_column,
 )
+from relayrl_sink_files.structure import Array
 
 T = TypeVar("T")
 _BATCH_BYTES = 4 << 20
+_FLOAT_PARTS = {"F32": "f32", "F64": "f64"}
 _TYPES = (pa.string(), pa.list_(pa.uint64()), pa.list_(pa.float32()), pa.list_(pa.float64()), pa.binary())
 _SCHEMA = pa.schema(
     [
@@ -44,102 +45,84 @@ _SCHEMA = pa.schema(
 )
 
 
-def _bundles(items: Iterable[T], weigh: Callable[[T], int]) -> Iterator[list[T]]:
-    bundle, weight = [], 0
+def _groups(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+    """Consecutive items, in groups of about a batch's bytes."""
+    group, size = [], 0
     for item in items:
-        bundle.append(item)
-        if (weight := weight + weigh(item)) >= _BATCH_BYTES:
-            yield bundle
-            bundle, weight = [], 0
-    if bundle:
-        yield bundle
+        group.append(item)
+        if (size := size + size_of(item)) >= _BATCH_BYTES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
 
 
-def _batches(rows: Iterable[Row]) -> Iterator[Any]:
-    for bundle in _bundles(rows, lambda row: row.weight):
-        backend, actors, timestamp, obs, act, mask, reward, done, aux, _ = zip(*bundle, strict=True)
-        columns: list[Any] = [backend, reward, done, timestamp, [actor or None for actor in actors]]
-        columns += [column for tensors in (obs, act, mask) for column in _tensor_columns(tensors)]
-        columns.append([text or None for text in aux])
-        arrays = [
-            column if isinstance(column, pa.Array) else pa.array(column, kind)
-            for column, kind in zip(columns, _SCHEMA.types, strict=True)
-        ]
-        yield pa.RecordBatch.from_arrays(arrays, schema=_SCHEMA)
+def _split_large(blocks: Iterable[Block]) -> Iterator[Block]:
+    """A batch holds whole blocks and has 32-bit offsets, so a large block is split into its rows."""
+    for block in blocks:
+        yield from [block] if block.nbytes < _BATCH_BYTES else map(Block.of_row, block.rows())
 
 
-def _tensor_columns(tensors: Sequence[Tensor | None]) -> list[Any]:
-    values: dict[str, list[bytes | None]] = {kind: [None] * len(tensors) for kind in ("F32", "F64", "")}
-    for index, tensor in enumerate(tensors):
-        if tensor:
-            values.get(kind_of(tensor.dtype), values[""])[index] = tensor.data
-    dtypes, shapes = [t and t.dtype for t in tensors], [t and t.shape for t in tensors]
-    return [dtypes, shapes, _floats(values["F32"], "F32"), _floats(values["F64"], "F64"), values[""]]
+def _batches(blocks: Iterable[Block]) -> Iterator[Any]:
+    return map(_batch, _groups(_split_large(blocks), lambda block: block.nbytes))
 
 
-def _floats(parts: list[bytes | None], kind: str) -> Any:
-    if all(part is None for part in parts):
-        return parts
-    flat = np.frombuffer(b"".join(filter(None, parts)), KINDS[kind])
-    offsets = np.cumsum([0, *(len(part or b"") // flat.itemsize for part in parts)], dtype=np.int32)
-    return pa.ListArray.from_arrays(offsets, flat, mask=pa.array([part is None for part in parts]))
+def _batch(blocks: list[Block]) -> Any:
+    """Builds each column whole, which is several times as quick as going row by row."""
+    backends, actors, timestamps, steps, tensors, rewards, ended, aux = zip(*blocks, strict=True)
+    counts = [len(texts) for texts in aux]
+    owners = np.repeat(np.arange(len(blocks)), counts)  # For each row, the index of its block.
+    last_rows = np.cumsum(counts) - 1
+    every_row, is_step, done = (np.full(len(owners), flag) for flag in (True, True, False))
+    is_step[last_rows], done[last_rows] = np.equal(counts, steps), ended
 
+    def repeated(texts: Sequence[str]) -> Any:
+        data = [text.encode() * count if text else None for text, count in zip(texts, counts, strict=True)]
+        return _column(pa.string(), data, owners, every_row)
 
-def _block_batches(blocks: Iterable[Block]) -> Iterator[Any]:
-    """What `_batches` makes of their rows, but several times as quickly, since no row is ever made."""
-
-    def form(block: Block) -> object:
-        return block.weight < _BATCH_BYTES and (block.backend, *(s and s[:3] for s in block.tensors))
-
-    for small, alike in itertools.groupby(blocks, form):
-        if small:
-            yield from map(_join_blocks, _bundles(alike, lambda block: block.weight))
-        else:
-            yield from _batches(row for block in alike for row in block.rows())
-
-
-def _join_blocks(blocks: list[Block]) -> Any:
-    counts = [len(block.aux) for block in blocks]
-    last_rows, is_step, done = np.cumsum(counts) - 1, np.ones(sum(counts), bool), np.zeros(sum(counts), bool)
-    is_step[last_rows] = [len(block.aux) == block.steps for block in blocks]
-    done[last_rows] = [block.ended for block in blocks]
-    every_row = np.ones_like(is_step)
-    # Actors' ids are UUIDs, so all have one length.
-    actors = b"".join(block.actor_id.encode() * len(block.aux) for block in blocks)
     columns = [
-        _even_cells(pa.string(), every_row, blocks[0].backend.encode() * len(is_step)),
-        pa.array(np.array([reward for block in blocks for reward in block.rewards], np.float32)),
+        repeated(backends),
+        pa.array(np.fromiter(itertools.chain(*rewards), np.float32)),
         pa.array(done),
-        pa.array(np.array([block.timestamp for block in blocks], np.uint64).repeat(counts)),
-        _even_cells(pa.string(), every_row, actors),
+        pa.array(np.array(timestamps, np.uint64)[owners]),
+        repeated(actors),
     ]
-    for stacks in zip(*(block.tensors for block in blocks), strict=True):
-        columns += _stack_columns(stacks, is_step)
-    columns.append(pa.array([text for block in blocks for text in block.aux], pa.string()))
+    for one_per_block in zip(*tensors, strict=True):
+        by_column = zip(*map(_tensor_data, one_per_block, steps), strict=True)
+        columns += [
+            _column(kind, data, owners, is_step) for kind, data in zip(_TYPES, by_column, strict=True)
+        ]
+    columns.append(pa.array([text or None for text in itertools.chain(*aux)], pa.string()))
     return pa.RecordBatch.from_arrays(columns, schema=_SCHEMA)
 
 
-def _stack_columns(stacks: Sequence[Stack | None], is_step: Any) -> list[Any]:
-    columns = [pa.nulls(len(is_step), kind) for kind in _TYPES]
-    if first := stacks[0]:
-        steps, kind = int(is_step.sum()), kind_of(first.dtype)
-        data = b"".join(stack.data for stack in stacks if stack)
-        columns[0] = _even_cells(_TYPES[0], is_step, first.dtype.encode() * steps)
-        columns[1] = _even_cells(_TYPES[1], is_step, np.tile(np.array(first.shape, np.uint64), steps))
-        place = PARTS.index(kind.lower() if kind in ("F32", "F64") else "binary")
-        values = data if PARTS[place] == "binary" else np.frombuffer(data, KINDS[kind])
-        columns[place] = _even_cells(_TYPES[place], is_step, values)
-    return columns
+def _tensor_data(tensor: Tensor | None, steps: int) -> list[bytes | None]:
+    """A block's bytes for each of the five columns of `obs`, `act` or `mask`."""
+    data: list[bytes | None] = [None] * len(PARTS)
+    if tensor:
+        data[0] = tensor.dtype.encode() * steps
+        data[1] = array.array("Q", tensor.shape).tobytes() * steps
+        data[PARTS.index(_FLOAT_PARTS.get(kind_of(tensor.dtype), "binary"))] = tensor.data
+    return data
 
 
-def _even_cells(kind: Any, filled: Any, values: Any) -> Any:
-    """A column of lists, texts or bytes. `values` are shared evenly among the filled cells, and the rest are null."""
-    width = len(values) // max(int(filled.sum()), 1)
-    offsets = np.r_[0, np.cumsum(filled) * width].astype(np.int32)
-    buffers = [pa.py_buffer(np.packbits(filled, bitorder="little")), pa.py_buffer(offsets)]
-    if isinstance(values, bytes):
-        return pa.Array.from_buffers(kind, len(filled), [*buffers, pa.py_buffer(values)])
-    return pa.Array.from_buffers(kind, len(filled), buffers, children=[pa.array(values)])
+def _column(kind: Any, data: Sequence[bytes | None], owners: Array, wanted: Array) -> Any:
+    """A column of texts, lists or bytes. Each block's `data` is shared evenly among its `wanted` rows."""
+    if data.count(None) == len(data):
+        return pa.nulls(len(owners), kind)
+    sizes = np.array([-1 if part is None else len(part) for part in data])[owners]
+    filled = wanted & (sizes >= 0)
+    offsets = np.zeros(len(owners) + 1, np.int32)
+    offsets[1:][filled] = sizes[filled] // np.bincount(owners[filled])[owners[filled]]
+    offsets = offsets.cumsum(dtype=np.int32)
+    validity, values = pa.py_buffer(np.packbits(filled, bitorder="little")), b"".join(filter(None, data))
+    if not pa.types.is_list(kind):
+        return pa.Array.from_buffers(
+            kind, len(owners), [validity, pa.py_buffer(offsets), pa.py_buffer(values)]
+        )
+    offsets //= kind.value_type.byte_width
+    items = pa.Array.from_buffers(kind.value_type, int(offsets[-1]), [None, pa.py_buffer(values)])
+    return pa.Array.from_buffers(kind, len(owners), [validity, pa.py_buffer(offsets)], children=[items])
 
 
 def _write(path: Path, batches: Iterable[Any], metadata: dict[str, str]) -> None:
@@ -149,36 +132,36 @@ def _write(path: Path, batches: Iterable[Any], metadata: dict[str, str]) -> None
             writer.write_batch(batch)
 
 
-def write_rows(path: Path, rows: Iterable[Row]) -> None:
-    _write(path, _batches(rows), {})
+def write_blocks(path: Path, blocks: Iterable[Block]) -> None:
+    _write(path, _batches(blocks), {})
 
 
 def to_stream(blocks: Iterable[Block]) -> bytes:
     buffer = pa.BufferOutputStream()
     with pa.ipc.new_stream(buffer, _SCHEMA) as writer:
-        for batch in _block_batches(blocks):
+        for batch in _batches(blocks):
             writer.write_batch(batch)
     return bytes(buffer.getvalue())
 
 
-def load_everything() -> None:
-    """pyarrow imports more, pandas included, at its first array. That fails if it comes during the program's exit."""
-    stack = Stack("NdArray(F32)", (1,), 4, bytes(4))
-    block = Block("NdArray", "", 0, 1, (stack, stack, None), [0.0], False, [""])
-    list(_batches(block.rows()))
-    list(_streamed([to_stream([block])]))
+def finish_imports() -> None:
+    """Makes pyarrow do its lazy imports, such as pandas, now. They would fail during the program's exit."""
+    tensor = Tensor("NdArray(F32)", (1,), bytes(4))
+    list(
+        _joined_batches([to_stream([Block("NdArray", "", 0, 1, (tensor, tensor, None), [0.0], False, [""])])])
+    )
 
 
-def _streamed(streams: Iterable[bytes]) -> Iterator[Any]:
+def _joined_batches(streams: Iterable[bytes]) -> Iterator[Any]:
     """The streams' many small batches, joined into a few large ones."""
     batches = (batch for stream in streams for batch in pa.ipc.open_stream(stream))
-    for bundle in _bundles(batches, lambda batch: batch.get_total_buffer_size()):
-        yield from pa.Table.from_batches(bundle).combine_chunks().to_batches()
+    for group in _groups(batches, lambda batch: batch.get_total_buffer_size()):
+        yield from pa.Table.from_batches(group).combine_chunks().to_batches()
 
 
 def write_streams(path: Path, streams: Iterable[bytes], digests: bytes) -> None:
     """The digests of the trajectories' ids go into the schema, where a sink finds them quickly."""
-    _write(path, _streamed(streams), {"relayrl.ids": base64.b64encode(digests).decode()})
+    _write(path, _joined_batches(streams), {"relayrl.ids": base64.b64encode(digests).decode()})
 
 
 @contextlib.contextmanager
@@ -201,7 +184,7 @@ def read_digests(path: Path) -> bytes:
 
 
 def read_rows(path: Path, notes: list[str]) -> Iterator[Row]:
-    """Adds to `notes` a line for each thing that the rows leave out."""
+    """Adds a line to `notes` for each column or metadata key that is not ours, and so is not read."""
     with _opened(path) as reader:
         names = reader.schema.names
         if wrong := [name for name in _SCHEMA.names[:-1] if names.count(name) != 1]:
@@ -213,7 +196,7 @@ def read_rows(path: Path, notes: list[str]) -> Iterator[Row]:
 
 
 def stream_rows(path: Path, streams: Iterable[bytes]) -> Iterator[Row]:
-    return _rows(path, _streamed(streams))
+    return _rows(path, _joined_batches(streams))
 
 
 def _rows(path: Path, batches: Iterable[Any]) -> Iterator[Row]:

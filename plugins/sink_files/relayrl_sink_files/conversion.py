@@ -19,7 +19,7 @@ _OTHER = {".csv": ".arrow", ".arrow": ".csv"}
 
 
 def convert(source: Path, target: Path) -> list[str]:
-    """The target appears whole or not at all. Returns what was left behind."""
+    """The target appears whole or not at all. Returns a line for each thing that was not converted."""
     sources, others = find_sources(source)
     notes = [
         f"{other}: {'a subfolder, to convert by itself' if other.is_dir() else 'not a trajectory file'}"
@@ -35,7 +35,7 @@ def convert(source: Path, target: Path) -> list[str]:
 
 def _checked(source: Source, seen: Digests, notes: list[str]) -> Iterator[list[Row]]:
     for rows in unseen(source, seen, notes):
-        # An episode with no action is no trajectory, but its row is kept like any other.
+        # Decoding only checks the rows. A Rust episode with no action has nothing to check, but is copied.
         if len(rows) > 1 or not rows[0].done or stored_id(rows[0]) is not None:
             decode(rows, "")
         yield rows
@@ -82,11 +82,11 @@ def _convert_folder(folder: Path, sources: list[Source], target: Path, notes: li
 
 def _convert_into(folder: Path, source: Source, trajectories: Iterator[list[Row]]) -> None:
     suffix = _OTHER[source.suffix]
-    if source.pending or source.recovered or PACKED.fullmatch(source.path.name):
+    if source.journal or source.recovered or PACKED.fullmatch(source.path.name):
         # Rust reads a CSV file as one trajectory, so a packed file becomes many.
         for rows in trajectories:
             digest = digest_of(stored_id(rows[0]) or rows[0].place)
-            write_rows(folder / single_name(rows, digest, suffix), suffix, rows)
+            write_rows(folder / single_name(rows[0].actor_id, len(rows), digest, suffix), suffix, rows)
         return
     file = folder / source.path.with_suffix(suffix).name
     if file.exists():

@@ -1,5 +1,6 @@
-"""Rows in Rust's 21 CSV columns, read also as a spreadsheet saves them."""
+"""Rows in the Rust crates' 21 CSV columns. A file that a spreadsheet has saved again is read too."""
 
+import codecs
 import csv
 import itertools
 import json
@@ -34,7 +35,7 @@ _FLOAT32_LIMIT = 2.0**128 - 2.0**103
 
 def has_header(path: Path) -> bool:
     with path.open("rb") as file:
-        # Without its zeros UTF-16 is recognised too, so that reading can say what is wrong with it.
+        # Dropping zero bytes finds a UTF-16 header too, so that `read_rows` can name the wrong encoding.
         return _HEADER_MARK.search(file.read(4096).replace(b"\0", b"").decode("latin-1")) is not None
 
 
@@ -51,7 +52,7 @@ def write_rows(path: Path, rows: Iterable[Row]) -> None:
 def _digits(values: Array) -> str:
     """The shortest decimals that read back as these floats."""
     texts = values.astype(str).tolist()
-    # Readers go by way of float64, and for a rare float32 that second rounding misses.
+    # Readers parse to float64 and then round to float32, which for rare values gives a neighbour.
     if np.array([float(text) for text in texts], values.dtype).tobytes() != values.tobytes():
         texts = map(repr, values.tolist())
     return ",".join(texts)
@@ -71,16 +72,15 @@ def _cells(tensor: Tensor | None) -> list[str]:
 
 
 def read_rows(path: Path, notes: list[str]) -> Iterator[Row]:
-    """Adds to `notes` a line for each thing that the rows leave out."""
+    """Adds a line to `notes` for each column that is not ours, and so is not read."""
     # An image in one cell is far over the module's limit, which can only be set for the whole process.
     csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
     with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
         lines = _checked_lines(path, file)
         above, header = next(((n, t) for n, t in enumerate(lines) if _HEADER_MARK.search(t)), (0, ""))
         if not header:
-            problem = (
-                "no line names the columns, such as obs_dtype" if path.stat().st_size > 3 else "it is empty"
-            )
+            is_empty = path.stat().st_size <= len(codecs.BOM_UTF8)
+            problem = "it is empty" if is_empty else "no line names the columns, such as obs_dtype"
             raise damaged(str(path), f"{problem}, so it has no header")
         delimiter = max(",;\t|", key=header.count)
         reader = csv.reader(
@@ -112,7 +112,7 @@ def read_rows(path: Path, notes: list[str]) -> Iterator[Row]:
 
 
 def _checked_lines(path: Path, file: TextIO) -> Iterator[str]:
-    """Each is read in parts, so that gigabytes of zeros are refused at their start."""
+    """Reads a line in parts, so that gigabytes of zero bytes are refused before they fill the memory."""
     parts, number = [], 1
     while part := file.readline(1 << 20):
         if "\0" in part or (not part.isascii() and re.search("[\udc80-\udcff]", part)):

@@ -30,9 +30,8 @@ def split(rows: Iterable[Row]) -> Iterator[list[Row]]:
     for row in rows:
         starts = stored_id(row) is not None
         # Rust may leave a row's actor out, and that does not start a trajectory.
-        if group and (
-            starts or group[-1].done or row.actor_id not in ("", group[0].actor_id or row.actor_id)
-        ):
+        other_actor = group and row.actor_id not in ("", group[0].actor_id or row.actor_id)
+        if group and (starts or group[-1].done or other_actor):
             yield group
             group = []
         group.append(row)
@@ -41,11 +40,11 @@ def split(rows: Iterable[Row]) -> Iterator[list[Row]]:
 
 
 def decode(rows: Sequence[Row], origin: str) -> Trajectory | None:
-    """`origin` tells apart Rust trajectories whose rows are equal. None if Rust's has no action."""
+    """`origin` tells apart Rust trajectories whose rows are equal. None for a Rust episode with no action."""
     if (identity := stored_id(rows[0])) is None:
-        return _theirs(rows, origin)
+        return _decode_rust(rows, origin)
     try:
-        return _ours(rows, identity)
+        return _decode_own(rows, identity)
     except (ValueError, TypeError, OverflowError, RecursionError) as cause:
         raise damaged(
             rows[0].place, f"the trajectory that starts here disagrees with its aux_data ({cause})"
@@ -59,7 +58,7 @@ def _field(row: Row, key: str, kind: Any) -> Any:
     return value
 
 
-def _ours(rows: Sequence[Row], identity: str) -> Trajectory:
+def _decode_own(rows: Sequence[Row], identity: str) -> Trajectory:
     first, last = rows[0], rows[-1]
     head, end, count = read_aux(first), read_aux(last), _field(first, "steps", int)
     closed = "relayrl.terminated" in end
@@ -115,7 +114,7 @@ def _ours(rows: Sequence[Row], identity: str) -> Trajectory:
     )
 
 
-def _theirs(rows: Sequence[Row], origin: str) -> Trajectory | None:
+def _decode_rust(rows: Sequence[Row], origin: str) -> Trajectory | None:
     first, last = rows[0], rows[-1]
     digest = hashlib.blake2b(origin.encode(), digest_size=16)
     for row in rows:
@@ -137,7 +136,7 @@ def _theirs(rows: Sequence[Row], origin: str) -> Trajectory | None:
         actor_id=first.actor_id,
         observations=_stack(steps, "obs"),
         actions=_stack(steps, "act"),
-        masks=_foreign_masks(steps),
+        masks=_rust_masks(steps),
         rewards=_rewards(steps, last.reward if closing else 0.0),
         versions=np.full(len(steps), -1, np.int64),
         terminated=last.done and not truncated,
@@ -159,15 +158,15 @@ def _rewards(steps: Sequence[Row], last: float) -> Array:
 
 def _joined(steps: Sequence[Row], name: str) -> bytes:
     index, parts = TENSORS.index(name), []
-    model = steps[0].tensors[index] if steps else None
+    first = steps[0].tensors[index] if steps else None
     for row in steps:
-        if (tensor := row.tensors[index]) is None or model is None:
+        if (tensor := row.tensors[index]) is None or first is None:
             raise damaged(row.place, f"the {name} columns are empty")
-        if tensor[:2] != model[:2]:
+        if tensor[:2] != first[:2]:
             raise damaged(
                 row.place,
-                f"{name} is {tensor.dtype} {list(tensor.shape)}, but it was {model.dtype} "
-                f"{list(model.shape)} when the trajectory began",
+                f"{name} is {tensor.dtype} {list(tensor.shape)}, but it was {first.dtype} "
+                f"{list(first.shape)} when the trajectory began",
             )
         parts.append(tensor.data)
     return b"".join(parts)
@@ -175,15 +174,15 @@ def _joined(steps: Sequence[Row], name: str) -> bytes:
 
 def _stack(steps: Sequence[Row], name: str) -> Array:
     data = _joined(steps, name)
-    if not steps or (model := steps[0].tensors[TENSORS.index(name)]) is None:
+    if not steps or (first := steps[0].tensors[TENSORS.index(name)]) is None:
         raise ValueError(f"{name} has no outline")
-    kind = kind_of(model.dtype)
-    values = np.frombuffer(data, KINDS[kind]).reshape(len(steps), *model.shape)
+    kind = kind_of(first.dtype)
+    values = np.frombuffer(data, KINDS[kind]).reshape(len(steps), *first.shape)
     # A bfloat16 is the upper half of a float32.
     return (values.astype(np.uint32) << 16).view(np.float32) if kind == "Bf16" else values.copy()
 
 
-def _foreign_masks(steps: Sequence[Row]) -> Array | None:
+def _rust_masks(steps: Sequence[Row]) -> Array | None:
     """Rust's masks are numbers, and a step may lack one: it then allows everything."""
     masked = [i for i, row in enumerate(steps) if row.mask]
     if not masked:

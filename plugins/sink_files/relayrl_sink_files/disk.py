@@ -1,4 +1,4 @@
-"""Reads and writes rows by a file's suffix, and words the disk's failures."""
+"""Chooses CSV or Arrow by a file's suffix, and turns the disk's failures into clear errors."""
 
 import contextlib
 from collections.abc import Iterable, Iterator
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from relayrl_core import InputError, RelayError
 from relayrl_sink_files import csv_file
-from relayrl_sink_files.rows import Row
+from relayrl_sink_files.rows import Block, Row
 
 
 @contextlib.contextmanager
@@ -31,17 +31,17 @@ def reading(path: Path) -> Iterator[None]:
 def read_rows(path: Path, notes: list[str]) -> Iterator[Row]:
     with reading(path):
         if path.suffix.lower() == ".arrow":
-            from relayrl_sink_files import arrow_file
+            from relayrl_sink_files import arrow_file  # Imports pyarrow, which CSV does not need.
 
             yield from arrow_file.read_rows(path, notes)
         else:
             yield from csv_file.read_rows(path, notes)
 
 
-def write_rows(path: Path, suffix: str, rows: Iterable[Row]) -> None:
+def write_rows(path: Path, suffix: str, rows: Block | Iterable[Row]) -> None:
     if suffix == ".arrow":
         from relayrl_sink_files import arrow_file
 
-        arrow_file.write_rows(path, rows)
+        arrow_file.write_blocks(path, [rows] if isinstance(rows, Block) else map(Block.of_row, rows))
     else:
-        csv_file.write_rows(path, rows)
+        csv_file.write_rows(path, rows.rows() if isinstance(rows, Block) else rows)

@@ -10,7 +10,7 @@ import filelock
 import numpy as np
 from numpy.typing import NDArray
 
-from relayrl_core import Batch, Sink, Trajectory, atomic_path, sync_folder
+from relayrl_core import Batch, Sink, Trajectory, sync_folder
 from relayrl_sink_files import journal
 from relayrl_sink_files.disk import writing
 from relayrl_sink_files.drafts import Drafts, lock_of, read_open, recover
@@ -26,7 +26,7 @@ class FileSink(Sink, Protocol):
 
 
 class DraftingSink:
-    """Stores what dead writers have left as drafts when it opens, and any of its own when it closes."""
+    """As it opens, it stores the drafts that dead writers left. As it closes, it stores its own."""
 
     def __init__(self, sink: FileSink, folder: Path, suffix: str) -> None:
         self._sink, self._stamp = sink, time.time_ns()
@@ -35,7 +35,7 @@ class DraftingSink:
         self._open: set[bytes] = set()
         """The trajectories that exist only as drafts."""
         self._written: list[bytes] = []
-        """Those that have come whole, which the journal does not say yet."""
+        """Drafted trajectories that have since been written whole. The next flush notes them in the journal."""
         self._size = self._size_when_rewritten = 0
         for left in sorted(folder.glob(drafts_name("*", suffix))):
             with writing(left), contextlib.suppress(filelock.Timeout):
@@ -90,11 +90,8 @@ class DraftingSink:
         self._sink.close()
 
     def _rewrite(self, kept: list[Drafts]) -> None:
-        frames = (journal.Frame(b"", drafts.encode()).encode() for drafts in kept)
-        data = b"".join([journal.header(self._stamp), *frames])
-        with atomic_path(self._path) as partial:
-            partial.write_bytes(data)
-        self._size = self._size_when_rewritten = len(data)
+        frames = (journal.Frame(b"", drafts.encode()) for drafts in kept)
+        self._size = self._size_when_rewritten = journal.create(self._path, self._stamp, frames)
         sync_folder(self._path.parent)
 
     def _append(self, frame: journal.Frame) -> None:

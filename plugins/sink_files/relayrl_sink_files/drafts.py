@@ -4,10 +4,9 @@ Each writer has a journal of its own for them, and holds its lock while it lives
 trajectories that have been stored since, whose drafts no longer count, and a batch of new drafts.
 """
 
-import contextlib
 import io
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,11 +17,12 @@ from numpy.typing import NDArray
 
 from relayrl_core import Batch, Spaces, Trajectory
 from relayrl_sink_files import journal
-from relayrl_sink_files.ids import DIGEST_BYTES, digest_of
+from relayrl_sink_files.ids import digest_of, split_digests
+from relayrl_sink_files.structure import map_leaves
 
 _PER_STEP = ("observations", "actions", "rewards", "versions", "log_probs", "model_ids", "masks")
 _SECONDS_TO_PROBE = 0.1
-"""A reader holds a dead writer's lock for far less than this, so it is not taken for the writer."""
+"""How long to wait for a journal's lock. Another reader holds it only briefly; a live writer never lets go."""
 
 
 class _Label(NamedTuple):
@@ -33,10 +33,10 @@ class _Label(NamedTuple):
 class Drafts(NamedTuple):
     batch: Batch
     spans: NDArray[np.int64]
-    """For each trajectory of the batch: the steps of its episode, from and below, that its whole will hold."""
+    """For each draft, the start and stop of the episode's steps that the finished trajectory will hold."""
 
     def digests(self) -> list[bytes]:
-        """Of the ids that the wholes will have."""
+        """The digests of the ids that the finished trajectories will have."""
         places = zip(
             self.batch.stream_ids, self.batch.episodes.tolist(), self.spans[:, 0].tolist(), strict=True
         )
@@ -83,7 +83,7 @@ def lock_of(path: Path) -> filelock.BaseFileLock:
 
 
 def is_abandoned(path: Path) -> bool:
-    """Whether the journal's writer is gone. Until then, its trajectories may yet come whole."""
+    """Whether the journal's writer is gone. While it lives, it may still finish the drafted trajectories."""
     lock = lock_of(path)
     try:
         if Path(lock.lock_file).exists():
@@ -97,13 +97,12 @@ def is_abandoned(path: Path) -> bool:
 
 
 def read_open(path: Path) -> list[Drafts]:
-    """The journal's drafts, but for those whose trajectory it knows to be stored."""
-    frames = []
-    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-        journal.read_stamp(file, path)
-        frames = journal.read_frames(file, path, journal.START)[0]
-    joined = b"".join(frame.digests for frame in frames)
-    stored = {joined[at : at + DIGEST_BYTES] for at in range(0, len(joined), DIGEST_BYTES)}
+    """The journal's drafts, except those whose finished trajectory it records as stored."""
+    try:
+        frames = journal.read(path).frames
+    except FileNotFoundError:
+        return []
+    stored = {digest for frame in frames for digest in split_digests(frame.digests)}
     every = (Drafts.decode(frame.stream) for frame in frames if frame.stream)
     left = (drafts.select([digest not in stored for digest in drafts.digests()]) for drafts in every)
     return [drafts for drafts in left if len(drafts.batch)]
@@ -111,12 +110,12 @@ def read_open(path: Path) -> list[Drafts]:
 
 def recover(path: Path) -> Iterator[Trajectory]:
     """The journal's open drafts, joined into trajectories that were cut."""
-    wholes: dict[bytes, tuple[range, list[Trajectory]]] = {}
+    unfinished: dict[bytes, tuple[range, list[Trajectory]]] = {}
     for drafts in read_open(path):
         each = zip(drafts.digests(), drafts.spans.tolist(), drafts.batch.trajectories(), strict=True)
         for digest, span, part in each:
-            wholes.setdefault(digest, (range(*span), []))[1].append(part)
-    for span, parts in wholes.values():
+            unfinished.setdefault(digest, (range(*span), []))[1].append(part)
+    for span, parts in unfinished.values():
         # A later draft replaces the steps that it repeats: the newest step is drafted before its reward comes.
         joined: list[Trajectory] = []
         clipped = (_clip(part, span.start, span.stop) for part in parts)
@@ -130,20 +129,11 @@ def recover(path: Path) -> Iterator[Trajectory]:
         yield _join(joined)
 
 
-def _map(parts: Sequence[Any], combine: Any) -> Any:
-    """Combines the arrays at the same place in dicts and tuples that are nested alike."""
-    if isinstance(first := parts[0], Mapping):
-        return {key: _map([part[key] for part in parts], combine) for key in first}
-    if isinstance(first, tuple):
-        return tuple(_map(children, combine) for children in zip(*parts, strict=True))
-    return None if any(part is None for part in parts) else combine(parts)
-
-
 def _clip(part: Trajectory, start: int, stop: int) -> Trajectory:
-    """What the part has of its episode's steps from `start` and below `stop`."""
+    """The part without its steps before `start` or from `stop` on, which count from the episode's start."""
 
     def rows(name: str, chosen: slice | int) -> Any:
-        return _map([getattr(part, name)], lambda arrays: arrays[0][chosen])
+        return map_leaves(lambda array: array[chosen], getattr(part, name))
 
     begin, end = max(start - part.first_step, 0), stop - part.first_step
     changes = {name: rows(name, slice(begin, end)) for name in _PER_STEP}
@@ -157,7 +147,10 @@ def _clip(part: Trajectory, start: int, stop: int) -> Trajectory:
 
 def _join(parts: Sequence[Trajectory]) -> Trajectory:
     first = parts[0]
-    steps = {name: _map([getattr(part, name) for part in parts], np.concatenate) for name in _PER_STEP}
+    steps = {
+        name: map_leaves(lambda *arrays: np.concatenate(arrays), *(getattr(part, name) for part in parts))
+        for name in _PER_STEP
+    }
     if (mask := next((part.masks for part in parts if part.masks is not None), None)) is not None:
         allowed = [np.ones((len(p), *mask.shape[1:]), bool) if p.masks is None else p.masks for p in parts]
         steps["masks"] = np.concatenate(allowed)

@@ -1,4 +1,4 @@
-"""Turns a trajectory into rows. What Rust has no column for goes into `aux_data`."""
+"""Turns a trajectory into rows. Fields that the Rust layout has no column for go into `aux_data`."""
 
 import functools
 import json
@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from relayrl_core import InputError, Trajectory
-from relayrl_sink_files.rows import FORMAT, KINDS, Block, Stack, write_aux
+from relayrl_sink_files.rows import FORMAT, KINDS, TENSORS, Block, Tensor, write_aux
 from relayrl_sink_files.structure import NATIVE, STORED_AS, pack, to_text
 
-_LONGEST_SPACES = 4096  # Every trajectory repeats them.
+_LONGEST_SPACES = 4096  # Longer descriptions of spaces are left out, since every trajectory repeats them.
 
 
 class Clock:
@@ -83,11 +83,10 @@ def _block(trajectory: Trajectory, written: int) -> Block:
         shape = outline[2] if plain else [data.shape[1] // np.dtype(KINDS[kind]).itemsize]
         if not (plain and steps and outline[1] in NATIVE):
             head[f"relayrl.{name}"] = json.dumps(outline, separators=(",", ":"))
-        packed[name] = kind, tuple(shape), data
+        packed[name] = kind, tuple(shape), data.tobytes()
     backend = "Tch" if any(kind in ("U8", "Bf16") for kind, _, _ in packed.values()) else "NdArray"
-    stacks = {
-        name: Stack(f"{backend}({kind})", shape, data.shape[1], data.tobytes())
-        for name, (kind, shape, data) in packed.items()
+    tensors = {
+        name: Tensor(f"{backend}({kind})", shape, data) for name, (kind, shape, data) in packed.items()
     }
 
     # A trajectory of no steps still needs a row to say so.
@@ -99,17 +98,17 @@ def _block(trajectory: Trajectory, written: int) -> Block:
     aux = [f"{{{fields}}}" for fields in own] + [""] * (count - steps)
     for i, extra in extras.items():
         aux[i] = f"{write_aux(extra)[:-1]},{own[i]}}}" if i < steps else write_aux(extra)
-    tensors = stacks["obs"], stacks["act"], stacks.get("mask")
-    return Block(backend, actor, timestamp, steps, tensors, rewards[:count], ended, aux)
+    return Block(
+        backend, actor, timestamp, steps, tuple(map(tensors.get, TENSORS)), rewards[:count], ended, aux
+    )
 
 
 def _step_fields(trajectory: Trajectory, versions: list[int]) -> list[str]:
     """Each step's own part of `aux_data`. A model's id is there only where it changes."""
     texts = {version: f'"relayrl.version":{{"I64":{version}}}' for version in set(versions)}
     fields = [texts[version] for version in versions]
-    if any(
-        each is not None and len(each) != len(fields) for each in (trajectory.model_ids, trajectory.log_probs)
-    ):
+    optional = trajectory.model_ids, trajectory.log_probs
+    if any(each is not None and len(each) != len(fields) for each in optional):
         raise ValueError("it needs one model id and one log-probability for each step, or none")
     if trajectory.model_ids is not None:
         ids = np.asarray(trajectory.model_ids, str)

@@ -41,7 +41,7 @@ class TrajectoryFiles:
             terminated += trajectory.terminated
             truncated += trajectory.truncated
             actors.add(trajectory.actor_id)
-        facts = {
+        facts: dict[str, Any] = {
             "kind": "trajectories",
             "files": len(sources),
             "actors": len(actors),
@@ -51,11 +51,9 @@ class TrajectoryFiles:
             "steps": steps,
             "total_reward": reward if math.isfinite(reward) else str(reward),
         }
-        return (
-            {**facts, "ignored": [other.relative_to(path).as_posix() for other in others]}
-            if others
-            else facts
-        )
+        if others:
+            facts["ignored"] = [other.relative_to(path).as_posix() for other in others]
+        return facts
 
     def convert(self, source: Path, target: Path) -> Sequence[str]:
         return convert(source, target)

@@ -11,8 +11,12 @@ def digest_of(identity: str) -> bytes:
     return hashlib.blake2b(identity.encode(errors="surrogatepass"), digest_size=DIGEST_BYTES).digest()
 
 
+def split_digests(joined: bytes) -> list[bytes]:
+    return [joined[at : at + DIGEST_BYTES] for at in range(0, len(joined), DIGEST_BYTES)]
+
+
 class Digests:
-    """A set: a sorted array, and the latest few beside it."""
+    """A compact set of digests. Most are in a sorted array; the latest wait in a plain set to be merged."""
 
     def __init__(self) -> None:
         self._sorted = np.empty(0, f"S{DIGEST_BYTES}")
@@ -26,9 +30,9 @@ class Digests:
 
     def add(self, joined: bytes) -> None:
         """Adds any number of digests, end to end."""
-        # Merging only when the set has grown by a fraction keeps the cost for each id level.
+        # Merging only when the set has grown by a fraction keeps the mean cost of an id constant.
         if len(self._latest) + len(joined) // DIGEST_BYTES < max(1024, len(self._sorted) // 16):
-            self._latest.update(joined[i : i + DIGEST_BYTES] for i in range(0, len(joined), DIGEST_BYTES))
+            self._latest.update(split_digests(joined))
             return
         fresh = np.frombuffer(b"".join([joined, *self._latest]), self._sorted.dtype)
         self._sorted = np.concatenate([self._sorted, fresh])

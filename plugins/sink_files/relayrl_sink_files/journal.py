@@ -10,17 +10,19 @@ import logging
 import os
 import struct
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from relayrl_core import atomic_path
 from relayrl_sink_files.ids import DIGEST_BYTES
 from relayrl_sink_files.rows import FORMAT, check_format, damaged
 
 _MAGIC, _MARK = b"RelayRLj", b"\xf5RLframe"
-_HEADER = struct.Struct("<8sQQ")  # Magic, format version, and the stamp in the name of the file to be.
+_HEADER = struct.Struct("<8sQQ")  # Magic, format version, and a stamp: the number in the Arrow file's name.
 _FRAME = struct.Struct("<8sIIQ")  # Mark, checksum, number of digests, length.
 START = _HEADER.size
-_LARGEST = 3 << 30  # A full one of 1 GiB, and a last trajectory as large as an Arrow stream can be.
+_LARGEST = 3 << 30  # A full journal has 1 GiB, and its last trajectory may add an Arrow stream of 2 GiB.
 _log = logging.getLogger("relayrl.sink_files")
 
 
@@ -34,23 +36,31 @@ class Frame(NamedTuple):
         return _FRAME.pack(_MARK, zlib.crc32(body, count), count, len(body)) + body
 
 
-def header(stamp: int) -> bytes:
-    return _HEADER.pack(_MAGIC, FORMAT, stamp)
+class Contents(NamedTuple):
+    stamp: int
+    frames: list[Frame]
+
+
+def create(path: Path, stamp: int, frames: Iterable[Frame] = ()) -> int:
+    """Writes a journal in place of any that is there, and returns its size."""
+    with atomic_path(path) as partial:
+        return partial.write_bytes(_HEADER.pack(_MAGIC, FORMAT, stamp) + b"".join(map(Frame.encode, frames)))
+
+
+def read(path: Path) -> Contents:
+    with path.open("rb") as file:
+        return Contents(read_stamp(file, path), read_frames(file, path, START)[0])
 
 
 def read_stamp(file: BinaryIO, path: Path) -> int:
     data = file.read(START)
     if len(data) < START or not data.startswith(_MAGIC):
         _log.error("%s: its header is damaged, and is skipped.", path)
-        return _first_frame_stamp(file)
+        # The stand-in is the same on each reading, and older than any real stamp, so later files sort after it.
+        return 10**18 + 1 + zlib.crc32(file.read(_FRAME.size))
     _, version, stamp = _HEADER.unpack(data)
     check_format(version, path)
     return int(stamp)
-
-
-def _first_frame_stamp(file: BinaryIO) -> int:
-    """Made of the first frame's checksum. It is older than any real stamp, so later files still sort after it."""
-    return 10**18 + 1 + zlib.crc32(file.read(_FRAME.size))
 
 
 def read_frames(file: BinaryIO, path: Path, offset: int) -> tuple[list[Frame], int]:
@@ -68,16 +78,16 @@ def read_frames(file: BinaryIO, path: Path, offset: int) -> tuple[list[Frame], i
             at = data.find(_MARK, at + 1)
             continue
         if at > end:
-            _name_damage(path, offset + end, at - end)
+            _log_damage(path, offset + end, at - end)
         frames.append(frame)
         at = end = at + _FRAME.size + len(frame.digests) + len(frame.stream)
     # A kill leaves a last frame that is too short. One of full length has been damaged since.
     if (rest := len(data) - end) >= _FRAME.size and _FRAME.size + _FRAME.unpack_from(data, end)[3] <= rest:
-        _name_damage(path, offset + end, rest)
+        _log_damage(path, offset + end, rest)
     return frames, offset + end
 
 
-def _name_damage(path: Path, offset: int, length: int) -> None:
+def _log_damage(path: Path, offset: int, length: int) -> None:
     _log.error("%s: byte %d starts a damaged record of %d bytes, which is skipped.", path, offset, length)
 
 

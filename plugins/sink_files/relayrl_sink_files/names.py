@@ -1,11 +1,9 @@
 """What the files in a folder of trajectories are called."""
 
 import re
-from collections.abc import Sequence
 
 from relayrl_sink_files.encoding import actor_uuid
 from relayrl_sink_files.ids import DIGEST_BYTES
-from relayrl_sink_files.rows import Row
 
 JOURNAL = "pending.journal"
 LOCK = ".relayrl.lock"
@@ -14,9 +12,9 @@ DRAFTS = re.compile(r"unfinished_[0-9]+_[0-9a-f]+(\.csv|\.arrow)\.journal")
 PACKED = re.compile(r"trajectories_([0-9]+)\.arrow")
 
 
-def single_name(rows: Sequence[Row], digest: bytes, suffix: str) -> str:
-    """Rust's name. Its number is the id's digest, so a trajectory has the same name in every process."""
-    return f"{actor_uuid(rows[0].actor_id)}_traj_{len(rows)}_actions_{int.from_bytes(digest)}{suffix}"
+def single_name(actor_id: str, rows: int, digest: bytes, suffix: str) -> str:
+    """The Rust crates' file name. It ends in the id's digest, so it is the same in every process."""
+    return f"{actor_uuid(actor_id)}_traj_{rows}_actions_{int.from_bytes(digest)}{suffix}"
 
 
 def number_in(name: str) -> int:

@@ -18,10 +18,10 @@ _LOCK_SECONDS = 60
 
 
 class PackedFolder:
-    """`stored`, `count` and `size` are up to date within `locked`, where the other methods belong."""
+    """Call the other methods within `locked`. Only there are `stored`, `count` and `size` up to date."""
 
-    def __init__(self, folder: Path, sealed: Callable[[Path], object] = bool) -> None:
-        self._sealed = sealed
+    def __init__(self, folder: Path, on_packed: Callable[[Path], None] = lambda _: None) -> None:
+        self._on_packed = on_packed
         self.stored = Digests()
         self.count = 0
         """Trajectories in the journal."""
@@ -51,7 +51,7 @@ class PackedFolder:
                 self._lock.release()
 
     def forget(self) -> None:
-        """Lets go of the ids of files that are gone."""
+        """Indexes the folder anew, which frees the memory for the ids in deleted files."""
         self.stored, self._indexed, self._stamp = Digests(), set(), 0
         self._catch_up()
 
@@ -67,7 +67,7 @@ class PackedFolder:
                 self._index_files()
                 self._stamp, self.size, self.count = stamp, journal.START, 0
             frames, self.size = journal.read_frames(file, self._path, self.size)
-        self._note(b"".join(frame.digests for frame in frames))
+        self._count_in(b"".join(frame.digests for frame in frames))
         if (self._folder / packed_name(stamp)).exists():
             # Its writer stopped between packing the journal and removing it.
             self._remove_journal()
@@ -89,7 +89,7 @@ class PackedFolder:
         self.stored.add(b"".join(digests))
         self._indexed.update(names)
 
-    def _note(self, digests: bytes) -> None:
+    def _count_in(self, digests: bytes) -> None:
         self.stored.add(digests)
         self.count += len(digests) // DIGEST_BYTES
 
@@ -99,28 +99,25 @@ class PackedFolder:
 
     def start_journal(self) -> None:
         stamp = self._clock(after=self._newest)
-        with atomic_path(self._path) as partial:
-            partial.write_bytes(journal.header(stamp))
-        self._stamp, self.size, self.count = stamp, journal.START, 0
+        self._stamp, self.size, self.count = stamp, journal.create(self._path, stamp), 0
         sync_folder(self._folder)
 
     def append(self, frame: journal.Frame) -> None:
         if not self.size:
             self.start_journal()
         self.size = journal.append(self._path, self.size, frame)
-        self._note(frame.digests)
+        self._count_in(frame.digests)
 
-    def seal(self) -> None:
+    def pack_journal(self) -> None:
         """Turns the journal, if there is one, into an Arrow file."""
         if self.count:
-            with self._path.open("rb") as file:
-                frames, _ = journal.read_frames(file, self._path, journal.START)
+            frames = journal.read(self._path).frames
             digests = b"".join(frame.digests for frame in frames)
             target = self._folder / packed_name(self._stamp)
             with writing(target), atomic_path(target) as partial:
                 arrow_file.write_streams(partial, (frame.stream for frame in frames), digests)
             sync_folder(self._folder)
-            self._sealed(target)
+            self._on_packed(target)
             self._indexed.add(target.name)
             self._newest = max(self._newest, self._stamp)
         if self.size:

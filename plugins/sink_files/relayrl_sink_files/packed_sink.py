@@ -1,9 +1,10 @@
 """The sink that packs many trajectories into each Arrow file."""
 
+import math
 from pathlib import Path
 
 from relayrl_core import Trajectory
-from relayrl_sink_files import arrow_file
+from relayrl_sink_files import ArrowConfig, arrow_file
 from relayrl_sink_files.encoding import Clock, encode
 from relayrl_sink_files.ids import digest_of
 from relayrl_sink_files.journal import Frame
@@ -15,22 +16,19 @@ _HELD_BYTES = 4 << 20
 
 
 class PackedSink:
-    def __init__(
-        self,
-        folder: Path,
-        trajectories_per_file: int,
-        bytes_per_file: int,
-        gigabytes: float | None = None,
-        days: float | None = None,
-    ) -> None:
-        self._retention = Retention(folder, ".arrow", gigabytes, days)
+    def __init__(self, folder: Path, config: ArrowConfig) -> None:
+        self._retention = Retention(folder, ".arrow", config.keep_gigabytes, config.keep_days)
         self._folder = PackedFolder(folder, self._retention.note)
-        self._most, self._largest = trajectories_per_file, bytes_per_file
+        self._most_trajectories = config.trajectories_per_file
+        # Retention deletes whole files, so a file takes at most a quarter of the size to keep.
+        self._most_bytes = min(
+            config.megabytes_per_file * 2**20, (config.keep_gigabytes or math.inf) * 1e9 / 4
+        )
         self._clock = Clock()
-        self._held: dict[bytes, tuple[Block, int]] = {}
-        self._weight = 0
+        self._held: dict[bytes, Block] = {}
+        self._held_bytes = 0
         with self._folder.locked():
-            self._folder.seal()
+            self._folder.pack_journal()
             self._prune()
 
     def _prune(self, afresh: bool = False) -> None:
@@ -44,13 +42,11 @@ class PackedSink:
         digest = digest_of(trajectory.id)
         if self.has(digest):
             return
-        # Room is made first, so that a failing disk cannot make the sink hold more and more.
-        if self._weight >= _HELD_BYTES or len(self._held) >= self._most:
+        # Flush before taking the trajectory, so that a failing disk cannot make the sink hold ever more.
+        if self._held_bytes >= _HELD_BYTES or len(self._held) >= self._most_trajectories:
             self.flush()
-        block = encode(trajectory, self._clock())
-        weight = block.weight
-        self._held[digest] = block, weight
-        self._weight += weight
+        self._held[digest] = block = encode(trajectory, self._clock())
+        self._held_bytes += block.nbytes
 
     def flush(self) -> None:
         if self._held:
@@ -61,11 +57,11 @@ class PackedSink:
     def close(self) -> None:
         with self._folder.locked():
             self._store()
-            self._folder.seal()
+            self._folder.pack_journal()
             self._prune(afresh=True)
 
     def _full(self, count: int, size: int) -> bool:
-        return count >= self._most or (count > 0 and size >= self._largest)
+        return count >= self._most_trajectories or (count > 0 and size >= self._most_bytes)
 
     def _store(self) -> None:
         folder = self._folder
@@ -73,19 +69,17 @@ class PackedSink:
         waiting = [digest for digest in reversed(self._held) if digest not in folder.stored]
         while True:
             if self._full(folder.count, folder.size):
-                folder.seal()
+                folder.pack_journal()
                 # Finding this journal still there tells the next flush that it need not list the folder.
                 folder.start_journal()
             if not waiting:
                 break
             digests: list[bytes] = []
-            blocks: list[Block] = []
             size = folder.size
             while waiting and not self._full(folder.count + len(digests), size):
                 digests.append(waiting.pop())
-                block, weight = self._held[digests[-1]]
-                blocks.append(block)
-                size += weight
+                size += self._held[digests[-1]].nbytes
+            blocks = (self._held[digest] for digest in digests)
             folder.append(Frame(b"".join(digests), arrow_file.to_stream(blocks)))
         self._held.clear()
-        self._weight = 0
+        self._held_bytes = 0

@@ -8,47 +8,42 @@ import os
 import time
 from pathlib import Path
 
-from relayrl_sink_files.names import PACKED, SINGLE
+from relayrl_sink_files.names import PACKED, number_in
 
 _SECONDS_BETWEEN_LISTINGS = 60.0
 _log = logging.getLogger("relayrl.sink_files")
 
 
 def _is_own(name: str, suffix: str) -> bool:
-    """Ours end in nanoseconds or in a 96-bit digest. The Rust crates' numbers, and people's, are far smaller."""
+    """A sink's file names end in nanoseconds or a 96-bit digest. Other files' numbers are far smaller."""
     if match := PACKED.fullmatch(name):
         return suffix == ".arrow" and int(match[1]) > 10**18
-    return (
-        name.endswith(suffix)
-        and (match := SINGLE.fullmatch(name)) is not None
-        and int(match[1] or 0) >= 2**64
-    )
+    return name.endswith(suffix) and number_in(name) >= 2**64
 
 
 class Retention:
     def __init__(self, folder: Path, suffix: str, gigabytes: float | None, days: float | None) -> None:
         self._folder, self._suffix = folder, suffix
-        self._most, self._oldest = (gigabytes or math.inf) * 1e9, (days or math.inf) * 86400
-        self._limits = bool(gigabytes or days)
+        self._most_bytes, self._most_seconds = (gigabytes or math.inf) * 1e9, (days or math.inf) * 86400
+        self._has_limits = bool(gigabytes or days)
         self._files: collections.deque[tuple[float, str, int]] = collections.deque()
         self._size = self._deleted = 0
         self._listed = -math.inf
 
     def note(self, file: Path) -> None:
-        """A file that this process has just written."""
-        if self._limits:
+        """Counts a file that this process has just written."""
+        if self._has_limits:
             self._files.append((time.time(), file.name, size := file.stat().st_size))
             self._size += size
 
-    def apply(self, besides: int = 0, afresh: bool = False) -> bool:
-        """`besides` are bytes in a journal. True once so much has gone that its ids are worth forgetting."""
-        if not self._limits:
+    def apply(self, journal_bytes: int = 0, afresh: bool = False) -> bool:
+        """Deletes what is due. True once so many files have gone that the sink should index the folder anew."""
+        if not self._has_limits:
             return False
         if afresh or time.monotonic() > self._listed + _SECONDS_BETWEEN_LISTINGS:
             self._list()  # Other processes may share the folder.
-        while self._files and (
-            self._size + besides > self._most or self._files[0][0] < time.time() - self._oldest
-        ):
+        room, expired = self._most_bytes - journal_bytes, time.time() - self._most_seconds
+        while self._files and (self._size > room or self._files[0][0] < expired):
             _, name, size = self._files.popleft()
             self._size, self._deleted = self._size - size, self._deleted + 1
             try:

@@ -38,6 +38,11 @@ class Tensor(NamedTuple):
     """Such as "NdArray(F32)"."""
     shape: tuple[int, ...]
     data: bytes
+    """In a `Block`, the values of every step end to end. `shape` is still that of one step."""
+
+    def at(self, step: int, steps: int) -> "Tensor":
+        width = len(self.data) // steps
+        return Tensor(self.dtype, self.shape, self.data[step * width : (step + 1) * width])
 
 
 class Row(NamedTuple):
@@ -58,45 +63,39 @@ class Row(NamedTuple):
     def tensors(self) -> tuple[Tensor | None, ...]:
         return self.obs, self.act, self.mask
 
-    @property
-    def weight(self) -> int:
-        """About how many bytes it takes in Arrow."""
-        return _ROW_BYTES + len(self.aux) + sum(len(tensor.data) for tensor in self.tensors if tensor)
-
-
-class Stack(NamedTuple):
-    """A tensor for each step, laid end to end. Each has `width` bytes."""
-
-    dtype: str
-    shape: tuple[int, ...]
-    width: int
-    data: bytes
-
-    def at(self, step: int) -> Tensor:
-        return Tensor(self.dtype, self.shape, self.data[step * self.width : (step + 1) * self.width])
-
 
 class Block(NamedTuple):
-    """One trajectory's rows, by column: a row for each step, and perhaps a last one without tensors."""
+    """Rows of one trajectory, held by column: a row for each step, and perhaps a last one without tensors."""
 
     backend: str
     actor_id: str
     timestamp: int
     steps: int
-    tensors: tuple[Stack, Stack, Stack | None]
+    tensors: tuple[Tensor | None, ...]
     rewards: list[float]
     ended: bool
+    """The `done` of its last row."""
     aux: list[str]
 
+    @classmethod
+    def of_row(cls, row: Row) -> "Block":
+        return cls(
+            row.backend, row.actor_id, row.timestamp, 1, row.tensors, [row.reward], row.done, [row.aux]
+        )
+
     @property
-    def weight(self) -> int:
-        tensors = sum(len(stack.data) for stack in self.tensors if stack)
+    def nbytes(self) -> int:
+        """About how many bytes it takes in Arrow."""
+        tensors = sum(len(tensor.data) for tensor in self.tensors if tensor)
         return _ROW_BYTES * len(self.aux) + sum(map(len, self.aux)) + tensors
 
     def rows(self) -> Iterator[Row]:
+        steps = self.steps
         for i, (reward, aux) in enumerate(zip(self.rewards, self.aux, strict=True)):
-            obs, act, mask = (stack.at(i) if stack and i < self.steps else None for stack in self.tensors)
-            done = self.ended and i == self.steps
+            obs, act, mask = (
+                tensor.at(i, steps) if tensor and i < steps else None for tensor in self.tensors
+            )
+            done = self.ended and i == len(self.aux) - 1
             yield Row(self.backend, self.actor_id, self.timestamp, obs, act, mask, reward, done, aux)
 
 
@@ -142,7 +141,7 @@ def _untagged(text: str) -> Mapping[str, Any]:
 
 
 def read_aux(row: Row) -> Mapping[str, Any]:
-    """The row's `aux_data`, without the tags."""
+    """The row's `aux_data` without Rust's type tags: {"a": {"I64": 1}} becomes {"a": 1}."""
     try:
         return _untagged(row.aux)
     except (ValueError, RecursionError):

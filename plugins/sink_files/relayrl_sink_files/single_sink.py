@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from relayrl_core import Trajectory, atomic_path, sync_folder
+from relayrl_sink_files import ArrowConfig, CsvConfig
 from relayrl_sink_files.disk import reading, write_rows, writing
 from relayrl_sink_files.encoding import Clock, encode
 from relayrl_sink_files.ids import Digests, digest_of
@@ -12,15 +13,13 @@ from relayrl_sink_files.retention import Retention
 
 
 class SingleSink:
-    def __init__(
-        self, folder: Path, suffix: str, gigabytes: float | None = None, days: float | None = None
-    ) -> None:
+    def __init__(self, folder: Path, suffix: str, config: CsvConfig | ArrowConfig) -> None:
         self._folder, self._suffix = folder, suffix
-        self._retention = Retention(folder, suffix, gigabytes, days)
+        self._retention = Retention(folder, suffix, config.keep_gigabytes, config.keep_days)
         with writing(folder):
             self._retention.apply()
         self._clock = Clock()
-        self._stored = _stored(folder, suffix)
+        self._stored = _find_stored(folder, suffix)
         self._unsynced = False
 
     def has(self, digest: bytes) -> bool:
@@ -30,17 +29,17 @@ class SingleSink:
         digest = digest_of(trajectory.id)
         if digest in self._stored:
             return
-        rows = list(encode(trajectory, self._clock()).rows())
-        target = self._folder / single_name(rows, digest, self._suffix)
+        block = encode(trajectory, self._clock())
+        target = self._folder / single_name(block.actor_id, len(block.aux), digest, self._suffix)
         with writing(target):
             self._folder.mkdir(parents=True, exist_ok=True)
             # If it exists, another process has stored this very trajectory.
             if not target.exists():
                 with atomic_path(target) as partial:
-                    write_rows(partial, self._suffix, rows)
+                    write_rows(partial, self._suffix, block)
                 self._retention.note(target)
             if self._retention.apply():
-                self._stored = _stored(self._folder, self._suffix)
+                self._stored = _find_stored(self._folder, self._suffix)
         self._stored.add(digest)
         self._unsynced = True
 
@@ -57,7 +56,7 @@ class SingleSink:
             self._retention.apply(afresh=True)
 
 
-def _stored(folder: Path, suffix: str) -> Digests:
+def _find_stored(folder: Path, suffix: str) -> Digests:
     with reading(folder):
         names = os.listdir(folder)  # noqa: PTH208 (Names alone are much quicker.)
     if suffix == ".arrow" and any(name == JOURNAL or PACKED.fullmatch(name) for name in names):
@@ -65,7 +64,7 @@ def _stored(folder: Path, suffix: str) -> Digests:
 
         packed = PackedFolder(folder)
         with packed.locked():
-            packed.seal()
+            packed.pack_journal()
         return packed.stored
     stored = Digests()
     stored.add(b"".join(digest_in(name) for name in names if name.endswith(suffix)))

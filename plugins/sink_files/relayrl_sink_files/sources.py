@@ -8,11 +8,12 @@ from pathlib import Path
 import attrs
 
 from relayrl_core import Trajectory
-from relayrl_sink_files import csv_file, drafts, journal
+from relayrl_sink_files import csv_file, drafts
 from relayrl_sink_files.decoding import split, stored_id
 from relayrl_sink_files.disk import read_rows, reading
 from relayrl_sink_files.encoding import encode
 from relayrl_sink_files.ids import Digests, digest_of
+from relayrl_sink_files.journal import Contents, read as read_journal
 from relayrl_sink_files.names import DRAFTS, JOURNAL, PACKED, SINGLE, number_in, packed_name
 from relayrl_sink_files.rows import Row, read_aux
 
@@ -20,35 +21,34 @@ from relayrl_sink_files.rows import Row, read_aux
 @attrs.frozen
 class Source:
     path: Path
-    pending: tuple[int, list[journal.Frame]] | None = None
-    """A journal's stamp and frames. They are read at once, since a sink may pack it at any time."""
+    journal: Contents | None = None
+    """If the file is a journal. It is read as it is found, since a sink may pack and remove it at any time."""
     recovered: list[Trajectory] | None = None
-    """What a dead writer left as drafts."""
+    """If the file has the drafts of a dead writer, the trajectories that they make."""
 
     @property
     def suffix(self) -> str:
         if match := DRAFTS.fullmatch(self.path.name):
             return match[1]
-        return ".arrow" if self.pending or self.path.suffix.lower() == ".arrow" else ".csv"
+        return ".arrow" if self.journal or self.path.suffix.lower() == ".arrow" else ".csv"
 
     def rows(self, notes: list[str]) -> Iterator[Row]:
         if self.recovered is not None:
             written = int(self.path.name.split("_")[1])
             return (row for trajectory in self.recovered for row in encode(trajectory, written).rows())
-        if self.pending is None:
+        if self.journal is None:
             return read_rows(self.path, notes)
         from relayrl_sink_files import arrow_file
 
-        return arrow_file.stream_rows(self.path, (frame.stream for frame in self.pending[1]))
+        return arrow_file.stream_rows(self.path, (frame.stream for frame in self.journal.frames))
 
     def order(self) -> tuple[int, int, str]:
         name = self.path.name
-        if (
-            self.recovered is not None
-        ):  # Last, so that a trajectory that was stored whole is read in its place.
+        # Drafts come last, so that a trajectory that was also stored whole is read from its own file.
+        if self.recovered is not None:
             return sys.maxsize, 0, name
-        if self.pending:
-            return self.pending[0], 0, name
+        if self.journal:
+            return self.journal.stamp, 0, name
         if match := PACKED.fullmatch(name):
             return int(match[1]), 0, name
         if (first := next(self.rows([]), None)) is None:
@@ -58,32 +58,16 @@ class Source:
 
 
 def holds_trajectories(file: Path) -> bool:
-    """A file that is named as one counts whatever is in it, so that damage is reported."""
-    if (
-        file.name == JOURNAL
-        or DRAFTS.fullmatch(file.name)
-        or SINGLE.fullmatch(file.name)
-        or file.suffix.lower() == ".arrow"
-    ):
+    """A file with a trajectory file's name counts whatever it holds, so that its damage is reported."""
+    named = file.name == JOURNAL or DRAFTS.fullmatch(file.name) or SINGLE.fullmatch(file.name)
+    if named or file.suffix.lower() == ".arrow":
         return file.is_file()
     return file.suffix.lower() in (".csv", ".tsv") and file.is_file() and csv_file.has_header(file)
 
 
 def visible(folder: Path) -> Iterator[Path]:
-    """A file that is still being written is hidden."""
+    """Leaves out hidden files, which include those that are still being written."""
     return (path for path in folder.iterdir() if not path.name.startswith("."))
-
-
-def _journal(path: Path) -> Source:
-    with path.open("rb") as file:
-        return Source(
-            path, (journal.read_stamp(file, path), journal.read_frames(file, path, journal.START)[0])
-        )
-
-
-def _drafts(path: Path) -> list[Source]:
-    recovered = list(drafts.recover(path)) if drafts.is_abandoned(path) else []
-    return [Source(path, recovered=recovered)] if recovered else []
 
 
 def find_sources(path: Path) -> tuple[list[Source], list[Path]]:
@@ -92,14 +76,18 @@ def find_sources(path: Path) -> tuple[list[Source], list[Path]]:
         if not path.is_dir():
             if DRAFTS.fullmatch(path.name):
                 return [Source(path, recovered=list(drafts.recover(path)))], []
-            return [_journal(path) if path.name == JOURNAL else Source(path)], []
-        # Drafts come first, and then the journal: if either is stored meanwhile, what follows has it.
-        left = (file for file in path.glob("unfinished_*") if DRAFTS.fullmatch(file.name))
-        sources = [source for file in left for source in _drafts(file)]
-        pending = None
+            return [Source(path, read_journal(path) if path.name == JOURNAL else None)], []
+        # A live sink moves steps from drafts to the journal to a file. Looking in that order misses none.
+        sources, others, pending = [], [], Contents(0, [])
+        for file in path.glob("unfinished_*"):
+            if (
+                DRAFTS.fullmatch(file.name)
+                and drafts.is_abandoned(file)
+                and (left := list(drafts.recover(file)))
+            ):
+                sources.append(Source(file, recovered=left))
         with contextlib.suppress(FileNotFoundError):
-            pending = _journal(path / JOURNAL)
-        others = []
+            pending = read_journal(path / JOURNAL)
         for file in visible(path):
             if file.name == JOURNAL or DRAFTS.fullmatch(file.name):
                 continue
@@ -107,15 +95,13 @@ def find_sources(path: Path) -> tuple[list[Source], list[Path]]:
                 sources.append(Source(file))
             else:
                 others.append(file)
-    if pending and pending.pending and pending.pending[1]:
-        packed = packed_name(pending.pending[0])
-        if all(source.path.name != packed for source in sources):
-            sources.append(pending)
+    if pending.frames and all(source.path.name != packed_name(pending.stamp) for source in sources):
+        sources.append(Source(path / JOURNAL, pending))
     return sorted(sources, key=Source.order), sorted(others)
 
 
 def folders(top: Path, skip: Callable[[Path], bool] = lambda _: False) -> Iterator[Path]:
-    """`top` and the folders below it, each once however links lead to it, but for those under one to `skip`."""
+    """`top` and the folders below it, except the trees to `skip`. One that links also reach comes once."""
     waiting, seen = [top], set()
     while waiting:
         if (real := (folder := waiting.pop()).resolve()) not in seen:

@@ -6,7 +6,7 @@ An outline is JSON: ["array", dtype, shape], ["tuple", [outline, ...]] or ["dict
 import base64
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ NATIVE = {
     "int32": "I32",
     "int64": "I64",
 }
-"""The dtypes that a Rust label names in full."""
+"""The NumPy dtypes that the Rust crates have too. Any other needs an outline to be read back."""
 STORED_AS = {**NATIVE, "bfloat16": "Bf16", "uint16": "I16", "uint32": "I32", "uint64": "I64"}
 
 
@@ -85,20 +85,21 @@ def unpack(outline: Any, data: bytes, rows: int) -> Any:
     return value
 
 
-def _map(value: Any, function: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _map(child, function) for key, child in value.items()}
-    if isinstance(value, tuple):
-        return tuple(_map(child, function) for child in value)
-    return function(value)
+def map_leaves(function: Callable[..., Any], *values: Any) -> Any:
+    """Calls `function` with the arrays at each place of values that are nested alike. None if one is None."""
+    if isinstance(first := values[0], Mapping):
+        return {key: map_leaves(function, *(value[key] for value in values)) for key in first}
+    if isinstance(first, tuple):
+        return tuple(map_leaves(function, *children) for children in zip(*values, strict=True))
+    return None if any(value is None for value in values) else function(*values)
 
 
 def to_text(value: Any) -> str:
     """One value, with no axis of rows, as JSON: [outline, base64]."""
-    outline, _, data = pack(_map(value, lambda leaf: np.asarray(leaf)[None]), 1)
+    outline, _, data = pack(map_leaves(lambda leaf: np.asarray(leaf)[None], value), 1)
     return json.dumps([outline, base64.b64encode(data.tobytes()).decode()], separators=(",", ":"))
 
 
 def from_text(text: str) -> Any:
     outline, data = json.loads(text)
-    return _map(unpack(outline, base64.b64decode(data, validate=True), 1), lambda leaf: leaf[0])
+    return map_leaves(lambda leaf: leaf[0], unpack(outline, base64.b64decode(data, validate=True), 1))

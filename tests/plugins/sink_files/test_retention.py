@@ -5,7 +5,7 @@ import pytest
 
 from relayrl_core import Context, Trajectory, read_trajectories
 from relayrl_sink_files import ArrowConfig, CsvConfig, build_arrow, build_csv
-from relayrl_sink_files.arrow_file import write_rows
+from relayrl_sink_files.arrow_file import write_blocks
 
 OTHERS = [
     "notes.txt",
@@ -42,7 +42,7 @@ def test_the_oldest_files_go_first_to_keep_a_size(tmp_path, build, config):
 def test_only_the_sinks_own_files_go_for_their_age(tmp_path, build, config):
     write(build(config(directory=tmp_path), Context()), range(3))
     for name in OTHERS:
-        write_rows(tmp_path / name, [])
+        write_blocks(tmp_path / name, [])
     for file in tmp_path.iterdir():
         os.utime(file, (0, 0))
     write(build(config(directory=tmp_path, keep_days=1), Context()), [7])

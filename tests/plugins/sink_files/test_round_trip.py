@@ -4,12 +4,11 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings, strategies as st
 
 from relayrl_core import InputError, Trajectory
-from relayrl_sink_files import arrow_file
-from relayrl_sink_files.encoding import encode
 from tests.plugins.sink_files.stock import FORMAT, LAYOUTS, episode, exact, ids, open_sink, read, store
 
 DTYPES = [*["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "?", "u2", "u4", "u8"], ml_dtypes.bfloat16]
@@ -114,11 +113,9 @@ def test_a_trajectory_that_cannot_be_stored_is_refused_alone(layout, fault, tmp_
     assert ids(tmp_path) == ["episode 1"]
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
-@given(written=st.lists(trajectories(), min_size=1, max_size=3))
-def test_trajectories_packed_by_column_hold_the_rows_that_are_written_one_by_one(written):
-    blocks = [encode(trajectory, 1) for trajectory in written for _ in range(2)]
-    stored = arrow_file.stream_rows(Path(), [arrow_file.to_stream(blocks)])
-    rows = [row for block in blocks for row in block.rows()]
-    assert [repr(row._replace(place="")) for row in stored] == list(map(repr, rows))
-    assert sum(block.weight for block in blocks) == sum(row.weight for row in rows)
+def test_a_long_trajectory_spans_several_arrow_batches_between_short_ones(tmp_path):
+    written = [episode(0), episode(1, steps=12, width=250_000), episode(2, terminated=False)]
+    store("packed", tmp_path, written)
+    assert exact(read(tmp_path)) == exact(written)
+    (file,) = tmp_path.glob("*.arrow")
+    assert pa.ipc.open_file(pa.py_buffer(file.read_bytes())).num_record_batches >= 3
