@@ -1,12 +1,17 @@
 """`relayrl serve http`: an agent that any language can ask for actions, and give rewards."""
 
-from relayrl_core import Context, Offer, Server, hookimpl
+from typing import TYPE_CHECKING
+
+from relayrl_core import Context, Offer, hookimpl
 from relayrl_server_http.config import HttpConfig
+
+if TYPE_CHECKING:  # `relayrl train` loads this module, and should not wait for the live part.
+    from relayrl_core import Server
 
 __all__: list[str] = []
 
 
-def build(config: HttpConfig, context: Context) -> Server:
+def build(config: HttpConfig, context: Context) -> "Server":
     from relayrl_server_http.server import HttpServer
 
     return HttpServer(config)

@@ -1,4 +1,4 @@
-"""The routes, and their description with the actual spaces."""
+"""The routes, and their OpenAPI description, which includes this model's spaces."""
 
 import re
 from collections.abc import Awaitable, Callable
@@ -23,7 +23,7 @@ _OWN_FILES_ONLY = (
 """The token is typed into /docs, so the browser is told to reach no other site from there."""
 
 
-async def _read(request: Request, kind: type[bodies.Body], limit: int) -> bodies.Body:
+async def _read_body(request: Request, kind: type[bodies.Body], limit: int) -> bodies.Body:
     too_large, data = f"The body is over server.max_body_kilobytes, {limit}.", bytearray()
     if int(request.headers.get("content-length", 0)) > limit << 10:
         raise HTTPException(413, too_large)
@@ -43,12 +43,14 @@ async def _read(request: Request, kind: type[bodies.Body], limit: int) -> bodies
         raise HTTPException(422, " ".join(faults)) from cause
 
 
-def _json(properties: dict[str, Any], **rest: Any) -> dict[str, Any]:
+def _content(properties: dict[str, Any], **rest: Any) -> dict[str, Any]:
     return {"content": {"application/json": {"schema": {"type": "object", **rest, "properties": properties}}}}
 
 
 def make_app(service: Service, has_token: bool) -> ASGIApp:
-    busy: list[tuple[str, re.Pattern[str], Callable[[Request, dict[str, str]], Awaitable[Response]]]] = []
+    fast_routes: list[
+        tuple[str, re.Pattern[str], Callable[[Request, dict[str, str]], Awaitable[Response]]]
+    ] = []
     app, paths = FastAPIOffline(title="RelayRL", redoc_url=None, static_url=DOCS_FILES), dict[str, Any]()
     observation, action = map(bodies.describe, (service.spaces.observation, service.spaces.action))
     fields = {
@@ -68,34 +70,37 @@ def make_app(service: Service, has_token: bool) -> ASGIApp:
         kind: type[bodies.Body],
         **answer: Any,
     ) -> None:
+        """Serves and describes one route. `kind` is its body, and `answer` the schema of each field it returns."""
+
         async def answer_to(request: Request, named: dict[str, str]) -> Response:
             try:
-                result = await work(await _read(request, kind, service.config.max_body_kilobytes), **named)
+                result = await work(
+                    await _read_body(request, kind, service.config.max_body_kilobytes), **named
+                )
             except HTTPException as refusal:
                 return JSONResponse({"detail": refusal.detail}, refusal.status_code)
             except RelayError as cause:
-                return JSONResponse(
-                    {"detail": f"{cause!s:.1000}"}, 422 if isinstance(cause, InputError) else 503
-                )
+                status = 422 if isinstance(cause, InputError) else 503
+                return JSONResponse({"detail": f"{cause!s:.1000}"}, status)
             return Response(status_code=204) if result is None else JSONResponse(result)
 
         method, path = line.split()
         pattern = path.replace("{key}", "(?P<key>.+)").replace("{id}", "(?P<id>[^/]+)")  # A key is any text.
-        busy.append((method, re.compile(pattern, re.DOTALL), answer_to))
+        fast_routes.append((method, re.compile(pattern, re.DOTALL), answer_to))
         schema = kind.model_json_schema()
         properties = {name: fields.get(name, own) for name, own in schema.pop("properties").items()}
-        responses = (
-            {"200": {"description": "OK", **_json(answer)}} if answer else {"204": {"description": "Done"}}
+        done = (
+            {"200": {"description": "OK", **_content(answer)}} if answer else {"204": {"description": "Done"}}
         )
-        paths.setdefault(path, {})[method.lower()] = {
-            "summary": summary,
-            "parameters": [
-                {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
-                for name in re.findall(r"{(\w+)}", path)
-            ],
-            "responses": responses
-            | {"4XX": {"description": "Refused", **_json({"detail": {"type": "string"}})}},
-        } | ({"requestBody": _json(properties, **schema)} if properties else {})
+        refused = {"4XX": {"description": "Refused", **_content({"detail": {"type": "string"}})}}
+        parameters = [
+            {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+            for name in re.findall(r"{(\w+)}", path)
+        ]
+        operation = {"summary": summary, "parameters": parameters, "responses": done | refused}
+        if properties:
+            operation["requestBody"] = _content(properties, **schema)
+        paths.setdefault(path, {})[method.lower()] = operation
 
     text, chosen = {"type": "string"}, {"action": action, "version": {"type": "integer"}}
     drawn = {"key": text, **chosen, "log_prob": {"type": ["number", "null"]}}
@@ -130,8 +135,8 @@ def make_app(service: Service, has_token: bool) -> ASGIApp:
         }
 
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
-        """FastAPI's layers would take longer than a decision does, so the routes with bodies go past them."""
-        for method, pattern, answer_to in busy:
+        """FastAPI's layers would take longer than a decision does, so the routes with bodies bypass them."""
+        for method, pattern, answer_to in fast_routes:
             if scope.get("method") == method and (found := pattern.fullmatch(scope["path"])):
                 response = await answer_to(Request(scope, receive), found.groupdict())
                 return await response(scope, receive, send)

@@ -19,18 +19,17 @@ _SECONDS_TO_FINISH = 5
 
 class _Uvicorn(uvicorn.Server):
     def __init__(self, app: Any, tick: Callable[[], bool]) -> None:
-        options: dict[str, Any] = {
-            "log_config": None,
-            "access_log": False,
-            "lifespan": "off",
-            "proxy_headers": False,
-            "ws": "none",  # Its log lines have the query, where a client may have put its token.
-        }
-        super().__init__(
-            uvicorn.Config(
-                app, timeout_keep_alive=75, timeout_graceful_shutdown=_SECONDS_TO_FINISH, **options
-            )
+        config = uvicorn.Config(
+            app,
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=_SECONDS_TO_FINISH,
+            log_config=None,
+            access_log=False,
+            lifespan="off",
+            proxy_headers=False,
+            ws="none",  # WebSocket log lines show the query, where a client may have put its token.
         )
+        super().__init__(config)
         self._tick = tick
 
     async def on_tick(self, counter: int) -> bool:
@@ -45,12 +44,12 @@ class HttpServer:
         self._token = config.token.read() if isinstance(config.token, Secret) else config.token
 
     def _bind(self) -> socket.socket:
-        """It does not listen yet, so that a client is refused, and not kept waiting, until there is a model."""
+        """Binds without listening, so that until there is a model, clients are refused and not kept waiting."""
         host, port = self._config.host, self._config.port
         try:
             family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
             bound = socket.socket(family, kind, protocol)
-            if sys.platform != "win32":  # There the option would share a port that is in use.
+            if sys.platform != "win32":  # On Windows, this option would share a port that is in use.
                 bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             bound.bind(address)
         except (OSError, UnicodeError) as cause:

@@ -22,9 +22,9 @@ class _OpenActor:
     actor: Actor
     used: float = attrs.field(factory=time.monotonic)
     last: tuple[int | None, Answer] | None = None
-    """The last step's count and answer."""
+    """The last request's `step` and its answer, which a repeat of that request gets again."""
     ended: bodies.End | None = None
-    """The last request, if it ended an episode."""
+    """The last request, if it ended an episode. A repeat of it is ignored."""
 
 
 def _answer(action: Action) -> Answer:
@@ -36,14 +36,14 @@ class Service:
         self.agent, self.config, self.spaces = agent, config, agent.spaces
         self._window = agent.get_config()["rewards"]["window_seconds"]
         self._actors: collections.OrderedDict[str, _OpenActor] = collections.OrderedDict()
-        self._lately: collections.deque[tuple[float, int]] = collections.deque()
-        """Times within the window, each with the count of decisions before it."""
+        self._counts: collections.deque[tuple[float, int]] = collections.deque()
+        """Samples of (time, `_decided`) within the reward window. They give the number of open decisions."""
         self._decided = 0
         self._unstored: list[tuple[asyncio.Future[None], Action | None]] = []
         """The requests that wait for the disk, each with its action if it is a decision."""
 
     def health(self) -> Answer:
-        """Anyone may ask, so the causes, which name files, are left to the log."""
+        """This route needs no token, so it leaves the errors' details, which name files, to the log."""
         fault = self.agent.learning_fault
         details = [f"Nothing is being learned: {fault}."] if fault else []
         try:
@@ -53,16 +53,16 @@ class Service:
             return {"status": "failing", "detail": " ".join(details)}
         return {"status": "degraded", "detail": details[0]} if fault else {"status": "ok"}
 
-    def _stored(self, action: Action | None = None) -> asyncio.Future[None]:
-        """An answer promises that a kill loses nothing. The requests that are read together share one write."""
+    def _until_stored(self, action: Action | None = None) -> asyncio.Future[None]:
+        """A request is answered only once it is on disk. Requests that arrive together share one write."""
         loop = asyncio.get_running_loop()
         if not self._unstored:
-            loop.call_soon(loop.call_soon, self._store)  # Those that are being read have their turn first.
+            loop.call_soon(loop.call_soon, self._store)  # Two turns later, so that other requests can join.
         self._unstored.append((done := loop.create_future(), action))
         return done
 
     def _store(self) -> None:
-        """A decision is refused only if it is withdrawn. Another thread may have stored it before the failure."""
+        """If storing fails, only withdrawn decisions are refused: another thread had stored the others."""
         waiting, self._unstored = self._unstored, []
         failure, withdrawn = None, set[Action]()
         try:
@@ -79,12 +79,12 @@ class Service:
                 done.set_result(None)
 
     async def decide(self, body: bodies.Decision) -> Answer:
-        now, lately = time.monotonic(), self._lately
-        while lately and lately[0][0] < now - self._window:
-            lately.popleft()
-        if not lately or lately[-1][0] < now - self._window / 100:
-            lately.append((now, self._decided))
-        if self._decided - lately[0][1] >= self.config.max_decisions:
+        now, counts = time.monotonic(), self._counts
+        while counts and counts[0][0] < now - self._window:
+            counts.popleft()
+        if not counts or counts[-1][0] < now - self._window / 100:
+            counts.append((now, self._decided))
+        if self._decided - counts[0][1] >= self.config.max_decisions:
             raise HTTPException(
                 429, "There are server.max_decisions open decisions. Try again once some have closed."
             )
@@ -93,12 +93,12 @@ class Service:
         action = self.agent.decide(body.observation, key, body.mask, body.tags)
         self._decided += 1
         answer = {"key": key, **_answer(action), "log_prob": action.log_prob}
-        await self._stored(action)
+        await self._until_stored(action)
         return answer
 
     async def reward(self, body: bodies.Outcome, key: str) -> None:
         self.agent.reward(key, body.reward)
-        await self._stored()
+        await self._until_stored()
 
     async def add_actor(self, body: bodies.NewActor) -> Answer:
         if len(self._actors) >= self.config.max_actors:
@@ -142,7 +142,7 @@ class Service:
             held.last, held.ended = None, body
 
     def expire_actors(self) -> None:
-        """Their unfinished episodes are stored."""
+        """Removes the actors that have been idle too long. Their unfinished episodes are stored."""
         idle_since = time.monotonic() - self.config.idle_seconds
         while self._actors and next(iter(self._actors.values())).used < idle_since:
             try:

@@ -1,45 +1,46 @@
 """The inference server: one loop that gathers whatever is waiting, and answers it in few model calls."""
 
 import logging
+import math
 import time
 from collections.abc import Mapping
 from typing import Any
 
 from relayrl_core import Bytes, Endpoint, InputError, Message, Question, ServedModel, ServerContext
-from relayrl_servers.figures import Figures
+from relayrl_servers.metrics import Metrics
 
 _IDLE_SECONDS = 0.1
 _LONGEST_ID = 64
 _log = logging.getLogger("relayrl")
 
 Waiting = tuple[bytes, Question, float]
-"""Who asked, what, and when it was received."""
+"""A request's sender, its question, and when it arrived."""
 
 
 class InferenceServer:
     def serve(self, context: ServerContext) -> Mapping[str, Any]:
         with (
-            context.follow_model() as present,
+            context.follow_model() as current_model,
             context.listen("inference") as endpoint,
             context.monitor("inference_server") as record,
         ):
-            figures = Figures(record)
-            batcher = RequestBatcher(endpoint, context, figures)
+            metrics = Metrics(record)
+            batcher = RequestBatcher(endpoint, context, metrics)
             while not context.interrupted():
                 received = endpoint.receive(_IDLE_SECONDS)
-                model = present()
+                model = current_model()
                 if received is not None:
                     batcher.serve(received, model)
-                figures.show_when_due(model)
-            return figures.show(present())
+                metrics.report_when_due(model)
+            return metrics.report(current_model())
 
 
 class RequestBatcher:
-    """It never waits for a batch to fill: requests pile up by themselves while the model runs."""
+    """Never waits for a batch to fill: requests pile up by themselves while the model runs."""
 
-    def __init__(self, endpoint: Endpoint, context: ServerContext, figures: Figures) -> None:
+    def __init__(self, endpoint: Endpoint, context: ServerContext, metrics: Metrics) -> None:
         self._endpoint, self._wire, self._max_batch = endpoint, context.wire, context.max_batch
-        self._figures = figures
+        self._metrics = metrics
 
     def serve(self, first: tuple[bytes, Bytes], model: ServedModel | None) -> None:
         groups: dict[object, dict[tuple[bytes, str], Waiting]] = {}
@@ -81,7 +82,7 @@ class RequestBatcher:
         except InputError as cause:
             if len(batch) == 1:
                 self._refuse(batch[0][0], questions[0].id, cause)
-            else:  # Only the request that is at fault should fail.
+            else:  # Halve the batch until only the request that is at fault fails.
                 self._answer(batch[: len(batch) // 2], model)
                 self._answer(batch[len(batch) // 2 :], model)
             return
@@ -93,7 +94,7 @@ class RequestBatcher:
             except InputError as cause:
                 self._refuse(peer, question.id, cause)
         rows = sum(question.rows for question in questions)
-        self._figures.add(latencies, rows, -(-rows // self._max_batch))
+        self._metrics.add(latencies, rows, math.ceil(rows / self._max_batch))
 
     def _refuse(self, peer: bytes, name: str, cause: InputError) -> None:
         self._count_refusal(cause)
@@ -101,6 +102,6 @@ class RequestBatcher:
         self._endpoint.send(self._wire.encode(reply), peer)
 
     def _count_refusal(self, cause: InputError) -> None:
-        self._figures.refused += 1
-        if (count := self._figures.refused) <= 10 or count.bit_count() == 1:
+        self._metrics.refused += 1
+        if (count := self._metrics.refused) <= 10 or count.bit_count() == 1:
             _log.warning("A request is refused: %s. (%d so far)", str(cause).rstrip("."), count)

@@ -70,18 +70,18 @@ def linear(tmp_path):
 
 @contextlib.contextmanager
 def serving(transport, model=None, agent=(), **tables):
-    """Runs the server on a thread. What it yields gets the server's last figures."""
+    """Runs the server on a thread. What it yields gets the server's last metrics."""
     table = {"watch_seconds": 0.02, **({"model": str(model)} if model else {}), **dict(agent)}
     config = check_config(read_document({"transport": transport, "agent": table, **tables}))
-    stop, figures = threading.Event(), {}
+    stop, metrics = threading.Event(), {}
     context = ServerContext(config, False, None, stop.is_set, Wire(config.codecs, config.context()))
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
         server = pool.submit(InferenceServer().serve, context)
         try:
-            yield figures
+            yield metrics
         finally:
             stop.set()
-            figures |= server.result(30)
+            metrics |= server.result(30)
 
 
 @contextlib.contextmanager
@@ -124,10 +124,10 @@ def test_actions_masks_and_records_are_those_of_local_inference(transport, train
             actor.flag_last_action(1.0)
             return [(a.value, a.output.tolist(), a.version) for a in actions], recorded(agent, actor)
 
-    with serving(transport, trained) as figures:
+    with serving(transport, trained) as metrics:
         actions, episode = play(Agent(served(transport)))
     expected, local = play(Agent(MEMORY, trained))
-    assert actions == expected and figures["requests"] == 30
+    assert actions == expected and metrics["requests"] == 30
     assert episode.actions[3::5].tolist() == [0] * 6 and episode.actions[4::5].tolist() == [1] * 6
     for name in ("observations", "actions", "rewards", "versions", "masks"):
         np.testing.assert_array_equal(getattr(episode, name), getattr(local, name))
@@ -145,14 +145,14 @@ def test_actions_masks_and_records_are_those_of_local_inference(transport, train
 def test_a_model_from_elsewhere_serves_many_actors_in_one_request(tmp_path, data, masked):
     transport = zmq()
     with (
-        serving(transport, graphs.write_bundle(tmp_path, data), server={"max_batch": 2}) as figures,
+        serving(transport, graphs.write_bundle(tmp_path, data), server={"max_batch": 2}) as metrics,
         Agent(served(transport), action_space=spaces.Discrete(3)) as agent,
     ):
         actors = agent.new_actors(3)
         actions = agent.request_actions(actors, [[1, 2], [5, 1], [1, 2]], [[0, 1, 1], None, [0, 0, 1]])
         assert actors[0].request_action([5, 1]).output.tolist() == [5, 2, -4]
     assert [action.value for action in actions] == [1, 0, 2] and actions[0].output.tolist() == masked
-    assert (figures["requests"], figures["observations"], figures["model_calls"]) == (2, 4, 3)
+    assert (metrics["requests"], metrics["observations"], metrics["model_calls"]) == (2, 4, 3)
 
 
 def test_threads_get_their_own_answers_and_versions_while_models_are_swapped(transport, linear):
@@ -170,7 +170,7 @@ def test_threads_get_their_own_answers_and_versions_while_models_are_swapped(tra
 
     with (
         concurrent.futures.ThreadPoolExecutor(6) as pool,
-        serving(transport, linear) as figures,
+        serving(transport, linear) as metrics,
         Agent(served(transport, max_traj_length=10**6)) as agent,
     ):
         actors = agent.new_actors(6)
@@ -181,7 +181,7 @@ def test_threads_get_their_own_answers_and_versions_while_models_are_swapped(tra
             wait_for(lambda: agent.get_model_version(actors[0]) == version)  # noqa: B023
         for each in plays:
             each.result(60)
-    assert figures["model_calls"] < figures["requests"]
+    assert metrics["model_calls"] < metrics["requests"]
 
 
 @pytest.mark.parametrize("data", [b"not a model", linear_onnx(inputs=5)], ids=["damaged", "other shape"])
@@ -405,9 +405,9 @@ def test_configs_that_cannot_work_are_refused(tmp_path):
     assert "agent.model" in relayrl("serve", "inference", config, status=2).stderr
 
 
-def test_monitors_are_shown_figures_while_it_serves(linear):
+def test_monitors_are_shown_metrics_while_it_serves(linear):
     shown, transport = [], zmq()
-    monitor = types.SimpleNamespace(record=lambda *figures: shown.append(figures), close=lambda: None)
+    monitor = types.SimpleNamespace(record=lambda *metrics: shown.append(metrics), close=lambda: None)
     entry = Entry("monitor", Offer("list", attrs.make_class("ListConfig", []), lambda *_: monitor), "tests")
     registry().entries.append(entry)
     try:
