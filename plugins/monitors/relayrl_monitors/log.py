@@ -1,4 +1,4 @@
-"""Figures as lines, for standard logging or a file."""
+"""Metrics as lines, for standard logging or a file."""
 
 import datetime
 import json
@@ -14,14 +14,14 @@ _log = logging.getLogger("relayrl.figures")
 
 
 def _text(time: str, source: str, step: int, values: Mapping[str, float]) -> str:
-    figures = (f"{name}={value:{'.0f' if value.is_integer() else '.6g'}}" for name, value in values.items())
-    return " ".join([time, source, f"step={step}", *figures])
+    metrics = (f"{name}={value:{'.0f' if value.is_integer() else '.6g'}}" for name, value in values.items())
+    return " ".join([time, source, f"step={step}", *metrics])
 
 
 def _json(time: str, source: str, step: int, values: Mapping[str, float]) -> str:
     # JSON has no NaN and no infinity.
-    figures = {name: value if math.isfinite(value) else None for name, value in values.items()}
-    return json.dumps({"time": time, "source": source, "step": int(step), **figures})
+    metrics = {name: value if math.isfinite(value) else None for name, value in values.items()}
+    return json.dumps({"time": time, "source": source, "step": int(step), **metrics})
 
 
 class Log:
@@ -43,7 +43,7 @@ class Log:
         elif _log.hasHandlers():
             _log.info("%s", line, extra={"source": source, "step": step, "figures": dict(values)})
         else:
-            print(line, file=sys.stderr)  # Where logging is not set up, it shows only warnings.
+            print(line, file=sys.stderr)  # Without a handler, logging would show only warnings.
 
     def close(self) -> None:
         """Nothing stays open."""

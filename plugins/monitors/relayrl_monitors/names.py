@@ -1,13 +1,13 @@
-"""What figures and processes are called outside."""
+"""The names that other tools see for metrics and processes."""
 
 import os
 import re
 import socket
 
 
-def plain_name(figure: str) -> str:
-    """Policies' names are part of some figures', and may have characters that metric names may not."""
-    return re.sub(r"[^A-Za-z0-9_]", "_", figure)
+def plain_name(metric: str) -> str:
+    """A metric's name may include a policy's, with characters that Prometheus and OpenTelemetry refuse."""
+    return re.sub(r"[^A-Za-z0-9_]", "_", metric)
 
 
 def process_name() -> str:
@@ -15,5 +15,5 @@ def process_name() -> str:
 
 
 def writer_name(source: str) -> str:
-    """A run has one learner, but any number of other processes may share its config and so its folder."""
+    """Names a process's files. A run has one learner, but many other processes may share its folder."""
     return source if source in ("train", "training_server") else f"{source}-{process_name()}"

@@ -1,4 +1,4 @@
-"""The newest figures, pushed as OpenTelemetry gauges."""
+"""The newest metrics, pushed as OpenTelemetry gauges."""
 
 import contextlib
 import threading
@@ -14,7 +14,7 @@ from relayrl_core import RelayError
 from relayrl_monitors.config import OtlpConfig
 from relayrl_monitors.names import plain_name, process_name
 
-_Figures = tuple[int, str, Mapping[str, float]]  # Nanoseconds since the epoch, source and values.
+_Report = tuple[int, str, Mapping[str, float]]  # Nanoseconds since the epoch, source and values.
 
 
 def _exporter(config: OtlpConfig) -> export.MetricExporter:
@@ -30,18 +30,18 @@ def _exporter(config: OtlpConfig) -> export.MetricExporter:
 
 
 def _resource() -> Resource:
-    """What OpenTelemetry's environment variables say comes before our own names."""
+    """The service's name and instance. OpenTelemetry's environment variables override ours."""
     given = dict(Resource.create().attributes)
     if str(given["service.name"]).startswith("unknown_service"):
         given["service.name"] = "relayrl"
-    # The SDK makes up an instance id of its own.
+    # The SDK makes up a random instance id. Ours replaces it, unless the variables give one.
     return Resource(
         {**given, "service.instance.id": process_name(), **OTELResourceDetector().detect().attributes}
     )
 
 
-def _gauges(resource: Resource, figures: _Figures) -> export.MetricsData:
-    when, source, values = figures
+def _to_message(resource: Resource, report: _Report) -> export.MetricsData:
+    when, source, values = report
     metrics = []
     for name, value in values.items():
         point = export.NumberDataPoint({"source": source}, when, when, float(value))
@@ -51,12 +51,12 @@ def _gauges(resource: Resource, figures: _Figures) -> export.MetricsData:
 
 
 class Otlp:
-    """Exports on a daemon thread, so a receiver that is absent or silent holds up nothing."""
+    """Exports on a timer of its own, so that a silent receiver delays the exit by one timeout at most."""
 
     def __init__(self, config: OtlpConfig) -> None:
         self._config, self._exporter, self._resource = config, _exporter(config), _resource()
-        self._newest: _Figures | None = None
-        self._sent: _Figures | None = None
+        self._newest: _Report | None = None
+        self._sent: _Report | None = None
         self._failed, self._closing = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._work, name="relayrl-otlp", daemon=True)
         self._thread.start()
@@ -65,22 +65,19 @@ class Otlp:
         closing = False
         while not closing:
             closing = self._closing.wait(self._config.seconds)
-            if (figures := self._newest) is None or figures is self._sent:
+            if (report := self._newest) is None or report is self._sent:
                 continue
-            with contextlib.suppress(
-                Exception
-            ):  # Some releases' exporters raise, where others return a failure.
-                if (
-                    self._exporter.export(_gauges(self._resource, figures))
-                    is export.MetricExportResult.SUCCESS
-                ):
-                    self._sent = figures
-            if self._sent is not figures:
+            result = export.MetricExportResult.FAILURE
+            with contextlib.suppress(Exception):  # In some releases the exporter raises instead.
+                result = self._exporter.export(_to_message(self._resource, report))
+            if result is export.MetricExportResult.SUCCESS:
+                self._sent = report
+            else:
                 self._failed.set()
 
     def _failure(self) -> RelayError:
         return RelayError(
-            f"{self._config.endpoint} did not take the figures over {self._config.protocol}. "
+            f"{self._config.endpoint} did not take the metrics over {self._config.protocol}. "
             "Start the receiver, or check the monitor's endpoint and protocol."
         )
 

@@ -1,4 +1,4 @@
-"""Holds a monitor to a pace, since a quick run reports hundreds of times a second."""
+"""Limits how often a monitor records, since a quick run reports hundreds of times a second."""
 
 import contextlib
 import math
@@ -9,12 +9,12 @@ from relayrl_core import Monitor
 
 
 def reported_at(values: Mapping[str, float]) -> float:
-    """In seconds since the epoch. After an outage, figures arrive long after they were reported."""
+    """In seconds since the epoch. After an outage, metrics arrive long after they were reported."""
     return getattr(values, "time", None) or time.time()
 
 
 class Paced:
-    """Passes on the first figures, the last, and between them at most one set in `seconds`."""
+    """Passes on the first metrics, the last, and between them at most one set in `seconds`."""
 
     def __init__(self, monitor: Monitor, seconds: float) -> None:
         self._monitor, self._seconds = monitor, seconds

@@ -1,4 +1,4 @@
-"""The newest figures, served for Prometheus to scrape."""
+"""The newest metrics, served for Prometheus to scrape."""
 
 import errno
 import logging
@@ -22,7 +22,7 @@ _log = logging.getLogger("relayrl")
 
 class _QuietHandler(WSGIRequestHandler):
     def log_message(self, format: str, *arguments: Any) -> None:
-        """A scrape is not worth a line."""
+        """Scrapes are not logged."""
 
 
 class _Server(socketserver.ThreadingMixIn, WSGIServer):
@@ -47,7 +47,7 @@ class Prometheus:
         try:
             self._server = _Server(config.host, config.port)
         except OSError as cause:
-            if cause.errno == errno.EADDRINUSE:  # Unlike after a ConfigError, the monitor is built again.
+            if cause.errno == errno.EADDRINUSE:  # Not a ConfigError, so that the core tries again.
                 raise RelayError(
                     f"{config.host}:{config.port} is in use. /metrics will be served there once it is free."
                 ) from cause
@@ -62,7 +62,7 @@ class Prometheus:
     def collect(self) -> Iterator[GaugeMetricFamily]:
         source, values = self._newest
         for name, value in {plain_name(name): value for name, value in values.items()}.items():
-            gauge = GaugeMetricFamily(f"relayrl_{name}", f"RelayRL's figure {name}.", labels=["source"])
+            gauge = GaugeMetricFamily(f"relayrl_{name}", f"RelayRL's metric {name}.", labels=["source"])
             gauge.add_metric([source], value)
             yield gauge
 

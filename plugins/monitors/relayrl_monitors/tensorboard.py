@@ -1,4 +1,4 @@
-"""Figures as TensorBoard's scalars."""
+"""Metrics as TensorBoard's scalars."""
 
 import time
 import uuid
@@ -18,7 +18,7 @@ _SECONDS_BETWEEN_FLUSHES = 10.0  # A flush waits for the disk.
 
 
 class TensorBoard:
-    """Writes on the caller's thread: `SummaryWriter` would block for ever once its own had met a full disk."""
+    """Does without `SummaryWriter`, which blocks for ever once its writing thread has met a full disk."""
 
     def __init__(self, config: TensorBoardConfig, folder: Path | None) -> None:
         if (directory := config.directory or (folder and folder / "tensorboard")) is None:
@@ -30,9 +30,8 @@ class TensorBoard:
         if self._writer is None:
             (directory := self._directory / writer_name(source)).mkdir(parents=True, exist_ok=True)
             # TensorBoard reads files in the order of their names.
-            self._writer = EventsWriter(
-                str(directory / "events"), f".{time.time_ns()}.{uuid.uuid4().hex[:8]}"
-            )
+            suffix = f".{time.time_ns()}.{uuid.uuid4().hex[:8]}"
+            self._writer = EventsWriter(str(directory / "events"), suffix)
             # This hides the points that a killed run wrote after the checkpoint that it is resumed from.
             start = SessionLog(status=SessionLog.START)
             self._writer.write_event(Event(wall_time=time.time(), step=step, session_log=start))

@@ -1,4 +1,4 @@
-"""Figures and settings, for Weights & Biases."""
+"""Metrics and settings, for Weights & Biases."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,7 +20,7 @@ class Wandb:
             mode=config.mode,
             config=read_settings(folder),
             reinit="create_new",
-            # Its defaults would also record the command line, which may hold a secret, and all that is printed.
+            # By default W&B would also record the command line, which may hold a secret, and all that is printed.
             settings=wandb.Settings(console="off", quiet=True, x_disable_meta=True, x_disable_stats=True),
         )
 

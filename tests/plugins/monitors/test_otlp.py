@@ -57,7 +57,7 @@ def otlp(port, protocol="grpc", **keys):
 
 
 @pytest.mark.parametrize(("protocol", "receiver"), [("grpc", grpc_receiver), ("http", http_receiver)])
-def test_figures_arrive_during_a_run_and_at_its_end(tmp_path, protocol, receiver):
+def test_metrics_arrive_during_a_run_and_at_its_end(tmp_path, protocol, receiver):
     def wait_for_the_first(_):
         wait_for(lambda: requests)
 
@@ -82,7 +82,7 @@ def test_an_absent_or_silent_receiver_is_reported_and_the_run_ends(tmp_path, cap
         port = held.getsockname()[1]
         result = train(small_run(monitors=otlp(port, protocol, seconds=0.05, timeout_seconds=0.2)), tmp_path)
     assert result.steps >= 512
-    assert f"http://127.0.0.1:{port} did not take the figures" in caplog.text
+    assert f"http://127.0.0.1:{port} did not take the metrics" in caplog.text
 
 
 def test_a_missing_library_gives_the_install_command(monkeypatch, caplog):

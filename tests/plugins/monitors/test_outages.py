@@ -7,19 +7,20 @@ import threading
 import pytest
 
 from relayrl_core import Agent, train
-from tests.plugins.monitors.test_monitors import scrape
+from tests.plugins.monitors.test_monitors import opened, scrape
 from tests.processes import wait_for
 from tests.tasks import small_run
 
 
 class Tracker(http.server.BaseHTTPRequestHandler):
-    """Answers as MLflow does, but only once `is_up` is set. It then fails the first figures."""
+    """Answers as MLflow does, but only once `is_up` is set. It fails the first metrics, once `may_fail` is set."""
 
     def do_POST(self):
         sent = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
         self.server.is_up.wait(120)
         if failing := "metrics" in sent and not self.server.has_failed:
             self.server.has_failed = True
+            self.server.may_fail.wait(120)
         else:
             self.server.steps |= {int(metric["step"]) for metric in sent.get("metrics", ())}
         run = {"info": {"run_id": "a", "run_uuid": "a"}}
@@ -38,13 +39,16 @@ def tracker(monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Tracker) as server:
         server.is_up, server.has_failed, server.steps = threading.Event(), False, set()
+        server.may_fail = threading.Event()
         threading.Thread(target=server.serve_forever, args=(0.05,)).start()
         yield server
         server.is_up.set()
+        server.may_fail.set()
         server.shutdown()
 
 
-def test_training_goes_on_through_an_outage_and_no_figure_is_lost(tracker, tmp_path):
+def test_training_goes_on_through_an_outage_and_no_metric_is_lost(tracker, tmp_path):
+    tracker.may_fail.set()
     steps = set()
 
     def come_back_at_the_end(report):
@@ -56,6 +60,15 @@ def test_training_goes_on_through_an_outage_and_no_figure_is_lost(tracker, tmp_p
     monitor = {"name": "mlflow", "tracking_uri": f"http://127.0.0.1:{tracker.server_port}", "seconds": 0}
     train(small_run(1024, monitors=[monitor]), tmp_path, on_progress=come_back_at_the_end)
     assert tracker.has_failed and len(steps) > 2 and tracker.steps == steps
+
+
+def test_mlflow_gets_everything_at_the_end_while_an_earlier_request_is_stuck(tracker):
+    tracker.is_up.set()
+    with opened(name="mlflow", tracking_uri=f"http://127.0.0.1:{tracker.server_port}", seconds=0) as monitor:
+        monitor.record("train", 1, {"loss": 1.0})
+        wait_for(lambda: tracker.has_failed)
+        monitor.record("train", 2, {"loss": 0.5})
+    assert tracker.steps == {1, 2}
 
 
 def test_the_metrics_port_is_taken_once_it_is_free(tmp_path, caplog):

@@ -25,7 +25,7 @@ def test_settings_leave_out_secrets(tmp_path):
     }
 
 
-def test_both_real_clients_record_figures_and_settings(tmp_path):
+def test_both_real_clients_record_metrics_and_settings(tmp_path):
     monitors = [
         {"name": "wandb", "mode": "offline"},
         {"name": "mlflow", "tracking_uri": f"sqlite:///{tmp_path}/mlflow.db"},
