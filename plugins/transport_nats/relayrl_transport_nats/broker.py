@@ -14,7 +14,7 @@ from nats.aio.client import Client
 
 from relayrl_core import RelayError
 
-PASSING = (OSError, errors.Error)
+TRANSIENT = (OSError, errors.Error)
 """Failures that another attempt may mend. They include timeouts."""
 
 _loops: dict[int, asyncio.AbstractEventLoop] = {}
@@ -30,16 +30,16 @@ def shared_loop() -> asyncio.AbstractEventLoop:
 
 
 class _Client(Client):
-    later_payload: int | None = None
-    """An account's own limit, which the broker tells only after its first word. nats-py misses it."""
+    account_payload: int | None = None
+    """An account's own payload limit. The broker sends it in a second INFO message, which nats-py ignores."""
 
     async def _process_info(self, info: dict[str, Any], initial_connection: bool = False) -> None:
-        self.later_payload = info.get("max_payload", self.later_payload)
+        self.account_payload = info.get("max_payload", self.account_payload)
         await super()._process_info(info, initial_connection)
 
     @property
     def max_payload(self) -> int:
-        return min(self._max_payload, self.later_payload or self._max_payload)
+        return min(self._max_payload, self.account_payload or self._max_payload)
 
     async def _close(self, status: int, do_cbs: bool = True) -> None:
         # nats-py writes what is pending as it closes. That hangs on a frozen broker, and on a dead
@@ -50,8 +50,15 @@ class _Client(Client):
         await super()._close(status, do_cbs)
 
 
+async def wait_for_event(event: asyncio.Event, seconds: float) -> bool:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()
+
+
 async def hang_up(client: Client) -> None:
-    with contextlib.suppress(*PASSING):
+    with contextlib.suppress(*TRANSIENT):
         async with asyncio.timeout(1):
             await client.close()
 
@@ -62,14 +69,14 @@ class Broker:
     key: str
     """The key of the config that gave the address."""
     access: dict[str, Any] = attrs.field(repr=False)
-    must_ask: bool = False
+    needs_authentication: bool = False
     """Whether to refuse a broker that lets anyone in."""
 
     def __str__(self) -> str:
         return f"NATS broker at {self.address}"
 
     async def dial(self, on_refusal: Callable[[RelayError], None]) -> Client:
-        """Raises `RelayError` if we are refused, and one of `PASSING` if the broker is not there."""
+        """Raises `RelayError` if we are refused, and one of `TRANSIENT` if the broker is not there."""
         heard: list[Exception] = []
 
         async def hear(error: Exception) -> None:
@@ -96,7 +103,7 @@ class Broker:
             if not client.is_connected:
                 raise errors.UnexpectedEOF
             info = client._server_info
-            if self.must_ask and not (info.get("auth_required") or info.get("tls_verify")):
+            if self.needs_authentication and not (info.get("auth_required") or info.get("tls_verify")):
                 raise RelayError(
                     f"The {self} is beyond loopback and lets anyone in. "
                     "Turn on its authentication, or set transport.insecure = true."
@@ -106,7 +113,7 @@ class Broker:
             cause = heard[0] if heard and isinstance(error, errors.NoServersError) else error
             if refusal := self._refusal(cause, client):
                 raise refusal from None
-            if isinstance(cause, PASSING) and client._server_info.get("tls_verify"):
+            if isinstance(cause, TRANSIENT) and client._server_info.get("tls_verify"):
                 # To a client, a refused certificate often looks just like a broker that died.
                 raise ConnectionError(
                     "it hung up, so it may have refused transport.tls_certificate"

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import threading
 import time
@@ -10,14 +11,14 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from relayrl_core import Bytes, RelayError
-from relayrl_transport_nats.broker import PASSING, Broker, hang_up, shared_loop
+from relayrl_transport_nats.broker import TRANSIENT, Broker, hang_up, shared_loop, wait_for_event
 from relayrl_transport_nats.fragments import Assembler
 from relayrl_transport_nats.pacing import FRAGMENT, RECEIPT, Writer
 from relayrl_transport_nats.queues import BoundedInbox, BoundedOutbox
 from relayrl_transport_nats.sides import NoJetStream, Side
 
 log = logging.getLogger("relayrl.transport.nats")
-_LOOK_SECONDS = 0.5
+_SECONDS_BETWEEN_CHECKS = 0.5
 _LINGER_SECONDS = 2.0
 
 
@@ -75,14 +76,14 @@ class NatsEndpoint:
                 except NoJetStream:
                     if not self._ever_online:
                         raise
-                except PASSING as error:
+                except TRANSIENT as error:
                     self._last_error = str(error) or "no answer"
                 if self._online and not self._closing.is_set() and not self._failure:
                     log.warning("Lost the %s (%s). Reconnecting.", self._broker, self._last_error)
                     pause = 0.05
                 self._online = False
                 self._outbox.clear()
-                await self._pause(pause)
+                await wait_for_event(self._closing, pause)
                 pause = min(2 * pause, 1.0)
         except RelayError as failure:
             self._fail(failure)
@@ -97,27 +98,18 @@ class NatsEndpoint:
         self._inbox.fail(failure)
         self._started.set()
 
-    async def _pause(self, seconds: float) -> None:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._closing.wait()
-
     async def _session(self) -> None:
-        """From one connection to its loss, or to `close`."""
+        """Makes one connection, and runs it until it is lost or the endpoint closes."""
         client = await self._broker.dial(self._fail)
         self._writer = Writer(client, self._side, self._largest)
         writer = asyncio.create_task(self._write(client))
-
-        async def handle(message: Msg) -> None:
-            await self._handle(client, message)
-
         try:
-            await self._side.open(client, handle)
+            await self._side.open(client, functools.partial(self._handle, client))
             await client.flush(5)
             self._online = self._ever_online = True
             self._started.set()
             while client.is_connected and not self._failure and not writer.done():
-                await self._pause(_LOOK_SECONDS)
+                await wait_for_event(self._closing, _SECONDS_BETWEEN_CHECKS)
                 if self._closing.is_set():
                     while not (self._outbox.idle and self._writer.idle) and not writer.done():
                         await asyncio.sleep(0.002)
@@ -136,29 +128,29 @@ class NatsEndpoint:
             await hang_up(client)
 
     async def _write(self, client: Client) -> None:
-        with contextlib.suppress(*PASSING):
+        with contextlib.suppress(*TRANSIENT):
             while client.is_connected:
                 await self._writer.write(*await self._outbox.get())
 
     async def _handle(self, client: Client, message: Msg) -> None:
         if message.headers:
-            # The stream asks whether we have come this far. Answering in turn is what paces it.
+            # JetStream's flow control: it sends more once we reply, which we do after the earlier frames.
             asker = message.headers.get("Nats-Consumer-Stalled") or message.reply
             if self._side.streamed and message.headers.get("Status") == "100" and asker.startswith("$JS.FC."):
                 await client.publish(asker)
             return
-        _, way, name, kind = message.subject.rsplit(".", 3)
+        _, direction, name, kind = message.subject.rsplit(".", 3)
         if not (name.isascii() and name.isalnum()):
             return
-        sender = name.encode() if way == "up" else b""
+        sender = name.encode() if direction == "up" else b""
         if kind == RECEIPT:
             self._writer.take_receipt(sender)
             return
-        if way == "down" and message.reply == RECEIPT:
+        if direction == "down" and message.reply == RECEIPT:
             await client.publish(f"{self._side.route(b'')}.{RECEIPT}")
-        frame = (
-            self._assembler.add(sender, message.data, time.monotonic()) if kind == FRAGMENT else message.data
-        )
+        frame: bytes | None = message.data
+        if kind == FRAGMENT:
+            frame = self._assembler.add(sender, message.data, time.monotonic())
         if frame is None or len(frame) > self._largest:
             return
         while not self._inbox.put(sender, frame) and self._side.streamed:

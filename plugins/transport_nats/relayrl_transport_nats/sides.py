@@ -3,12 +3,13 @@
 SUBJECT.SERVICE.up.CLIENT.KIND     to the server; for training, through the stream
 SUBJECT.SERVICE.down.CLIENT.KIND   to a client
 SUBJECT.SERVICE.server             answered by the running server
+
+`route(peer)` gives a subject without its KIND. `is_intact` is False once `open` has to be done again.
 """
 
 import contextlib
 import secrets
 from collections.abc import Awaitable, Callable
-from typing import Protocol
 
 from nats import errors
 from nats.aio.client import Client
@@ -23,23 +24,8 @@ _CONSUMER = "server"
 _INSUFFICIENT_MEMORY = 10028
 
 
-class Side(Protocol):
-    @property
-    def streamed(self) -> bool:
-        """Whether the broker holds frames back while we have no room for them."""
-
-    def route(self, peer: bytes) -> str:
-        """The subject for frames to `peer`, but for its last word."""
-
-    async def open(self, client: Client, handle: Handler) -> None: ...
-
-    async def is_intact(self, client: Client) -> bool: ...
-
-    async def close(self, client: Client) -> None: ...
-
-
 class NoJetStream(RelayError):
-    """Final at the start. Later it may be a broker that is still waking."""
+    """Fatal on the first connection. On a later one it is retried: the broker may still be starting."""
 
 
 async def _require_jetstream(client: Client, broker: Broker) -> None:
@@ -80,6 +66,7 @@ class ServerSide:
         self._prefix, self._stream = f"{subject}.{service}", f"relayrl-{subject}"
         self._delivery = f"{self._prefix}.delivery.{secrets.token_hex(8)}"
         self.streamed = service == "training"
+        """Whether frames come through a stream, which holds them back while we have no room."""
 
     def route(self, peer: bytes) -> str:
         return f"{self._prefix}.down.{peer.decode()}"
@@ -94,7 +81,7 @@ class ServerSide:
             await client.subscribe(f"{self._prefix}.up.*.*", cb=handle)
 
     async def _claim(self, client: Client) -> None:
-        """Only a live server answers, so a killed one leaves no lock behind."""
+        """Refuses a subject on which another server answers. Unlike a lock, that ends when a server is killed."""
 
         async def answer(message: Msg) -> None:
             if message.reply:
@@ -156,3 +143,6 @@ class ServerSide:
     async def close(self, client: Client) -> None:
         if self.streamed and await self.is_intact(client):
             await client.jetstream().delete_stream(self._stream)
+
+
+Side = ClientSide | ServerSide

@@ -33,7 +33,7 @@ class NatsTransport:
                 "Set transport.token, transport.user and transport.password, transport.credentials or "
                 "transport.tls_certificate; or transport.insecure = true."
             )
-        return Broker(address, key, access_options(config, address), must_ask=exposed)
+        return Broker(address, key, access_options(config, address), needs_authentication=exposed)
 
     def _open(self, broker: Broker, side: Side) -> Endpoint:
         largest, seconds = 2 * self._context.frame_limit, self._context.connect_seconds

@@ -1,20 +1,20 @@
 """Stops admitting clients while the process is near its limit of open files, so that a server can still save.
 
 ZeroMQ accepts on a thread of its own until no file can be opened, and has no way to pause. So the listener's
-descriptor is pointed at a socket that nobody dials, and the surplus waits in the real one's backlog.
+descriptor is pointed at a socket that nobody dials, and further clients wait in the real one's backlog.
+A few spare descriptors are held in reserve, and are freed at that moment for the server's own files.
 """
 
 import contextlib
 import os
 import resource
-import secrets
 import socket as sockets
 import threading
 
 import zmq
-from zmq.utils.monitor import parse_monitor_message
+from zmq.utils.monitor import recv_monitor_message
 
-from relayrl_transport_zmq.channel import log
+from relayrl_transport_zmq.channel import log, open_monitor
 
 _SPARE, _HEADROOM = 8, 2
 
@@ -23,18 +23,15 @@ class Admission:
     """Make it before the socket is bound. It needs Linux."""
 
     def __init__(self, socket: zmq.Socket[bytes]) -> None:
-        reports = f"inproc://relayrl-admission-{secrets.token_hex(8)}"
-        socket.monitor(reports, zmq.Event.LISTENING | zmq.Event.ACCEPTED | zmq.Event.MONITOR_STOPPED)
-        self._socket, self._monitor = socket, socket.context.socket(zmq.PAIR)
-        self._monitor.rcvhwm = 0
-        self._monitor.connect(reports)
-        self._idle = sockets.socket(sockets.AF_UNIX)
-        self._idle.bind("")
-        self._idle.listen()
-        self._idle.setblocking(False)
+        events = zmq.Event.LISTENING | zmq.Event.ACCEPTED | zmq.Event.MONITOR_STOPPED
+        self._socket, self._monitor = socket, open_monitor(socket, events)
+        self._decoy = sockets.socket(sockets.AF_UNIX)
+        self._decoy.bind("")
+        self._decoy.listen()
+        self._decoy.setblocking(False)
         self._spares: list[int] = []
-        self._listener = self._real = -1
-        self._paused = self._said = False
+        self._listener = self._real_listener = -1
+        self._paused = self._warned = False
         self._take_spares()
         self._thread = threading.Thread(target=self._watch, name="relayrl-admission", daemon=True)
         self._thread.start()
@@ -42,7 +39,7 @@ class Admission:
     def _take_spares(self) -> None:
         with contextlib.suppress(OSError):
             while len(self._spares) < _SPARE:
-                self._spares.append(os.dup(self._idle.fileno()))
+                self._spares.append(os.dup(self._decoy.fileno()))
 
     def _free_spares(self) -> None:
         while self._spares:
@@ -54,25 +51,24 @@ class Admission:
             if not self._monitor.poll(1000 if self._paused else None):
                 if limit - _count_open() >= _SPARE + 2 * _HEADROOM:
                     self._take_spares()
-                    os.dup2(self._real, self._listener, inheritable=False)
+                    os.dup2(self._real_listener, self._listener, inheritable=False)
                     self._paused = False
                 continue
-            event = parse_monitor_message(self._monitor.recv_multipart())
+            event = recv_monitor_message(self._monitor)
             if event["event"] == zmq.Event.MONITOR_STOPPED:
                 return
             if event["event"] == zmq.Event.LISTENING:
-                self._listener, self._real = event["value"], os.dup(event["value"])
-            elif (
-                not self._paused and event["value"] >= limit - _HEADROOM - 1
-            ):  # The lowest free one is taken.
+                self._listener, self._real_listener = event["value"], os.dup(event["value"])
+            # A new connection gets the lowest free descriptor, so a high one means that few are left.
+            elif not self._paused and event["value"] >= limit - _HEADROOM - 1:
                 self._pause(limit)
 
     def _pause(self, limit: int) -> None:
-        os.dup2(self._idle.fileno(), self._listener, inheritable=False)
+        os.dup2(self._decoy.fileno(), self._listener, inheritable=False)
         self._paused = True
         self._free_spares()
-        if not self._said:
-            self._said = True
+        if not self._warned:
+            self._warned = True
             log.warning(
                 "The server is at its limit of %d open files, so further clients wait until others leave. "
                 "Raise the limit with ulimit -n, or LimitNOFILE under systemd.",
@@ -83,11 +79,11 @@ class Admission:
         self._socket.monitor(None, 0)
         self._thread.join()
         self._monitor.close(0)
-        if self._real >= 0:
-            os.dup2(self._real, self._listener, inheritable=False)
-            os.close(self._real)
+        if self._real_listener >= 0:
+            os.dup2(self._real_listener, self._listener, inheritable=False)
+            os.close(self._real_listener)
         self._free_spares()
-        self._idle.close()
+        self._decoy.close()
 
 
 def _count_open() -> float:

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import math
+import secrets
 import socket as sockets
 import time
 
@@ -21,6 +22,16 @@ _NOW, _MORE, _READABLE = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE), int
 _EVENTS = zmq.EVENTS
 
 
+def open_monitor(socket: zmq.Socket[bytes], events: int) -> zmq.Socket[bytes]:
+    """A socket that receives those of `socket`'s events."""
+    address = f"inproc://relayrl-monitor-{secrets.token_hex(8)}"
+    socket.monitor(address, events)
+    monitor: zmq.Socket[bytes] = socket.context.socket(zmq.PAIR)
+    monitor.rcvhwm = 0  # No limit, since a full monitor would block every socket of the context.
+    monitor.connect(address)
+    return monitor
+
+
 class Channel:
     def __init__(self, socket: zmq.Socket[bytes], largest: int, *, routed: bool) -> None:
         self._socket, self._largest, self._routed = socket, largest, routed
@@ -29,12 +40,12 @@ class Channel:
         socket.linger = LINGER_MS
         socket.tcp_keepalive, socket.tcp_keepalive_idle, socket.tcp_keepalive_intvl = 1, 30, 10
         self._in_flight: list[tuple[zmq.MessageTracker, bytes, int]] = []
-        self._alarm, self._bell = sockets.socketpair()
-        self._alarm.setblocking(False)
-        self._bell.setblocking(False)
+        self._wake_reader, self._wake_writer = sockets.socketpair()
+        self._wake_reader.setblocking(False)
+        self._wake_writer.setblocking(False)
         self._watched: list[tuple[zmq.Socket[bytes] | int, int]] = [
             (socket, _READABLE),
-            (self._alarm.fileno(), _READABLE),
+            (self._wake_reader.fileno(), _READABLE),
         ]
         self._warned = False
 
@@ -59,13 +70,13 @@ class Channel:
             pass  # The peer's queue is full, and the link will send the frame again.
 
     def _has_room(self, peer: bytes, size: int) -> bool:
-        """ZeroMQ's own limit counts frames, whatever their size."""
+        """Limits a peer's unsent bytes. ZeroMQ's own limit counts frames, whatever their size."""
         self._in_flight = [each for each in self._in_flight if not each[0].done]
         waiting = sum(length for _, owner, length in self._in_flight if owner == peer)
         return waiting + size <= max(2 * self._largest, 64 << 20)
 
     def take(self) -> tuple[bytes, Bytes] | None:
-        """The next frame if one is there, and is one of ours."""
+        """The next frame, without waiting. None if there is none, or the message is not RelayRL's."""
         if not self._socket.get(_EVENTS) & _READABLE:  # type: ignore[operator]
             return None
         peer = self._socket.recv() if self._routed else b""
@@ -90,15 +101,15 @@ class Channel:
             return False
         for ready, _ in zmq.zmq_poll(self._watched, math.ceil(min(left, longest) * 1000)):
             if isinstance(ready, int):
-                self._alarm.recv(65536)
+                self._wake_reader.recv(65536)
                 return False
         return True
 
     def wake(self) -> None:
-        with contextlib.suppress(OSError):  # It is closed, or is ringing already.
-            self._bell.send(b"!")
+        with contextlib.suppress(OSError):  # The channel is closed, or its buffer is full of earlier wakes.
+            self._wake_writer.send(b"!")
 
     def close(self) -> None:
         self._socket.close()
-        self._bell.close()
-        self._alarm.close()
+        self._wake_writer.close()
+        self._wake_reader.close()

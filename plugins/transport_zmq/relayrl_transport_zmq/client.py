@@ -8,10 +8,10 @@ import threading
 import time
 
 import zmq
-from zmq.utils.monitor import parse_monitor_message
+from zmq.utils.monitor import recv_monitor_message
 
 from relayrl_core import Bytes, RelayError
-from relayrl_transport_zmq.channel import LARGE, LINGER_MS, Channel
+from relayrl_transport_zmq.channel import LARGE, LINGER_MS, Channel, open_monitor
 from relayrl_transport_zmq.config import Address
 from relayrl_transport_zmq.curve import ClientKeys
 
@@ -60,7 +60,7 @@ _shared = _SharedContext()
 
 class ClientEndpoint:
     def __init__(self, address: Address, keys: ClientKeys | None, largest: int, patience: float) -> None:
-        """A server that only ever hangs up is taken, after `patience` seconds, to have refused us."""
+        """If the server hangs up on every handshake for `patience` seconds, that counts as a refusal."""
         self._address, self._has_keys, self._patience = str(address), keys is not None, patience
         self._socket = socket = _shared.join().socket(zmq.DEALER)
         self._channel = Channel(socket, largest, routed=False)
@@ -68,20 +68,16 @@ class ClientEndpoint:
         socket.reconnect_ivl, socket.reconnect_ivl_max = 50, 500
         # TCP's keepalive ignores a connection that has data under way. libzmq's own heartbeats abort the
         # process if the peer closes while our queue is full. So we dial again when what we send gets no answer.
-        self._silence, self._unanswered = _FIRST_SILENCE_SECONDS, math.inf
+        self._silence_limit, self._unanswered_since = _FIRST_SILENCE_SECONDS, math.inf
         socket.ipv6 = ":" in address.host
         if keys:
             keys.apply(socket)
-        # ZMQ_IMMEDIATE would also keep frames from piling up, but it discards a server's last words.
-        reports = f"inproc://relayrl-monitor-{secrets.token_hex(8)}"
-        socket.monitor(reports, _EVENTS)
-        self._monitor = socket.context.socket(zmq.PAIR)
-        self._monitor.rcvhwm = 0  # A full monitor would block every socket of the context.
-        self._monitor.connect(reports)
+        # ZMQ_IMMEDIATE is left off: it discards frames that the server sent just before it closed.
+        self._monitor = open_monitor(socket, _EVENTS)
         self._channel.watch(self._monitor)
         self._connected = self._ever_connected = False
-        self._early = 0
-        self._looked = self._dialled = time.monotonic()
+        self._early_frames = 0
+        self._events_read_at = self._dialled_at = time.monotonic()
         self._first_hang_up: float | None = None
         self._refusal: str | None = None
         try:
@@ -91,52 +87,52 @@ class ClientEndpoint:
             raise
 
     def send(self, frame: Bytes, peer: bytes = b"") -> None:
-        self._look()
+        self._read_events()
         if not self._connected:
-            if self._early >= _EARLY_FRAMES or (self._early and len(frame) >= LARGE):
+            if self._early_frames >= _EARLY_FRAMES or (self._early_frames and len(frame) >= LARGE):
                 return
-            self._early += 1
-        elif self._unanswered == math.inf:
-            self._unanswered = time.monotonic()
+            self._early_frames += 1
+        elif self._unanswered_since == math.inf:
+            self._unanswered_since = time.monotonic()
         self._channel.send(frame, b"")
 
     def receive(self, seconds: float) -> tuple[bytes, Bytes] | None:
         deadline = time.monotonic() + seconds
         woken = False
         while (arrival := self._channel.take()) is None:
-            self._look(surely=woken)
+            self._read_events(force=woken)
             if self._refusal:
                 raise RelayError(f"The server at {self._address} {self._refusal}")
-            if not self._connected and time.monotonic() > self._dialled + _REDIAL_SECONDS:
+            if not self._connected and time.monotonic() > self._dialled_at + _REDIAL_SECONDS:
                 self._redial()
-            elif time.monotonic() > self._unanswered + self._silence:
-                # The cause may be a long update or a slow frame, which must not be cut off for ever.
-                self._silence = min(2 * self._silence, _LONGEST_SILENCE_SECONDS)
-                self._connected, self._unanswered = False, math.inf
+            elif time.monotonic() > self._unanswered_since + self._silence_limit:
+                # Wait longer next time: the server may be in a long update, or a large frame may be slow.
+                self._silence_limit = min(2 * self._silence_limit, _LONGEST_SILENCE_SECONDS)
+                self._connected, self._unanswered_since = False, math.inf
                 self._redial()
             if not self._channel.wait(deadline, _REDIAL_SECONDS):
                 break
             woken = True
         if arrival is not None:
-            self._unanswered = math.inf
+            self._unanswered_since = math.inf
         return arrival
 
-    def _look(self, *, surely: bool = False) -> None:
+    def _read_events(self, *, force: bool = False) -> None:
         now = time.monotonic()
-        if self._connected and not surely and now < self._looked + 0.05:
+        if self._connected and not force and now < self._events_read_at + 0.05:
             return
-        self._looked = now
+        self._events_read_at = now
         while self._monitor.poll(0):
-            self._note(parse_monitor_message(self._monitor.recv_multipart())["event"], now)
+            self._handle_event(recv_monitor_message(self._monitor)["event"], now)
 
-    def _note(self, event: int, now: float) -> None:
+    def _handle_event(self, event: int, now: float) -> None:
         if event == zmq.Event.HANDSHAKE_SUCCEEDED:
             self._connected = self._ever_connected = True
-            self._early, self._refusal = 0, None
+            self._early_frames, self._refusal = 0, None
         elif event == zmq.Event.DISCONNECTED:
             if self._connected:
-                self._connected, self._dialled = False, now
-                self._unanswered = math.inf
+                self._connected, self._dialled_at = False, now
+                self._unanswered_since = math.inf
         elif event == zmq.Event.HANDSHAKE_FAILED_AUTH:
             self._refusal = (
                 "refused transport.client_secret_key. "
@@ -145,7 +141,7 @@ class ClientEndpoint:
         elif event == zmq.Event.HANDSHAKE_FAILED_PROTOCOL:
             self._refusal = self._mismatch()
         elif not self._ever_connected:
-            # A server hangs up on a client that has its key wrong, but so does one that is just dying.
+            # A server hangs up if we have the wrong server key, but also if it is shutting down.
             self._first_hang_up = self._first_hang_up or now
             if now > self._first_hang_up + self._patience:
                 self._refusal = self._mismatch()
@@ -164,11 +160,11 @@ class ClientEndpoint:
     def _redial(self) -> None:
         """ZeroMQ never reconnects after a breach of protocol, such as an oversized frame."""
         self._socket.linger = 0
-        with contextlib.suppress(zmq.ZMQError):  # It may have forgotten the address already.
+        with contextlib.suppress(zmq.ZMQError):  # ZeroMQ may have dropped the address already.
             self._socket.disconnect(self._address)
         self._socket.linger = LINGER_MS
         self._socket.connect(self._address)
-        self._dialled, self._early = time.monotonic(), 0
+        self._dialled_at, self._early_frames = time.monotonic(), 0
 
     def wake(self) -> None:
         self._channel.wake()
@@ -176,9 +172,9 @@ class ClientEndpoint:
     def close(self) -> None:
         if self._socket.closed:
             return
-        self._look(surely=True)
+        self._read_events(force=True)
         if not self._connected:
-            self._socket.linger = 100 if self._early and not self._refusal else 0
+            self._socket.linger = 100 if self._early_frames and not self._refusal else 0
         self._socket.monitor(None, 0)
         self._monitor.close(0)
         self._channel.close()

@@ -1,7 +1,6 @@
 """CURVE keys, and the allow-list that decides which clients a server admits."""
 
 import contextlib
-import logging
 import re
 import struct
 import threading
@@ -13,10 +12,10 @@ import zmq
 from zmq.utils import z85
 
 from relayrl_core import ConfigError, Secret
+from relayrl_transport_zmq.channel import log
 from relayrl_transport_zmq.config import ZmqConfig
 
-log = logging.getLogger("relayrl.transport.zmq")
-_MAKE = "Make a pair with `relayrl keys pair NAME`."
+_HOW_TO_MAKE = "Make a pair with `relayrl keys pair NAME`."
 
 
 def _key(text: str, where: str) -> bytes:
@@ -25,7 +24,7 @@ def _key(text: str, where: str) -> bytes:
         if re.fullmatch(r"[0-9a-zA-Z.\-:+=^!/*?&<>()\[\]{}@%$#]{40}", text):
             z85.decode(text.encode())
             return text.encode()
-    raise ConfigError(f"{where} does not hold a CURVE key (40 characters of Z85). {_MAKE}")
+    raise ConfigError(f"{where} does not hold a CURVE key (40 characters of Z85). {_HOW_TO_MAKE}")
 
 
 def _secret_key(secret: Secret, key: str) -> bytes:
@@ -39,7 +38,7 @@ def _public_keys(paths: Iterable[Path], key: str) -> Iterator[bytes]:
                 words = file.read_text("ascii", "replace").split()
             except OSError as cause:
                 raise ConfigError(
-                    f"transport.{key}: cannot read {file}: {cause.strerror}. {_MAKE}"
+                    f"transport.{key}: cannot read {file}: {cause.strerror}. {_HOW_TO_MAKE}"
                 ) from cause
             yield from (_key(word, f"transport.{key}: {file}") for word in words)
 
@@ -55,7 +54,7 @@ class ClientKeys:
             return None
         if config.client_secret_key is None or config.server_public_key is None:
             raise ConfigError(
-                f"A client needs both transport.client_secret_key and transport.server_public_key. {_MAKE}"
+                f"A client needs both transport.client_secret_key and transport.server_public_key. {_HOW_TO_MAKE}"
             )
         found = list(_public_keys([config.server_public_key], "server_public_key"))
         if len(found) != 1:
@@ -79,17 +78,11 @@ class ServerKeys:
     @classmethod
     def read(cls, config: ZmqConfig) -> "ServerKeys | None":
         # A config with only the client's keys expects a locked server, so it must not start an open one.
-        if not any(
-            (
-                config.server_secret_key,
-                config.allowed_clients,
-                config.server_public_key,
-                config.client_secret_key,
-            )
-        ):
+        has_client_keys = config.server_public_key or config.client_secret_key
+        if not (config.server_secret_key or config.allowed_clients or has_client_keys):
             return None
         if config.server_secret_key is None:
-            raise ConfigError(f"A server with keys needs transport.server_secret_key. {_MAKE}")
+            raise ConfigError(f"A server with keys needs transport.server_secret_key. {_HOW_TO_MAKE}")
         allowed = frozenset(_public_keys(config.allowed_clients, "allowed_clients"))
         if not allowed:
             raise ConfigError(
@@ -98,7 +91,7 @@ class ServerKeys:
         return cls(_secret_key(config.server_secret_key, "server_secret_key"), allowed)
 
     def apply(self, socket: zmq.Socket[bytes]) -> None:
-        """Guards the socket until its context ends. A context takes one guard."""
+        """Admits only the allowed clients, until the socket's context ends. Call it once for a context."""
         requests = socket.context.socket(zmq.REP)
         requests.linger = 0
         requests.bind("inproc://zeromq.zap.01")
