@@ -16,7 +16,7 @@ from rich.text import Text
 
 from relayrl_core import format_figure, hide_secrets
 from relayrl_sweep.files import check_room, write
-from relayrl_sweep.job import STATUS, read_status
+from relayrl_sweep.job import STATUS, read_status, state_of
 from relayrl_sweep.launchers import HasEnded, Start
 
 Status = dict[str, Any]
@@ -28,39 +28,26 @@ class Job:
     folder: Path
     tables: dict[str, Any]
     values: dict[str, Any]
-    """The settings in which it differs."""
+    """The searched settings that this run has."""
     watch: Callable[[Status, bool], None] = lambda *_: None
-    """It is told each status, and whether that is the last."""
+    """Called with each status, and whether the run has ended."""
     status: Status = attrs.field(factory=dict)
 
     def cells(self) -> list[str]:
-        status = self.status
-        state = (
-            "failed"
-            if "error" in status
-            else "pruned"
-            if "pruned" in status
-            else "done"
-            if "score" in status
-            else "running"
-        )
-        earned = status.get("score", status.get("mean_return"))
-        values = (
-            f"{k.rpartition('.')[2]}={f'{v:.3g}' if isinstance(v, float) else v}"
-            for k, v in hide_secrets(self.values).items()
-        )
+        """Its row of the table."""
         name = f"{self.folder.parent.name}/{self.folder.name}"
-        return [
-            name,
-            state,
-            f"{status.get('steps', 0):,}",
-            "" if earned is None else format_figure(earned),
-            " ".join(values),
-        ]
+        steps = f"{self.status.get('steps', 0):,}"
+        mean_return = self.status.get("score", self.status.get("mean_return"))
+        shown_return = "" if mean_return is None else format_figure(mean_return)
+        settings = " ".join(
+            f"{key.rpartition('.')[2]}={f'{value:.3g}' if isinstance(value, float) else value}"
+            for key, value in hide_secrets(self.values).items()
+        )
+        return [name, state_of(self.status), steps, shown_return, settings]
 
 
 def run_jobs(waiting: Iterator[Job], start: Start, count: int, episodes: int) -> None:
-    """It asks for a job only when there is room, so that each can depend on those that have ended."""
+    """Runs `count` at a time. The next is drawn only when one ends, so a search can use the results so far."""
     running, shown = dict[Job, HasEnded](), list[Job]()
     live = Live(console=Console(stderr=True), redirect_stdout=False) if sys.stderr.isatty() else None
     with live or contextlib.nullcontext():
@@ -75,9 +62,9 @@ def run_jobs(waiting: Iterator[Job], start: Start, count: int, episodes: int) ->
             time.sleep(0.05)
             for job, has_ended in list(running.items()):
                 ended, job.status = has_ended(), read_status(job.folder)
-                if ended and not job.status.keys() & {"score", "pruned", "error"}:
+                if ended and state_of(job.status) == "running":
                     job.status["error"] = f"Its process died. See {job.folder}."
-                    # This fails too if the process died because it could not write.
+                    # If the process died because it could not write, this raises and so names the cause.
                     write(job.folder / STATUS, json.dumps(job.status))
                 check_room(job.folder, job.status.get("error", ""))
                 job.watch(job.status, ended)

@@ -1,4 +1,4 @@
-"""One run, wherever it is. It speaks to the sweep through files in its folder."""
+"""One run, in a child process or on Ray. It and the sweep communicate through files in its folder."""
 
 import contextlib
 import json
@@ -21,43 +21,47 @@ MARKS = 10
 
 
 def read_status(folder: Path) -> dict[str, Any]:
-    """`marks` and `steps` so far. At the end it also has `score`, `error` or `pruned`."""
+    """A run's `steps` and `marks` (its returns so far). Once it ends, also `score`, `error` or `pruned`."""
     file = folder / STATUS
     return read_table(file, "Delete it, and continue with --resume.") if file.exists() else {}
+
+
+def state_of(status: dict[str, Any]) -> str:
+    endings = {"error": "failed", "pruned": "pruned", "score": "done"}
+    return next((state for key, state in endings.items() if key in status), "running")
 
 
 def run(folder: Path, tables: dict[str, Any], episodes: int) -> None:
     status: dict[str, Any] = {"marks": []}
     due = 0.0
 
-    def tell(**news: Any) -> None:
+    def write_status(**news: Any) -> None:
         write(folder / STATUS, json.dumps(status | news))
 
     def on_progress(report: Report) -> bool:
         nonlocal due
         status.update(steps=report.steps, mean_return=report.mean_return)
-        status["marks"] += [report.mean_return] * (
-            MARKS * report.steps // (report.total_steps or 1) - len(status["marks"])
-        )
+        marks_due = MARKS * report.steps // (report.total_steps or 1)
+        status["marks"] += [report.mean_return] * (marks_due - len(status["marks"]))
         if time.monotonic() > due:
             due = time.monotonic() + _SECONDS_BETWEEN_STATUSES
-            tell()
+            write_status()
         return not (folder / STOP).exists()
 
     try:
         report = train(tables, folder, resume=True, on_progress=on_progress)
         if (folder / STOP).exists():
-            tell(pruned=True)
+            write_status(pruned=True)
         else:
             opponent = "random" if "self_play" in tables else None
-            # The model has just been trained here, even if there is no state folder to say so.
-            tell(score=evaluate(report.model, episodes, opponent=opponent, trust=True).mean_return)
+            # The model was trained just now, so trust it even if no state folder could record that.
+            write_status(score=evaluate(report.model, episodes, opponent=opponent, trust=True).mean_return)
     except Exception as cause:
-        tell(error=hide_secrets(str(cause) or repr(cause)))
+        write_status(error=hide_secrets(str(cause) or repr(cause)))
 
 
-def _leave_with(sweep: int) -> None:
-    """It polls, since on Windows a thread that waits on standard input can hang the loading of a DLL."""
+def _exit_with(sweep: int) -> None:
+    """Exits once the sweep is gone. It polls: on Windows, waiting on standard input can hang a DLL's loading."""
     with contextlib.suppress(psutil.NoSuchProcess):
         process = psutil.Process(sweep)
         while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
@@ -66,6 +70,6 @@ def _leave_with(sweep: int) -> None:
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_leave_with, args=(int(sys.argv.pop()),), daemon=True).start()
+    threading.Thread(target=_exit_with, args=(int(sys.argv.pop()),), daemon=True).start()
     given = json.load(sys.stdin)
     run(Path(given[0]), *given[1:])

@@ -1,4 +1,4 @@
-"""Proposes trials in a finite space. A repeat would have the same seed, and so teach nothing."""
+"""Proposes trials in a finite space. All trials have one seed, so a repeated setting would teach nothing."""
 
 import collections
 import math
@@ -41,13 +41,13 @@ class WithoutRepeats(optuna.samplers.TPESampler):
     def sample_independent(
         self, study: optuna.Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
     ) -> Any:
-        own, place = self._choices[param_name], list(self._choices).index(param_name)
+        values, position = self._choices[param_name], list(self._choices).index(param_name)
         later = (each for key, each in self._choices.items() if key != param_name and key not in trial.params)
-        room = math.prod(map(len, later))
-        tried = collections.Counter(setting[place] for setting in self._tried(study, trial.params))
+        settings_per_value = math.prod(map(len, later))
+        tried = collections.Counter(setting[position] for setting in self._tried(study, trial.params))
         value = super().sample_independent(study, trial, param_name, param_distribution)
-        if tried[value] < room:
+        if tried[value] < settings_per_value:
             return value
-        # A range may be vast, but no more of its values are used up than have been tried.
-        near = range(max(own.start, value - len(tried)), min(own.stop, value + len(tried) + 1))
-        return self._random.choice([each for each in near if tried[each] < room] or [value])
+        # A range may be vast, so look only nearby: at most len(tried) of its values are used up.
+        near = range(max(values.start, value - len(tried)), min(values.stop, value + len(tried) + 1))
+        return self._random.choice([each for each in near if tried[each] < settings_per_value] or [value])

@@ -15,15 +15,16 @@ from optuna.trial import TrialState
 from relayrl_core import RelayError
 from relayrl_sweep.board import Job, Status
 from relayrl_sweep.files import STUDY, damaged_study
-from relayrl_sweep.job import MARKS, STOP
+from relayrl_sweep.job import MARKS, STOP, state_of
 from relayrl_sweep.sampler import WithoutRepeats, was_interrupted
 from relayrl_sweep.space import Space, Tables, with_values
 
 _RANDOM_TRIALS = 6
+_TRIAL_STATES = {"failed": TrialState.FAIL, "pruned": TrialState.PRUNED}
 
 
 def _check_study(folder: Path) -> None:
-    """SQLite takes an empty file for a new study, and notices other damage only on the page that it reads."""
+    """Finds damage early: SQLite takes an emptied file for a new one, and checks only the pages it reads."""
     file = folder / STUDY
     if file.exists() and (size := file.stat().st_size):
         with contextlib.closing(sqlite3.connect(file)) as database:
@@ -51,10 +52,10 @@ class Search:
         seed, choices = (tables["run"]["seed"] + len(study.trials)) % 2**32, space.choices()
         self._finite = None if choices is None else WithoutRepeats(choices, _RANDOM_TRIALS, seed)
         study.sampler = self._finite or optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed)
-        for cut in study.get_trials(states=[TrialState.RUNNING]):
-            study.tell(cut.number, state=TrialState.FAIL)
-            study.enqueue_trial(cut.params)
-            shutil.rmtree(folder / "trials" / str(cut.number), ignore_errors=True)
+        for interrupted in study.get_trials(states=[TrialState.RUNNING]):
+            study.tell(interrupted.number, state=TrialState.FAIL)
+            study.enqueue_trial(interrupted.params)
+            shutil.rmtree(folder / "trials" / str(interrupted.number), ignore_errors=True)
 
     @property
     def ended(self) -> int:
@@ -68,27 +69,22 @@ class Search:
                 return
             self._space.draw(trial := self._study.ask())
             values, folder = self._space.values(trial.params), self._folder / "trials" / str(trial.number)
-            yield Job(
-                folder,
-                with_values(self._tables, values),
-                values,
-                functools.partial(self._watch, trial, folder, []),
-            )
+            watch = functools.partial(self._watch, trial, folder, [])
+            yield Job(folder, with_values(self._tables, values), values, watch)
 
-    def _watch(self, trial: optuna.Trial, folder: Path, told: list[Any], status: Status, ended: bool) -> None:
-        for mark in status.get("marks", [])[len(told) :]:
-            told.append(mark)
+    def _watch(
+        self, trial: optuna.Trial, folder: Path, reported: list[Any], status: Status, ended: bool
+    ) -> None:
+        for mark in status.get("marks", [])[len(reported) :]:
+            reported.append(mark)
             if mark is not None:
-                trial.report(mark, len(told))
-                if not ended and len(told) < MARKS and trial.should_prune():
+                trial.report(mark, len(reported))
+                if not ended and len(reported) < MARKS and trial.should_prune():
                     (folder / STOP).touch()
         if ended and "error" in status:
             trial.set_user_attr("error", status["error"])
         if ended:
-            state = (
-                TrialState.FAIL if "error" in status else TrialState.PRUNED if "pruned" in status else None
-            )
-            self._study.tell(trial, status.get("score"), state)
+            self._study.tell(trial, status.get("score"), _TRIAL_STATES.get(state_of(status)))
 
     def winner(self) -> dict[str, Any]:
         if not self._study.get_trials(states=[TrialState.COMPLETE]):

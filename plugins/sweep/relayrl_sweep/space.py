@@ -36,14 +36,14 @@ class _Range:
 
 
 def _flatten(space: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """A dotted key without quotes comes as nested tables."""
+    """Gives dotted keys back, since TOML reads one that is not quoted as nested tables."""
     for key, value in space.items():
         nested = isinstance(value, Mapping) and value and not value.keys() & {"low", "high"}
         yield from _flatten(value, f"{prefix}{key}.") if nested else [(prefix + key, value)]
 
 
 def with_values(tables: Tables, values: Mapping[str, Any]) -> Tables:
-    """Its keys are as `--set` takes them: a number in one is a place in an array."""
+    """A copy of `tables` with `values` set. Keys are dotted as for `--set`, and a number indexes an array."""
     tables = copy.deepcopy(tables)
     for key, value in values.items():
         tables = _with_value(tables, key.replace("[", ".").replace("]", "").split("."), 0, value)
@@ -64,7 +64,7 @@ def _with_value(node: Any, parts: list[str], depth: int, value: Any) -> Any:
 
 
 class Space:
-    """Each value, and each end of a range, is checked in the config here."""
+    """The search space. Making one checks that the config takes each listed value and each end of a range."""
 
     def __init__(self, given: Mapping[str, Any], tables: Tables) -> None:
         usual = _USUAL.get(tables["algorithm"]["name"], _RATE)
@@ -75,19 +75,17 @@ class Space:
                 try:
                     check(with_values(tables, {key: each}))
                 except ConfigError as cause:
-                    raise ConfigError(
-                        f'sweep.space."{key}": {str(cause).removeprefix("config: ")}'
-                    ) from cause
+                    problem = str(cause).removeprefix("config: ")
+                    raise ConfigError(f'sweep.space."{key}": {problem}') from cause
 
     @staticmethod
     def _read(key: str, value: Any) -> _Range | list[Any]:
         match value:
             case list([_, *_]):
                 return value
-            case {"low": int(low) | float(low), "high": int(high) | float(high), **rest} if rest.keys() <= {
-                "log"
-            }:
-                if isinstance(log := rest.get("log", False), bool) and low < high and (low > 0 or not log):
+            case {"low": int(low) | float(low), "high": int(high) | float(high), **rest}:
+                log = rest.pop("log", False)
+                if not rest and isinstance(log, bool) and low < high and (low > 0 or not log):
                     return _Range(low, high, log)
         raise ConfigError(
             f'sweep.space."{key}" is {value!r:.80}, but it must be a list of values, or like '
@@ -107,7 +105,7 @@ class Space:
         }
 
     def draw(self, trial: optuna.Trial) -> None:
-        """A listed value goes by its place, since Optuna stores no lists or tables."""
+        """Has Optuna choose each key. From a list it chooses an index, since it cannot store lists or tables."""
         for key, own in self._keys.items():
             if isinstance(own, list):
                 trial.suggest_categorical(key, range(len(own)))
