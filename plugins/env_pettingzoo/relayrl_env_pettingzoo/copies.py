@@ -5,14 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from pettingzoo import AECEnv
 
 from relayrl_core import Columns, ConfigError, Head, Outcome, RelayError, Spaces, Task, View, stack_view
 from relayrl_env_pettingzoo.config import StateSource
 from relayrl_env_pettingzoo.episode import Episode, Result
 from relayrl_env_pettingzoo.state import GlobalState
 from relayrl_env_pettingzoo.turns import Turns
-
-_NOTHING = Result()
 
 
 @contextlib.contextmanager
@@ -26,11 +25,11 @@ def _naming(agent: Any) -> Iterator[None]:
 class PettingZooCopies:
     """Resets a copy in the step in which its last agent leaves."""
 
-    def __init__(self, envs: Sequence[Any], state: StateSource, seed: int, turn_based: bool = False) -> None:
-        self._episodes = [(Turns if turn_based else Episode)(env) for env in envs]
-        self._turn_based = turn_based
+    def __init__(self, envs: Sequence[Any], state: StateSource, seed: int) -> None:
         self.first = first = envs[0]
-        self._episodes[0].reset(seed)  # Its agents, their spaces and its state() may be known only then.
+        self._turn_based = turn_based = isinstance(first, AECEnv)
+        self._episodes = [(Turns if turn_based else Episode)(env) for env in envs]
+        self._episodes[0].reset(seed)  # The agents, their spaces and state() may exist only after a reset.
         agents = self._episodes[0].possible
         for episode in self._episodes:
             episode.possible = agents
@@ -72,15 +71,11 @@ class PettingZooCopies:
             for index in infos:
                 episodes[index].reset()
             following = self._views()
-        outcomes = {}
+        # In a turn-based game, a player without a result is still waiting for its next turn.
+        outcomes, no_result = {}, Result(counted=not self._turn_based)
         for agent in self._spaces:
-            own = [result.get(agent, _NOTHING) for result in results]
-            counted = np.array(
-                [
-                    result.counted and result is not _NOTHING if self._turn_based else result.counted
-                    for result in own
-                ]
-            )
+            own = [result.get(agent, no_result) for result in results]
+            counted = np.array([result.counted for result in own])
             outcomes[str(agent)] = Outcome(
                 rewards=np.array([result.reward for result in own], np.float32),
                 terminated=np.array([result.terminated for result in own]),
@@ -104,7 +99,7 @@ class PettingZooCopies:
             while inner := next(filter(None, map(vars(layers[-1]).get, ("env", "aec_env"))), None):
                 layers.append(inner)
             for name, value in values.items():
-                # The innermost that has it: PettingZoo's wrappers pass a read on, but not a write.
+                # Set it on the innermost layer that has it: PettingZoo's wrappers forward reads, but not writes.
                 if (owner := next((each for each in layers[::-1] if hasattr(each, name)), None)) is None:
                     raise ConfigError(
                         f'env.schedules.{name} cannot be set, since the environment has no attribute "{name}". '

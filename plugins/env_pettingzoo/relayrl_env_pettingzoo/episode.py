@@ -14,13 +14,13 @@ _log = logging.getLogger("relayrl")
 
 @attrs.frozen
 class Result:
-    """What a step brought one agent."""
+    """One agent's outcome of a step."""
 
     reward: float = 0.0
     terminated: bool = False
     truncated: bool = False
     counted: bool = True
-    """False if the agent had left after all, and so took no step."""
+    """False if the agent took no step, as when it had already left. Its reward still adds to its return."""
 
 
 class Episode:
@@ -31,18 +31,18 @@ class Episode:
         self.observations: dict[Any, Any] = {}
         self.infos: Mapping[Any, Any] = {}
         self.live: list[Any] = []
-        """Those who act next. With none, the episode is over."""
+        """The agents that act next. With none, the episode is over."""
         self._left: set[Any] = set()
-        self._early: dict[Any, float] = {}
+        self._early_rewards: dict[Any, float] = {}
         """Rewards that wait for their agent's first action."""
         self.possible: list[Any] = []
         self.last_infos: dict[Any, Mapping[str, Any]] = {}
-        """Of each agent that has left the episode."""
+        """The last info of each agent that has left the episode."""
         self._masks: dict[Any, Any] = {}
-        self._doubtful: set[Any] = set()
-        """Flagged as ended, yet still listed. Each is back if the next step does not flag it again."""
-        self._keeps_list = self._revives = False
-        """Whether it has been seen to empty `agents`, and to bring a doubtful agent back."""
+        self._maybe_gone: set[Any] = set()
+        """Agents flagged as ended, yet still in `env.agents`. One is back if the next step does not flag it."""
+        self._empties_list = self._revives = False
+        """Whether the environment has been seen to empty `agents`, and to bring an ended agent back."""
         self._warned = False
 
     def reset(self, seed: int | None = None) -> None:
@@ -51,15 +51,15 @@ class Episode:
             raise RelayError(
                 "The environment's reset must return (observations, infos), as PettingZoo's does."
             )
-        if any(self._early.values()) and not self._warned:
+        if any(self._early_rewards.values()) and not self._warned:
             self._warned = True
             _log.warning(
                 "The environment rewarded %s in an episode without a step of theirs. Such rewards are left out.",
-                ", ".join(str(agent) for agent, reward in self._early.items() if reward),
+                ", ".join(str(agent) for agent, reward in self._early_rewards.items() if reward),
             )
         self.possible = self.possible or list(getattr(self.env, "possible_agents", self.env.agents))
         self._observe(*start)
-        self._left, self._early, self._doubtful, self.last_infos = set(), {}, set(), {}
+        self._left, self._early_rewards, self._maybe_gone, self.last_infos = set(), {}, set(), {}
         self._find_live(set())
         if not self.live:
             raise RelayError(
@@ -89,8 +89,8 @@ class Episode:
             for agent in self.possible
         }
         ended = {agent for agent, (_, *flags) in given.items() if any(flags)}
-        stayed_away = {a for a in self._doubtful if a in ended or a not in self.observations}
-        self._revives |= stayed_away != self._doubtful
+        stayed_away = {a for a in self._maybe_gone if a in ended or a not in self.observations}
+        self._revives |= stayed_away != self._maybe_gone
         acted = [agent for agent in self.live if agent not in stayed_away]
         self._left = self._left.union(acted)
         self._find_live(ended)
@@ -100,21 +100,21 @@ class Episode:
         for agent, (reward, terminated, truncated) in given.items():
             if agent in acted:
                 truncated |= truncate and not terminated
-                # An agent that is dropped without a word has no future either.
+                # An agent that the environment drops without setting a flag counts as terminated.
                 terminated |= not (agent in live or truncated)
-                results[agent] = Result(reward + self._early.pop(agent, 0.0), terminated, truncated)
+                results[agent] = Result(reward + self._early_rewards.pop(agent, 0.0), terminated, truncated)
                 if (terminated or truncated) and isinstance(info := infos.get(agent), Mapping):
                     self.last_infos[agent] = dict(info)
             elif agent in stayed_away or (agent in self._left and agent not in live):
                 results[agent] = Result(reward, counted=False)
             elif reward:
-                self._early[agent] = self._early.get(agent, 0.0) + reward
-        self._left -= live - self._doubtful
+                self._early_rewards[agent] = self._early_rewards.get(agent, 0.0) + reward
+        self._left -= live - self._maybe_gone
         return results
 
     def _find_live(self, ended: set[Any]) -> None:
-        acting, self.live = [agent for agent in self.live if agent not in self._doubtful], []
-        self._keeps_list |= not len(self.env.agents)
+        acting, self.live = [agent for agent in self.live if agent not in self._maybe_gone], []
+        self._empties_list |= not len(self.env.agents)
         for agent in self.env.agents:
             if agent not in self.possible:
                 raise RelayError(f"The agent {agent} is not in the environment's possible_agents. Add it.")
@@ -127,9 +127,9 @@ class Episode:
                     "Give it one, or take it off the list."
                 )
             self.live.append(agent)
-        if ended.issuperset(self.live) and not (self._keeps_list or self._revives):
+        if ended.issuperset(self.live) and not (self._empties_list or self._revives):
             self.live = []
-        self._doubtful = set() if self._revives else ended.intersection(self.live)
+        self._maybe_gone = set() if self._revives else ended.intersection(self.live)
 
     def mask(self, agent: Any) -> Any:
         info = self.infos.get(agent)

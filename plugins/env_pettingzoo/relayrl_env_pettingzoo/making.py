@@ -27,11 +27,10 @@ def _make(config: PettingZooConfig) -> Any:
     if isinstance(name, Import):
         if hasattr(name.module(), name.name.partition(".")[0]):
             return name.call(kwargs=config.kwargs)
-        name = name.name  # Importing the module has registered it.
-    if _registered("parallel", name):
-        return pettingzoo.make("parallel", name, **config.kwargs)
-    if _registered("aec", name):
-        return pettingzoo.make("aec", name, **config.kwargs)
+        name = name.name  # In "module:id", importing the module has registered the id.
+    for kind in ("parallel", "aec"):
+        if _registered(kind, name):
+            return pettingzoo.make(kind, name, **config.kwargs)
     near = difflib.get_close_matches(
         name, [*pettingzoo.parallel_registry, *pettingzoo.aec_registry], n=1, cutoff=0.8
     )
@@ -61,9 +60,7 @@ def open_copies(config: PettingZooConfig, context: Context) -> PettingZooCopies:
                     raise ConfigError("The same environment came twice. Make a new one on each call.")
                 on_failure.callback(getattr(env, "close", bool))
                 envs.append(env)
-            copies = PettingZooCopies(
-                envs, config.state, context.seed, isinstance(envs[0], pettingzoo.AECEnv)
-            )
+            copies = PettingZooCopies(envs, config.state, context.seed)
         except RelayError as cause:
             raise ConfigError(f'"{config.id}" cannot be used. {cause}') from cause
         except Exception as cause:

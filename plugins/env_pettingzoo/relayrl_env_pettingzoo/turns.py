@@ -1,4 +1,4 @@
-"""One copy of a turn-based (AEC) environment, with the same face as an `Episode` of a parallel one."""
+"""One copy of a turn-based (AEC) environment, with the same interface as an `Episode` of a parallel one."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,8 +16,8 @@ class Turns(Episode):
         self.env.reset(seed=seed)
         self.possible = self.possible or list(getattr(self.env, "possible_agents", self.env.agents))
         self._moved: set[Any] = set()
-        """Those whose last move awaits its outcome."""
-        self._early, self.last_infos = {}, {}
+        """The players whose last move has no outcome yet."""
+        self._early_rewards, self.last_infos = {}, {}
         self._advance([], False)
         if not self.live:
             raise RelayError(
@@ -25,28 +25,32 @@ class Turns(Episode):
             )
 
     def step(self, actions: dict[Any, Any], truncate: bool = False) -> dict[Any, Result]:
-        """Takes the move of the one that is `live`. Gives a result for each player whose step has now ended."""
+        """Takes the `live` player's move. Gives a result for each player whose step has now ended."""
         ((mover, action),) = actions.items()
         env = self.env
-        playing, was_owing = list(env.agents), self._owes()
+        playing, had_unpaid = list(env.agents), self._has_unpaid_rewards()
         env.step(action)
         self._moved.add(mover)
         is_ending = not len(env.agents) or any(getattr(env, "terminations", {}).values())
-        if is_ending and not (was_owing or self._owes()) and any(getattr(env, "rewards", {}).values()):
+        if (
+            is_ending
+            and not (had_unpaid or self._has_unpaid_rewards())
+            and any(getattr(env, "rewards", {}).values())
+        ):
             raise RelayError(
                 "The game ended with `rewards` that last() does not give. Call _accumulate_rewards() in step, "
                 "after setting them."
             )
         return self._advance(playing, truncate)
 
-    def _owes(self) -> bool:
-        """Whether rewards wait for some player's turn. A game with a last() of its own may always have some."""
+    def _has_unpaid_rewards(self) -> bool:
+        """Whether last() still has rewards to give. If the game overrides last(), we must assume so."""
         waiting = getattr(self.env, "_cumulative_rewards", None)
         has_own_last = getattr(type(self.env.unwrapped), "last", AECEnv.last) is not AECEnv.last
         return waiting is None or has_own_last or any(waiting.values())
 
     def _advance(self, playing: list[Any], truncate: bool) -> dict[Any, Result]:
-        """Goes past the players who leave, to the next move. `playing` were in the game before the last move."""
+        """Steps past ended players to the next one to move. `playing` were in the game before the last move."""
         env, results, observations, infos = self.env, dict[Any, Result](), {}, {}
         self.live, gone = [], set()
         while len(env.agents) and not self.live:
@@ -66,16 +70,14 @@ class Turns(Episode):
             else:
                 self.live = [agent]
         if truncate:
-            results |= {
-                agent: Result(results[agent].reward, truncated=True)
-                for agent in self.live
-                if agent in results
-            }
+            for agent in results.keys() & self.live:
+                results[agent] = Result(results[agent].reward, truncated=True)
             self.live = []
         for agent in playing:
             if agent not in env.agents and agent not in gone:
                 infos[agent] = env.infos.get(agent)
                 self._settle(agent, self._dropped(agent), results, infos[agent])
+        # If the game is over, cut off the players who still wait for their move's outcome.
         for agent in [] if self.live else list(self._moved):
             observations[agent], infos[agent] = env.observe(agent), env.infos[agent]
             reward = read_result(env._cumulative_rewards[agent], False, False)[0]
@@ -93,13 +95,13 @@ class Turns(Episode):
         return Result(reward, terminated or not truncated, truncated)
 
     def _settle(self, agent: Any, result: Result, results: dict[Any, Result], info: Any) -> None:
-        reward = result.reward + self._early.pop(agent, 0.0)
+        reward = result.reward + self._early_rewards.pop(agent, 0.0)
         if agent in self._moved:
             self._moved.remove(agent)
             results[agent] = Result(reward, result.terminated, result.truncated)
-        elif result.terminated or result.truncated:  # It never moved, so this counts only towards the score.
+        elif result.terminated or result.truncated:  # It never moved, so this adds only to its return.
             results[agent] = Result(reward, counted=False)
         else:
-            self._early[agent] = reward
+            self._early_rewards[agent] = reward
         if (result.terminated or result.truncated) and isinstance(info, Mapping):
             self.last_infos[agent] = dict(info)

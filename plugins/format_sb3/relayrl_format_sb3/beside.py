@@ -21,7 +21,7 @@ def settle_normalizer(saved: Saved, given: Path | None) -> tuple[Normalizer | No
     if given is not None:
         return None if str(given) == "none" else read_normalizer(given), []
     if saved.algorithm == "ppo" and saved.last_seen and not saved.last_raw:
-        return None, []  # It has trained, and an on-policy model under VecNormalize keeps a raw observation.
+        return None, []  # A trained on-policy model would have kept a raw observation under VecNormalize.
     files = _statistics_near(saved.path)
     for file in files:
         with contextlib.suppress(InputError):
@@ -65,14 +65,13 @@ def _start(file: Path, count: int) -> bytes:
 
 
 def _is_of_checkpoint(file: Path, model: Path) -> bool:
-    """By `CheckpointCallback`'s names. It saves within a step, so the two last observations differ."""
-    return file == model.with_name(re.sub(r"_(\d+_steps)$", r"_vecnormalize_\1", model.stem) + ".pkl") and (
-        model.stem.endswith("_steps")
-    )
+    """Goes by `CheckpointCallback`'s names, since it saves within a step and the last observations differ."""
+    name, found = re.subn(r"_(\d+_steps)$", r"_vecnormalize_\1", model.stem)
+    return bool(found) and file == model.with_name(f"{name}.pkl")
 
 
 def _gave_last_observation(normalizer: Normalizer, saved: Saved) -> bool:
-    """Statistics of another run, or of another moment, do not give what the model saw last."""
+    """Whether normalising its last raw observation gives the model's last one, as only the right file does."""
     if not saved.last_seen or normalizer.last_raw.keys() != saved.last_seen.keys():
         return False
     for key, seen in saved.last_seen.items():
@@ -92,7 +91,7 @@ def _shows_normalizer(saved: Saved) -> bool:
         return True
     if saved.algorithm == "ppo":
         return bool(saved.last_raw)
-    # An off-policy model always keeps both. Normalising shows if it has changed the type, or left the bounds.
+    # An off-policy model always keeps a raw observation. Look for a changed type or values out of bounds.
     spaces = parts_of(saved.observation)
     for key in saved.last_seen.keys() & saved.last_raw.keys() & spaces.keys():
         seen, raw = saved.last_seen[key], saved.last_raw[key]

@@ -1,4 +1,4 @@
-"""Both formats, as `inspect` and `convert` see them. Their readers wait, since one imports torch."""
+"""Both formats, as `inspect` and `convert` see them. Readers are imported on use, since one imports torch."""
 
 import tomllib
 import zipfile
@@ -19,7 +19,7 @@ class SavedModels:
         try:
             with path.open("rb") as file:
                 start = file.read(34)
-            # A zip's list of names is at its end, so one that is cut short is known by its first name.
+            # A zip's list of names is at its end, so a cut-off one is known by its first entry, "data".
             if start.startswith(b"PK\3\4") and start[26:28] == b"\4\0" and start[30:] == b"data":
                 return True
             if len(start) < 34 and start[:4] == b"PK\3\4"[: len(start)] and path.suffix.lower() == ".zip":

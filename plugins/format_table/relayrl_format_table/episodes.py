@@ -17,9 +17,9 @@ _log = logging.getLogger("relayrl")
 def read_episodes(
     files: Sequence[Path], columns: TableColumns, spaces: Spaces | None
 ) -> Iterator[Trajectory]:
-    seen, taken = _listed(columns.observation), _listed(columns.action)
-    numeric = [*seen, *taken, *_listed(columns.reward), *_listed(columns.probability)]
-    if unused := sorted(columns.categories.keys() - {*seen, *taken}):
+    observed, acted = _listed(columns.observation), _listed(columns.action)
+    numeric = [*observed, *acted, *_listed(columns.reward), *_listed(columns.probability)]
+    if unused := sorted(columns.categories.keys() - {*observed, *acted}):
         raise InputError(
             f"data.columns.categories has {quoted(unused[0])}, which is no column of the observation or the "
             "action. Remove it. A reward or a probability must be a number."
@@ -29,22 +29,24 @@ def read_episodes(
     if not parsed:
         raise InputError(f"{files[0]} has no rows below its header. Give a table with a row for each step.")
     if spaces is None:
-        actions = [(name, _joined(parsed, name)) for name in taken]
-        spaces = infer_spaces(sum(parsed[0][1][name].shape[1] for name in seen), actions, columns.categories)
+        actions = [(name, _joined(parsed, name)) for name in acted]
+        _, first_numbers = parsed[0]
+        observation_size = sum(first_numbers[name].shape[1] for name in observed)
+        spaces = infer_spaces(observation_size, actions, columns.categories)
         _log.info(
             "The observation %s is taken for %s, and the action %s for %s. To choose others, add [spaces].",
-            *(quoted(seen), spaces.observation, quoted(taken), spaces.action),
+            *(quoted(observed), spaces.observation, quoted(acted), spaces.action),
         )
-    homes: dict[str, Path] = {}
+    file_of: dict[str, Path] = {}
     count = 0
     for table, numbers in parsed:
-        observations = fill(spaces.observations, table, seen, numbers)
-        chosen = fill(spaces.actions, table, taken, numbers)
+        observations = fill(spaces.observations, table, observed, numbers)
+        chosen = fill(spaces.actions, table, acted, numbers)
         rewards = (
             np.zeros(len(table.rows)) if columns.reward is None else _single(table, columns.reward, numbers)
         )
         log_probs = _log_probs(table, columns.probability, numbers, spaces)
-        for rows in _episode_rows(table, columns.episode, homes):
+        for rows in _episode_rows(table, columns.episode, file_of):
             yield Trajectory(
                 id=f"table-{count}-0",
                 actor_id="table",
@@ -54,7 +56,7 @@ def read_episodes(
                 rewards=rewards[rows].astype(np.float32),
                 versions=np.full(len(rows), -1, np.int64),
                 log_probs=None if log_probs is None else log_probs[rows].astype(np.float32),
-                # No row says what the last action led to, and only a terminal step is whole without that.
+                # A table has no final observation, and only a terminated episode can do without one.
                 terminated=True,
                 spaces_json=spaces.text,
             )
@@ -85,7 +87,7 @@ def _single(table: Table, name: str, numbers: Mapping[str, Numbers]) -> Numbers:
 def _log_probs(
     table: Table, name: str | None, numbers: Mapping[str, Numbers], spaces: Spaces
 ) -> Numbers | None:
-    """None for continuous actions, whose density a policy measures on a scale of its own."""
+    """None for continuous actions: a logged density is not comparable with that of our scaled actions."""
     if name is None or len(spaces.actions.discrete) < len(spaces.actions.leaves):
         return None
     chances = _single(table, name, numbers)
@@ -94,16 +96,16 @@ def _log_probs(
     return np.log(chances)
 
 
-def _episode_rows(table: Table, name: str | None, homes: dict[str, Path]) -> list[list[int]]:
-    """Each episode's rows in the file's order, wherever they lie. `homes` has the file of each episode so far."""
+def _episode_rows(table: Table, name: str | None, file_of: dict[str, Path]) -> list[list[int]]:
+    """Each episode's rows in the file's order. They need not be adjacent, but must all be in one file."""
     if name is None:
         return [[row] for row in range(len(table.rows))]
     episodes: dict[str, list[int]] = {}
     for row, episode in enumerate(table.cells(name)):
         if episode.lower() in ("", "nan"):
             raise table.bad_cell(row, name, "names no episode. Fill it in, or remove the row.")
-        if homes.setdefault(episode, table.path) != table.path:
-            problem = f"is also an episode of {homes[episode]}. Give each its own name, or join the files."
+        if file_of.setdefault(episode, table.path) != table.path:
+            problem = f"is also an episode of {file_of[episode]}. Give each its own name, or join the files."
             raise table.bad_cell(row, name, problem)
         episodes.setdefault(episode, []).append(row)
     return list(episodes.values())

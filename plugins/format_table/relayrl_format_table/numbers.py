@@ -1,4 +1,4 @@
-"""Turns cells into numbers, and refuses those that are none or could be two."""
+"""Turns cells into numbers. Refuses a cell that is no number, or an ambiguous one such as 1,234."""
 
 import json
 import re
@@ -15,7 +15,7 @@ _TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _WITH_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[,.]\d{3}")
-_MISSING = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "inf", "-inf", "infinity", "-infinity"}
+_MISSING = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "inf", "-inf", "infinity", "-infinity"}
 _MOST_CATEGORIES_SHOWN = 50
 
 
@@ -35,10 +35,10 @@ def read_numbers(
 def _column(
     table: Table, name: str, cells: list[str], options: Sequence[str] | None, decimal_comma: bool
 ) -> Numbers:
-    places = {tidy(option): [float(place)] for place, option in enumerate(options or ())}
+    indices = {tidy(option): [float(index)] for index, option in enumerate(options or ())}
     rows: list[list[float]] = []
     for row, cell in enumerate(cells):
-        values = _parse(cell, decimal_comma) if options is None else places.get(cell)
+        values = _parse(cell, decimal_comma) if options is None else indices.get(cell)
         if values is None and options is not None:
             raise table.bad_cell(row, name, "is not in data.columns.categories. Add it there, or mend it.")
         if values is None:
@@ -80,7 +80,7 @@ def _why_no_number(name: str, cell: str, cells: list[str]) -> str:
         return "may have decimals or thousands. Write numbers with a decimal point, and no separator of thousands."
     words = sorted(set(cells) - {""})
     if (
-        cell.lower() in _MISSING - {"none"}
+        cell.lower() in _MISSING
         or len(words) > _MOST_CATEGORIES_SHOWN
         or any(word.startswith("[") or _NUMBER.fullmatch(word.replace(",", ".")) for word in words)
     ):

@@ -18,7 +18,7 @@ from relayrl_launcher_ray.joining import joined
 
 _MOST_DEATHS, _WITHIN_SECONDS = 5, 120.0
 _SECONDS_TO_END = 5.0
-_SHARED_BYTES = 100_000  # From about here on, Ray would store a copy for each call.
+_SHARED_BYTES = 100_000  # Ray would store a copy of a larger argument for each call.
 _log = logging.getLogger("relayrl")
 
 
@@ -27,9 +27,9 @@ class _Collector:
     peer: bytes
     actor: Any
     deaths: list[float]
-    """When those that it replaces died."""
+    """When the collectors that this one replaces died."""
     sent: int = 0
-    heard: bool = False
+    has_started: bool = False
 
 
 class CollectorPool:
@@ -55,7 +55,7 @@ class CollectorPool:
                     count * config.cpus,
                     cpus,
                 )
-            self._kind: Any = ray.remote(CollectorActor)
+            self._actor_class: Any = ray.remote(CollectorActor)
             for _ in range(count):
                 self._start([])
             self._thread = threading.Thread(target=self._run, name="relayrl-ray", daemon=True)
@@ -64,19 +64,19 @@ class CollectorPool:
 
     def _start(self, deaths: list[float]) -> None:
         # `run` and `take` each hold a thread, which leaves one for `deliver` and `stop`.
-        actor = self._kind.options(
+        actor = self._actor_class.options(
             num_cpus=self._config.cpus, max_concurrency=3, scheduling_strategy="SPREAD"
         ).remote()
         collector = _Collector(b"%d" % next(self._serials), actor, deaths)
         self._collectors[collector.peer] = self._pending[actor.take.remote()] = collector
-        self._pending[actor.run.remote(self._job)] = collector  # It has nothing to say unless it fails.
+        self._pending[actor.run.remote(self._job)] = collector  # Watched only to learn of a death.
 
     def _run(self) -> None:
         try:
             self._listen()
         except Exception as cause:
             self._inbox.fail(cause if isinstance(cause, RelayError) else RelayError(f"Ray failed: {cause}"))
-        # The others get a moment to close their environments.
+        # Once the pool closes, the collectors that are left get a moment to close their environments.
         self._closed.wait()
         deadline = time.monotonic() + _SECONDS_TO_END
         with contextlib.suppress(RayError):
@@ -84,26 +84,26 @@ class CollectorPool:
                 collector.actor.stop.remote()
             while self._running and time.monotonic() < deadline:
                 with contextlib.suppress(RelayError):
-                    self._turn()
+                    self._handle_finished_calls()
 
     @property
     def _running(self) -> bool:
-        return any(collector.heard for collector in self._collectors.values())
+        return any(collector.has_started for collector in self._collectors.values())
 
     def _listen(self) -> None:
-        busy = time.monotonic()
+        last_running = time.monotonic()
         while self._pending and not self._closed.is_set():
-            self._turn()
+            self._handle_finished_calls()
             if self._running:
-                busy = time.monotonic()
-            elif time.monotonic() > busy + self._config.start_seconds:
+                last_running = time.monotonic()
+            elif time.monotonic() > last_running + self._config.start_seconds:
                 raise RelayError(
                     f"Ray has started no collector in {self._config.start_seconds:g} s. Each needs "
                     f"{self._config.cpus:g} free CPUs on one node. Add nodes, lower collectors.cpus, "
                     "or raise collectors.start_seconds."
                 )
 
-    def _turn(self) -> None:
+    def _handle_finished_calls(self) -> None:
         calls = list(self._pending)
         if not ray.wait(calls, timeout=0.1)[0]:
             return
@@ -116,7 +116,7 @@ class CollectorPool:
             except RayError as cause:
                 self._replace(collector, cause)
                 continue
-            collector.heard = True
+            collector.has_started = True
             ending = items.pop() if isinstance(items[-1], tuple) else None
             for frame in items:
                 self._inbox.put(frame, collector.peer)
@@ -124,9 +124,9 @@ class CollectorPool:
                 self._pending[collector.actor.take.remote()] = collector
                 continue
             self._release(collector)
-            is_input, text, whole = ending
+            is_input, text, traceback = ending
             if text:
-                remote = RuntimeError(f"In the collector:\n{whole}")
+                remote = RuntimeError(f"In the collector:\n{traceback}")
                 raise (ConfigError if is_input else RelayError)(f"The collector stopped: {text}") from remote
 
     def _replace(self, collector: _Collector, cause: RayError) -> None:
