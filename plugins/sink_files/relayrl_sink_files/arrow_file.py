@@ -60,7 +60,10 @@ def _groups(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]
 def _split_large(blocks: Iterable[Block]) -> Iterator[Block]:
     """A batch holds whole blocks and has 32-bit offsets, so a large block is split into its rows."""
     for block in blocks:
-        yield from [block] if block.nbytes < _BATCH_BYTES else map(Block.of_row, block.rows())
+        if block.steps > 1 and block.nbytes >= _BATCH_BYTES:
+            yield from map(Block.of_row, block.rows())
+        else:
+            yield block
 
 
 def _batches(blocks: Iterable[Block]) -> Iterator[Any]:
