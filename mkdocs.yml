@@ -29,7 +29,6 @@ nav:
       - memory.md
       - replay.md
       - offline.md
-      - tables.md
       - multi-agent.md
       - games.md
       - from-sb3.md
@@ -37,25 +36,19 @@ nav:
       - toolkit.md
   - How to deploy:
       - embedding.md
-      - exporting.md
+      - models.md
+      - trajectory-files.md
+      - web-service.md
       - distributed.md
-      - ray.md
+      - transports.md
       - inference.md
-      - decisions.md
-      - http.md
-      - deployment.md
       - operating.md
   - Reference:
       - commands.md
       - configuration.md
-      - figures.md
       - ppo.md
       - sac.md
       - dqn-td3.md
-      - models.md
-      - trajectory-files.md
-      - transports.md
-      - codecs.md
       - plugins.md
       - api.md
       - formats.md

@@ -1,29 +1,32 @@
 import contextlib
 import importlib
 import inspect
-import json
 import re
-import shlex
 import shutil
-import subprocess
-import sys
 import tomllib
 
 import pytest
 
 import relayrl_nets as nets
-from relayrl_core import ConfigError, train
+from relayrl_core import ConfigError
 from relayrl_core.config.checking import check_config
 from relayrl_core.config.document import Document
 from relayrl_nets.tensors import functions, nodes
 from relayrl_nets.tensors.tensor import Recorded
 from scripts import document_keys
-from tests.links import started
-from tests.processes import ROOT, free_port, relayrl, write_config
-from tests.tasks import small_run
+from tests.manual import follow, read_blocks
+from tests.processes import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 TOOLKIT = ROOT / "docs" / "toolkit.md"
+FIRST_AGENT = ROOT / "docs" / "tutorials" / "first-agent.md"
+# The two pages on plugins show parts of files, which have tests of their own.
+WITH_EXAMPLES = [
+    page
+    for page in PAGES
+    if page.stem not in ("first-agent", "first-plugin", "plugins")
+    and any(block.runs for block in read_blocks(page.read_text()))
+]
 
 
 def blocks(language, pages=PAGES):
@@ -35,62 +38,46 @@ def blocks(language, pages=PAGES):
 
 
 @pytest.fixture(scope="module")
-def files(tmp_path_factory):
-    """What the examples take the reader to have."""
+def first_agent(tmp_path_factory):
+    """The folder of a reader who has followed the first tutorial, which other pages build on."""
     folder = tmp_path_factory.mktemp("docs")
-    train(
-        small_run(sinks=[{"name": "arrow", "directory": folder / "episodes"}]), folder / "runs" / "cartpole"
-    )
-    model = {"directory": "runs", "model_name": "client_model", "format": "pt"}
-    shutil.copytree(folder / "runs" / "cartpole" / "model", folder / "runs" / "client_model.pt")
-    rust = {"client_config": {}, "transport_config": {"local_model_module": model}}
-    (folder / "client_config.json").write_text(json.dumps(rust))
+    follow(FIRST_AGENT, folder)
     return folder
 
 
-def follow(page, folder):
-    """As a reader does: it saves the blocks that name a file, and runs the others in order."""
-    text = (ROOT / "docs" / "tutorials" / f"{page}.md").read_text()
-    for language, code in re.findall(r"(?ms)^```(\w+)\n(.*?)^```", text):
-        if name := re.match(r"# (\w+\.(?:py|toml))\n", code):
-            (folder / name[1]).write_text(code)
-        elif language == "sh":
-            for program, *arguments in map(shlex.split, code.splitlines()):
-                if program != "pip":
-                    assert program == "relayrl"
-                    relayrl(*arguments, cwd=folder)
-        else:
-            done = subprocess.run([sys.executable, "-c", code], cwd=folder, capture_output=True, text=True)
-            assert done.returncode == 0, done.stderr
+def test_the_first_tutorial_leaves_the_files_that_it_names(first_agent):
+    for name in ("model/model.onnx", "progress.csv", "checkpoint.safetensors"):
+        assert (first_agent / "runs" / "cartpole" / name).is_file()
+    assert (first_agent / "cartpole.png").read_bytes().startswith(b"\x89PNG")
 
 
-# The first plugin, and the command on the page of plugins, have tests of their own.
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.stem)
+def test_a_pages_examples_print_what_it_shows(page, tmp_path, request):
+    if "first-agent.md" in page.read_text():
+        shutil.copytree(request.getfixturevalue("first_agent"), tmp_path, dirs_exist_ok=True)
+    follow(page, tmp_path)
+
+
 @pytest.mark.parametrize(
-    "pages", ["first-agent policy-in-a-program", "own-environment", "not-learning", "recorded-data"]
+    ("code", "output", "complaint"),
+    [
+        ("print('took 3 s: 1,200.5')", "took ... s: <1,000 to 1300>", None),
+        ("print(-0.5, 1e-05)", "<-1 to 0> <0 to 0.1>", None),
+        ("print(399)", "<400 to 500>", "but it printed"),
+        ("print(501)", "<400 to 500>", "but it printed"),
+        ("print(-450)", "...<400 to 500>", "but it printed"),
+        ("print('nan')", "<400 to 500>", "but it printed"),
+        ("print('1x5')", "1.5", "but it printed"),
+        ("print('one\\ntwo')", "one...", "but it printed"),
+        ("print('one')", "one\ntwo", "but it printed"),
+        ("len('shows nothing')", None, "needs an output"),
+    ],
 )
-def test_a_reader_can_follow_the_tutorials(tmp_path, pages):
-    for page in pages.split():
+def test_an_example_is_held_to_its_output(tmp_path, code, output, complaint):
+    page = tmp_path / "page.md"
+    page.write_text(f"```python\n{code}\n```\n" + (f"```output\n{output}\n```\n" if output else ""))
+    with pytest.raises(AssertionError, match=complaint) if complaint else contextlib.nullcontext():
         follow(page, tmp_path)
-    assert list(tmp_path.glob("runs/*/model/model.onnx"))
-
-
-@pytest.mark.parametrize(
-    "code",
-    blocks("python", [page for page in PAGES if page.parent.name != "tutorials" and page.stem != "plugins"]),
-)
-def test_a_python_example_runs(files, tmp_path, code):
-    shutil.copytree(files, tmp_path, dirs_exist_ok=True)
-    with contextlib.ExitStack() as stack:
-        if "serve.toml" in code:
-            agent = {"model": "runs/cartpole", "inference": "server", "deadline_seconds": 60}
-            tables = {
-                "agent": agent,
-                "transport": {"name": "zmq", "address": f"tcp://127.0.0.1:{free_port()}"},
-            }
-            config = write_config(tmp_path / "serve.toml", tables)
-            stack.enter_context(started("serve", "inference", config, log=tmp_path / "log"))
-        done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
 
 
 def test_the_toolkits_page_shows_the_example_dqn_whole():

@@ -19,7 +19,7 @@ def round_trip(name, array):
 
 
 def stated_bound(name, array):
-    """The table in docs/codecs.md."""
+    """The table in docs/transports.md."""
     x, kind = array.astype(np.longdouble), np.finfo(array.dtype)
     peak = np.abs(x).max(axis=0)
     rounding = 4 * kind.eps * peak + kind.smallest_subnormal
