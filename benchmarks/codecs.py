@@ -15,12 +15,8 @@ import gymnasium
 import numpy as np
 from gymnasium import wrappers
 
-from relayrl_core import Batch, Spaces
-from relayrl_core.config.checking import check_config
-from relayrl_core.config.document import read_document
-from relayrl_core.data.batch import Experience
-from relayrl_core.link.payloads import experience_message
-from relayrl_core.link.wire import Message, Wire
+from relayrl_core import Batch, Experience, Message, Spaces, Wire, check_config, read_document
+from relayrl_core.builtin.live.link.payloads import experience_message
 
 Table = dict[str, Any]
 
@@ -87,7 +83,7 @@ def choices(key: Path) -> dict[str, list[Table]]:
 def measure(codecs: list[Table], message: Message) -> tuple[int, float]:
     """The frame's bytes, and the least seconds to encode and then decode it."""
     config = check_config(read_document({"codecs": codecs}))
-    wire = Wire(config.codecs, config.context())
+    wire = Wire.of(config)
     timer = functools.partial(timeit.repeat, lambda: wire.decode(wire.encode(message)), number=1)
     repeats = int(0.2 / min(timer(repeat=3))) + 5
     return len(wire.encode(message)), min(timer(repeat=repeats))

@@ -23,9 +23,8 @@ import numpy as np
 import zmq
 
 from benchmarks.slices import hardware, median_rate, print_row, ratio
-from relayrl_core import Actor, Agent, Message, train
-from relayrl_core.link.served import Description
-from relayrl_core.link.wire import Wire
+from relayrl_core import Actor, Agent, Message, Wire, train
+from relayrl_core.builtin.live.link.served import Description
 from tests.processes import COMMAND, free_port, write_config
 
 Load = Callable[[float], list[float]]

@@ -21,19 +21,25 @@ import numpy as np
 import psutil
 
 from benchmarks.slices import ROOT, Turns, alternate, hardware, median_rate, print_row, ratio
-from relayrl_core import Context, Learner, Offer, Task
-from relayrl_core.acting.collector import Collector
-from relayrl_core.acting.loading import make_backend
-from relayrl_core.cli.main import main as relayrl
-from relayrl_core.config.checking import check_config
-from relayrl_core.config.config import Config
-from relayrl_core.config.document import Document
-from relayrl_core.data.batch import Experience
-from relayrl_core.environments.opening import open_environment
-from relayrl_core.link.client import Client, one_at_a_time
-from relayrl_core.link.payloads import experience_message
-from relayrl_core.link.wire import Wire
-from relayrl_core.plugins.registry import Entry, registry
+from relayrl_core import (
+    Collector,
+    Config,
+    Context,
+    Experience,
+    Learner,
+    Offer,
+    Task,
+    Wire,
+    check_config,
+    main as relayrl,
+    make_backend,
+    open_environment,
+    read_document,
+    registry,
+)
+from relayrl_core.builtin.live.link.client import Client, one_at_a_time
+from relayrl_core.builtin.live.link.payloads import experience_message
+from relayrl_core.plugins.registry import Entry
 from tests.nats_server import NatsServer
 from tests.processes import free_port, write_config
 
@@ -42,7 +48,7 @@ WINDOW = 16
 
 def configure(name: str, address: str) -> Config:
     env, transport = {"id": "CartPole-v1", "count": 8}, {"name": name, "address": address}
-    return check_config(Document({"env": env, "algorithm": {"name": "ppo"}, "transport": transport}))
+    return check_config(read_document({"env": env, "algorithm": {"name": "ppo"}, "transport": transport}))
 
 
 def real_experience(config: Config, steps: int) -> tuple[Task, Experience]:
@@ -55,7 +61,7 @@ def real_experience(config: Config, steps: int) -> tuple[Task, Experience]:
 
 
 def connect(config: Config, task: Task) -> Client[Experience]:
-    endpoint = functools.partial(config.transport.build(config.context()).connect, "training")
+    endpoint = functools.partial(config.choice("transport").build(config.context()).connect, "training")
     return Client(
         endpoint, Wire(), {"task": task.to_json(), "paced": False}, one_at_a_time, lambda _: None, 60
     )

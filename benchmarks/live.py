@@ -12,9 +12,8 @@ import psutil
 
 from benchmarks.link import configure, connect, new_address, real_experience, running
 from benchmarks.slices import ROOT, hardware, print_row
-from relayrl_core import Agent
-from relayrl_core.link.payloads import experience_message
-from relayrl_core.link.wire import Wire
+from relayrl_core import Agent, Wire
+from relayrl_core.builtin.live.link.payloads import experience_message
 from tests.processes import write_config
 
 STEPS = 30_000

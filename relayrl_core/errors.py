@@ -1,5 +1,8 @@
 """Every error that RelayRL raises on purpose."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class RelayError(Exception):
     """A failure with a message meant for the user."""
@@ -17,6 +20,10 @@ class ModelError(InputError):
     """A model cannot be read, or does not fit its use."""
 
 
-def as_relay_error(cause: Exception, what: str) -> RelayError:
-    """For a thread that must hand its failure to a caller."""
-    return cause if isinstance(cause, RelayError) else RelayError(f"{what}: {cause!r}")
+@contextlib.contextmanager
+def needing(package: str, purpose: str) -> Iterator[None]:
+    """Wraps optional imports, so that a missing one says which `package` to install."""
+    try:
+        yield
+    except ImportError as cause:
+        raise InputError(f'{purpose} needs {cause.name}. Install it with: pip install "{package}"') from cause

@@ -17,12 +17,7 @@ _MOST_PLACES, _MOST_FAILURES = 3, 3
 # Frames that only pass a call on to the environment.
 _PASSING = ("relayrl_", "gymnasium.core", "gymnasium.wrappers", "gymnasium.utils", "pettingzoo.utils")
 # The modules that call an environment's own code.
-_CALLERS = (
-    "relayrl_core.environments.",
-    "relayrl_core.builtin.gymnasium",
-    "relayrl_core.config.imports",
-    "relayrl_env_",
-)
+_CALLERS = ("relayrl_core.builtin.gymnasium", "relayrl_core.config.imports", "relayrl_env_")
 
 
 def _module(frame: FrameType) -> str:

@@ -6,35 +6,28 @@ from pathlib import Path
 
 import attrs
 
-from relayrl_core import Import, Schedule, Secret
-from relayrl_core.cli.template import assignment
-from relayrl_core.config import tables
-from relayrl_core.config.structure import plain
-from relayrl_core.plugins.registry import registry
+from relayrl_core import Import, Schedule, Secret, plain, registry
+from relayrl_core.builtin.tools.template import assignment
+from relayrl_core.config.config import declared_tables
 from relayrl_nets import NetworkConfig
 from relayrl_sweep.config import SweepConfig
 
 PAGE = Path(__file__).parent.parent / "docs" / "configuration.md"
 MARK = "<!-- Everything below is written by scripts/document_keys.py. -->"
-# For each table: its heading, the class of the core's keys, and the kind of plugin that `name` chooses.
-TABLES = [
-    ("[run]", tables.RunConfig, None),
-    ("[env]", tables.CopiesConfig, "environment"),
-    ("[eval]", tables.EvalConfig, None),
-    ("[algorithm]", tables.LearningConfig, "algorithm"),
-    ("[data]", tables.DataConfig, None),
-    ("[self_play]", tables.SelfPlayConfig, None),
-    ("[spaces]", tables.SpacesConfig, None),
-    ("[agent]", tables.AgentConfig, None),
-    ("[rewards]", tables.RewardsConfig, None),
-    ("[[sinks]]", None, "sink"),
-    ("[collectors]", tables.CollectorsConfig, "launcher"),
-    ("[transport]", tables.LinkConfig, "transport"),
-    ("[[codecs]]", None, "codec"),
-    ("[server]", tables.ServerConfig, "server"),
-    ("[[monitors]]", None, "monitor"),
-    ("[sweep]", SweepConfig, None),
-]
+ORDER = "run env eval algorithm data self_play spaces agent rewards sinks collectors transport codecs server monitors"
+
+
+def tables() -> Iterator[tuple[str, list[type], str | None]]:
+    """For each: its heading, the classes of its own keys, and the kind of offer that has further keys."""
+    for name in ORDER.split():
+        owners = [table for table in declared_tables() if table.name == name]
+        heading = f"[[{name}]]" if owners[0].many else f"[{name}]"
+        yield (
+            heading,
+            [table.keys for table in owners if table.keys],
+            owners[0].chooses or owners[0].shared_with,
+        )
+    yield "[sweep]", [SweepConfig], None
 
 
 def rows(kind: type, defaults: object = None, prefix: str = "", brief: bool = False) -> Iterator[str]:
@@ -66,8 +59,8 @@ def table(lines: list[str]) -> list[str]:
 
 def page(brief: bool = True) -> str:
     lines = [PAGE.read_text().partition(MARK)[0] + MARK, ""]
-    for heading, own, kind in TABLES:
-        lines += [f"## {heading}", "", *table(list(rows(own)) if own else [])]
+    for heading, own, kind in tables():
+        lines += [f"## {heading}", "", *table([row for keys in own for row in rows(keys)])]
         earlier: dict[str, list[str]] = {}
         for entry in sorted(registry().entries, key=lambda entry: entry.distribution):
             if entry.kind == kind:

@@ -5,9 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from relayrl_core import Context, RelayError
+from relayrl_core import Context, RelayError, registry
 from relayrl_core.config.structure import Reader
-from relayrl_core.plugins.registry import registry
 from tests.processes import wait_for
 
 

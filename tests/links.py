@@ -6,9 +6,8 @@ import time
 
 import numpy as np
 
-from relayrl_core import Batch, Task
-from relayrl_core.data.batch import Experience
-from relayrl_core.link.sender import Sender
+from relayrl_core import Batch, Experience, Task
+from relayrl_core.builtin.live.link.sender import Sender
 from tests.processes import COMMAND, environment
 
 

@@ -4,55 +4,35 @@ import secrets
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import attrs
 import numpy as np
 
 from relayrl_core.acting.noise import BlockNoise
 from relayrl_core.acting.recorder import Recorder
 from relayrl_core.acting.stretch import Stretch, can_stretch
-from relayrl_core.acting.tally import Tally, gather_figures
+from relayrl_core.acting.tally import Tally
 from relayrl_core.config.tables import CopiesConfig
 from relayrl_core.data.arrays import Array, Flags, Floats, all_finite
 from relayrl_core.data.batch import Batch, Experience
-from relayrl_core.data.labels import UNLABELLED, Label
+from relayrl_core.data.labels import Label
 from relayrl_core.data.layout import Layout
 from relayrl_core.data.steps import Step, View
-from relayrl_core.errors import InputError, ModelError, RelayError
+from relayrl_core.errors import InputError, RelayError
 from relayrl_core.model.backend import Backend
+from relayrl_core.model.loading import assign_policies
 from relayrl_core.model.model import Model
 from relayrl_core.model.policy import Policy
-from relayrl_core.plugins.environment import SOLE_AGENT, Environment, Outcome, Task
+from relayrl_core.plugins.environment import SOLE_AGENT, Environment, Outcome
 
-# For so large a model, and so many steps of each copy with it, an optimised session repays its opening.
+# Opening an optimised session pays off for a model this large, if each copy takes this many steps with it.
 _LARGE_BYTES, _MANY_STEPS = 1 << 20, 128
-_MANY_COPIES = (
-    8  # A compiled policy works on 16 rows at once, so for fewer than these it wastes most of its work.
-)
+# A compiled policy works on 16 rows at once, so with fewer copies than this it wastes most of its work.
+_MANY_COPIES = 8
 
 
 def spawn_seeds(count: int, *entropy: int) -> list[int]:
     """Unrelated seeds, so that runs with adjacent seeds share no episode."""
     seeds: list[int] = (np.random.SeedSequence(entropy).generate_state(count) >> 1).tolist()
     return seeds
-
-
-def assign_policies(task: Task, models: Mapping[str, Model]) -> dict[str, str]:
-    """The name of the policy that plays each agent."""
-    if len(models) == 1:
-        return dict.fromkeys(task.agents, next(iter(models)))
-    played = {a: name for name, m in models.items() if m.metadata.meaning for a in m.metadata.meaning.agents}
-    if missing := [agent for agent in task.agents if agent not in played]:
-        raise ModelError(f"No policy plays {', '.join(missing)}. Use models trained on this environment.")
-    return {agent: played[agent] for agent in task.agents}
-
-
-def open_for(model: Model, backend: Backend, task: Task, agents: list[str]) -> Policy:
-    spaces = task.agents[agents[0]]
-    policy = model.open(backend, spaces.action, spaces.observation)
-    for own, agent in {task.agents[agent]: agent for agent in agents}.items():
-        whose = "the environment" if len(task.agents) == 1 else f"the environment's agent {agent}"
-        policy.check_fits(own.observation, own.action, f"{whose} has")
-    return attrs.evolve(policy, spaces=spaces)
 
 
 def _check_within(layout: Layout, view: View, rows: Flags | None) -> None:
@@ -65,12 +45,15 @@ def _check_within(layout: Layout, view: View, rows: Flags | None) -> None:
 
 def _check_choosable(policy: Policy, view: View) -> None:
     _check_within(policy.spaces.observations, view, view.active)
-    if view.masks is not None and policy.head is not None:
+    if view.masks is not None:
         policy.head.check_masks(view.masks if view.active is None else view.masks[view.active])
 
 
 class Collector:
-    """With `rng` its actors sample; without, they take the best action. `metrics` are keys of `info`."""
+    """Steps an environment with the policies that `use` gives it, and records the steps for `take`.
+
+    With `rng` its actors sample; without, they take the best action. `metrics` are keys of `info` to report.
+    """
 
     def __init__(
         self,
@@ -79,9 +62,9 @@ class Collector:
         rng: np.random.Generator | None,
         actor_id: str | None = None,
         metrics: Sequence[str] = (),
-        label: Label = UNLABELLED,
+        tags: tuple[tuple[str, str], ...] = (),
     ) -> None:
-        self._label, self._salt = label, secrets.randbits(63)
+        self._tags, self._salt = tags, secrets.randbits(63)
         self._env, self._backend, self._actor_id, self._metrics = env, backend, actor_id, metrics
         self._rng = None if rng is None else BlockNoise(rng)
         self._agents = list(env.task.agents)
@@ -94,9 +77,27 @@ class Collector:
         self.log_probs = True
         """Whether batches have `samples` and `log_probs`."""
 
+    @classmethod
+    def start(
+        cls,
+        env: Environment,
+        backend: Backend,
+        copies: CopiesConfig,
+        *entropy: int,
+        best: bool = False,
+        **labels: Any,
+    ) -> "Collector":
+        """Its episodes come from `entropy`, and so does its noise, unless it takes the `best` action."""
+        *seeds, acting = spawn_seeds(copies.count + 1, *entropy)
+        collector = cls(
+            env, backend, None if best else np.random.default_rng(acting), metrics=copies.metrics, **labels
+        )
+        collector.reset(seeds)
+        return collector
+
     def use(self, models: Mapping[str, Model], steps: int = 0) -> None:
         """Acts with these models from the next step on, for about `steps`. Another thread may be stepping."""
-        assigned, policies, used = self._assigned or assign_policies(self._env.task, models), {}, {}
+        assigned, policies, used = self._assigned or assign_policies(self._env.task.agents, models), {}, {}
         for name in assigned.values():
             if name in policies:
                 continue
@@ -107,7 +108,7 @@ class Collector:
                 policy = self._policies[name]
             else:
                 agents = [agent for agent in assigned if assigned[agent] == name]
-                policy = open_for(model, self._backend, self._env.task, agents)
+                policy = model.open_for(self._backend, self._env.task, agents)
             # Live weights have no file to name them by, and an export for each update would be slow.
             identity = (
                 hash((self._salt, name, model.version)) & (2**63 - 1) if model.live else policy.model_id
@@ -137,7 +138,7 @@ class Collector:
         """Starts the environment, with one seed per copy."""
         self._recorders = {
             agent: Recorder(
-                len(seeds), self._actor_id, Label(None if agent == SOLE_AGENT else agent, self._label.tags)
+                len(seeds), self._actor_id, Label(None if agent == SOLE_AGENT else agent, self._tags)
             )
             for agent in self._agents
         }
@@ -156,7 +157,7 @@ class Collector:
                 self._advance(steps, stopped)
                 steps = target - self.pending
         except InputError as cause:
-            # Whoever gave the config is not at fault for what the environment or a model did later.
+            # An InputError would blame the config, but the run has begun: the environment or the model is at fault.
             raise RelayError(f"After {self._taken + self.pending:,} steps: {cause}") from cause
 
     @property
@@ -176,11 +177,7 @@ class Collector:
                     self._env, agent, policy, self._copies, self._rng.source, self._record
                 )
         # A uniform share of continuous actions lasts only for a run's first steps, so it is not compiled.
-        plain = (
-            view.masks is None
-            and view.states is None
-            and not (policy.epsilon and policy.head and policy.head.parameters)
-        )
+        plain = view.masks is None and view.states is None and not (policy.epsilon and policy.head.parameters)
         if not (
             self._stretch and plain and self._stretch.play(policy, view, -(-wanted // self._copies), stopped)
         ):
@@ -265,9 +262,9 @@ class Collector:
             batches[name] = Batch.concatenate(parts)
         experience, tally = Experience(batches, self._pending), self.tally
         if tally.endings:
-            own: Any = getattr(self._env, "take_figures", dict)()
+            own: Any = getattr(self._env, "take_metrics", dict)()
             experience.returns = [ending.earned for ending in tally.endings]
-            experience.figures = own | gather_figures(tally.endings, [score for _, score in tally.games])
+            experience.metrics = own | tally.gather(tally.endings, [score for _, score in tally.games])
         self._taken, self._pending, tally.endings, tally.games = self._taken + self._pending, 0, [], []
         return experience
 
@@ -285,20 +282,3 @@ class Collector:
             f"The environment returned a NaN or an infinity as the {what}{whose} in copy {copy}, after "
             f"{self._taken + self._pending:,} steps. Mend the environment, or wrap it to replace such values."
         )
-
-
-def start_collector(
-    env: Environment,
-    backend: Backend,
-    copies: CopiesConfig,
-    *entropy: int,
-    best: bool = False,
-    actor_id: str | None = None,
-    label: Label = UNLABELLED,
-) -> Collector:
-    """Its episodes come from `entropy`, and so does its noise, unless it takes the `best` action."""
-    *seeds, acting = spawn_seeds(copies.count + 1, *entropy)
-    rng = None if best else np.random.default_rng(acting)
-    collector = Collector(env, backend, rng, actor_id, copies.metrics, label)
-    collector.reset(seeds)
-    return collector

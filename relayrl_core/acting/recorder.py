@@ -9,7 +9,7 @@ import numpy as np
 
 from relayrl_core.data.arrays import Array, Flags, Floats, Integers, any_true
 from relayrl_core.data.batch import Batch
-from relayrl_core.data.labels import UNLABELLED, Label, label_column
+from relayrl_core.data.labels import Label
 from relayrl_core.data.steps import Step, make_batch
 from relayrl_core.model.policy import Policy
 from relayrl_core.plugins.environment import Outcome
@@ -32,7 +32,7 @@ def _join_flags(parts: list[Flags]) -> Flags:
 class Recorder:
     """Keeps each step as it came, and leaves all arithmetic to `take`, which does it once for many steps."""
 
-    def __init__(self, copies: int, actor_id: str | None = None, label: Label = UNLABELLED) -> None:
+    def __init__(self, copies: int, actor_id: str | None, label: Label) -> None:
         self._copies = copies
         self._streams: Array = np.frombuffer(os.urandom(16 * copies), np.uint8).reshape(copies, 16)
         ids = (actor_id or str(uuid.uuid4()) for _ in range(copies))
@@ -40,7 +40,7 @@ class Recorder:
         self._episodes = np.zeros(copies, np.int64)
         self._positions = np.zeros(copies, np.int64)
         self._everyone, self._ones = np.ones(copies, bool), np.ones(copies, np.int64)
-        self._labels, self._warned = label_column(label, copies), False
+        self._labels, self._warned = np.full(copies, label, object), False
         self._steps: list[tuple[Flags | None, Step, Outcome]] = []
         self.clear = self._steps.clear
         self.record = self._steps.append

@@ -24,7 +24,7 @@ Record = Callable[[Mapping[str, Step], Mapping[str, Outcome]], object]
 def can_stretch(policy: Policy) -> bool:
     """Whether it is a compiled policy without memory, from one vector of floats to one choice or one such vector."""
     seen, head = policy.spaces.observation, policy.head
-    if policy.compiled is None or head is None or policy.memory_size:
+    if policy.compiled is None or policy.memory_size:
         return False
     return (
         isinstance(seen, gym.Box)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from relayrl_core.data.arrays import Flags, Floats, any_true
-from relayrl_core.data.scores import INFO, LENGTH, SCORE, SUCCESS, SUCCESS_KEY, read_info
+from relayrl_core.data.metrics import read_info
 from relayrl_core.data.steps import View
 from relayrl_core.plugins.environment import Outcome
 
@@ -19,16 +19,8 @@ _MOST_UNADDED = 256
 class Ending(NamedTuple):
     copy: int
     earned: float
-    """With several agents, this and each figure is the mean over them."""
-    figures: dict[str, float]
-
-
-def gather_figures(endings: Iterable[Ending], scores: Sequence[float]) -> dict[str, list[float]]:
-    figures: dict[str, list[float]] = {}
-    for ending in endings:
-        for name, value in ending.figures.items():
-            figures.setdefault(name, []).append(value)
-    return figures | ({SCORE: list(scores)} if scores else {})
+    """With several agents, this and each metric is the mean over them."""
+    metrics: dict[str, float]
 
 
 class Tally:
@@ -77,17 +69,26 @@ class Tally:
             )
             unadded.clear()
 
+    @staticmethod
+    def gather(endings: Iterable[Ending], scores: Sequence[float]) -> dict[str, list[float]]:
+        """The metrics of these episodes, and the `scores` of whole games."""
+        metrics: dict[str, list[float]] = {}
+        for ending in endings:
+            for name, value in ending.metrics.items():
+                metrics.setdefault(name, []).append(value)
+        return metrics | ({"mean_score": list(scores)} if scores else {})
+
     def length(self, copy: int) -> int:
         """Of its present episode."""
         return self._steps - int(self._began.item(copy))
 
     def end(self, copy: int, infos: Sequence[Mapping[str, float]] = ()) -> None:
         self._add_up()
-        figures, agents = {LENGTH: float(self.length(copy))}, 1
-        for key, name in ((SUCCESS_KEY, SUCCESS), *((key, INFO + key) for key in self._keys)):
+        metrics, agents = {"mean_length": float(self.length(copy))}, 1
+        for key, name in (("is_success", "success_rate"), *((key, f"info.{key}") for key in self._keys)):
             if values := [info[key] for info in infos if math.isfinite(info.get(key, math.nan))]:
-                figures[name] = statistics.fmean(values)
-            elif name != SUCCESS and key not in self._missed:
+                metrics[name] = statistics.fmean(values)
+            elif name != "success_rate" and key not in self._missed:
                 self._missed.add(key)
                 logging.getLogger("relayrl").warning(
                     "env.metrics has %r, but an episode ended with no finite number at that key of info. "
@@ -96,12 +97,12 @@ class Tally:
                 )
         if self._took_part is not None:
             agents, self._took_part[:, copy] = max(int(self._took_part[:, copy].sum()), 1), False
-        self.endings.append(Ending(copy, self._earned.item(copy) / agents, figures))
+        self.endings.append(Ending(copy, self._earned.item(copy) / agents, metrics))
         self._earned[copy], self._began[copy] = 0, self._steps
 
     def _read(self, outcome: Outcome, copy: int) -> dict[str, float] | None:
         info = outcome.infos.get(copy) if outcome.infos else None
-        return read_info(info, (SUCCESS_KEY, *self._keys)) if info else None
+        return read_info(info, self._keys) if info else None
 
     def _find_active(self, views: Mapping[str, View], took_part: Flags) -> Flags:
         """The copies in which any of several agents acted."""

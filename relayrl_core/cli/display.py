@@ -6,8 +6,8 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from relayrl_core.data.figures import format_figure, format_share
-from relayrl_core.data.scores import INFO, LENGTH, SCORE, SUCCESS, WINS
+from relayrl_core.data.metrics import format_figure
+from relayrl_core.plugins.command import Answer
 from relayrl_core.training.report import Report
 
 _BLOCKS = "▁▂▃▄▅▆▇█"
@@ -23,22 +23,35 @@ def curve(values: Sequence[float], width: int = _CURVE_WIDTH) -> str:
     return "".join(_BLOCKS[round((value - low) / (high - low or 1) * (len(_BLOCKS) - 1))] for value in picked)
 
 
-def describe_scores(metrics: Mapping[str, float]) -> list[str]:
-    amounts, shares = (
-        {SCORE: ("score", ",.2f"), LENGTH: ("length", ",.1f")},
-        {SUCCESS: "success", WINS: "wins"},
-    )
+def describe_metrics(metrics: Mapping[str, float]) -> list[str]:
+    """A few words for each metric that people watch."""
+    amounts = {"mean_score": ("score", ",.2f"), "mean_length": ("length", ",.1f")}
+    shares = {"success_rate": "success", "win_rate": "wins"}
     named = [
         f"{word} {format_figure(metrics[n], usual)}" for n, (word, usual) in amounts.items() if n in metrics
     ]
-    named += [f"{word} {format_share(metrics[name])}" for name, word in shares.items() if name in metrics]
+    named += [f"{word} {_format_share(metrics[name])}" for name, word in shares.items() if name in metrics]
     named += [f"held-out loss {metrics[name]:.4g}" for name in ("held_out_loss",) if name in metrics]
-    return named + [f"{name} {value:.4g}" for name, value in metrics.items() if name.startswith(INFO)]
+    return named + [f"{name} {value:.4g}" for name, value in metrics.items() if name.startswith("info.")]
 
 
-def _figures(report: Report) -> tuple[str, str]:
+def _format_share(share: float) -> str:
+    """As a percentage, which is 0% or 100% only if the share is."""
+    text = f"{100 * share:.3g}"
+    return f"{100 * share:.8g}%" if text == "100" else f"{text}%"
+
+
+def summarize(report: Report) -> Answer:
+    earned, means = report.mean_return, describe_metrics(report.metrics)
+    score = "" if earned is None else f" Mean return of the last episodes: {format_figure(earned)}."
+    lines = [f"Trained {report.steps:,} steps in {report.seconds:.1f} s.{score}"]
+    lines += [f"Means: {', '.join(means)}"] if means else []
+    return Answer(report.to_json(), "\n".join([*lines, f"The model is in {report.model}"]))
+
+
+def _speed_and_score(report: Report) -> tuple[str, str]:
     scores = [] if report.mean_return is None else [f"return {format_figure(report.mean_return, ',.2f')}"]
-    shown = "  ".join([*scores, *describe_scores(report.metrics)])
+    shown = "  ".join([*scores, *describe_metrics(report.metrics)])
     return f"{format_figure(report.steps_per_second, ',.0f')} steps/s", shown or "no episode yet"
 
 
@@ -69,7 +82,7 @@ def show_progress() -> Iterator[Callable[[Report], None]]:
             returns.append(report.mean_return)
             if len(returns) > 8 * _CURVE_WIDTH:
                 returns[:], stride = returns[::2], stride * 2
-        speed, score = _figures(report)
+        speed, score = _speed_and_score(report)
         text = "  ".join([f"{report.steps:,}", speed, _time_left(report), score, curve(returns)])
         bar.update(task, completed=report.steps, total=report.total_steps, description=text)
         bar.start()  # Only now, so that a refusal at the start is not drawn over.
@@ -91,5 +104,10 @@ class _Lines:
         if evaluated or time.monotonic() >= self._due or report.steps >= (report.total_steps or math.inf):
             self._due = time.monotonic() + _SECONDS_BETWEEN_LINES
             total = f"/{report.total_steps:,}" if report.total_steps else ""
-            parts = (f"{report.steps:,}{total} steps", *_figures(report), *evaluated, _time_left(report))
+            parts = (
+                f"{report.steps:,}{total} steps",
+                *_speed_and_score(report),
+                *evaluated,
+                _time_left(report),
+            )
             print(*parts, sep="  ", file=sys.stderr, flush=True)

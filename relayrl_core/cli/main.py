@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import os
+import pkgutil
 import re
 import sys
 import traceback
@@ -28,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(handlers=[handler])
     logging.getLogger("relayrl").setLevel(logging.INFO)
     words = sys.argv[1:] if argv is None else argv
-    arguments, answers = make_parser(words[0] if words else "--help").parse_args(words), sys.stdout
+    arguments, answers = make_parser(words).parse_args(words), sys.stdout
     whole = getattr(arguments, "show_traceback", False)
     if arguments.json and argv is None:
         # Native code and subprocesses write to the descriptor itself, some of them only at exit.
@@ -37,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         # Environments and their libraries print as they please, and standard output is for the answer.
         with contextlib.redirect_stdout(sys.stderr):
-            answer = arguments.run(arguments)
+            answer = pkgutil.resolve_name(arguments.command_function)(arguments)
     except (Exception, SystemExit) as error:
         hide_in_error(error)
         if (text := explain(error)) is None:

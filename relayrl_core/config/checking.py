@@ -1,41 +1,24 @@
 """Checks a document against the core's tables and the chosen plugins', and words each mistake."""
 
-import logging
 from collections.abc import Collection, Mapping
 from typing import Any
 
 import attrs
 
 from relayrl_core.config.arguments import read_tuples
-from relayrl_core.config.config import (
-    LATER_KEYS,
-    OWN_TABLES,
-    PLUGIN_ARRAYS,
-    PLUGIN_TABLES,
-    SHARED_KEYS,
-    TABLES,
-    Choice,
-    Config,
-)
+from relayrl_core.config.config import Choice, Config, declared_tables
 from relayrl_core.config.document import Document
 from relayrl_core.config.fields import Schedule, Secret
-from relayrl_core.config.hints import hint
 from relayrl_core.config.imports import Import
 from relayrl_core.config.references import change_arguments
 from relayrl_core.config.secrets import HIDDEN, hide_secrets, leaves, note_secrets
 from relayrl_core.config.structure import Mistake, Mistakes, Reader, plain, unknown_key, wrong
-from relayrl_core.config.tables import (
-    CopiesConfig,
-    EvalConfig,
-    RunConfig,
-    ServerConfig,
-)
+from relayrl_core.config.tables import CopiesConfig, EvalConfig, RunConfig
 from relayrl_core.errors import ConfigError
-from relayrl_core.plugins.offer import Offer
+from relayrl_core.plugins.offer import Offer, Table
 from relayrl_core.plugins.registry import registry
 
 TO_TRAIN = ("run.steps", "env.id", "algorithm.name")
-_DEFAULT_NAMES = {"environment": "gymnasium", "launcher": "process"}
 _REMEDIES = {
     "run.steps": "Add it under [run], such as steps = 100_000.",
     "run.updates": "With [data], add it under [run], such as updates = 5000.",
@@ -47,78 +30,61 @@ _REMEDIES = {
 
 def check_config(document: Document, required: Collection[str] = ()) -> Config:
     """Raises one `ConfigError` with all of the document's mistakes. `required` are keys that this use needs."""
-    checker, mistakes, fields, commands = _Checker(document), Mistakes(), {}, {}
-    tables = dict(document.tables)
+    checker, mistakes, tables = _Checker(document), Mistakes(), document.tables
     note_secrets(tables)
     for key, value in leaves(tables):
         if isinstance(value, str) and HIDDEN in value:
-            mistakes.found.append(Mistake(key, f"held a secret, which was left out. Add --set {key}=VALUE."))
-    for key, (field, kind) in SHARED_KEYS.items():
-        if isinstance(table := tables.get(key), Mapping):
-            shared = attrs.fields_dict(kind).keys() - _kept_by_plugin(table, key)
-            with mistakes.under(key):
-                fields[field] = checker.reader.table({k: v for k, v in table.items() if k in shared}, kind)
-            tables[key] = {k: v for k, v in table.items() if k not in shared}
-    for key, table in tables.items():
-        with mistakes.under(str(key)):
-            if key == "server" and isinstance(table, Mapping):
-                fields |= checker.servers(table)
-            elif key in OWN_TABLES:
-                fields[key] = checker.reader.table(table, OWN_TABLES[key])
-            elif key in PLUGIN_TABLES:
-                # An application has `[env] count` alone, but `[collectors] count` alone asks for collectors.
-                absent = table == {} and key != "collectors"
-                fields[key] = None if absent else checker.choice(table, PLUGIN_TABLES[key], key)
-            elif key in PLUGIN_ARRAYS:
-                fields[key] = checker.choices(table, PLUGIN_ARRAYS[key], key)
-            else:
-                commands[key] = checker.command(table, str(key))
-    if (scoring := fields.get("eval")) is not None and not mistakes.found:
-        if scoring.stop_at is not None and not fields.get("run", RunConfig()).eval_steps:
-            mistakes.found.append(Mistake("eval.stop_at", "needs evaluations. Add eval_steps under [run]."))
+            mistakes.add(key, f"held a secret, which was left out. Add --set {key}=VALUE.")
+    for name, table in tables.items():
+        with mistakes.under(str(name)):
+            checker.read(str(name), table)
+    if not mistakes.found:
+        if checker.settings[EvalConfig].stop_at is not None and not checker.settings[RunConfig].eval_steps:
+            mistakes.add("eval.stop_at", "needs evaluations. Add eval_steps under [run].")
         with mistakes.under("eval.env"):
-            fields |= checker.evaluation(scoring, tables.get("env", {}))
-    if "self_play" in tables and (others := sorted(tables.keys() & {"collectors", "transport", "data"})):
-        mistakes.found.append(
-            Mistake("self_play", f"cannot be used with [{others[0]}]. For more processes, set env.workers.")
-        )
+            checker.read_eval_env(tables.get("env", {}))
+    _check_required(tables, checker.settings[RunConfig], required, mistakes)
+    if mistakes.found:
+        raise ConfigError(hide_secrets("\n".join(map(checker.word, mistakes.found))))
+    return Config(
+        label=document.label, file=document.file, settings=checker.settings, choices=checker.choices
+    )
+
+
+def _check_required(
+    tables: Mapping[str, Any], run: RunConfig, required: Collection[str], mistakes: Mistakes
+) -> None:
+    """A run with `[data]` needs no environment, and counts `run.updates` in place of `run.steps`."""
     from_data = bool(data := tables.get("data"))
     if isinstance(data, Mapping) and data.keys() == {"columns"}:
         algorithm = tables.get("algorithm")
         from_data = not (isinstance(algorithm, Mapping) and algorithm.get("replay_from"))
         if from_data:
-            problem = "is missing. Name the table that has [data.columns] there, or in algorithm.replay_from."
-            mistakes.found.append(Mistake("data.path", problem))
+            mistakes.add(
+                "data.path",
+                "is missing. Name the table that has [data.columns] there, or in algorithm.replay_from.",
+            )
     if from_data:
         required = [{"run.steps": "run.updates"}.get(key, key) for key in required if key != "env.id"]
-    unused = "steps" if from_data else "updates"
-    if getattr(fields.get("run"), unused, None) is not None:
-        problem = "A run with [data] counts run.updates, and any other run.steps."
-        mistakes.found.append(Mistake(f"run.{unused}", f"cannot be used. {problem}"))
+    if getattr(run, unused := "steps" if from_data else "updates") is not None:
+        mistakes.add(
+            f"run.{unused}", "cannot be used. A run with [data] counts run.updates, and any other run.steps."
+        )
     for key in required:
         name, _, own = key.partition(".")
         table = tables.get(name, {})
-        if table == {} or (name == "run" and isinstance(table, Mapping) and table.get(own) is None):
-            mistakes.found.append(Mistake(key, f"is missing. {_REMEDIES[key]}"))
-    if mistakes.found:
-        raise ConfigError(hide_secrets("\n".join(map(checker.word, mistakes.found))))
-    return Config(label=document.label, file=document.file, commands=commands, **fields)
+        if isinstance(table, Mapping) and name == "run":
+            is_missing = table.get(own) is None
+        else:  # The keys that every offer shares, such as env.count, choose nothing.
+            is_missing = isinstance(table, Mapping) and table.keys() <= _shared_keys(name)
+        if is_missing:
+            mistakes.add(key, f"is missing. {_REMEDIES[key]}")
 
 
-def _kept_by_plugin(table: Mapping[str, Any], key: str) -> set[str]:
-    if not (later := [name for name in LATER_KEYS if name in table]):
-        return set()
-    kind = PLUGIN_TABLES[key]
-    try:
-        offer = registry().choose(kind, str(table.get("name", _DEFAULT_NAMES.get(kind))))
-    except ConfigError:
-        return set()
-    kept = attrs.fields_dict(offer.config).keys() & later
-    for name in kept:
-        logging.getLogger("relayrl").warning(
-            '%s.%s is read by the plugin "%s", and not as RelayRL\'s key of that name.', key, name, offer.name
-        )
-    return kept
+def _shared_keys(name: str) -> set[str]:
+    """The table's own keys, which no offer that it chooses gets."""
+    classes = (table.keys for table in declared_tables() if table.name == name and table.keys)
+    return {key for keys in classes for key in attrs.fields_dict(keys)}
 
 
 def merge_env(table: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -130,15 +96,46 @@ def merge_env(table: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str,
 
 class _Checker:
     def __init__(self, document: Document) -> None:
-        self._label = document.label
-        self.reader = Reader(document.folder)
+        self._label, self._reader, self._tables = document.label, Reader(document.folder), declared_tables()
+        self.settings: dict[type, Any] = {}
+        self.choices: dict[str, tuple[Choice, ...]] = {}
         self._keys: list[str] = []
-        """Every key of the core's tables and the chosen plugins', such as "env.count"."""
+        """Every key of the declared tables and of the chosen offers, such as "env.count"."""
         self._algorithm: Offer | None = None
-        for key, kind in OWN_TABLES.items():
-            self._note_keys(kind, key)
-        for key, (_, kind) in SHARED_KEYS.items():
-            self._note_keys(kind, key)
+        for table in self._tables:
+            if table.keys is not None:
+                self._note_keys(table.keys, table.name)
+                self.settings |= {} if table.optional else {table.keys: table.keys()}
+
+    def read(self, name: str, given: Any) -> None:
+        """Gives each owner of the table its keys."""
+        if not (owners := [table for table in self._tables if table.name == name]):
+            self._read_command(name, given)
+        elif owners[0].many:
+            self._read_array(owners[0], given)
+        elif not isinstance(given, Mapping):
+            raise wrong(given, "a table")
+        else:
+            self._read_table(owners, given)
+
+    def _read_table(self, owners: list[Table], given: Mapping[str, Any]) -> None:
+        mistakes, classes = Mistakes(), [table.keys for table in owners if table.keys]
+        for kind in filter(None, (table.shared_with for table in owners)):
+            for offer in registry().offers(kind):
+                self._note_keys(offer.config, owners[0].name)
+                classes += [offer.config] if given.keys() & attrs.fields_dict(offer.config) else []
+        rest = dict(given)
+        for keys in classes:
+            own = {key: value for key, value in given.items() if key in attrs.fields_dict(keys)}
+            rest = {key: value for key, value in rest.items() if key not in own}
+            with mistakes.under(""):
+                self.settings[keys] = self._reader.table(own, keys)
+        if (chooser := next((table for table in owners if table.chooses), None)) is None:
+            mistakes.found += [Mistake(str(key), "", unknown=True) for key in rest]
+        elif rest or chooser.optional:  # An application may have `[env] count` alone, which chooses nothing.
+            with mistakes.under(""):
+                self.choices[chooser.name] = (self._choose(rest, chooser, chooser.name),)
+        mistakes.raise_any()
 
     def _note_keys(self, kind: type, table: str) -> None:
         for field in attrs.fields(attrs.resolve_types(kind)):
@@ -157,7 +154,7 @@ class _Checker:
 
     def _unknown(self, mistake: Mistake) -> str:
         table, _, name = mistake.key.rpartition(".")
-        if advice := hint(mistake.key, self._keys):
+        if advice := registry().hook.relayrl_explain_key(key=mistake.key, known=self._keys):
             return f"is not a known key. {advice}"
         homes = [key for key in self._keys if key.rpartition(".")[2] == name]
         # An [agent] key may only share its name with one that a learner has elsewhere.
@@ -168,16 +165,19 @@ class _Checker:
                 return f"is a key of {', '.join(others)}, but not of {self._algorithm.name}. Remove it."
         if homes:
             return f"is in the wrong table. Move it to [{homes[0].rpartition('.')[0]}], as {homes[0]}."
-        if table in PLUGIN_TABLES:  # The plugin's class has only some of that table's keys.
-            own = (key.rpartition(".")[2] for key in self._keys if key.rpartition(".")[0] == table)
-            return unknown_key(name, dict.fromkeys(["name", *own])).problem
+        siblings = [key.rpartition(".")[2] for key in self._keys if key.rpartition(".")[0] == table]
+        if any(
+            each.name == table for each in self._tables
+        ):  # One class has only some of such a table's keys.
+            chooses = any(each.name == table and each.chooses for each in self._tables)
+            return unknown_key(name, dict.fromkeys(["name"] * chooses + siblings)).problem
         return mistake.problem
 
-    def choice(self, table: Any, kind: str, key: str) -> Choice:
+    def _choose(self, table: Any, declared: Table, key: str) -> Choice:
         if not isinstance(table, Mapping):
             raise wrong(table, "a table")
-        rest = dict(table)
-        name = rest.pop("name", _DEFAULT_NAMES.get(kind))
+        rest, kind = dict(table), str(declared.chooses)
+        name = rest.pop("name", declared.default)
         if not isinstance(name, str):
             installed = (
                 ", ".join(f'"{offer.name}"' for offer in registry().offers(kind)) or "none is installed"
@@ -188,54 +188,58 @@ class _Checker:
             offer = registry().choose(kind, name)
         except ConfigError as cause:
             raise Mistakes(Mistake("name", str(cause))) from cause
+        if taken := sorted(_shared_keys(declared.name) & attrs.fields_dict(offer.config).keys()):
+            problem = f'is "{name}", whose key {taken[0]} is also RelayRL\'s. Rename that key in the plugin.'
+            raise Mistakes(Mistake("name", problem))
         self._note_keys(offer.config, key)
         if kind == "algorithm":
             self._algorithm = offer
-        config = self.reader.table(rest, offer.config)
+        config = self._reader.table(rest, offer.config)
         if kind == "environment":
-            config = change_arguments(config, self.reader.argument)
+            config = change_arguments(config, self._reader.argument)
         return Choice(str(name), offer, config, f"{self._label}: {key}")
 
-    def evaluation(self, scoring: EvalConfig, env: Mapping[str, Any]) -> dict[str, Any]:
-        """The fields of `Config`. `env` is the training environment's table, without the core's keys."""
-        shared = {key: value for key, value in scoring.env.items() if key in attrs.fields_dict(CopiesConfig)}
-        for key, value in plain(self.reader.table(shared, CopiesConfig)).items():
+    def read_eval_env(self, env: Mapping[str, Any]) -> None:
+        """`[eval.env]` has the keys in which an evaluation's environment differs from `env`."""
+        given, shared_keys = self.settings[EvalConfig].env, _shared_keys("env")
+        shared = {key: value for key, value in given.items() if key in shared_keys}
+        for key, value in plain(self._reader.table(shared, CopiesConfig)).items():
             if key != "metrics" and value != getattr(CopiesConfig(), key):
                 raise Mistakes(
                     Mistake(key, "cannot be set: an evaluation has one copy, as it is made. Remove it.")
                 )
-        if not (changes := {key: value for key, value in scoring.env.items() if key not in shared}):
-            return {}
-        chosen = self.choice(merge_env(env, changes), "environment", "eval.env")
-        # With their paths made absolute, and with kwargs whole.
-        settled = {key: value for key, value in chosen.to_table().items() if key in changes}
-        return {"eval": attrs.evolve(scoring, env=shared | read_tuples(settled)), "eval_env": chosen}
+        if not given.keys() - shared_keys:
+            return
+        merged = {key: value for key, value in merge_env(env, given).items() if key not in shared_keys}
+        chosen = self._choose(
+            merged, next(table for table in self._tables if table.name == "env"), "eval.env"
+        )
+        # The changes are stored with their paths made absolute, and with their kwargs whole.
+        settled = {key: value for key, value in chosen.to_table().items() if key in given}
+        self.settings[EvalConfig] = attrs.evolve(self.settings[EvalConfig], env=shared | read_tuples(settled))
+        self.choices["eval.env"] = (chosen,)
 
-    def servers(self, table: Mapping[str, Any]) -> dict[str, Any]:
-        """The fields of `Config`. Each server has those keys that its config class names."""
-        own, configs = dict(table), {}
-        for offer in registry().offers("server") if own.keys() - attrs.fields_dict(ServerConfig) else ():
-            self._note_keys(offer.config, "server")
-            if keys := table.keys() & attrs.fields_dict(offer.config):
-                configs[offer.name] = self.reader.table({key: table[key] for key in keys}, offer.config)
-                own = {key: value for key, value in own.items() if key not in keys}
-        return {"server": self.reader.table(own, ServerConfig), "servers": configs}
-
-    def command(self, table: Any, name: str) -> Any:
-        names = {offer.name: None for offer in registry().offers("command")}
-        if name.rpartition(":")[2] not in names:
-            raise Mistakes(attrs.evolve(unknown_key(name, TABLES | names), key=""))
+    def _read_command(self, name: str, table: Any) -> None:
+        commands = [offer.name for offer in registry().offers("command")]
+        if name.rpartition(":")[2] not in commands:
+            known = dict.fromkeys([*(each.name for each in self._tables), *commands])
+            raise Mistakes(attrs.evolve(unknown_key(name, known), key=""))
         try:
-            return self.reader.table(table, registry().choose("command", name).config)
+            offer = registry().choose("command", name)
         except ConfigError as cause:
             raise Mistakes(Mistake("", f"names a command: it {cause}")) from cause
+        self.choices[name] = (
+            Choice(name, offer, self._reader.table(table, offer.config), f"{self._label}: {name}"),
+        )
 
-    def choices(self, tables: Any, kind: str, key: str) -> tuple[Choice, ...]:
+    def _read_array(self, declared: Table, tables: Any) -> None:
         if not isinstance(tables, list | tuple):
-            raise Mistakes(Mistake("", f"must be a list of tables. Write [[{key}]], with double brackets."))
+            raise Mistakes(
+                Mistake("", f"must be a list of tables. Write [[{declared.name}]], with double brackets.")
+            )
         mistakes, choices = Mistakes(), []
         for index, table in enumerate(tables):
             with mistakes.under(f"[{index}]"):
-                choices.append(self.choice(table, kind, f"{key}[{index}]"))
+                choices.append(self._choose(table, declared, f"{declared.name}[{index}]"))
         mistakes.raise_any()
-        return tuple(choices)
+        self.choices[declared.name] = tuple(choices)

@@ -1,10 +1,11 @@
 """A whole configuration, once it has been checked."""
 
-import functools
+import numbers
+import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import attrs
 
@@ -12,52 +13,24 @@ from relayrl_core.config.references import read_references
 from relayrl_core.config.secrets import hide_in_error, hide_secrets
 from relayrl_core.config.structure import plain
 from relayrl_core.config.tables import (
-    AgentConfig,
-    CollectorsConfig,
+    KERNEL_TABLES,
+    BackendConfig,
     CopiesConfig,
     DataConfig,
     EvalConfig,
     LearningConfig,
-    LinkConfig,
-    RewardsConfig,
     RunConfig,
-    SelfPlayConfig,
-    ServerConfig,
-    SpacesConfig,
 )
-from relayrl_core.errors import InputError
-from relayrl_core.plugins.offer import Context, Offer
+from relayrl_core.errors import ConfigError, InputError
+from relayrl_core.plugins.offer import Context, Offer, Table
 from relayrl_core.plugins.registry import registry
-from relayrl_core.plugins.transport import Endpoint, Service
 from relayrl_core.tracebacks import with_places
 
-OWN_TABLES: dict[str, type] = {
-    "run": RunConfig,
-    "eval": EvalConfig,
-    "agent": AgentConfig,
-    "server": ServerConfig,
-    "rewards": RewardsConfig,
-    "spaces": SpacesConfig,
-    "data": DataConfig,
-    "self_play": SelfPlayConfig,
-}
-PLUGIN_TABLES = {
-    "env": "environment",
-    "algorithm": "algorithm",
-    "transport": "transport",
-    "collectors": "launcher",
-}
-# The core's own keys within a plugin's table: where `Config` keeps them, and their class.
-SHARED_KEYS: dict[str, tuple[str, type]] = {
-    "env": ("copies", CopiesConfig),
-    "algorithm": ("learning", LearningConfig),
-    "transport": ("link", LinkConfig),
-    "collectors": ("collection", CollectorsConfig),
-}
-LATER_KEYS = ("metrics", "schedules", "clip_rewards")
-"""Those of them that came after the first release. A plugin that has such a key keeps it."""
-PLUGIN_ARRAYS = {"sinks": "sink", "codecs": "codec", "monitors": "monitor"}
-TABLES = OWN_TABLES | PLUGIN_TABLES | PLUGIN_ARRAYS
+T = TypeVar("T")
+
+
+def declared_tables() -> list[Table]:
+    return [*KERNEL_TABLES, *registry().tables]
 
 
 @attrs.frozen
@@ -83,57 +56,101 @@ class Choice:
     def to_table(self) -> dict[str, Any]:
         return {"name": self.name, **plain(self.config)}
 
+    def changed(self, **keys: Any) -> "Choice":
+        return attrs.evolve(self, config=attrs.evolve(self.config, **keys))
+
+    def check_plain(self) -> None:
+        """Raises if `to_table` would drop a None or turn an object into text, so that a copy would differ."""
+        _check_plain(self.config, self.where)
+
+    @classmethod
+    def default(cls, kind: str, name: str, key: str) -> "Choice":
+        """An offer with its default settings. `key` is the key or the flag that gave its name, for errors."""
+        offer = registry().choose(kind, name, key)
+        return cls(name, offer, offer.config(), f'{kind} "{name}"')
+
+
+def _check_plain(value: Any, key: str) -> None:
+    if attrs.has(type(value)):
+        value = {name: item for name, item in attrs.asdict(value, recurse=False).items() if item is not None}
+    if isinstance(value, Mapping | list | tuple):
+        for name, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            _check_plain(item, f"{key}.{name}")
+    elif not (isinstance(value, str | numbers.Real | os.PathLike) or hasattr(value, "tolist")):
+        raise ConfigError(
+            f"{key} is {value!r:.60}, which cannot be sent to another process, or saved. "
+            "Use only numbers, text, lists and tables, or leave it out."
+        )
+
 
 @attrs.frozen(kw_only=True)
 class Config:
-    label: str = attrs.field(default="config", eq=False)
-    file: Path | None = attrs.field(default=None, eq=False)
-    run: RunConfig = RunConfig()
-    copies: CopiesConfig = CopiesConfig()
-    env: Choice | None = None
+    """`config[KeysClass]` gives a table's own keys, and `config.choice("table")` the offer that it names."""
+
+    label: str = attrs.field(eq=False)
+    """What errors call it."""
+    file: Path | None = attrs.field(eq=False)
+    settings: Mapping[type, Any]
+    """By class, the keys of every declared table. An optional table is here only if it was given."""
+    choices: Mapping[str, tuple[Choice, ...]]
+    """By table. "eval.env" is `env` with the changes of that table, if there are any."""
     training_copies: int | None = None
     """How many copies training steps together, where these are only a part of them or are for evaluation."""
-    eval: EvalConfig = EvalConfig()
-    eval_env: Choice | None = None
-    """`env` with the changes of `eval.env`, if there are any."""
-    algorithm: Choice | None = None
-    learning: LearningConfig = LearningConfig()
-    agent: AgentConfig = AgentConfig()
-    server: ServerConfig = ServerConfig()
-    servers: Mapping[str, Any] = attrs.field(factory=dict, eq=False)
-    """By a server's name, its config, if `[server]` has keys of that. They are no part of a run."""
-    rewards: RewardsConfig = RewardsConfig()
-    spaces: SpacesConfig = SpacesConfig()
-    data: DataConfig = DataConfig()
-    self_play: SelfPlayConfig | None = None
-    transport: Choice | None = None
-    link: LinkConfig = LinkConfig()
-    collectors: Choice | None = None
-    collection: CollectorsConfig = CollectorsConfig()
-    sinks: tuple[Choice, ...] = ()
-    codecs: tuple[Choice, ...] = ()
-    monitors: tuple[Choice, ...] = ()
-    commands: Mapping[str, Any] = attrs.field(factory=dict, eq=False)
-    """The tables of plugins' commands, by name. They are no part of a run."""
+
+    def __getitem__(self, keys: type[T]) -> T:
+        found: T = self.settings[keys]
+        return found
+
+    def choice(self, table: str) -> Choice | None:
+        return next(iter(self.choices.get(table, ())), None)
+
+    def changed(self, keys: type, **values: Any) -> "Config":
+        """A copy with other values for some of a table's own keys."""
+        return attrs.evolve(
+            self, settings={**self.settings, keys: attrs.evolve(self.settings[keys], **values)}
+        )
+
+    def choosing(self, table: str, choice: Choice | None) -> "Config":
+        return attrs.evolve(self, choices={**self.choices, table: (choice,) if choice else ()})
+
+    @property
+    def run(self) -> RunConfig:
+        return self[RunConfig]
+
+    @property
+    def copies(self) -> CopiesConfig:
+        return self[CopiesConfig]
+
+    @property
+    def eval(self) -> EvalConfig:
+        return self[EvalConfig]
+
+    @property
+    def learning(self) -> LearningConfig:
+        return self[LearningConfig]
+
+    @property
+    def data(self) -> DataConfig:
+        return self[DataConfig]
+
+    @property
+    def backend(self) -> str | None:
+        return self[BackendConfig].backend
+
+    @property
+    def env(self) -> Choice | None:
+        return self.choice("env")
+
+    @property
+    def algorithm(self) -> Choice | None:
+        return self.choice("algorithm")
 
     def context(self, **changes: Any) -> Context:
-        run = self.run
-        context = Context(
-            seed=run.seed,
-            device=run.device,
-            threads=run.threads,
-            folder=run.out,
-            copies=self.copies.count,
-            frame_limit=self.link.max_megabytes << 20,
-            connect_seconds=self.link.connect_seconds,
-            training_copies=self.training_copies,
-            value_limit=run.value_limit,
-            steps=run.updates or run.steps,
-            data=self.data.path,
-            columns=self.data.columns,
-            self_play=self.self_play is not None,
-        )
-        return attrs.evolve(context, **changes)
+        fields: dict[str, Any] = {"training_copies": self.training_copies}
+        for table in declared_tables():
+            if table.keys and table.keys in self.settings and hasattr(table.keys, "context"):
+                fields |= self.settings[table.keys].context()
+        return Context(**fields | changes)
 
     @property
     def copies_together(self) -> int:
@@ -141,19 +158,14 @@ class Config:
         return self.training_copies or -(-self.copies.count // max(self.copies.workers, 1))
 
     def with_one_copy(self) -> "Config":
-        """In the form that training has, and in this process."""
-        copies = CopiesConfig(metrics=self.copies.metrics)
-        return attrs.evolve(self, copies=copies, training_copies=self.copies_together)
+        """For one copy in this process, made in the same form as the training copies."""
+        single = self.changed(CopiesConfig, count=1, workers=0, schedules={})
+        return attrs.evolve(single, training_copies=self.copies_together)
 
     def for_evaluation(self) -> "Config":
-        single = self.with_one_copy()
-        copies = CopiesConfig(metrics=tuple(self.eval.env.get("metrics", self.copies.metrics)))
-        return attrs.evolve(single, copies=copies, env=self.eval_env or self.env)
-
-    def connector(self, service: Service) -> Callable[[], Endpoint]:
-        """A function that opens a connection over `[transport]`, which must be given."""
-        assert self.transport is not None
-        return functools.partial(self.transport.build(self.context()).connect, service)
+        metrics = tuple(self.eval.env.get("metrics", self.copies.metrics))
+        single = self.with_one_copy().changed(CopiesConfig, metrics=metrics)
+        return single.choosing("env", self.choice("eval.env") or self.env)
 
     def with_folder(self, out: Path | None) -> "Config":
         """Settles `run.out`: the argument, else the config's, else runs/NAME."""
@@ -162,40 +174,18 @@ class Config:
             folder = Path(
                 "runs", self.file.stem if self.file else re.sub(r"[^\w-]", "-", env_id.rpartition(":")[2])
             )
-        return attrs.evolve(self, run=attrs.evolve(self.run, out=folder.resolve()))
+        return self.changed(RunConfig, out=folder.resolve())
 
     def to_tables(self) -> dict[str, Any]:
         """Every setting, defaults included. Reading the result gives this config again."""
-        tables = {
-            key: table
-            for key, table in plain({key: getattr(self, key) for key in OWN_TABLES}).items()
-            if table
-        }
-        tables |= {key: choice.to_table() for key in PLUGIN_TABLES if (choice := getattr(self, key))}
-        for key, (field, kind) in SHARED_KEYS.items():
-            if key in tables or getattr(self, field) != kind():
-                own, shared = tables.get(key, {}), plain(getattr(self, field))
-                tables[key] = own | {
-                    k: v for k, v in shared.items() if k not in own and (v or k not in LATER_KEYS)
-                }
-        for key in PLUGIN_ARRAYS:
-            if choices := getattr(self, key):
-                tables[key] = [choice.to_table() for choice in choices]
+        tables: dict[str, Any] = {}
+        for table in declared_tables():
+            chosen = [choice.to_table() for choice in self.choices.get(table.name, ())]
+            if table.many and chosen:
+                tables[table.name] = chosen
+            own = self.settings.get(table.keys or object)
+            # Writing the defaults of a table that has chosen nothing would only mislead.
+            is_idle = table.chooses and not chosen and own == type(own)()
+            if not table.many and not is_idle and (keys := dict(*chosen) | plain(own or {})):
+                tables[table.name] = tables.get(table.name, {}) | keys
         return tables
-
-    def differences(self, other: "Config") -> list[str]:
-        """The keys in which the two differ."""
-        ours, theirs, keys = self.to_tables(), other.to_tables(), []
-        for name in ours | theirs:
-            a, b = ours.get(name), theirs.get(name)
-            if isinstance(a, dict) and isinstance(b, dict):
-                keys += [f"{name}.{key}" for key in a | b if a.get(key) != b.get(key)]
-            elif a != b:
-                keys.append(name)
-        return keys
-
-
-def default_choice(kind: str, name: str, key: str) -> Choice:
-    """An offer with its default settings, for a part that is named outside a table of its own."""
-    offer = registry().choose(kind, name, key)
-    return Choice(name, offer, offer.config(), f'{kind} "{name}"')

@@ -1,8 +1,5 @@
 """A configuration as plain tables, before any checking: from a file or a mapping, with overrides."""
 
-import collections
-import json
-import logging
 import os
 import re
 import tomllib
@@ -12,10 +9,10 @@ from typing import Any
 
 import attrs
 
-from relayrl_core.config.rust import Conversion, from_rust, is_rust_config
 from relayrl_core.config.secrets import hide_secrets
 from relayrl_core.data.files import read_text
 from relayrl_core.errors import ConfigError
+from relayrl_core.plugins.registry import registry
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 _DEEPEST = 16
@@ -45,44 +42,20 @@ class Document:
 
 
 def read_document(source: ConfigSource, overrides: Sequence[str] = ()) -> Document:
-    """`overrides` are `KEY=VALUE` pairs, as `--set` takes them. A Rust JSON config is converted."""
-    if isinstance(source, Mapping) and is_rust_config(source):
-        document = _converted(from_rust(_copy(source, "config"), "config"), None)
-    elif isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".json":
-        document = _converted(read_rust_config(Path(source)), Path(source))
-    elif isinstance(source, Mapping):
-        document = Document(_copy(source, "config"))
-    elif isinstance(source, str | os.PathLike):
-        file = Path(source)
-        document = Document(_parse(read_text(file, ConfigError), str(file)), file)
-    else:
+    """`overrides` are `KEY=VALUE` pairs, as `--set` takes them."""
+    if not isinstance(source, Mapping | str | os.PathLike):
         raise ConfigError(f"A config is a path or a mapping, not {type(source).__name__}.")
+    if isinstance(source, Mapping):
+        file, tables = None, _copy(source, "config")
+    else:
+        file = tables = Path(source)
+    if (converted := registry().hook.relayrl_read_config(source=tables)) is not None:
+        tables = _copy(converted, str(file or "config"))
+    elif file is not None:
+        tables = _parse(read_text(file, ConfigError), str(file))
+    document = Document(tables, file)
     for override in overrides:
         _apply(override, document.tables)
-    return document
-
-
-def read_rust_config(file: Path) -> Conversion:
-    def refuse_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        for key, count in collections.Counter(key for key, _ in pairs).items():
-            if count > 1 and not key.startswith("_comment"):
-                raise ConfigError(f"{file}: the key {key} is given twice in one object. Remove one.")
-        return dict(pairs)
-
-    try:
-        config = json.loads(read_text(file, ConfigError), object_pairs_hook=refuse_repeats)
-    except RecursionError:
-        raise _too_deep(str(file)) from None
-    except ValueError as cause:
-        raise ConfigError(f"{file}: not valid JSON: {cause}. Mend that line.") from cause
-    return from_rust(_copy(config, str(file)), str(file))
-
-
-def _converted(conversion: Conversion, file: Path | None) -> Document:
-    document = Document(conversion.tables, file)
-    if conversion.notes:
-        notes = "".join(f"\n- {note}" for note in conversion.notes)
-        logging.getLogger("relayrl").warning("%s was read as a Rust config:%s", document.label, notes)
     return document
 
 

@@ -9,7 +9,7 @@ import attrs
 
 from relayrl_core.config.secrets import note_secret
 from relayrl_core.data.files import read_text
-from relayrl_core.errors import ConfigError
+from relayrl_core.errors import ConfigError, InputError
 
 Validator = Callable[[Any, "attrs.Attribute[Any]", Any], None]
 
@@ -77,3 +77,9 @@ def within(low: float | None = None, high: float | None = None, *, above: float 
 def setting(default: Any = attrs.NOTHING, help: str = "", check: Validator | None = None) -> Any:
     """An attrs field with a line of help, which `relayrl init` shows. Without a default it is required."""
     return attrs.field(default=default, validator=check, metadata={"help": help})
+
+
+def check_count(name: str, value: object, least: int = 1) -> None:
+    """For an argument of a function, rather than a key."""
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < least:
+        raise InputError(f"{name} is {value!r}, but it must be a whole number, at least {least}.")

@@ -47,6 +47,9 @@ class Mistakes(Exception):
                 dot = "." if key and mistake.key and not mistake.key.startswith("[") else ""
                 self.found.append(attrs.evolve(mistake, key=f"{key}{dot}{mistake.key}"))
 
+    def add(self, key: str, problem: str) -> None:
+        self.found.append(Mistake(key, problem))
+
     def raise_any(self) -> None:
         if self.found:
             raise self

@@ -1,19 +1,19 @@
-"""The core's own tables."""
+"""The kernel's own tables."""
 
 import re
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import attrs
 
 from relayrl_core.config.fields import Schedule, setting, within
-from relayrl_core.data.scores import INFO, LONGEST_KEY, MOST_KEYS, is_score
-from relayrl_core.data.spaces import Spaces, read_space
+from relayrl_core.data.metrics import LONGEST_KEY, MOST_KEYS, is_episode_metric
 from relayrl_core.data.table_columns import TableColumns
+from relayrl_core.plugins.offer import Table
 
 
 def _check_metrics(_: Any, __: Any, keys: tuple[str, ...]) -> None:
-    if len(keys) > MOST_KEYS or not all(key and is_score(INFO + key) for key in keys):
+    if len(keys) > MOST_KEYS or not all(key and is_episode_metric(f"info.{key}") for key in keys):
         raise ValueError(
             f"it must be at most {MOST_KEYS} keys, each one line of 1 to {LONGEST_KEY} characters"
         )
@@ -50,6 +50,10 @@ class RunConfig:
         1e13, "A client's trajectory with a larger value is stored, but not learned from.", within(above=0)
     )
 
+    def context(self) -> dict[str, Any]:
+        shared = {name: getattr(self, name) for name in ("seed", "device", "threads", "value_limit")}
+        return shared | {"folder": self.out, "steps": self.updates or self.steps}
+
 
 @attrs.frozen(kw_only=True)
 class CopiesConfig:
@@ -63,6 +67,9 @@ class CopiesConfig:
     schedules: dict[str, Schedule] = setting(
         attrs.Factory(dict), "Attributes of the training copies, each set by a schedule as the run goes on."
     )
+
+    def context(self) -> dict[str, Any]:
+        return {"copies": self.count}
 
 
 @attrs.frozen(kw_only=True)
@@ -87,107 +94,29 @@ class EvalConfig:
 
 
 @attrs.frozen(kw_only=True)
-class AgentConfig:
-    model: Path | None = setting(
-        None,
-        "The model that actors start with. A learner starts from it; without one, it is watched for changes.",
-    )
-    learn: bool = setting(False, "Learn while running: on the training server, or else in a child process.")
-    inference: Literal["local", "server", "overflow"] = setting("local", "Where actors run the model.")
-    local_actors: int = setting(1, 'With "overflow", how many actors run it locally.', within(0))
-    deadline_seconds: float = setting(
-        5.0, "How long a request to the inference server may take.", within(above=0)
-    )
-    when_late: Literal["error", "local"] = setting("error", "What a request that misses its deadline does.")
-    backend: str | None = setting(None, 'What runs models. By default "onnx", or "torch" for TorchScript.')
-    model_mode: Literal["independent", "shared"] = setting(
-        "independent", "Whether an update of one actor's model is for it alone, or for all on its device."
-    )
-    routers: int = setting(1, "Threads that carry trajectories to the sinks.", within(1, 256))
-    watch_seconds: float = setting(
-        10.0, "How often the config and the model are looked at. 0 is never.", within(0)
-    )
-    when_full: Literal["wait", "error", "drop"] = setting("wait", "What a call does when a buffer is full.")
-    buffer_size: int = setting(1000, "Trajectories that may wait for the sinks, per actor.", within(1))
-    queue_directory: Path | None = setting(
-        None,
-        "Where experience waits on disk. By default in the run's folder, or else in the user's state directory.",
-    )
-    queue_megabytes: float = setting(1024.0, "How much may wait there, for each agent.", within(above=0))
-    send_seconds: float = setting(
-        1.0, "How often unfinished episodes go to the learner and to disk.", within(above=0)
-    )
-    max_traj_length: int = setting(1000, "A longer episode goes out in pieces of this many steps.", within(1))
-
-
-@attrs.frozen(kw_only=True)
-class LinkConfig:
-    """The keys of `[transport]` that are the same for every transport."""
-
-    max_megabytes: int = setting(64, "The largest frame, before and after any compression.", within(1, 1024))
-    connect_seconds: float = setting(
-        30.0, "How long to wait for a first answer, and for a last.", within(above=0)
-    )
-
-
-@attrs.frozen(kw_only=True)
-class CollectorsConfig:
-    """The keys of `[collectors]` that are the same for every launcher."""
-
-    count: int = setting(1, "Collectors, each with `env.count` copies of the environment.", within(1, 10_000))
-
-
-@attrs.frozen(kw_only=True)
-class ServerConfig:
-    """Read by `relayrl serve inference`. Other servers' keys are in the same table."""
-
-    max_batch: int = setting(256, "The most observations in one model call. 1 turns batching off.", within(1))
-
-
-@attrs.frozen(kw_only=True)
-class RewardsConfig:
-    """For `Agent.decide`. It is read where rewards meet decisions: on the training server, or else in the agent."""
-
-    window_seconds: float = setting(
-        60.0, "How long a decision waits for its reward.", within(high=1e8, above=0)
-    )
-    default: float = setting(0.0, "What it has earned if none came.", within(-1e38, 1e38))
-
-
-def _check_space(_: Any, __: Any, table: dict[str, Any] | None) -> None:
-    if table is not None:
-        read_space(table)
-
-
-@attrs.frozen(kw_only=True)
-class SpacesConfig:
-    """The spaces, where there is no `env.id` to give them."""
-
-    observation: dict[str, Any] | None = setting(
-        None, 'Such as { type = "Box", low = 0, high = 1, shape = [5] }.', _check_space
-    )
-    action: dict[str, Any] | None = setting(None, 'Such as { type = "Discrete", n = 5 }.', _check_space)
-
-    def __attrs_post_init__(self) -> None:
-        if (self.observation is None) != (self.action is None):
-            raise ValueError("give both observation and action")
-
-    def build(self) -> Spaces | None:
-        return None if self.action is None else Spaces(read_space(self.observation), read_space(self.action))
-
-
-@attrs.frozen(kw_only=True)
 class DataConfig:
     path: Path | None = setting(None, "Recorded episodes to learn from: whatever a format plugin reads.")
     columns: TableColumns | None = setting(
         None, "What the columns hold, if `path` or `algorithm.replay_from` is a table."
     )
 
+    def context(self) -> dict[str, Any]:
+        return {"data": self.path, "columns": self.columns}
+
 
 @attrs.frozen(kw_only=True)
-class SelfPlayConfig:
-    pool: int = setting(10, "Earlier models to play against.", within(1, 1000))
-    snapshot_steps: int = setting(20_000, "Steps between additions to them.", within(1))
-    latest_share: float = setting(
-        0.5, "The share of the games that is against the present model.", within(0, 1)
-    )
+class BackendConfig:
+    """The key of `[agent]` that a training run reads too."""
+
+    backend: str | None = setting(None, 'What runs models. By default "onnx", or "torch" for TorchScript.')
+
+
+KERNEL_TABLES = (
+    Table("run", RunConfig),
+    Table("env", CopiesConfig, chooses="environment", default="gymnasium"),
+    Table("eval", EvalConfig),
+    Table("algorithm", LearningConfig, chooses="algorithm"),
+    Table("data", DataConfig),
+    Table("agent", BackendConfig),
+    Table("sinks", chooses="sink", many=True),
+)

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
@@ -18,8 +18,8 @@ from relayrl_core.data.arrays import (
     join_rows,
     take_rows,
 )
-from relayrl_core.data.labels import UNLABELLED, name_models
-from relayrl_core.data.scores import Figures
+from relayrl_core.data.labels import Label, name_models
+from relayrl_core.data.metrics import EpisodeMetrics
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.data.trajectory import Trajectory
 
@@ -39,6 +39,9 @@ class Batch:
 
     The first group of fields has a row per step, and the second a row per trajectory.
     """
+
+    step_fields: ClassVar = STEP_FIELDS
+    end_fields: ClassVar = END_FIELDS
 
     spaces: Spaces
 
@@ -163,7 +166,7 @@ class Batch:
         for index, length in enumerate(self.lengths.tolist()):
             rows = slice(stop, stop := stop + length)
             episode, first_step = int(self.episodes[index]), int(self.first_steps[index])
-            observed, label = self.observed[index], UNLABELLED if self.labels is None else self.labels[index]
+            observed, label = self.observed[index], Label() if self.labels is None else self.labels[index]
             yield Trajectory(
                 id=f"{self.stream_ids[index].tobytes().hex()}-{episode}-{first_step}",
                 actor_id=str(uuid.UUID(bytes=self.actor_ids[index].tobytes())),
@@ -199,7 +202,7 @@ class Experience:
     """Environment steps: summed over copies but not over agents."""
     returns: Sequence[float] = ()
     """Of the episodes that ended, each a mean over its agents."""
-    figures: Figures = attrs.field(factory=dict)
+    metrics: EpisodeMetrics = attrs.field(factory=dict)
     decisions: Sequence[tuple[str, int]] = ()
     """If its steps still wait for their rewards: each one's key, and when it was made, in Unix nanoseconds."""
     rewards: Sequence[tuple[str, int, float]] = ()

@@ -125,6 +125,12 @@ class Layout:
     def name(self, path: str) -> str:
         return f"{self.role}.{path}" if path else self.role
 
+    def unpack_masked(self, observation: Any, mask: Any) -> tuple[Any, Any]:
+        """PettingZoo's tutorial packs an observation with its mask, and gives only the observation's space."""
+        if self.flat and type(observation) is dict and "observation" in observation:
+            return observation["observation"], observation.get("action_mask") if mask is None else mask
+        return observation, mask
+
     def split(self, value: Any) -> dict[str, Any]:
         """The value's parts by path, unchecked and uncopied."""
         if self.flat:

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from relayrl_core.data.arrays import Array, Flags, Floats, Integers
-from relayrl_core.data.spaces import Spaces, spaces_from_text
+from relayrl_core.data.spaces import Spaces
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -55,7 +55,7 @@ class Trajectory:
     @property
     def spaces(self) -> Spaces | None:
         """None if its file does not give them."""
-        return None if self.spaces_json is None else spaces_from_text(self.spaces_json)
+        return None if self.spaces_json is None else Spaces.from_text(self.spaces_json)
 
     def __len__(self) -> int:
         return len(self.rewards)

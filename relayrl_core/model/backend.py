@@ -1,12 +1,13 @@
 """What a backend must do: open a model file and run it on named arrays."""
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import attrs
 import numpy as np
 
 from relayrl_core.data.arrays import Array, Columns, Floats
+from relayrl_core.errors import ModelError
 from relayrl_core.model.metadata import Metadata
 
 
@@ -20,6 +21,34 @@ class Port:
     shape: tuple[int | None, ...] | None
     """None for a free axis, or in place of the whole shape if the graph does not give one."""
     optional: bool = False
+
+    @property
+    def array_dtype(self) -> np.dtype[Any]:
+        """For an input, the dtype to feed it."""
+        if self.dtype not in (*Metadata.dtypes, "uint16", "uint32", "uint64"):
+            raise ModelError(f'the input "{self.name}" is {self.dtype}. Export it as a tensor of numbers.')
+        return np.dtype("float32" if self.dtype == "bfloat16" else self.dtype)
+
+    def fits(self, stated: Sequence[int], skip: int = 0) -> bool:
+        """Whether its shape, less its first `skip` axes, could be the stated one."""
+        if self.shape is None:
+            return True
+        shape = self.shape[skip:]
+        return len(shape) == len(stated) and all(n in (None, m) for n, m in zip(shape, stated, strict=True))
+
+    def check(self, field: str, dtype: str, shape: tuple[int, ...]) -> None:
+        """Raises unless it is as the metadata's `field`, "input" or "output", states."""
+        if self.dtype != dtype:
+            raise ModelError(
+                f'the metadata gives {field}_dtype {dtype}, but the graph\'s "{self.name}" is {self.dtype}. '
+                "Correct the metadata."
+            )
+        # The metadata may state a batch axis that the graph lacks, or the reverse.
+        if not (self.fits(shape) or self.fits(shape, skip=1) or self.fits(shape[shape[0] == 1 :])):
+            raise ModelError(
+                f'the metadata gives {field}_shape {list(shape)}, but the graph\'s "{self.name}" has shape '
+                f"{list(self.shape or ())}. Correct the metadata."
+            )
 
 
 class Session(Protocol):

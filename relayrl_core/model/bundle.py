@@ -5,11 +5,10 @@ from pathlib import Path
 
 from relayrl_core.data.files import read_text, reading
 from relayrl_core.errors import ModelError
-from relayrl_core.model.best import models_folder
-from relayrl_core.model.masked_graph import MASKED_FILE, require_mask
 from relayrl_core.model.metadata import Metadata
-from relayrl_core.model.model import METADATA_FILE, METADATA_LIMIT, SOLE_POLICY, Model
+from relayrl_core.model.model import METADATA_FILE, METADATA_LIMIT, SOLE_POLICY
 
+LEAD_FILE = "lead.json"
 _GIVE = "Give a bundle, a run or a model file."
 
 
@@ -83,12 +82,8 @@ def read_model_file(file: Path) -> bytes:
         return opened.read()
 
 
-def upgrade_bundles(folder: Path) -> list[Path]:
-    """Leaves each masked bundle in or below `folder` one file, whose mask is required. Returns those changed."""
-    changed = []
-    for described in sorted(path for path in folder.rglob("*") if path.name.lower() == METADATA_FILE):
-        file, data, metadata = read_bundle(described)
-        has_copy = file.name != MASKED_FILE and file.with_name(MASKED_FILE).exists()
-        if metadata is not None and metadata.meaning is not None and (has_copy or require_mask(data)):
-            changed.append(Model(data, metadata).save(described.parent))
-    return changed
+def models_folder(path: Path) -> Path:
+    """For a run's folder, its `model/`, or its `best/` while evaluations say that it leads. Otherwise `path`."""
+    if not ((path / "config.toml").is_file() and (path / "model").is_dir()):
+        return path
+    return path / ("best" if (path / "best" / LEAD_FILE).is_file() else "model")

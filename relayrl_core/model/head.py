@@ -12,7 +12,7 @@ from gymnasium import spaces as gym
 from relayrl_core.data.arrays import Array, Columns, Flags, Floats
 from relayrl_core.data.layout import Layout
 from relayrl_core.errors import ConfigError, InputError
-from relayrl_core.model.masks import flatten_mask, mask_array, mask_paths
+from relayrl_core.model.masks import flatten_mask, mask_paths, read_masks
 
 HeadKind = Literal["gaussian", "squashed", "greedy"]
 _LARGEST = float(np.finfo(np.float32).max)
@@ -84,11 +84,15 @@ class Head:
         leaf = self.actions.leaves.get("")
         return leaf is not None and not self.choices and leaf.dtype == np.float32 and len(leaf.shape) == 1
 
-    def read_masks(self, masks: Any, rows: int) -> Flags:
-        """A boolean copy of `masks`, [rows, logits]. Whether it allows anything is for `check_masks`."""
-        if rows == 1 and isinstance(masks, tuple | list | Mapping):
+    def read_masks(self, masks: Any, rows: int, width: int | None = None) -> Flags:
+        """A boolean copy of `masks`, [rows, logits] or [rows, width]. It may still allow nothing."""
+        if width is None and rows == 1 and isinstance(masks, tuple | list | Mapping):
             masks = flatten_mask(self.actions.space, masks)
-        return read_masks(masks, rows, self.logits)
+        return read_masks(masks, rows, self.logits if width is None else width)
+
+    def flatten_mask(self, mask: Any) -> Array:
+        """A copy of one mask, which may have the structure of the action space, as one unchecked row."""
+        return flatten_mask(self.actions.space, mask)
 
     def mask_paths(self, observed: Iterable[str]) -> list[str]:
         """Those of an observation's paths whose leaves, end to end, are its `action_mask`."""
@@ -162,6 +166,11 @@ class Head:
                     )
             samples[:, count:] = drawn
         return samples
+
+    def random_actions(self, rows: int, masks: Flags | None, rng: np.random.Generator) -> Columns:
+        """Allowed actions, drawn uniformly. An unbounded parameter is drawn between -1 and 1."""
+        level = np.zeros((rows, self.logits + 2 * self.parameters), np.float32)
+        return self.decode(self.sample(level, masks, rng, epsilon=1.0))
 
     def log_prob(
         self, distribution: Floats, samples: Floats, masks: Flags | None, epsilon: Any = 0.0
@@ -257,19 +266,3 @@ class Head:
             else:
                 encoded[:, count:][:, span] = (values - self.centre[span]) / self._divisor[span]
         return encoded
-
-
-def read_masks(masks: Any, rows: int, width: int) -> Flags:
-    """A boolean copy of `masks`, [rows, width], true where they are non-zero."""
-    given = mask_array(masks, rows * width)
-    if not width:
-        raise InputError("A mask was given, but the action space has no discrete choice. Leave the mask out.")
-    if given.dtype.kind not in "biuf" or (given.dtype.kind == "f" and np.isnan(given).any()):
-        raise InputError(
-            "The mask holds a NaN or something that is no number. Use true and false, or 1 and 0."
-        )
-    if given.size != rows * width or (rows > 1 and len(given) != rows):
-        each = f" for each of {rows} observations" if rows > 1 else ""
-        raise InputError(f"The mask has shape {given.shape}, but its length must be {width}{each}.")
-    result: Flags = given.reshape(rows, width) != 0
-    return result

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces as gym
 
-from relayrl_core.data.arrays import Array
+from relayrl_core.data.arrays import Array, Flags
 from relayrl_core.data.layout import Layout, Space
 from relayrl_core.data.values import bounded_array
 from relayrl_core.errors import InputError
@@ -14,13 +14,6 @@ from relayrl_core.errors import InputError
 KEY = "action_mask"
 _SPARE_FLAGS = 4096
 """A mask that is too long by no more is read to its end, so that the error can give its length."""
-
-
-def unpack_masked(layout: Layout, observation: Any, mask: Any) -> tuple[Any, Any]:
-    """PettingZoo's tutorial packs an observation with its mask, and gives only the observation's space."""
-    if layout.flat and type(observation) is dict and "observation" in observation:
-        return observation["observation"], observation.get(KEY) if mask is None else mask
-    return observation, mask
 
 
 def mask_paths(observed: Iterable[str], actions: Layout) -> list[str]:
@@ -101,3 +94,19 @@ def _width(space: Space) -> int:
     if isinstance(space, gym.MultiDiscrete):
         return int(space.nvec.sum())
     return int(space.n) if isinstance(space, gym.Discrete) else 0
+
+
+def read_masks(masks: Any, rows: int, width: int) -> Flags:
+    """A boolean copy of `masks`, [rows, width], true where they are non-zero."""
+    given = mask_array(masks, rows * width)
+    if not width:
+        raise InputError("A mask was given, but the action space has no discrete choice. Leave the mask out.")
+    if given.dtype.kind not in "biuf" or (given.dtype.kind == "f" and np.isnan(given).any()):
+        raise InputError(
+            "The mask holds a NaN or something that is no number. Use true and false, or 1 and 0."
+        )
+    if given.size != rows * width or (rows > 1 and len(given) != rows):
+        each = f" for each of {rows} observations" if rows > 1 else ""
+        raise InputError(f"The mask has shape {given.shape}, but its length must be {width}{each}.")
+    result: Flags = given.reshape(rows, width) != 0
+    return result

@@ -4,10 +4,9 @@ import typing
 import unicodedata
 from collections.abc import Mapping
 from pathlib import PureWindowsPath
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
-import numpy as np
 
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.errors import InputError, ModelError
@@ -30,20 +29,6 @@ _ONLY_IN_TCH = ("Bf16", "U8")
 _MOST_AXES = 32
 
 
-def host_dtype(name: str) -> np.dtype[Any]:
-    """How a model's dtype is held in NumPy, which has no bfloat16."""
-    return np.dtype("float32" if name == "bfloat16" else name)
-
-
-def is_model_file_name(name: str) -> bool:
-    # A Windows path takes both kinds of slash and a drive as separators, so it is the stricter test.
-    return (
-        name.lower() not in ("", "..", "metadata.json")
-        and not any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name)
-        and PureWindowsPath(name).name == name
-    )
-
-
 @attrs.frozen(kw_only=True)
 class Meaning:
     """What a model's inputs and outputs stand for. Bundles from elsewhere have none."""
@@ -64,6 +49,8 @@ class Meaning:
 
 @attrs.frozen(kw_only=True)
 class Metadata:
+    dtypes: ClassVar = tuple(DTYPES.values())
+
     model_file: str = "model.onnx"
     model_type: str = "onnx"
     input_dtype: str
@@ -75,6 +62,16 @@ class Metadata:
     family: str = "NdArray"
     """The Rust tensor backend that the dtypes are tagged with."""
     meaning: Meaning | None = None
+
+    @staticmethod
+    def is_file_name(name: str) -> bool:
+        """Whether it will do as `model_file`."""
+        # A Windows path takes both kinds of slash and a drive as separators, so it is the stricter test.
+        return (
+            name.lower() not in ("", "..", "metadata.json")
+            and not any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name)
+            and PureWindowsPath(name).name == name
+        )
 
     def to_json(self) -> dict[str, Any]:
         tags = [
@@ -92,15 +89,10 @@ class Metadata:
             "default_device": {"Cuda": int(index or 0)} if kind == "cuda" else kind.capitalize() or None,
         }
         if self.meaning:
-            # Either changes how it acts, so a release that does not know them must refuse the bundle.
-            newer = {
-                key: value
-                for key in ("noise_correlation", "carry_size")
-                if (value := getattr(self.meaning, key))
-            }
             fields["relayrl"] = {
-                "format_version": 2 if newer else 1,
-                **newer,
+                "format_version": FORMAT_VERSION,
+                "noise_correlation": self.meaning.noise_correlation,
+                "carry_size": self.meaning.carry_size,
                 "spaces": self.meaning.spaces.to_json(),
                 "head": self.meaning.head,
                 "epsilon": self.meaning.epsilon,
@@ -115,7 +107,7 @@ class Metadata:
             raise ModelError("the metadata must be a JSON object with the fields of a bundle.")
         meaning = None if fields.get("relayrl") is None else _read_meaning(fields["relayrl"])
         name = fields.get("model_file")
-        if not isinstance(name, str) or not is_model_file_name(name):
+        if not isinstance(name, str) or not cls.is_file_name(name):
             raise _wrong(
                 fields, "model_file", "the name of a file beside metadata.json, not outside its folder"
             )

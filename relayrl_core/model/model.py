@@ -6,7 +6,7 @@ import json
 import os
 import re
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +15,18 @@ import numpy as np
 
 from relayrl_core.data.arrays import Array, Columns, Floats, all_finite
 from relayrl_core.data.files import read_text, staged
-from relayrl_core.data.layout import Layout, Space
+from relayrl_core.data.layout import Space
 from relayrl_core.data.values import read_array
 from relayrl_core.errors import InputError, ModelError
 from relayrl_core.model.backend import Backend, LivePolicy
-from relayrl_core.model.masked_graph import MASKED_FILE, require_mask
 from relayrl_core.model.metadata import Metadata
 from relayrl_core.model.opening import open_policy
 from relayrl_core.model.policy import Policy
-from relayrl_core.model.recurrent import with_carry
-from relayrl_core.model.runner import Runner
+from relayrl_core.plugins.environment import Task
+from relayrl_core.plugins.registry import registry
 
-_RANDOM = (b"Random", b"Multinomial", b"Bernoulli", b"Dropout")
+MASKED_FILE = "model.masked.onnx"
+"""A stored bundle may have this copy of its model, which a save would leave with other weights."""
 METADATA_FILE = "metadata.json"
 METADATA_LIMIT = 16 << 20  # Room for the bounds of a large Box, element by element.
 SOLE_POLICY = "default"
@@ -70,46 +70,66 @@ class Model:
         """This model as it is now, whatever its learner does next."""
         return self if self.live is None else attrs.evolve(self, data=self.live.export(), live=None)
 
+    @property
+    def origin(self) -> Mapping[str, Any]:
+        """Where it came from: the algorithm, the environment, the steps. Empty for a model from another tool."""
+        return self.metadata.meaning.origin if self.metadata.meaning else {}
+
+    @property
+    def untrained(self) -> bool:
+        """Whether it is known to have a run's first, random weights."""
+        return self.origin.get("untrained") is True
+
+    def with_origin(self, origin: Mapping[str, Any]) -> "Model":
+        if self.metadata.meaning is None:
+            return self
+        meaning = attrs.evolve(self.metadata.meaning, origin=dict(origin))
+        return attrs.evolve(self, metadata=attrs.evolve(self.metadata, meaning=meaning))
+
     def open(
         self, backend: Backend, action_space: Space | None = None, observation_space: Space | None = None
     ) -> Policy:
-        """Opens a new session, and checks it against the metadata by running it."""
-        session = backend.open(self.data, self.metadata, self.live.arrays if self.live else {})
-        if foreign := self.metadata.meaning is None:
-            session = with_carry(session)
-        observed = Layout(observation_space) if foreign and observation_space is not None else None
-        runner = Runner(session, self.metadata, observed)
+        """Opens a new session, and checks it by running it. The spaces decode a model that does not give its own."""
         action_space = self.action_space if action_space is None else action_space
-        policy = open_policy(runner, self.metadata, self.version, action_space, observed)
-        if self.has_state:
-            runner = runner.on(with_carry(backend.open(self.data, self.metadata, {})))
+        if self.metadata.meaning is None:
+            policy: Policy = registry().hook.relayrl_open_policy(
+                model=self, backend=backend, observation_space=observation_space, action_space=action_space
+            )
+        else:
+            session = backend.open(self.data, self.metadata, self.live.arrays if self.live else {})
+            policy = open_policy(session, self.metadata, self.version)
+            policy.check_fits(None, action_space, "it is to act in")
         if self.live is not None:
             return attrs.evolve(policy, on_device=self.live.distribution, compiled=self.live.compiled)
-        return attrs.evolve(policy, runner=runner, model_id=int(self.id, 16))
+        return attrs.evolve(policy, model_id=int(self.id, 16))
+
+    def open_for(self, backend: Backend, task: Task, agents: Sequence[str]) -> Policy:
+        """Opens it to play these agents of an environment, and checks that it fits each."""
+        spaces = task.agents[agents[0]]
+        policy = self.open(backend, spaces.action, spaces.observation)
+        for own, agent in {task.agents[agent]: agent for agent in agents}.items():
+            whose = "the environment" if len(task.agents) == 1 else f"the environment's agent {agent}"
+            policy.check_fits(own.observation, own.action, f"{whose} has")
+        return attrs.evolve(policy, spaces=spaces)
 
     @functools.cached_property
     def id(self) -> str:
         """16 hexadecimal digits that stand for the model file's bytes. Stored steps have them as `model_ids`."""
         own = _digest(self.snapshot().data)
-        match origin_of(self).get("upgraded"):
+        match self.origin.get("upgraded"):
             case {"from": str(former), "to": to} if to == own and re.fullmatch("[0-7][0-9a-f]{15}", former):
                 return former
         return own
 
     def _upgraded(self) -> "Model":
         """With its mask required. It acts the same, and keeps the id by which steps and runs know it."""
-        if self.metadata.meaning is None or (data := require_mask(self.data)) is None:
+        if (
+            self.metadata.meaning is None
+            or (data := registry().hook.relayrl_upgrade_graph(data=self.data)) is None
+        ):
             return self
-        origin = {**origin_of(self), "upgraded": {"from": self.id, "to": _digest(data)}}
-        return attrs.evolve(replace_origin(self, origin), data=data)
-
-    @functools.cached_property
-    def has_state(self) -> bool:
-        """Whether running it may change it: TorchScript keeps attributes, and a graph its random generators."""
-        kind = self.metadata.model_type
-        return self.metadata.meaning is None and (
-            kind != "onnx" or any(name in self.data for name in _RANDOM)
-        )
+        origin = {**self.origin, "upgraded": {"from": self.id, "to": _digest(data)}}
+        return attrs.evolve(self.with_origin(origin), data=data)
 
     @functools.cached_property
     def policy(self) -> Policy:
@@ -123,7 +143,7 @@ class Model:
         columns = self.policy.spaces.observations.many(observations)
         if not len(next(iter(columns.values()))):
             raise InputError("There are no observations. Pass at least one.")
-        return self.policy.forward(columns)
+        return self.policy.runner.run([self.policy.runner.first_output], columns)[0]
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         """The best action for one observation, ready for `env.step`."""
@@ -174,18 +194,6 @@ class Model:
         except OSError as cause:
             raise ModelError(f"{folder}: the bundle cannot be written ({cause.strerror}).") from cause
         return folder
-
-
-def origin_of(model: Model) -> Mapping[str, Any]:
-    return model.metadata.meaning.origin if model.metadata.meaning else {}
-
-
-def replace_origin(model: Model, origin: dict[str, Any]) -> Model:
-    """A model from another tool has no origin, and stays as it is."""
-    if model.metadata.meaning is None:
-        return model
-    meaning = attrs.evolve(model.metadata.meaning, origin=origin)
-    return attrs.evolve(model, metadata=attrs.evolve(model.metadata, meaning=meaning))
 
 
 def _digest(data: bytes) -> str:

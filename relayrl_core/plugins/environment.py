@@ -23,6 +23,10 @@ class Task:
     state_size: int = 0
     """The length of the flattened global state, or 0 if there is none."""
 
+    @classmethod
+    def of_one(cls, spaces: Spaces) -> "Task":
+        return cls({SOLE_AGENT: spaces})
+
     def to_json(self) -> dict[str, Any]:
         return {
             "agents": {name: spaces.to_json() for name, spaces in self.agents.items()},
@@ -85,7 +89,8 @@ class Environment(Protocol):
     - `render()`, for videos, returns the first copy's picture and its frames per second;
     - `set_attributes(values)`, for `[env.schedules]`, sets each name to its value in every copy;
     - `truncate_next()`, for an evaluation's step limit, makes the next step end its one copy's episode;
-    - `bind_quiet_step(actions, observations)`, for speed, returns a `QuietStep` on those two arrays.
+    - `bind_quiet_step(actions, observations)`, for speed, returns a `QuietStep` on those two arrays;
+    - `take_metrics()` returns metrics of its own for the episodes that have ended since the last call.
     """
 
     @property

@@ -5,9 +5,9 @@ from typing import Any, Protocol
 
 import attrs
 
+import relayrl_core as core
 from relayrl_core.data.arrays import Array
 from relayrl_core.data.batch import Batch
-from relayrl_core.model.model import Model
 
 
 @attrs.frozen(eq=False)
@@ -16,8 +16,6 @@ class State:
 
     arrays: Mapping[str, Array]
     values: Mapping[str, Any] = attrs.field(factory=dict)
-    version: int = 1
-    """The lowest version of the checkpoint format that can hold it. The toolkit sets this."""
 
 
 class Learner(Protocol):
@@ -47,7 +45,7 @@ class Learner(Protocol):
         as losses, or None if the models did not change. A loss that is not finite raises `RelayError`.
         """
 
-    def models(self) -> Mapping[str, Model]:
+    def models(self) -> Mapping[str, "core.Model"]:
         """The present models, by policy name. With several agents, `Meaning.agents` says who plays which."""
 
     def state(self) -> State:
@@ -56,7 +54,7 @@ class Learner(Protocol):
     def restore(self, state: State) -> None:
         """Raises `ConfigError`, naming the setting, if the state does not fit this learner."""
 
-    def start_from(self, models: Mapping[str, Model], state: State | None) -> None:
+    def start_from(self, models: Mapping[str, "core.Model"], state: State | None) -> None:
         """Takes its first weights from `models`, or from `state`, given for a run of the same algorithm.
 
         Raises `ConfigError` if they do not fit.

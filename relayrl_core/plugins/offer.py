@@ -64,10 +64,38 @@ class Context:
 
 
 @attrs.frozen
+class _NoKeys:
+    pass
+
+
+def _or_no_keys(config: type | None) -> type:
+    return config or _NoKeys
+
+
+@attrs.frozen
 class Offer:
     name: str
     """What TOML calls it."""
-    config: type
-    """An attrs class for the rest of its table."""
+    config: type = attrs.field(converter=_or_no_keys)
+    """An attrs class for the rest of its table. Give None if it has no keys."""
     build: Callable[[Any, Context], Any]
     """Makes the part. Heavy imports belong here, since every plugin is loaded at start-up."""
+
+
+@attrs.frozen
+class Table:
+    """Declares a table of the config. If several plugins declare one, each gets the keys that its class has."""
+
+    name: str
+    keys: type | None = None
+    """An attrs class, read as `config[keys]`. Its method `context()`, if any, returns fields of the `Context`."""
+    chooses: str | None = None
+    """A kind of offer, such as "transport". The key `name` chooses one, and that gets the remaining keys."""
+    default: str | None = None
+    """The offer that is chosen without a `name`."""
+    many: bool = False
+    """Whether it is written `[[name]]`, once for each offer."""
+    optional: bool = False
+    """Whether giving the table switches something on, so that a stored config has it only if it was given."""
+    shared_with: str | None = None
+    """A kind of offer, each of which reads its own keys from this table. Those are not stored with a run."""

@@ -5,23 +5,28 @@ import functools
 import logging
 from collections.abc import Callable, Iterable
 from importlib import metadata
+from typing import Any
 
 import attrs
 import pluggy
 
 from relayrl_core.errors import ConfigError
-from relayrl_core.plugins import hookspecs
-from relayrl_core.plugins.catalogue import gives_way, install_command, is_own_package
-from relayrl_core.plugins.offer import Offer
+from relayrl_core.plugins import catalogue, hookspecs
+from relayrl_core.plugins.command import Subcommand
+from relayrl_core.plugins.offer import Offer, Table
 
-KINDS = tuple(name.removeprefix("relayrl_")[:-1] for name in vars(hookspecs) if name.startswith("relayrl_"))
+KINDS = (
+    *("algorithm", "backend", "codec", "command", "environment", "format"),
+    *("launcher", "monitor", "server", "sink", "transport"),
+)
 _log = logging.getLogger("relayrl")
 
 
 @attrs.frozen
 class Entry:
     kind: str
-    offer: Offer
+    offer: Any
+    """An `Offer`, or for a command perhaps a `Subcommand`."""
     distribution: str
 
 
@@ -42,55 +47,72 @@ class Registry:
     def __init__(self, wanted: Callable[[str], bool] = bool) -> None:
         self.entries: list[Entry] = []
         self.failures: list[Failure] = []
+        self.tables: list[Table] = []
+        self._manager = _new_manager()
+        self.hook = self._manager.hook
         # pluggy's own loader stops at the first plugin that raises, so each is loaded apart.
         for point in sorted(metadata.entry_points(group="relayrl"), key=lambda point: point.name):
             distribution = point.dist.name if point.dist else point.module
-            if not wanted(_normal(distribution)):
-                continue
             try:
-                found = [Entry(kind, offer, distribution) for kind, offer in _offers(point.load())]
+                if wanted(_normal(distribution)):
+                    self._add(point.load(), distribution)
             except (Exception, SystemExit) as cause:
                 self.failures.append(Failure(point.name, distribution, f"{type(cause).__name__}: {cause}"))
                 _log.warning("The plugin %s of %s failed to load: %s", *attrs.astuple(self.failures[-1]))
-            else:
-                self.entries += [entry for entry in found if entry not in self.entries]
-        for entry in filter(self._overruled, self.entries):
-            _log.warning(
-                'The %s "%s" is another distribution\'s. For RelayRL\'s own, write "%s:%s".',
-                *(entry.kind, entry.offer.name, entry.distribution, entry.offer.name),
-            )
+
+    def _add(self, plugin: object, distribution: str) -> None:
+        if self._manager.is_registered(plugin):
+            return
+        # It is tried alone first, so that a plugin with any fault adds nothing.
+        alone = _new_manager()
+        alone.register(plugin)
+        alone.check_pending()
+        entries = [
+            Entry(kind, offer, distribution)
+            for kind in KINDS
+            for offers in getattr(alone.hook, f"relayrl_{kind}s")()
+            for offer in offers
+        ]
+        for entry in entries:
+            is_offer = isinstance(entry.offer, Offer) and attrs.has(entry.offer.config)
+            if not (is_offer or (entry.kind == "command" and isinstance(entry.offer, Subcommand))):
+                raise TypeError(
+                    f"relayrl_{entry.kind}s must return a list of Offer, each with an attrs class as config"
+                )
+        self.tables += [table for tables in alone.hook.relayrl_tables() for table in tables]
+        self.entries += [entry for entry in entries if entry not in self.entries]
+        self._manager.register(plugin)
+
+    def pass_through(self, hook: pluggy.HookCaller, name: str, **arguments: Any) -> Any:
+        """Calls each implementation of `hook` in turn. Each one's result is the next one's argument `name`."""
+        for each in hook.get_hookimpls():
+            arguments[name] = each.function(*(arguments[wanted] for wanted in each.argnames))
+        return arguments[name]
+
+    install_command = staticmethod(catalogue.install_command)
+    is_own_package = staticmethod(catalogue.is_own_package)
 
     def offers(self, kind: str) -> list[Offer]:
-        return [entry.offer for entry in self.in_force(kind)]
-
-    def in_force(self, kind: str) -> list[Entry]:
-        return [entry for entry in self.entries if entry.kind == kind and not self._overruled(entry)]
-
-    def _overruled(self, entry: Entry) -> bool:
-        """Whether it is a newer offer of ours, and another distribution has its name."""
-        key = (entry.kind, entry.offer.name)
-        return gives_way(_normal(entry.distribution), *key) and any(
-            (other.kind, other.offer.name) == key and not is_own_package(_normal(other.distribution))
-            for other in self.entries
-        )
+        return [each.offer for each in self.entries if each.kind == kind and isinstance(each.offer, Offer)]
 
     def choose(self, kind: str, name: str, key: str = "") -> Offer:
         """The offer called `name` or `distribution:name`. An error starts with the `key` that gave it."""
         distribution, _, plain = name.rpartition(":")
         matches = [
             entry
-            for entry in (self.entries if distribution else self.in_force(kind))
+            for entry in self.entries
             if (entry.kind, entry.offer.name) == (kind, plain)
             and (not distribution or _normal(distribution) == _normal(entry.distribution))
         ]
         if len(matches) == 1:
-            return matches[0].offer
+            offer: Offer = matches[0].offer
+            return offer
         given = f'{key} is "{name}"'.lstrip()
         if matches:
             options = " or ".join(f'"{entry.distribution}:{plain}"' for entry in matches)
             raise ConfigError(f"{given}, which several plugins offer. Write {options}.")
         installed = sorted({offer.name for offer in self.offers(kind)})
-        if not distribution and (command := install_command(kind, plain)):
+        if not distribution and (command := self.install_command(kind, plain)):
             remedy = f"Install it with: {command}"
         elif near := suggest(plain, installed):
             remedy = f'Did you mean "{near}"?'
@@ -107,25 +129,13 @@ def _normal(distribution: str) -> str:
     return distribution.lower().replace("_", "-").replace(".", "-")
 
 
-def _offers(plugin: object) -> list[tuple[str, Offer]]:
+def _new_manager() -> pluggy.PluginManager:
     manager = pluggy.PluginManager("relayrl")
     manager.add_hookspecs(hookspecs)
-    manager.register(plugin)
-    manager.check_pending()
-    found = [
-        (kind, offer)
-        for kind in KINDS
-        for offers in getattr(manager.hook, f"relayrl_{kind}s")()
-        for offer in offers
-    ]
-    for kind, offer in found:
-        if not isinstance(offer, Offer) or not attrs.has(offer.config):
-            raise TypeError(
-                f"relayrl_{kind}s must return a list of Offer, each with an attrs class as config"
-            )
-    return found
+    return manager
 
 
 @functools.cache
 def registry() -> Registry:
+    """The installed plugins."""
     return Registry()

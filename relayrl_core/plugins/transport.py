@@ -1,9 +1,11 @@
 """What the plugins that carry and transform the link's frames build."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, Protocol
 
 import numpy as np
 
+import relayrl_core as core
 from relayrl_core.data.arrays import Array
 
 Bytes = bytes | bytearray | memoryview
@@ -78,3 +80,10 @@ class Launcher(Protocol):
         One that dies is replaced; one whose `run_collector` returns is not. If they keep dying,
         `receive` raises `RelayError` with the cause. `close` ends them, and so does this process's death.
         """
+
+
+class Server(Protocol):
+    """One that can do without `[transport]` has the attribute `needs_transport = False`."""
+
+    def serve(self, station: "core.ServerContext") -> "core.Report | Mapping[str, Any]":
+        """Works until it is done or `station.interrupted()`, and returns what `--json` prints."""

@@ -11,20 +11,23 @@ import gymnasium
 import numpy as np
 import pytest
 
+import relayrl_core as core
 from relayrl_core.acting.collector import Collector
-from relayrl_core.acting.loading import load_model, make_backend
+from relayrl_core.acting.environments import Schedules
+from relayrl_core.config.checking import check_config
+from relayrl_core.config.document import Document
 from relayrl_core.config.tables import CopiesConfig
 from relayrl_core.data.arrays import Array, Floats
 from relayrl_core.data.batch import Experience
-from relayrl_core.environments.copies import GymnasiumCopies
-from relayrl_core.environments.schedules import Schedules
 from relayrl_core.errors import ConfigError
+from relayrl_core.model.loading import load_model, make_backend
 from relayrl_core.model.model import Model
 from relayrl_core.plugins.environment import Environment
 from relayrl_core.plugins.learner import Learner, State
 from relayrl_core.plugins.offer import Context
 from relayrl_core.training.checkpoint import Checkpoint
-from relayrl_core.training.trainer import Trainer, take_turns
+from relayrl_core.training.train import take_turns
+from relayrl_core.training.trainer import Trainer
 
 _COPIES = 4
 _New = Callable[[int], Learner]
@@ -60,7 +63,7 @@ def _collector(env: Environment, models: Mapping[str, Model], sampling: bool = T
 
 
 def _train(learner: Learner, env: Environment, steps: int) -> Trainer:
-    trainer = Trainer(learner, steps)
+    trainer = Trainer(learner, check_config(Document({"run": {"steps": steps}})))
     take_turns(_collector(env, trainer.models()), trainer, Schedules(env, CopiesConfig()), trainer.add, bool)
     return trainer
 
@@ -101,7 +104,7 @@ class AlgorithmSuite:
 
     @pytest.fixture
     def build_environment(self) -> Callable[[Context], Environment]:
-        return lambda context: GymnasiumCopies(_Lamps, context.copies)
+        return lambda context: core.GymnasiumCopies(_Lamps, context.copies)
 
     @pytest.fixture
     def env(self, build_environment: Callable[[Context], Environment]) -> Iterator[Environment]:

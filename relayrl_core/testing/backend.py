@@ -10,10 +10,12 @@ import pytest
 from relayrl_core.data.arrays import Floats
 from relayrl_core.errors import ModelError
 from relayrl_core.model.backend import Backend, Port, Session
+from relayrl_core.model.metadata import Metadata
 from relayrl_core.model.model import Model
-from relayrl_core.model.runner import describe_graph
 from relayrl_core.plugins.offer import Context
 from relayrl_core.testing.graph import WEIGHT, linear_graph
+
+_METADATA = Metadata(input_dtype="float32", output_dtype="float32", input_shape=(1, 3), output_shape=(1, 2))
 
 
 def _rows(count: int) -> Floats:
@@ -43,13 +45,13 @@ class BackendSuite:
         assert list(opened.outputs) == [Port(name, "float32", (None, 2)) for name in ("output", "product")]
 
     @pytest.mark.parametrize("count", [1, 2, 100])
-    def test_a_model_runs_on_any_number_of_rows(self, backend: Backend, opened: Session, count: int) -> None:
-        model = Model(linear_graph(), describe_graph(opened, "model.onnx"), backend=backend)
+    def test_a_model_runs_on_any_number_of_rows(self, backend: Backend, count: int) -> None:
+        model = Model(linear_graph(), _METADATA, backend=backend)
         np.testing.assert_array_equal(model.forward(_rows(count)), _rows(count) @ WEIGHT, strict=True)
 
-    def test_an_actor_gets_an_answer_for_each_observation(self, backend: Backend, opened: Session) -> None:
+    def test_an_actor_gets_an_answer_for_each_observation(self, backend: Backend) -> None:
         """By way of `bind`, if the session has that."""
-        policy = Model(linear_graph(), describe_graph(opened, "model.onnx")).open(backend)
+        policy = Model(linear_graph(), _METADATA).open(backend)
         actions = [policy.act(row, None, None)[1] for row in _rows(3)]
         np.testing.assert_array_equal([action.output for action in actions], _rows(3) @ WEIGHT)
 

@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 import pytest
 
-from relayrl_core.acting.trial import random_steps
+from relayrl_core.acting.environments import random_steps
 from relayrl_core.data.arrays import Array, Flags
 from relayrl_core.data.steps import View
 from relayrl_core.model.head import Head

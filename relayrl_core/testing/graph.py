@@ -2,15 +2,25 @@
 
 import numpy as np
 
-from relayrl_core.model.protobuf import encode
-
 WEIGHT = np.array([[1, 2], [3, 4], [5, 6]], np.float32)
 _FLOAT, _EXTERNAL = 1, 1
 
 
+def _varint(value: int) -> bytes:
+    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
+
+
 def _message(*fields: tuple[int, int | str | bytes]) -> bytes:
-    """The numbers are those of the fields in onnx.proto."""
-    return b"".join(encode(n, value.encode() if isinstance(value, str) else value) for n, value in fields)
+    """A protobuf. The numbers are those of the fields in onnx.proto."""
+    parts = []
+    for number, value in fields:
+        data = value.encode() if isinstance(value, str) else value
+        parts += (
+            [_varint(number << 3), _varint(data)]
+            if isinstance(data, int)
+            else [_varint(number << 3 | 2), _varint(len(data)), data]
+        )
+    return b"".join(parts)
 
 
 def _port(name: str, *shape: int | str) -> bytes:

@@ -20,16 +20,10 @@ from relayrl_core.errors import ModelError
 from relayrl_core.plugins.learner import State
 
 FORMAT_VERSION = 2
-REPLAY = "replay"
-"""A state's value of this name, and its arrays whose names start with it, are its replay buffer."""
 _ROLLOUT = "#rollout/"
 _HEADER_LIMIT, _CHUNK = 100_000_000, 8 << 20
 _KINDS = {"F": "f", "I": "i", "U": "u", "C": "c"}
 DAMAGE = (ValueError, KeyError, TypeError, IndexError, AttributeError, OverflowError, RecursionError)
-
-
-def in_replay(name: str) -> bool:
-    return name.startswith(f"{REPLAY}.")
 
 
 def _checksum(name: str, array: Array) -> int:
@@ -57,10 +51,15 @@ class Checkpoint:
     rollout: dict[str, Array] = attrs.field(factory=dict)
     """A live learner's steps since its last on-policy update."""
 
+    @staticmethod
+    def in_replay(name: str) -> bool:
+        """Whether a state's array of this name is part of its replay buffer."""
+        return name.startswith("replay.")
+
     def write(self, file: Path) -> None:
         header = attrs.asdict(self, recurse=False, filter=attrs.filters.exclude("rollout")) | {
             "state": dict(self.state.values),
-            "format_version": self.state.version,
+            "format_version": FORMAT_VERSION,
         }
         every = {**self.state.arrays, **{_ROLLOUT + name: a for name, a in self.rollout.items()}}
         # safetensors writes an array's memory as it lies, whatever its strides.
@@ -108,7 +107,7 @@ class Checkpoint:
             rollout = {
                 n.removeprefix(_ROLLOUT): arrays.pop(n) for n in list(arrays) if n.startswith(_ROLLOUT)
             }
-            return cls(state=State(arrays, header.pop("state"), version), rollout=rollout, **header)
+            return cls(state=State(arrays, header.pop("state")), rollout=rollout, **header)
         except (OSError, *DAMAGE) as cause:
             raise damaged(file, cause if isinstance(cause, OSError | ValueError) else repr(cause)) from cause
 
@@ -131,7 +130,7 @@ def _read_array(file: BinaryIO, name: str, entry: dict[str, Any], start: int, ch
         raise ValueError(f'"{name}" does not fill its place')
     file.seek(start + first)
     found, size = _seed(name, dtype, shape), last - first
-    if in_replay(name) and size > _CHUNK:
+    if Checkpoint.in_replay(name) and size > _CHUNK:
         for done in range(0, size if checksum is not None else 0, _CHUNK):
             found = zlib.crc32(file.read(min(_CHUNK, size - done)), found)
         skipped = (start + first) % mmap.ALLOCATIONGRANULARITY

@@ -1,6 +1,7 @@
 """A run's folder, and what lies where in it."""
 
 import contextlib
+import functools
 import logging
 import os
 import shutil
@@ -14,38 +15,46 @@ import tomli_w
 from relayrl_core.config.document import read_document
 from relayrl_core.config.secrets import hide_secrets
 from relayrl_core.data.files import atomic_path, read_text, write_atomically
-from relayrl_core.errors import ConfigError, ModelError
-from relayrl_core.model.bundle import upgrade_bundles
+from relayrl_core.errors import ConfigError, ModelError, RelayError
+from relayrl_core.model.bundle import LEAD_FILE
 from relayrl_core.model.model import Model
-from relayrl_core.training.checkpoint import Checkpoint, in_replay
+from relayrl_core.training.checkpoint import Checkpoint
 
 _VERSIONS_AHEAD, _VERSIONS_UNKNOWN = 1000, 10_000_000
-WEIGHTS_FILE = "learner.safetensors"
-UNFINISHED_FILE, ENDLESS = ".unfinished", "endless"
-"""The file lies in a run's folder until the run ends. It holds that word if the run has no end."""
 
 
 class RunFolder:
-    def __init__(self, path: Path, lock: str = ".lock") -> None:
-        self.path = path
+    """With `resume`, a run that is already there may be continued."""
+
+    def __init__(self, path: Path, resume: bool = False, lock: str = ".lock") -> None:
+        self.path, self._resume = path, resume
         self.config = path / "config.toml"
         self.checkpoint = path / "checkpoint.safetensors"
         self.progress = path / "progress.csv"
         self.model = path / "model"
         self.best = path / "best"
+        self.lead = self.best / LEAD_FILE
+        """It is there while `best` scores higher than the latest evaluation, and holds both scores."""
         self.pool = path / "pool"
         self.start = path / "start"
-        self._unfinished = path / UNFINISHED_FILE
-        self._earlier = path / "earlier"
+        self.weights = path / "learner.safetensors"
+        """Beside a copy of a run's models, the checkpoint without its replay."""
+        self.unfinished = path / ".unfinished"
+        """It lies here until the run ends, and holds the word "endless" if the run has no end."""
+        self.earlier = path / "earlier"
         self._lease = path / ".next-version"
         self._reserved = 0
         self._new_folders = [folder for folder in (path, *path.parents) if not os.path.lexists(folder)]
         self._found: set[Path] = set()
-        import filelock  # It is slow to import, and neither acting nor `--help` needs it.
+        self._lock_file = path / lock
 
-        self._lock = filelock.FileLock(path / lock, thread_local=False)
+    @functools.cached_property
+    def _lock(self) -> Any:
+        import filelock  # It is slow to import, and a program that only watches the folder does not need it.
 
-    def check_free(self, resume: bool) -> None:
+        return filelock.FileLock(self._lock_file, thread_local=False)
+
+    def check_free(self) -> None:
         """Refuses a folder that is in use, or in which something would be overwritten. It makes no folder."""
         if self.path.is_dir():
             self.lock()
@@ -65,7 +74,7 @@ class RunFolder:
             raise ConfigError(
                 f"{self.config} is not a run's, and would be overwritten. Choose another folder with --out."
             )
-        if not resume and (self.checkpoint.exists() or self.config.exists()):
+        if not self._resume and (self.checkpoint.exists() or self.config.exists()):
             raise ConfigError(
                 f"{self.path} already holds a run. Continue it with --resume (in Python, resume=True), "
                 "or choose another folder with --out."
@@ -97,6 +106,25 @@ class RunFolder:
             return self.path / str(read_document(self.config).tables["run"]["start_from"])
         return None
 
+    def read_header(self) -> Checkpoint:
+        """The checkpoint without its arrays."""
+        return Checkpoint.read(self.checkpoint, lambda _: False)
+
+    def copy_weights(self, folder: Path) -> None:
+        """Writes the checkpoint, without its replay, beside a copy of the models in `folder`."""
+        with contextlib.suppress(ModelError):  # If it is damaged, the models alone are still of use.
+            saved = Checkpoint.read(self.checkpoint, lambda name: not Checkpoint.in_replay(name))
+            attrs.evolve(saved, rollout={}).write(RunFolder(folder).weights)
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ModelError) as cause:
+            raise RelayError(
+                f"{self.path}: the run cannot be saved ({cause}). The last checkpoint stays."
+            ) from cause
+
     def close(self) -> None:
         self._lock.release()
 
@@ -112,7 +140,7 @@ class RunFolder:
         ):
             for leftover in self.path.glob(pattern):
                 leftover.unlink()
-        write_atomically(self._unfinished, ENDLESS.encode() if endless else b"")
+        write_atomically(self.unfinished, b"endless" if endless else b"")
         # "." keeps the file right when the folder is moved.
         tables = tables | {"run": tables["run"] | {"out": "."}}
         text = tomli_w.dumps(tables)
@@ -123,7 +151,7 @@ class RunFolder:
 
     def end(self) -> None:
         """Tells programs that watch the folder that its model is final."""
-        self._unfinished.unlink(missing_ok=True)
+        self.unfinished.unlink(missing_ok=True)
 
     def take_back(self) -> None:
         """Removes the run's own files, and the folders made for it if nothing else is in them.
@@ -139,13 +167,13 @@ class RunFolder:
             self._lease,
             self.checkpoint,
             self.config,
-            self._unfinished,
+            self.unfinished,
         ):
             if path not in self._found:
                 with contextlib.suppress(OSError):
-                    discard(path) if path.is_dir() else path.unlink()
+                    discard_folder(path) if path.is_dir() else path.unlink()
         with contextlib.suppress(OSError):
-            Path(self._lock.lock_file).unlink()
+            self._lock_file.unlink()
         self.close()
         inner = [path for path in self.path.glob("*") if self._new_folders or path not in self._found]
         for folder in (*inner, *self._new_folders):
@@ -174,38 +202,6 @@ class RunFolder:
         """Says that the checkpoint holds the newest model that was handed out."""
         self._lease.unlink(missing_ok=True)
 
-    def earlier(self, steps: int) -> Path:
-        return self._earlier / f"{steps:012d}"
-
-    def earlier_steps(self) -> list[int]:
-        return sorted(int(path.name) for path in self._earlier.glob("[0-9]" * 12))
-
-    def keep_earlier(self, steps: int, keep: int) -> None:
-        """Copies the saved model and the checkpoint without its replay, before newer ones replace them."""
-        target = self.earlier(steps)
-        if not keep or target.exists():
-            return
-        with _new_folder(target) as partial:
-            shutil.copytree(self.model, partial)
-            # A damaged bundle is kept as it is, and must not stop a save.
-            with contextlib.suppress(ModelError):
-                upgrade_bundles(partial)
-                self._copy_weights(partial)
-        for old in self.earlier_steps()[:-keep]:
-            discard(self.earlier(old))
-
-    def keep_start(self, models: Mapping[str, Model], source: "RunFolder | None") -> None:
-        """Saves the models that the run is to start from, with the critics of `source`, whose last they are."""
-        with _new_folder(self.start) as partial:
-            save_models(models, partial)
-            if source is not None:
-                with contextlib.suppress(ModelError):  # The models are enough to start from.
-                    source._copy_weights(partial)
-
-    def _copy_weights(self, folder: Path) -> None:
-        saved = Checkpoint.read(self.checkpoint, lambda name: not in_replay(name))
-        attrs.evolve(saved, rollout={}).write(folder / WEIGHTS_FILE)
-
 
 def save_models(models: Mapping[str, Model], folder: Path) -> None:
     for name, model in models.items():
@@ -214,18 +210,18 @@ def save_models(models: Mapping[str, Model], folder: Path) -> None:
 
 def replace_models(models: Mapping[str, Model], folder: Path) -> None:
     """Saves them in place of all that is in `folder`. A kill never leaves a mix of old and new policies."""
-    with _new_folder(folder) as partial:
+    with new_folder(folder) as partial:
         save_models(models, partial)
 
 
-def discard(folder: Path) -> None:
+def discard_folder(folder: Path) -> None:
     """Removes a folder, so that a kill leaves either all of it or nothing under its name."""
     shutil.rmtree(hidden := folder.with_name(".discarded"), ignore_errors=True)
     shutil.rmtree(folder.rename(hidden))
 
 
 @contextlib.contextmanager
-def _new_folder(target: Path) -> Iterator[Path]:
+def new_folder(target: Path) -> Iterator[Path]:
     """Yields a hidden path at which to make a folder. When the block ends, that folder replaces `target`."""
     _finish_replacing(target)
     shutil.rmtree(partial := target.with_name(".partial"), ignore_errors=True)

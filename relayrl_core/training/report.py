@@ -2,18 +2,26 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 
-from relayrl_core.data.scores import is_score
-
-COLUMNS = ("steps", "episodes", "updates", "seconds", "mean_return", "steps_per_second", "stale_steps")
+from relayrl_core.data.metrics import is_episode_metric
 
 
 @attrs.frozen(kw_only=True)
 class Report:
     """What `on_progress` gets and `train` returns. Counts and `seconds` include earlier parts of a resumed run."""
+
+    columns: ClassVar = (
+        "steps",
+        "episodes",
+        "updates",
+        "seconds",
+        "mean_return",
+        "steps_per_second",
+        "stale_steps",
+    )
 
     steps: int
     episodes: int
@@ -27,12 +35,12 @@ class Report:
     stale_steps: int
     """Steps that came from too old a model to learn from."""
     metrics: Mapping[str, float]
-    """The last 100 episodes' further figures, such as `mean_length`, and the last update's, such as losses."""
+    """The last 100 episodes' further metrics, such as `mean_length`, and the last update's, such as losses."""
 
-    def figures(self) -> dict[str, float | None]:
+    def numbers(self) -> dict[str, float | None]:
         """Every number, by name."""
-        return {**{name: getattr(self, name) for name in COLUMNS}, **self.metrics}
+        return {**{name: getattr(self, name) for name in self.columns}, **self.metrics}
 
     def to_json(self) -> dict[str, Any]:
-        scores = {name: value for name, value in self.metrics.items() if is_score(name)}
+        scores = {name: value for name, value in self.metrics.items() if is_episode_metric(name)}
         return attrs.asdict(self) | scores | {"model": str(self.model)}

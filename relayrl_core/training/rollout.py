@@ -1,30 +1,54 @@
-"""The steps that wait for an on-policy learner's next update, in the form that a checkpoint holds."""
+"""The steps that wait for the learner's next update."""
 
 from collections.abc import Mapping
-from typing import Any
 
-from relayrl_core.data.arrays import Array
 from relayrl_core.data.batch import Batch, Experience
-from relayrl_core.link.payloads import experience_message, read_own_batch
-from relayrl_core.link.wire import Message
-from relayrl_core.model.model import Model
+from relayrl_core.data.throttle import ThrottledLog
+from relayrl_core.plugins.learner import Learner
 
 
-def pack_rollout(rollout: Experience) -> tuple[dict[str, Any], dict[str, Array]]:
-    """Values for JSON, and arrays."""
-    messages = [experience_message(Experience({name: b}, 0)) for name, b in rollout.batches.items()]
-    arrays = {f"{n}:{key}": array for n, each in enumerate(messages) for key, array in each.arrays.items()}
-    return {"steps": rollout.steps, "batches": [each.fields for each in messages]}, arrays
+class Rollout:
+    """An on-policy learner cannot use steps from a model more than its `max_version_lag` old. They are *stale*."""
 
+    def __init__(self) -> None:
+        self._batches: dict[str, list[Batch]] = {}
+        self.steps = self.stale_steps = 0
+        self._lately = (0, 0)
+        """The stale steps, and all steps, since their share was last looked at."""
+        self._warn = ThrottledLog()
 
-def unpack_rollout(
-    values: Mapping[str, Any], arrays: Mapping[str, Array], models: Mapping[str, Model]
-) -> Experience:
-    batches: dict[str, Batch] = {}
-    for n, fields in enumerate(values["batches"]):
-        own = {key.removeprefix(f"{n}:"): array for key, array in arrays.items() if key.startswith(f"{n}:")}
-        (name,) = fields["policies"]
-        meaning = models[name].metadata.meaning
-        assert meaning is not None
-        batches[name] = read_own_batch(Message("batch", fields, own), meaning.spaces)
-    return Experience(batches, values["steps"])
+    def add(self, experience: Experience, learner: Learner, version: int) -> None:
+        """Keeps the steps that the learner, whose models are at `version`, can use."""
+        lag, given, kept = learner.max_version_lag, 0, 0
+        for name, batch in experience.batches.items():
+            given += len(batch.rewards)
+            # A version from the future is that of another run, which had this address before.
+            if lag is None or (batch.log_probs is not None and batch.versions.max() <= version):
+                usable = batch.learnable(None if lag is None else max(version - lag, 0))
+                if steps := len(usable.rewards):
+                    kept += steps
+                    self._batches.setdefault(name, []).append(usable)
+        # An environment step may be several agents' steps, so it counts by the share of those that are kept.
+        fresh = experience.steps * kept // given if given else 0
+        self.steps += fresh
+        if lag is not None:
+            self._count_stale(experience.steps - fresh, experience.steps, learner.interval)
+
+    def _count_stale(self, stale: int, steps: int, interval: int) -> None:
+        self.stale_steps += stale
+        lately = self._lately = (self._lately[0] + stale, self._lately[1] + steps)
+        if lately[1] >= max(interval, 200):
+            self._lately = (0, 0)
+            if 2 * lately[0] > lately[1]:
+                self._warn(
+                    "%d of the last %d steps were dropped as stale. If they reach the learner late, raise "
+                    "algorithm.max_version_lag. Steps that were recorded, or taken by a pinned model or a "
+                    "deterministic actor, need an off-policy algorithm.",
+                    *lately,
+                )
+
+    def joined(self) -> dict[str, Batch]:
+        return {name: Batch.concatenate(parts) for name, parts in self._batches.items()}
+
+    def replace(self, batches: Mapping[str, Batch], steps: int) -> None:
+        self._batches, self.steps = {name: [batch] for name, batch in batches.items()}, steps

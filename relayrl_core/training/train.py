@@ -1,4 +1,4 @@
-"""Training on an environment that we step, in this process or in collectors."""
+"""`train`, and the loop in which a collector acts and a trainer learns."""
 
 import contextlib
 import os
@@ -6,30 +6,21 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import attrs
-
-from relayrl_core.acting.collector import start_collector
-from relayrl_core.acting.loading import make_backend
-from relayrl_core.acting.opponents import Opposed
+from relayrl_core.acting.collector import Collector, spawn_seeds
+from relayrl_core.acting.environments import Schedules, give_cautions, open_environment
 from relayrl_core.config.checking import TO_TRAIN, check_config
 from relayrl_core.config.config import Config
 from relayrl_core.config.document import ConfigSource, read_document
 from relayrl_core.data.batch import Experience
-from relayrl_core.environments.copies import Env
-from relayrl_core.environments.opening import find_task, give_cautions, open_environment
-from relayrl_core.environments.schedules import Schedules
-from relayrl_core.errors import ConfigError
-from relayrl_core.link.wire import LOCAL_WIRE
-from relayrl_core.plugins.environment import SOLE_AGENT, Task
-from relayrl_core.plugins.formats import read_trajectories
-from relayrl_core.processes.jobs import write_job
-from relayrl_core.processes.signals import deferred_interrupt
-from relayrl_core.training.opening import open_run
+from relayrl_core.model.loading import make_backend
+from relayrl_core.plugins.driving import Feed, MakeEnv, Pool
+from relayrl_core.plugins.environment import Environment
+from relayrl_core.plugins.registry import registry
 from relayrl_core.training.report import Report
-from relayrl_core.training.run import OnProgress, Run
-from relayrl_core.training.self_play import Pool
-from relayrl_core.training.service import TrainingService
-from relayrl_core.training.trainer import take_turns
+from relayrl_core.training.reporter import OnProgress
+from relayrl_core.training.run import Run, open_run, prepare_run
+from relayrl_core.training.signals import deferred_interrupt
+from relayrl_core.training.trainer import Trainer
 
 
 def train(
@@ -38,7 +29,7 @@ def train(
     *,
     resume: bool = False,
     on_progress: OnProgress | None = None,
-    env: Callable[[], Env] | None = None,
+    env: MakeEnv | None = None,
 ) -> Report:
     """Trains as `config` says, a TOML file or a mapping, and returns the last report.
 
@@ -58,95 +49,72 @@ def check(config: ConfigSource) -> dict[str, Any]:
     return check_config(read_document(config), TO_TRAIN).to_tables()
 
 
-def _saving_on_interrupt(config: Config) -> contextlib.AbstractContextManager[Callable[[], bool]]:
-    return deferred_interrupt(f"The run is saved in {config.run.out}. Continue it with --resume.")
-
-
 def train_checked(
-    config: Config, resume: bool, on_progress: OnProgress | None, make: Callable[[], Env] | None = None
+    config: Config, resume: bool, on_progress: OnProgress | None, make: MakeEnv | None = None
 ) -> Report:
-    if make is not None and config.collectors is not None:
-        raise ConfigError(
-            'A function cannot be sent to [collectors]. Name the environment as env.id = "file.py:Class".'
-        )
-    if make is not None:
-        config = attrs.evolve(config, env=None)
-    if config.data.path is not None:
-        return _train_on_data(config, resume, on_progress, make)
-    job = None if config.collectors is None else write_job(config, ("run", "env", "agent"))
-    backend = make_backend(config.agent.backend)
-    # With collectors, this process has one copy, and only until they start.
-    env = open_environment(config if job is None else config.with_one_copy(), make)
-    (opened := contextlib.ExitStack()).callback(env.close)
+    config = prepare_run(config if make is None else config.choosing("env", None))
     with (
-        opened,
-        _saving_on_interrupt(config) as interrupted,
-        open_run(config, env.task, resume, on_progress, make=make) as run,
+        contextlib.closing(open_feed(config, make)) as feed,
+        deferred_interrupt(
+            f"The run is saved in {config.run.out}. Continue it with --resume."
+        ) as interrupted,
+        open_run(config, feed.task, resume, make) as run,
+        run.running(on_progress),
     ):
-        give_cautions(env)
-
-        def stopped() -> bool:
-            return run.stopping or interrupted()
-
-        schedules = Schedules(env, config.copies, run.trainer.progress)
-        if job is not None:
-            run.try_evaluator()
-            opened.close()
-            _train_with_collectors(run, job, stopped)
-        else:
-            deliver: Callable[[Experience], bool] = run.add
-            if config.self_play is not None:
-                pool = Pool(run, backend)
-                env, deliver = Opposed(env, pool.draw, [config.run.seed, run.trainer.steps, 2]), pool.add
-            # A resumed run must not replay the episodes and the noise that it began with.
-            collector = start_collector(env, backend, config.copies, config.run.seed, run.trainer.steps)
-            collector.log_probs = bool(run.sinks) or getattr(run.trainer.learner, "uses_log_probs", True)
-            run.try_evaluator()
-            take_turns(collector, run.trainer, schedules, deliver, stopped)
-    return run.report()
+        feed.feed(run, lambda: run.stopping or interrupted())
+    return run.reporter.report()
 
 
-def task_of_data(config: Config, make: Callable[[], Env] | None = None) -> Task:
-    """That of the environment or of `[spaces]`, or else the files' own."""
-    assert config.data.path is not None
-    if make is not None:
-        with contextlib.closing(open_environment(config.with_one_copy(), make)) as env:
-            return env.task
-    if (task := find_task(config)) is not None:
-        return task
-    if (first := next(read_trajectories(config.data.path, config.data.columns), None)) is None:
-        raise ConfigError(
-            f"{config.label}: data.path: {config.data.path} is empty. Record some episodes there."
-        )
-    if first.spaces is None:
-        raise ConfigError(
-            f"{config.label}: {config.data.path} does not give its spaces. Add env.id or [spaces]."
-        )
-    return Task({SOLE_AGENT: first.spaces})
+def open_feed(config: Config, make: MakeEnv | None = None) -> Feed:
+    """A plugin's, such as collectors or recorded data, or else environments in this process."""
+    return registry().hook.relayrl_feed(config=config, make=make) or _LocalFeed(config, make)
 
 
-def _train_on_data(
-    config: Config, resume: bool, on_progress: OnProgress | None, make: Callable[[], Env] | None
-) -> Report:
-    task = task_of_data(config, make)
-    with (
-        _saving_on_interrupt(config) as interrupted,
-        open_run(config, task, resume, on_progress, make=make) as run,
-    ):
-        run.try_evaluator()
-        while not (run.trainer.finished or run.stopping or interrupted()):
-            run.add(None)
-    return run.report()
+def wrap_environment(env: Environment, config: Config, pool: Pool, seed: int) -> Environment:
+    """Lets the plugins stand between a training run's actors and its environment."""
+    hook = registry().hook.relayrl_wrap_environment
+    wrapped: Environment = registry().pass_through(hook, "env", env=env, config=config, pool=pool, seed=seed)
+    return wrapped
 
 
-def _train_with_collectors(run: Run, job: bytes, stopped: Callable[[], bool]) -> None:
-    config = run.config
-    assert config.collectors is not None
-    if run.trainer.finished:
-        return
-    # The launcher carries the frames itself, so neither [transport] nor [[codecs]] applies.
-    launcher = config.collectors.build(config.context())
-    with contextlib.closing(launcher.launch(job, config.collection.count)) as endpoint:
-        TrainingService(run, endpoint, LOCAL_WIRE, live=False).serve(
-            lambda: run.trainer.finished or stopped(), bool
-        )
+class _LocalFeed:
+    def __init__(self, config: Config, make: MakeEnv | None) -> None:
+        self._backend = make_backend(config.backend)
+        self._env = open_environment(config, make)
+        self.task, self.close = self._env.task, self._env.close
+
+    def feed(self, run: Run, stopped: Callable[[], bool]) -> None:
+        config, trainer = run.config, run.trainer
+        give_cautions(self._env)
+        schedules = Schedules(self._env, config.copies, trainer.progress)
+        # The step count is part of the seed, so that a resumed run does not replay its first episodes.
+        entropy = (config.run.seed, trainer.steps)
+        env = wrap_environment(self._env, config, run.pool, spawn_seeds(1, *entropy, 1)[0])
+        collector = Collector.start(env, self._backend, config.copies, *entropy)
+        collector.log_probs = bool(run.sinks) or getattr(trainer.learner, "uses_log_probs", True)
+        run.ready()
+        take_turns(collector, trainer, schedules, run.add, stopped)
+
+
+def take_turns(
+    collector: Collector,
+    trainer: Trainer,
+    schedules: Schedules,
+    deliver: Callable[[Experience], bool],
+    stopped: Callable[[], bool],
+) -> None:
+    """Acts and learns in turn. `deliver` gives the trainer the steps, and returns whether its models changed."""
+    changed, interval = True, trainer.learner.interval
+    while not (trainer.finished or stopped()):
+        try:
+            # An off-policy learner updates from its replay, so steps are handed over only when it needs them.
+            while True:
+                if changed:
+                    collector.use(trainer.models(), interval)
+                schedules.advance(trainer.progress)
+                collector.run(trainer.wanted, stopped)
+                if stopped() or not (changed := trainer.learn_ahead(collector.pending)):
+                    break
+        finally:
+            # The steps before a failure are good, and the sinks must have them.
+            changed = deliver(collector.take())

@@ -8,9 +8,7 @@ import tomllib
 import pytest
 
 import relayrl_nets as nets
-from relayrl_core import ConfigError
-from relayrl_core.config.checking import check_config
-from relayrl_core.config.document import Document
+from relayrl_core import ConfigError, check_config, read_document
 from relayrl_nets.tensors import functions, nodes
 from relayrl_nets.tensors.tensor import Recorded
 from scripts import document_keys
@@ -113,7 +111,7 @@ def test_a_toml_example_has_no_mistake_but_for_what_it_leaves_out(text):
     if "algorithm" in tables:
         tables["algorithm"].setdefault("name", "mappo" if "policies" in text else "ppo")
     try:
-        check_config(Document(tables))
+        check_config(read_document(tables))
     except ConfigError as error:
         excused = ("is missing", "no installed plugin offers")
         assert [line for line in str(error).splitlines() if not any(words in line for words in excused)] == []
@@ -121,7 +119,7 @@ def test_a_toml_example_has_no_mistake_but_for_what_it_leaves_out(text):
 
 @pytest.mark.parametrize("config", sorted((ROOT / "examples").glob("*.toml")), ids=lambda path: path.stem)
 def test_a_shipped_config_is_valid(config):
-    assert check_config(Document(tomllib.loads(config.read_text()), config)).algorithm
+    assert check_config(read_document(config)).algorithm
 
 
 def test_the_page_of_keys_matches_the_config_classes():

@@ -9,8 +9,7 @@ import numpy as np
 import psutil
 import pytest
 
-from relayrl_core import Agent, ConfigError, RelayError, load_model, train
-from relayrl_core.training.checkpoint import Checkpoint
+from relayrl_core import Agent, Checkpoint, ConfigError, RelayError, load_model, train
 from tests.links import started
 from tests.processes import environment, free_port, wait_for, write_config
 from tests.tasks import Counter
@@ -133,7 +132,8 @@ def test_a_fresh_server_starts_from_the_given_model_and_the_next_from_what_that_
             agent.flush()
             assert play(agent, 1) == chance_of(good)
             wait_for(lambda: (tmp_path / "run/model").exists() and counters(tmp_path / "run")["updates"])
-            wait_for(lambda: load_model(tmp_path / "run").id != load_model(good).id)
+            # The model is written after the checkpoint, and the kill must not come between the two.
+            wait_for(lambda: load_model(tmp_path / "run").origin["version"] == 2)
             wait_for(lambda: agent.get_stats()["model_version"] == 2)
         with server.running("second"):
             assert play(agent, 1) == chance_of(tmp_path / "run")
@@ -170,7 +170,7 @@ def test_a_watched_folder_is_followed_as_its_run_resumes_but_a_new_run_only_at_i
     with Agent({"agent": {"watch_seconds": 0}}, run, **own) as agent:
 
         def look(_=None):
-            agent._reloader.poll_model()
+            agent._life.reloader.poll_model()
             seen.append(play(agent, 1) == chance_of(run))
 
         for fresh in (False, True):

@@ -5,18 +5,38 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from relayrl_core import Context, Message, ModelError, Spaces, Task, load_model, train
-from relayrl_core.link.payloads import Schema, experience_message, model_message, read_experience, read_models
-from relayrl_core.link.receiver import SILENCE_SECONDS, Receiver
-from relayrl_core.link.sender import Terms
-from relayrl_core.link.wire import FrameError
+from relayrl_core import Context, FrameError, Message, ModelError, Spaces, Task, load_model, train
+from relayrl_core.builtin.live.link.payloads import (
+    Schema,
+    experience_message,
+    model_message,
+    read_experience,
+    read_models,
+)
+from relayrl_core.builtin.live.link.receiver import SILENCE_SECONDS, Receiver
+from relayrl_core.builtin.live.link.sender import Terms
 from tests.links import experience, new_sender
 from tests.release.internals import build_wire
 from tests.tasks import small_run
 
 SPACES = Spaces(spaces.Box(-1, 1, (2,)), spaces.Discrete(2))
 SCHEMAS = {"default": Schema(SPACES, 0)}
-TERMS = Terms(run="run", version=0, on_policy=True, steps=8, ahead=1, draining=False, limit=1 << 20)
+TERMS = Terms(
+    run="run",
+    version=0,
+    on_policy=True,
+    steps=8,
+    ahead=1,
+    draining=False,
+    progress=0.0,
+    untrained=False,
+    counts={},
+    lineage="run",
+    own_steps=0,
+    pool=[],
+    seed_refusal="",
+    limit=1 << 20,
+)
 
 
 @pytest.fixture

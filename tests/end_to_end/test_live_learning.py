@@ -9,8 +9,7 @@ import psutil
 import pytest
 from gymnasium.spaces import Box
 
-from relayrl_core import Agent, ConfigError, RelayError, load_model, read_trajectories, train
-from relayrl_core.training.checkpoint import Checkpoint
+from relayrl_core import Agent, Checkpoint, ConfigError, RelayError, load_model, read_trajectories, train
 from tests.links import started
 from tests.nats_server import NatsServer
 from tests.processes import ROOT, environment, free_port, wait_for, write_config
@@ -84,11 +83,11 @@ def test_a_child_that_dies_is_restarted_and_never_reuses_a_version(tmp_path):
     with Agent(learning(tmp_path), **SPACES) as agent:
         actor = agent.new_actor()
         before = wait_for(lambda: play(actor))
-        (child,) = workers(None, "child_learner")
+        (child,) = workers(None, "learner.child")
         child.kill()
         assert play(actor) >= before
         wait_for(lambda: play(actor) > 1000)
-    assert workers(None, "child_learner") == []
+    assert workers(None, "learner.child") == []
 
 
 def test_the_childs_refusal_reaches_the_application(tmp_path):
@@ -112,7 +111,7 @@ input()
     ):
         assert application.stdout.readline() == b"0\n"
         wait_for(lambda: "steps/s" in (tmp_path / "log").read_text())
-        children = workers(application.pid, "child_learner") + workers(trainer.pid, "run_collector")
+        children = workers(application.pid, "learner.child") + workers(trainer.pid, "run_collector")
         application.kill()
     assert len(children) == 3
     wait_for(lambda: all(map(has_ended, children)))

@@ -11,6 +11,7 @@ from relayrl_algo_ppo import PpoConfig, build
 from relayrl_core import (
     SOLE_POLICY,
     Agent,
+    Collector,
     ConfigError,
     Context,
     GymnasiumCopies,
@@ -19,12 +20,11 @@ from relayrl_core import (
     Schedule,
     evaluate,
     load_model,
+    make_backend,
+    read_progress,
     read_trajectories,
     train,
 )
-from relayrl_core.acting.collector import Collector
-from relayrl_core.acting.loading import make_backend
-from relayrl_core.training.progress_file import read_progress
 from relayrl_nets import NetworkConfig
 from tests.links import started
 from tests.plugins.algo_sac.stock import Picture, Targets

@@ -4,10 +4,11 @@ import zipfile
 
 import pytest
 
-from relayrl_core.cli.main import main
-from relayrl_core.cli.scaffold import KINDS
+from relayrl_core import main
 from tests.processes import ROOT, environment, relayrl_json, write_config
 from tests.projects import install, python, run_tests
+
+KINDS = ("backend", "algorithm", "environment", "transport", "sink")
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,6 @@
 """A live service: bad clients, the disk queue, pins, canaries and overlapping deploys."""
 
 import contextlib
-import json
 import resource
 import shutil
 import signal
@@ -13,10 +12,19 @@ import psutil
 import pytest
 from gymnasium import spaces
 
-from relayrl_core import Agent, Context, InputError, RelayError, Spaces, load_model, read_trajectories, train
-from relayrl_core.link.payloads import experience_message
-from relayrl_core.link.wire import Wire
-from relayrl_core.training.checkpoint import Checkpoint
+from relayrl_core import (
+    Agent,
+    Checkpoint,
+    Context,
+    InputError,
+    RelayError,
+    Spaces,
+    Wire,
+    load_model,
+    read_trajectories,
+    train,
+)
+from relayrl_core.builtin.live.link.payloads import experience_message
 from relayrl_transport_zmq.config import ZmqConfig
 from relayrl_transport_zmq.transport import ZmqTransport
 from tests.links import converse, experience, new_sender, started
@@ -238,7 +246,7 @@ def test_two_agents_overlap_on_one_learners_folder(tmp_path):
 
 
 def test_acting_goes_on_however_often_the_learner_dies(tmp_path, good, monkeypatch, caplog):
-    monkeypatch.setattr("relayrl_core.processes.children._LONGEST_PAUSE", 0.05)
+    monkeypatch.setattr("relayrl_core.builtin.processes.children._LONGEST_PAUSE", 0.05)
     others = set(psutil.Process().children())
     with Agent({"agent": {"learn": True}, "algorithm": PPO, "run": {"out": tmp_path}}, good) as agent:
         assert agent.get_stats()["model_version"] == 0
@@ -280,6 +288,3 @@ def test_stored_steps_name_their_agent(tmp_path):
     for way, more in enumerate([{}, {"collectors": {"count": 1}}]):
         train(small_run(8, env=env, algorithm={"name": "ippo"}, sinks=sinks, **more), tmp_path / str(way))
         assert {each.agent for each in read_trajectories(tmp_path / "episodes")} == {"red", "blue"}
-    assert (
-        json.loads((tmp_path / "1" / "model" / "metadata.json").read_text())["relayrl"]["format_version"] == 1
-    )

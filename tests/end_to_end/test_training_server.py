@@ -5,12 +5,18 @@ import gymnasium
 import numpy as np
 import pytest
 
-from relayrl_core import Context, Spaces, evaluate, read_trajectories
-from relayrl_core.config.checking import check_config
-from relayrl_core.config.document import Document
-from relayrl_core.link.payloads import experience_message
-from relayrl_core.link.wire import Message, Wire
-from relayrl_core.training.progress_file import read_progress
+from relayrl_core import (
+    Context,
+    Message,
+    Spaces,
+    Wire,
+    check_config,
+    evaluate,
+    read_document,
+    read_progress,
+    read_trajectories,
+)
+from relayrl_core.builtin.live.link.payloads import experience_message
 from tests.audit import assert_sound, audited, with_audit
 from tests.links import converse, experience, new_sender, started
 from tests.processes import free_port, relayrl, wait_for, write_config
@@ -50,8 +56,8 @@ def progress(folder):
 
 
 def connect(transport):
-    config = check_config(Document({"transport": transport}))
-    return contextlib.closing(config.transport.build(Context()).connect("training"))
+    config = check_config(read_document({"transport": transport}))
+    return contextlib.closing(config.choice("transport").build(Context()).connect("training"))
 
 
 def stored_once(folder):

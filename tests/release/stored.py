@@ -66,8 +66,10 @@ def load(file):
 
 
 def assert_holds(present, released, tolerance=0.0, where="the value"):
-    """`present` is `released`, but that its dicts may have more keys."""
-    if isinstance(released, dict):
+    """`present` is `released`, but that its dicts may have more keys, and that it may be written in a newer format."""
+    if where.endswith("/format_version"):
+        assert present >= released, where
+    elif isinstance(released, dict):
         assert released.keys() <= present.keys(), where
         for key, item in released.items():
             assert_holds(present[key], item, tolerance, f"{where}/{key}")

@@ -32,6 +32,9 @@ def test_the_plugins_pass_their_own_tests(examples, tmp_path):
 def test_a_plugin_is_found_and_carries_its_run_on(run, tmp_path):
     env = environment(*stored.examples_on_path(run.parents[1], tmp_path / "site"))
     copy, before = shutil.copytree(run, tmp_path / "run"), stored.read_checkpoint(run)[0]["counters"]
-    report = relayrl_json("train", copy / "config.toml", "--resume", "--set", "run.steps=256", env=env)
+    # The changelog's upgrade step: a name that RelayRL offers too needs its distribution.
+    name = run.name.removeprefix("example_")
+    changes = ["--set", "run.steps=256", "--set", f"algorithm.name=relayrl-{name}:{name}"]
+    report = relayrl_json("train", copy / "config.toml", "--resume", *changes, env=env)
     assert report["steps"] == 256
     assert report["updates"] >= 2 * before["updates"]

@@ -9,8 +9,7 @@ import onnx
 import onnxruntime
 import pytest
 
-from relayrl_core import Layout, load_model, train
-from relayrl_core.cli.main import main
+from relayrl_core import Layout, load_model, main, train
 from tests.release import stored
 from tests.release.stored import assert_holds, each
 

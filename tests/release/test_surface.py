@@ -41,7 +41,14 @@ def test_python_names_keep_their_members_and_parameters(released):
     present = surface.describe_names(released["members"])
     assert [name for name in released["names"] if name not in present and not is_announced(name)] == []
     functions = {name: old for name, old in released["names"].items() if old is not None and name in present}
-    breaks = {name: surface.call_breaks(old, present[name]) for name, old in functions.items()}
+    # A field that is gone takes its argument of `__init__` along.
+    kept = {
+        name: [each for each in old if not is_announced(name.replace("__init__", each[0]))]
+        if name.endswith("__init__")
+        else old
+        for name, old in functions.items()
+    }
+    breaks = {name: surface.call_breaks(old, present[name]) for name, old in kept.items()}
     assert {name: reasons for name, reasons in breaks.items() if reasons} == {}
 
 

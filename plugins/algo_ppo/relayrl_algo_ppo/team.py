@@ -92,7 +92,6 @@ class TeamLearner:
         return State(
             arrays,
             {"agents": self._groups, "state_size": self._state_size, "policies": values},
-            state.version,
         )
 
     def restore(self, state: State) -> None:

@@ -1,16 +1,9 @@
 """The algorithm `sac`: soft actor-critic (Haarnoja et al. 2018, arXiv:1812.05905)."""
 
-import attrs
-
 from relayrl_algo_sac.config import SacConfig
 from relayrl_core import Context, Format, Learner, Offer, hookimpl
 
 __all__: list[str] = []
-
-
-@attrs.frozen
-class FormatConfig:
-    pass
 
 
 def build(config: SacConfig, context: Context) -> Learner:
@@ -19,7 +12,7 @@ def build(config: SacConfig, context: Context) -> Learner:
     return SacLearner(config, context)
 
 
-def build_format(config: FormatConfig, context: Context) -> Format:
+def build_format(_: object, context: Context) -> Format:
     from relayrl_algo_sac.rust_format import RustCheckpoints
 
     return RustCheckpoints()
@@ -32,4 +25,4 @@ def relayrl_algorithms() -> list[Offer]:
 
 @hookimpl
 def relayrl_formats() -> list[Offer]:
-    return [Offer(name="rust-sac", config=FormatConfig, build=build_format)]
+    return [Offer(name="rust-sac", config=None, build=build_format)]

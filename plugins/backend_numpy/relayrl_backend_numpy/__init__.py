@@ -1,18 +1,11 @@
 """The backend `numpy`, which runs ONNX models on machines without onnxruntime."""
 
-import attrs
-
 from relayrl_core import Backend, ConfigError, Context, Offer, hookimpl
 
 __all__: list[str] = []
 
 
-@attrs.frozen
-class NumpyConfig:
-    pass
-
-
-def build(config: NumpyConfig, context: Context) -> Backend:
+def build(_: object, context: Context) -> Backend:
     if context.device not in ("cpu", "auto"):
         raise ConfigError(
             f'The device is "{context.device}", but NumPy runs only on "cpu". Change the device or backend.'
@@ -24,4 +17,4 @@ def build(config: NumpyConfig, context: Context) -> Backend:
 
 @hookimpl
 def relayrl_backends() -> list[Offer]:
-    return [Offer(name="numpy", config=NumpyConfig, build=build)]
+    return [Offer(name="numpy", config=None, build=build)]

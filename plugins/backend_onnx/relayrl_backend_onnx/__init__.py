@@ -1,18 +1,11 @@
 """The backend `onnx`, which runs models with onnxruntime."""
 
-import attrs
-
 from relayrl_core import Backend, Context, Offer, hookimpl
 
 __all__: list[str] = []
 
 
-@attrs.frozen
-class OnnxConfig:
-    pass
-
-
-def build(config: OnnxConfig, context: Context) -> Backend:
+def build(_: object, context: Context) -> Backend:
     from relayrl_backend_onnx.backend import OnnxBackend
 
     return OnnxBackend(threads=context.threads or 1, device=context.device)
@@ -20,4 +13,4 @@ def build(config: OnnxConfig, context: Context) -> Backend:
 
 @hookimpl
 def relayrl_backends() -> list[Offer]:
-    return [Offer(name="onnx", config=OnnxConfig, build=build)]
+    return [Offer(name="onnx", config=None, build=build)]

@@ -8,11 +8,6 @@ import attrs
 from relayrl_core import Bytes, InputError, Offer, hookimpl, setting, within
 
 
-@attrs.frozen
-class Lz4Config:
-    pass
-
-
 @attrs.frozen(kw_only=True)
 class ZstdConfig:
     level: int = setting(3, "Higher is smaller and slower. The two sides may differ.", within(-7, 22))
@@ -80,6 +75,6 @@ class Zstd(threading.local):
 @hookimpl
 def relayrl_codecs() -> list[Offer]:
     return [
-        Offer("lz4", Lz4Config, lambda *_: Lz4()),
+        Offer("lz4", None, lambda *_: Lz4()),
         Offer("zstd", ZstdConfig, lambda config, _: Zstd(config.level)),
     ]

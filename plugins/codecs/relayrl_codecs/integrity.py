@@ -2,16 +2,9 @@
 
 from typing import Literal
 
-import attrs
-
 from relayrl_core import Bytes, InputError, Offer, hookimpl
 
 _DIGEST_BYTES = 32
-
-
-@attrs.frozen
-class ChecksumConfig:
-    pass
 
 
 class Checksum:
@@ -37,4 +30,4 @@ class Checksum:
 
 @hookimpl
 def relayrl_codecs() -> list[Offer]:
-    return [Offer("checksum", ChecksumConfig, lambda *_: Checksum())]
+    return [Offer("checksum", None, lambda *_: Checksum())]

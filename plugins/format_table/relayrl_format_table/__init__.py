@@ -1,18 +1,11 @@
 """The format `table`: CSV, Parquet and JSON Lines files with a row for each step."""
 
-import attrs
-
 from relayrl_core import Context, Format, Offer, hookimpl
 
 __all__: list[str] = []
 
 
-@attrs.frozen
-class FormatConfig:
-    pass
-
-
-def build(config: FormatConfig, context: Context) -> Format:
+def build(_: object, context: Context) -> Format:
     from relayrl_format_table.format import Tables
 
     return Tables()
@@ -20,4 +13,4 @@ def build(config: FormatConfig, context: Context) -> Format:
 
 @hookimpl
 def relayrl_formats() -> list[Offer]:
-    return [Offer(name="table", config=FormatConfig, build=build)]
+    return [Offer(name="table", config=None, build=build)]

@@ -26,8 +26,6 @@ from relayrl_nets.weights.adam import Adam
 from relayrl_nets.weights.compute import Compute
 from relayrl_nets.weights.parameters import Parameters
 
-_MOMENTS_BY_NAME = 2  # The checkpoint's version.
-
 
 class Parts:
     """One policy, and the networks, optimisers, targets and replay that it learns with.
@@ -252,7 +250,6 @@ class Parts:
         return State(
             {**own, **replay.arrays, **(arrays or {})},
             {**described, **replay.values, **values},
-            version=_MOMENTS_BY_NAME,
         )
 
     def restore(self, state: State, *keys: str) -> Mapping[str, Any]:

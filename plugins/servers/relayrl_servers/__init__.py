@@ -2,8 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-import attrs
-
 from relayrl_core import Context, Offer, hookimpl
 
 if TYPE_CHECKING:  # `relayrl train` loads this module, and should not wait for the live part.
@@ -12,18 +10,13 @@ if TYPE_CHECKING:  # `relayrl train` loads this module, and should not wait for 
 __all__: list[str] = []
 
 
-@attrs.frozen
-class NoSettings:
-    pass
-
-
 class TrainingServer:
     def serve(self, context: "ServerContext") -> "Report":
         with context.listen("training") as endpoint:
             return context.train(endpoint)
 
 
-def build_inference(config: NoSettings, context: Context) -> "Server":
+def build_inference(_: object, context: Context) -> "Server":
     from relayrl_servers.inference import InferenceServer
 
     return InferenceServer()
@@ -32,6 +25,6 @@ def build_inference(config: NoSettings, context: Context) -> "Server":
 @hookimpl
 def relayrl_servers() -> list[Offer]:
     return [
-        Offer("training", NoSettings, lambda *_: TrainingServer()),
-        Offer("inference", NoSettings, build_inference),
+        Offer("training", None, lambda *_: TrainingServer()),
+        Offer("inference", None, build_inference),
     ]

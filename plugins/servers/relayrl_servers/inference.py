@@ -1,17 +1,24 @@
 """The inference server: one loop that gathers whatever is waiting, and answers it in few model calls."""
 
-import logging
 import math
 import time
 from collections.abc import Mapping
 from typing import Any
 
-from relayrl_core import Bytes, Endpoint, InputError, Message, Question, ServedModel, ServerContext
+from relayrl_core import (
+    Bytes,
+    Endpoint,
+    InputError,
+    Message,
+    Question,
+    ServedModel,
+    ServerContext,
+    ThrottledLog,
+)
 from relayrl_servers.metrics import Metrics
 
 _IDLE_SECONDS = 0.1
 _LONGEST_ID = 64
-_log = logging.getLogger("relayrl")
 
 Waiting = tuple[bytes, Question, float]
 """A request's sender, its question, and when it arrived."""
@@ -40,7 +47,7 @@ class RequestBatcher:
 
     def __init__(self, endpoint: Endpoint, context: ServerContext, metrics: Metrics) -> None:
         self._endpoint, self._wire, self._max_batch = endpoint, context.wire, context.max_batch
-        self._metrics = metrics
+        self._metrics, self._warn = metrics, ThrottledLog(first=10)
 
     def serve(self, first: tuple[bytes, Bytes], model: ServedModel | None) -> None:
         groups: dict[object, dict[tuple[bytes, str], Waiting]] = {}
@@ -103,5 +110,4 @@ class RequestBatcher:
 
     def _count_refusal(self, cause: InputError) -> None:
         self._metrics.refused += 1
-        if (count := self._metrics.refused) <= 10 or count.bit_count() == 1:
-            _log.warning("A request is refused: %s. (%d so far)", str(cause).rstrip("."), count)
+        self._warn("A request is refused: %s.", str(cause).rstrip("."))

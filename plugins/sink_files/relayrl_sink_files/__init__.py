@@ -36,11 +36,6 @@ class ArrowConfig:
     keep_days: float | None = _keep("age")
 
 
-@attrs.frozen
-class FormatConfig:
-    pass
-
-
 def _prepare(directory: Path) -> Path:
     if not str(directory).strip():
         raise ConfigError("A sink's directory is empty. Give the name of a folder.")
@@ -80,7 +75,7 @@ def build_arrow(config: ArrowConfig, context: Context) -> Sink:
     return DraftingSink(sink, folder, ".arrow")
 
 
-def build_format(config: FormatConfig, context: Context) -> Format:
+def build_format(_: object, context: Context) -> Format:
     from relayrl_sink_files.format import TrajectoryFiles
 
     return TrajectoryFiles()
@@ -96,4 +91,4 @@ def relayrl_sinks() -> list[Offer]:
 
 @hookimpl
 def relayrl_formats() -> list[Offer]:
-    return [Offer(name="trajectories", config=FormatConfig, build=build_format)]
+    return [Offer(name="trajectories", config=None, build=build_format)]

@@ -5,9 +5,7 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
-import platformdirs
-
-from relayrl_core import atomic_path, hide_secrets
+from relayrl_core import atomic_path, hide_secrets, state_folder
 from relayrl_sweep.space import Tables
 
 
@@ -32,7 +30,7 @@ def _with_references(value: Any, hidden: Any, place: tuple[str, ...]) -> Any:
 
 
 def _store(secret: str, place: tuple[str, ...]) -> Path:
-    folder = platformdirs.user_state_path("relayrl", appauthor=False) / "sweeps"
+    folder = state_folder() / "sweeps"
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with atomic_path(file := folder / hashlib.sha256(repr(place).encode()).hexdigest()[:32]) as partial:
         partial.touch(0o600)

@@ -13,12 +13,19 @@ import torch
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
-from relayrl_core import Agent, Head, Layout, load_model, train
-from relayrl_core.acting.collector import Collector, spawn_seeds
-from relayrl_core.acting.loading import make_backend
-from relayrl_core.data.pieces import Joiner
-from relayrl_core.environments.copies import GymnasiumCopies
-from relayrl_core.environments.vector import GymnasiumVector
+from relayrl_core import (
+    Agent,
+    Collector,
+    GymnasiumCopies,
+    GymnasiumVector,
+    Head,
+    Joiner,
+    Layout,
+    load_model,
+    make_backend,
+    spawn_seeds,
+    train,
+)
 from tests.tasks import Counter, linear_onnx, small_run
 
 

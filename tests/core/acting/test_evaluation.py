@@ -7,8 +7,7 @@ import imageio.v2
 import numpy as np
 import pytest
 
-from relayrl_core import Agent, ConfigError, ModelError, evaluate, train
-from relayrl_core.cli.main import main
+from relayrl_core import Agent, ConfigError, ModelError, evaluate, main, train
 from tests.core.acting.test_scores import WALK, rows
 from tests.processes import COMMAND, environment, free_port, wait_for, write_config
 from tests.simulators import Endless, Painter, Walk
@@ -63,7 +62,7 @@ def test_sampling_is_seeded_and_differs_from_the_best_action(model, capsys):
 
 
 def test_an_endless_episode_is_cut_and_one_with_a_time_limit_is_not(model, monkeypatch, caplog):
-    monkeypatch.setattr("relayrl_core.acting.scoring._ENDLESS_STEPS", 600)
+    monkeypatch.setattr("relayrl_core.builtin.evaluation.scoring._ENDLESS_STEPS", 600)
     assert evaluate(model, 2, env=lambda: Counter(599)).mean_length == 599
     limit = {"name": "gymnasium.wrappers:TimeLimit", "kwargs": {"max_episode_steps": 700}}
     assert evaluate(model, 2, env={"id": "tests.simulators:Endless", "wrappers": [limit]}).mean_return == 700

@@ -3,8 +3,8 @@ import pytest
 from gymnasium import spaces as gym
 
 from relayrl_core import Agent, InputError, Trajectory, evaluate, load_model, train
-from relayrl_core.acting import logged
-from relayrl_core.acting.interval import interval
+from relayrl_core.builtin.evaluation import logged
+from relayrl_core.builtin.evaluation.interval import interval
 from tests.processes import relayrl, relayrl_json
 from tests.tasks import linear_onnx
 

@@ -4,9 +4,7 @@ import json
 import numpy as np
 import pytest
 
-from relayrl_core import Agent, ConfigError, RelayError, evaluate, read_trajectories, train
-from relayrl_core.cli.main import main
-from relayrl_core.training.checkpoint import Checkpoint
+from relayrl_core import Agent, Checkpoint, ConfigError, RelayError, evaluate, main, read_trajectories, train
 from tests.processes import write_config
 from tests.simulators import Walk
 from tests.tasks import small_run

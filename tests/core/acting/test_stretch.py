@@ -153,7 +153,7 @@ def test_a_subclass_of_the_copies_keeps_its_own_step(tmp_path, monkeypatch):
             outcome.rewards = 2 * outcome.rewards
             return outcomes
 
-    monkeypatch.setattr("relayrl_core.environments.opening.GymnasiumCopies", Doubled)
+    monkeypatch.setattr("relayrl_core.builtin.gymnasium.opening.GymnasiumCopies", Doubled)
     train(config({"name": "ppo"}, 30, tmp_path), tmp_path / "run", env=lambda: Counter(True))
     (steps,) = read_trajectories(tmp_path / "steps")
     np.testing.assert_array_equal(steps.rewards, 2 * (np.arange(1, 31) + steps.actions))

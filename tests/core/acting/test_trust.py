@@ -3,8 +3,7 @@ import shutil
 
 import pytest
 
-from relayrl_core import ModelError, evaluate, load_model, train
-from relayrl_core.cli.main import main
+from relayrl_core import ModelError, evaluate, load_model, main, train
 from tests.tasks import small_run
 
 PAID = """

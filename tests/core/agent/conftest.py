@@ -3,8 +3,8 @@ import threading
 import attrs
 import pytest
 
-from relayrl_core import Agent, Offer, load_model
-from relayrl_core.plugins.registry import Entry, registry
+from relayrl_core import Agent, Offer, load_model, registry
+from relayrl_core.plugins.registry import Entry
 from tests.tasks import linear_onnx
 
 

@@ -11,13 +11,19 @@ import pytest
 from gymnasium import spaces as gym
 from hypothesis import given, strategies as st
 
-from relayrl_core import Agent, InputError, load_model, read_trajectories
-from relayrl_core.config.tables import RewardsConfig
-from relayrl_core.data.batch import Experience
-from relayrl_core.link.payloads import Schema, experience_message, read_experience
-from relayrl_core.link.wire import LOCAL_WIRE, FrameError
-from relayrl_core.outputs.ledger import Ledger
-from relayrl_core.training.progress_file import read_progress
+from relayrl_core import (
+    LOCAL_WIRE,
+    Agent,
+    Experience,
+    FrameError,
+    InputError,
+    load_model,
+    read_progress,
+    read_trajectories,
+)
+from relayrl_core.builtin.live.decisions.ledger import Ledger
+from relayrl_core.builtin.live.link.payloads import Schema, experience_message, read_experience
+from relayrl_core.builtin.live.tables import RewardsConfig
 from tests.links import started
 from tests.plugins.algo_sac.stock import CHOICE, make_batch
 from tests.processes import environment, free_port, wait_for, write_config

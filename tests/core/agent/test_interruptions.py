@@ -9,12 +9,13 @@ import sys
 import numpy as np
 import pytest
 
-from relayrl_core import Agent, read_trajectories, train
-from relayrl_core.training.checkpoint import Checkpoint
+from relayrl_core import Agent, Checkpoint, read_trajectories, train
 from tests.processes import environment
 from tests.tasks import Counter, small_run
 
-RECORDING = tuple(f"relayrl_core.{part}" for part in ("agent", "outputs", "link", "data.steps"))
+RECORDING = tuple(
+    f"relayrl_core.{part}" for part in ("builtin.live", "training.sinks", "data.steps", "data.metrics")
+)
 SPACES = {"observation_space": Counter.observation_space, "action_space": Counter.action_space}
 
 

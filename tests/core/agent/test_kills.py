@@ -189,8 +189,8 @@ def test_a_state_folder_that_cannot_be_written_is_refused_with_a_remedy(tmp_path
 
 def test_an_episode_that_has_just_ended_is_on_disk_as_soon_as_an_unfinished_one(tmp_path):
     program = """
-import relayrl_core.outputs.routers
-relayrl_core.outputs.routers._SECONDS_TO_FLUSH = 9999  # So that only the agent's timer can flush.
+import relayrl_core.builtin.live.agent.routers
+relayrl_core.builtin.live.agent.routers._SECONDS_TO_FLUSH = 9999  # So that only the agent's timer can flush.
 config = {"agent": {"send_seconds": 0.3}, "sinks": [{"name": "arrow", "directory": "episodes"}]}
 actor = Agent(config, **SPACES).new_actor()
 for step in range(3):

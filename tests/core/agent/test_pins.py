@@ -1,7 +1,7 @@
 import pytest
 
 from relayrl_core import Agent, ModelError, load_model
-from relayrl_core.agent import handles
+from relayrl_core.builtin.live.agent import team
 from tests.processes import wait_for
 from tests.tasks import linear_onnx
 
@@ -40,7 +40,7 @@ def test_the_watcher_outlives_a_lack_of_memory(tmp_path, monkeypatch, caplog):
     load_model(linear_onnx(1)).save(tmp_path)
     with Agent({"agent": {"model": tmp_path, "watch_seconds": 0.02}}) as agent:
         with monkeypatch.context() as patch:
-            patch.setattr(handles, "load_model", lambda *_: bytearray(2**62))
+            patch.setattr(team, "load_models", lambda *_: bytearray(2**62))
             load_model(linear_onnx(2)).save(tmp_path)
             wait_for(lambda: "MemoryError" in caplog.text)
         load_model(linear_onnx(3)).save(tmp_path)

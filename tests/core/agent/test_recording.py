@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces as gym
 
-from relayrl_core import Agent, InputError
-from relayrl_core.training.progress_file import read_progress
+from relayrl_core import Agent, InputError, read_progress
 
 SEEN, SEEING = np.ones(2, np.float32), gym.Box(-9, 9, (2,))
 HYBRID = gym.Tuple((gym.Discrete(3, start=1), gym.Box(0, 5, (1,))))

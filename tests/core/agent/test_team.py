@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces as gym
 
-from relayrl_core import Agent, InputError
+from relayrl_core import Agent, InputError, ModelError, load_model, load_models
 from tests.links import started
 from tests.processes import environment, free_port, write_config
 
@@ -71,3 +71,79 @@ def test_the_example_runs():
         "Mean return: -"
         in subprocess.run(program, capture_output=True, text=True, env=environment(), check=True).stdout
     )
+
+
+@pytest.fixture(scope="module")
+def teams(tmp_path_factory):
+    """Two runs of the team, with other weights."""
+    folders = [tmp_path_factory.mktemp("team") for _ in range(2)]
+    for seed, folder in enumerate(folders):
+        config = {
+            "run": {"out": folder, "seed": seed},
+            "algorithm": {"name": "ippo"},
+            "agent": {"learn": True},
+        }
+        with Agent(config, spaces=SPACES) as agent:
+            agent.new_actor(policy="scout").request_action(0)
+    return folders
+
+
+def output_of(run, policy, observation):
+    (bundle,) = (
+        each for each in (run / "model").iterdir() if policy in load_model(each).metadata.meaning.agents
+    )
+    return load_model(bundle).forward([observation])[0]
+
+
+def test_some_actors_of_a_team_take_their_own_policies_from_a_run(teams):
+    with Agent(model=teams[0], spaces=SPACES) as agent:
+        scout, tank, other = (agent.new_actor(policy=name) for name in ("scout", "tank", "tank"))
+        agent.update_model(teams[1], actors=[scout, tank])
+        np.testing.assert_allclose(scout.request_action(1).output, output_of(teams[1], "scout", 1), atol=1e-7)
+        np.testing.assert_allclose(
+            tank.request_action([0.5]).output, output_of(teams[1], "tank", [0.5]), atol=1e-7
+        )
+        np.testing.assert_allclose(
+            other.request_action([0.5]).output, output_of(teams[0], "tank", [0.5]), atol=1e-7
+        )
+
+
+def test_a_model_for_other_spaces_is_refused_for_an_actor_of_a_team(teams):
+    models = load_models(teams[0]).values()
+    scouts = next(model for model in models if "scout" in model.metadata.meaning.agents)
+    with Agent(spaces=SPACES) as agent:
+        scout, tank = (agent.new_actor(policy=name) for name in SPACES)
+        with pytest.raises(ModelError, match="The model is for"):
+            agent.update_model(scouts, actors=[scout, tank])
+        assert set(agent.get_model_version().values()) == {-1}
+
+
+@pytest.mark.parametrize("whole_team", [True, False])
+def test_updating_a_shared_model_does_not_get_round_a_pin(teams, whole_team):
+    runs = teams if whole_team else [load_models(run).popitem()[1] for run in teams]
+    with Agent({"agent": {"model_mode": "shared"}}, runs[0], spaces=SPACES if whole_team else None) as agent:
+        actor = agent.new_actor(policy="tank" if whole_team else None)
+        agent.pin(runs[0])
+        version = agent.get_model_version(actor)
+        with pytest.raises(ModelError, match="unpin"):
+            agent.update_model(runs[1], actors=actor)
+        assert agent.get_model_version(actor) == version
+        agent.unpin()
+        agent.update_model(runs[1], actors=actor)
+        assert agent.get_model_version(actor) > version
+
+
+def test_a_team_without_actors_reports_its_models_version(teams):
+    with Agent(model=teams[0], spaces=SPACES) as agent:
+        assert agent.get_stats()["model_version"] == 0
+    with Agent(spaces=SPACES) as agent:
+        assert agent.get_stats()["model_version"] == -1
+
+
+def test_a_team_restarts_with_its_actors(teams):
+    with Agent({"agent": {"model": teams[0]}}, spaces=SPACES) as agent:
+        tank = agent.new_actor(policy="tank")
+        agent.restart({"agent": {"model": teams[1]}})
+        np.testing.assert_allclose(
+            tank.request_action([0.5]).output, output_of(teams[1], "tank", [0.5]), atol=1e-7
+        )

@@ -6,9 +6,8 @@ import sys
 import pytest
 import torch
 
-from relayrl_core import load_model
+from relayrl_core import Checkpoint, load_model
 from relayrl_core.cli.display import curve
-from relayrl_core.training.checkpoint import Checkpoint
 from tests.processes import (
     COMMAND,
     environment,

@@ -3,8 +3,7 @@ import tomllib
 
 import pytest
 
-from relayrl_core import Agent, read_trajectories, train
-from relayrl_core.cli.main import main
+from relayrl_core import Agent, main, read_trajectories, train
 from tests.core.model.graphs import write_bundle
 
 CONFIG = {"client_config": {"config_update_polling_seconds": 3, "metrics_meter_name": "mine"}}

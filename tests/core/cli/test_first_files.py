@@ -8,11 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from relayrl_core import load_model, train
-from relayrl_core.cli.display import describe_scores
-from relayrl_core.cli.main import main
-from relayrl_core.data.figures import format_figure
-from relayrl_core.training.folder import RunFolder
+from relayrl_core import RunFolder, describe_metrics, format_figure, load_model, main, train
 from tests.processes import ROOT
 
 RUN = str(ROOT / "tests" / "release" / "0.1.0" / "runs" / "ppo_masked")
@@ -85,7 +81,7 @@ def test_a_figure_keeps_its_significant_digits(value, text):
 
 
 def test_rare_successes_and_rare_losses_are_not_rounded_away():
-    shown = describe_scores({"mean_score": 2e-5, "success_rate": 0.003, "win_rate": 0.9999})
+    shown = describe_metrics({"mean_score": 2e-5, "success_rate": 0.003, "win_rate": 0.9999})
     assert shown == ["score 2e-05", "success 0.3%", "wins 99.99%"]
 
 

@@ -4,12 +4,11 @@ import re
 
 import pytest
 
-from relayrl_core.plugins.catalogue import install_command, is_own_package
-from relayrl_core.plugins.registry import Registry
+from relayrl_core import registry
 from tests.processes import ROOT, environment, install_plugin, relayrl, relayrl_json, write_config
 from tests.tasks import small_run
 
-HEADER = "from pathlib import Path\nimport attrs\nfrom relayrl_core import *\n"
+HEADER = "from pathlib import Path\nimport attrs\nfrom relayrl_core import Offer, hookimpl, setting, train, within\n"
 DOCUMENTED = re.search(r"## Commands.*?```python\n(.*?)```", (ROOT / "docs/plugins.md").read_text(), re.S)[1]
 
 
@@ -72,39 +71,48 @@ def test_a_name_of_the_cores_stays_the_cores(tmp_path, name):
     assert isinstance(relayrl_json("plugins", env=environment(tmp_path)), list)
 
 
-def test_another_distribution_wins_over_a_newer_name_of_ours_but_not_over_a_third(tmp_path):
+def test_a_command_that_two_distributions_offer_needs_its_distribution(tmp_path):
     env = environment(tmp_path)
     install_command_called(tmp_path, "relayrl-nets", "say")
     assert relayrl("say", env=env).stdout == "by: relayrl-nets\n"
     install_command_called(tmp_path, "theirs", "say")
-    done = relayrl("say", env=env)
-    assert (done.stdout, done.stderr.count('write "relayrl-nets:say"')) == ("by: theirs\n", 1)
-    assert relayrl_json("relayrl-nets:say", env=env) == {"by": "relayrl-nets"}
-    install_command_called(tmp_path, "third", "say")
-    assert re.search("theirs:say.*third:say", relayrl("say", env=env, status=2).stderr)
+    assert re.search("relayrl-nets:say.*theirs:say", relayrl("say", env=env, status=2).stderr)
+    assert relayrl_json("theirs:say", env=env) == {"by": "theirs"}
 
 
-def test_a_table_takes_the_other_distributions_offer_unless_the_name_was_in_the_first_release(tmp_path):
+def test_an_offer_that_two_distributions_have_needs_its_distribution(tmp_path):
     source = """
 @hookimpl
 def relayrl_sinks():
-    return [Offer(name, attrs.make_class("Config", {"by": attrs.field(default="%s")}), print) for name in %r]
+    return [Offer("csv", attrs.make_class("Config", {"by": attrs.field(default="them")}), print)]
 """
-    install(tmp_path, "relayrl-sink-files", source % ("us", ["parquet"]))
-    install(tmp_path, "theirs", source % ("them", ["parquet", "csv"]))
+    install(tmp_path, "theirs", source)
     env, config = (
         environment(tmp_path),
-        write_config(tmp_path / "run.toml", small_run(sinks=[{"name": "parquet"}])),
+        write_config(tmp_path / "run.toml", small_run(sinks=[{"name": "csv"}])),
     )
-    assert relayrl_json("check", config, env=env)["sinks"] == [{"name": "parquet", "by": "them"}]
-    refusal = relayrl("check", config, "--set", "sinks.0.name=csv", env=env, status=2).stderr
+    refusal = relayrl("check", config, env=env, status=2).stderr
     assert "several plugins offer" in refusal and '"relayrl-sink-files:csv"' in refusal
+    checked = relayrl_json("check", config, "--set", "sinks.0.name=theirs:csv", env=env)
+    assert checked["sinks"] == [{"name": "theirs:csv", "by": "them"}]
 
 
 def test_the_catalogue_knows_every_package_and_name_of_ours():
-    assert all(
-        is_own_package(f"relayrl-{p.parent.name}".replace("_", "-"))
-        for p in ROOT.glob("plugins/*/pyproject.toml")
+    plugins = registry()
+    packages = [f"relayrl-{p.parent.name}".replace("_", "-") for p in ROOT.glob("plugins/*/pyproject.toml")]
+    assert all(map(plugins.is_own_package, packages))
+    for entry in (entry for entry in plugins.entries if entry.distribution in packages):
+        assert plugins.install_command(entry.kind, entry.offer.name) == f"pip install {entry.distribution}"
+
+
+def test_the_documented_table_and_callback_stop_a_run(tmp_path):
+    page = (ROOT / "docs/plugins.md").read_text()
+    install(tmp_path, "deadline", re.search(r"## Taking part in a run.*?```python\n(.*?)```", page, re.S)[1])
+    env, config = (
+        environment(tmp_path),
+        write_config(tmp_path / "run.toml", small_run(10**6, deadline={"seconds": 0})),
     )
-    for entry in Registry(is_own_package).entries:
-        assert install_command(entry.kind, entry.offer.name) == f"pip install {entry.distribution}"
+    assert relayrl_json("train", config, "--out", tmp_path / "run", env=env)["steps"] < 1000
+    assert "[deadline]\nseconds = 0.0" in (tmp_path / "run/config.toml").read_text()
+    refusal = relayrl("check", config, "--set", "deadline.second=1", env=env, status=2).stderr
+    assert 'deadline.second is not a known key. Did you mean "seconds"?' in refusal

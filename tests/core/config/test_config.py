@@ -5,9 +5,7 @@ import pytest
 import tomli_w
 from hypothesis import given, strategies as st
 
-from relayrl_core import ConfigError, Schedule
-from relayrl_core.config.checking import TO_TRAIN, check_config
-from relayrl_core.config.document import read_document
+from relayrl_core import ConfigError, Schedule, check_config, read_document
 
 CLEAN = '[run]\nsteps = 1e3\nout = "out"\n[env]\nid = "CartPole-v1"\n[algorithm]\nname = "ppo"\n'
 
@@ -15,7 +13,7 @@ CLEAN = '[run]\nsteps = 1e3\nout = "out"\n[env]\nid = "CartPole-v1"\n[algorithm]
 def read(tmp_path, text, *overrides):
     file = tmp_path / "run.toml"
     file.write_bytes(text if isinstance(text, bytes) else text.encode())
-    return check_config(read_document(file, overrides), TO_TRAIN)
+    return check_config(read_document(file, overrides), ("run.steps", "env.id", "algorithm.name"))
 
 
 @pytest.mark.parametrize(
@@ -111,5 +109,5 @@ def test_any_value_is_taken_and_written_back_or_refused_cleanly(table, key, valu
     tables = tomllib.loads(CLEAN)
     tables.setdefault(table, {})[key] = value
     with contextlib.suppress(ConfigError):
-        config = check_config(read_document(tables), TO_TRAIN)
+        config = check_config(read_document(tables), ("run.steps", "env.id", "algorithm.name"))
         assert tomllib.loads(tomli_w.dumps(config.to_tables()))["run"]["steps"] >= 1

@@ -7,11 +7,8 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from relayrl_core import Agent, ConfigError
-from relayrl_core.cli.main import main
-from relayrl_core.config.checking import check_config
-from relayrl_core.config.document import read_document
-from relayrl_core.config.rust import from_rust
+from relayrl_core import Agent, ConfigError, check_config, main, read_document
+from relayrl_core.builtin.foreign.rust import from_rust
 from tests.core.model.graphs import write_bundle
 
 
@@ -176,10 +173,10 @@ def test_an_agent_takes_each_config_and_its_conversion_alike(tmp_path):
         config = check_config(read_document(source))
         assert check_config(read_document(folder / "config.toml")) == config
         Agent(source).shutdown()
-        write_bundle(config.agent.model)
+        write_bundle(Path(config.to_tables()["agent"]["model"]))
         with Agent(source) as agent:
             assert agent.new_actor().request_action([1, 2]).value.tolist() == [1, 4, 1]
-        for sink in config.sinks:
+        for sink in config.choices.get("sinks", ()):
             assert list(sink.config.directory.glob("*.csv"))
 
 

@@ -5,8 +5,7 @@ import traceback
 
 import pytest
 
-from relayrl_core import ConfigError, evaluate, hide_secrets, train
-from relayrl_core.cli.main import main
+from relayrl_core import ConfigError, evaluate, hide_secrets, main, train
 from tests.processes import write_config
 from tests.tasks import small_run
 

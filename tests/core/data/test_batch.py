@@ -1,8 +1,7 @@
 import numpy as np
 from gymnasium import spaces
 
-from relayrl_core import Batch, Spaces
-from relayrl_core.data.pieces import Joiner
+from relayrl_core import Batch, Joiner, Spaces
 
 
 def batch(versions, lengths, observed, terminated=None, first_steps=None):

@@ -8,8 +8,7 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from relayrl_core import Agent, ConfigError, RelayError, evaluate, load_model, train
-from relayrl_core.cli.main import main
+from relayrl_core import Agent, ConfigError, RelayError, evaluate, load_model, main, train
 from tests.processes import write_config
 from tests.tasks import Counter, small_run
 

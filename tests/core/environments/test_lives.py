@@ -5,16 +5,14 @@ import contextlib
 import numpy as np
 import pytest
 
-from relayrl_core.config.checking import check_config
-from relayrl_core.config.document import Document
-from relayrl_core.environments.opening import open_environment
+from relayrl_core import check_config, open_environment, read_document
 
 pytest.importorskip("ale_py")
 
 
 def first_game(table):
     """The return of each episode, and the score, of a player that only fires."""
-    config = check_config(Document({"env": {"id": "ale_py:ALE/SpaceInvaders-v5"} | table}))
+    config = check_config(read_document({"env": {"id": "ale_py:ALE/SpaceInvaders-v5"} | table}))
     with contextlib.closing(open_environment(config)) as env:
         (agent,), returns = env.reset([0]), [0.0]
         while True:

@@ -2,8 +2,7 @@
 
 import pytest
 
-from relayrl_core import ConfigError, train
-from relayrl_core.cli.main import main
+from relayrl_core import ConfigError, main, train
 from tests.processes import relayrl, write_config
 from tests.tasks import small_run
 

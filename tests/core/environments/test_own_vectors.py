@@ -5,9 +5,16 @@ import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
-from relayrl_core import ConfigError, GymnasiumVector, RelayError, evaluate, train
-from relayrl_core.acting.collector import start_collector
-from relayrl_core.acting.loading import load_models, make_backend
+from relayrl_core import (
+    Collector,
+    ConfigError,
+    GymnasiumVector,
+    RelayError,
+    evaluate,
+    load_models,
+    make_backend,
+    train,
+)
 from relayrl_core.config.tables import CopiesConfig
 from tests.tasks import small_run
 
@@ -62,7 +69,7 @@ def test_a_fixed_size_must_be_the_count(tmp_path):
 @pytest.mark.parametrize(("key", "steps", "final"), [("final_observation", 3, 3), ("other", 2, 2)])
 def test_a_truncation_never_bootstraps_from_the_next_episode(tmp_path, key, steps, final):
     models = load_models(train(small_run(8), tmp_path, env=lambda: Clocks(4, key)).model)
-    collector = start_collector(GymnasiumVector(Clocks(1, key)), make_backend(None), CopiesConfig(), 0)
+    collector = Collector.start(GymnasiumVector(Clocks(1, key)), make_backend(None), CopiesConfig(), 0)
     collector.use(models)
     for _ in range(3):
         collector.step()

@@ -7,10 +7,7 @@ import numpy as np
 import psutil
 import pytest
 
-from relayrl_core import Agent, ConfigError, RelayError, train
-from relayrl_core.config.checking import check_config
-from relayrl_core.config.document import Document
-from relayrl_core.environments.opening import open_environment
+from relayrl_core import Agent, ConfigError, RelayError, check_config, open_environment, read_document, train
 from tests.processes import COMMAND, environment, relayrl, wait_for, write_config
 from tests.tasks import Counter, small_run
 
@@ -64,7 +61,7 @@ def simulators(tmp_path):
 
 
 def opened(**table):
-    return contextlib.closing(open_environment(check_config(Document({"env": table}))))
+    return contextlib.closing(open_environment(check_config(read_document({"env": table}))))
 
 
 def play(table):

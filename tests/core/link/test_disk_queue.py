@@ -7,10 +7,10 @@ import signal
 import numpy as np
 import pytest
 
-from relayrl_core.link.disk_queue import DiskQueue
-from relayrl_core.link.outbox import Outbox
-from relayrl_core.link.queue_file import QueueFile
-from relayrl_core.link.wire import LOCAL_WIRE, Message
+from relayrl_core import LOCAL_WIRE, Message
+from relayrl_core.builtin.live.link.disk_queue import DiskQueue
+from relayrl_core.builtin.live.link.outbox import Outbox
+from relayrl_core.builtin.live.link.queue_file import QueueFile
 from tests.processes import wait_for
 
 

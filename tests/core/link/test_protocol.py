@@ -6,11 +6,10 @@ import random
 import pytest
 from gymnasium import spaces
 
-from relayrl_core import Spaces, Task
-from relayrl_core.link.payloads import Schema, experience_message
-from relayrl_core.link.receiver import Receiver
-from relayrl_core.link.sender import HEARTBEAT_SECONDS, Terms
-from relayrl_core.link.wire import FrameError, Message, Wire
+from relayrl_core import FrameError, Message, Spaces, Task, Wire
+from relayrl_core.builtin.live.link.payloads import Schema, experience_message
+from relayrl_core.builtin.live.link.receiver import Receiver
+from relayrl_core.builtin.live.link.sender import HEARTBEAT_SECONDS, Terms
 from tests.links import experience, new_sender
 
 SPACES = Spaces(spaces.Box(-1, 1, (2,)), spaces.Discrete(2))
@@ -22,7 +21,22 @@ def new_receiver():
 
 
 def terms(run="run", version=0):
-    return Terms(run=run, version=version, on_policy=True, steps=8, ahead=1, draining=False, limit=WIRE.limit)
+    return Terms(
+        run=run,
+        version=version,
+        on_policy=True,
+        steps=8,
+        ahead=1,
+        draining=False,
+        progress=0.0,
+        untrained=False,
+        counts={},
+        lineage="run",
+        own_steps=0,
+        pool=[],
+        seed_refusal="",
+        limit=WIRE.limit,
+    )
 
 
 def greeted():

@@ -7,9 +7,14 @@ from gymnasium import spaces
 from hypothesis import given, settings, strategies as st
 from hypothesis.extra import numpy as arrays
 
-from relayrl_core import Context, ModelError, Spaces, load_model
-from relayrl_core.link.payloads import Schema, experience_message, model_message, read_experience, read_models
-from relayrl_core.link.wire import FrameError, Message, Wire
+from relayrl_core import Context, FrameError, Message, ModelError, Spaces, Wire, load_model
+from relayrl_core.builtin.live.link.payloads import (
+    Schema,
+    experience_message,
+    model_message,
+    read_experience,
+    read_models,
+)
 from tests.links import experience
 from tests.processes import ROOT
 from tests.tasks import linear_onnx

@@ -7,8 +7,7 @@ import onnx
 import pytest
 from onnx import TensorProto, external_data_helper, helper, numpy_helper
 
-from relayrl_core import ModelError, Port, load_model
-from relayrl_core.acting.loading import make_backend
+from relayrl_core import ModelError, Port, load_model, make_backend
 from tests.core.model.graphs import WEIGHTS, linear, masked, serialise, value
 
 pytestmark = pytest.mark.parametrize("backend", ["onnx", "numpy"])

@@ -11,9 +11,8 @@ from gymnasium import spaces
 from hypothesis import given, strategies as st
 from onnx import TensorProto, helper, numpy_helper
 
-from relayrl_core import Agent, ModelError, evaluate, load_model
-from relayrl_core.cli.main import main
-from relayrl_core.model.onnx_file import embed_weights, read_ports
+from relayrl_core import Agent, ModelError, evaluate, load_model, main, read_ports
+from relayrl_core.builtin.foreign.onnx_file import embed_weights
 from tests.tasks import linear_onnx
 
 node, INT = helper.make_node, TensorProto.INT64

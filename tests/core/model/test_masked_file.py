@@ -7,11 +7,9 @@ import onnxruntime
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from relayrl_core import ModelError, load_model, train
-from relayrl_core.cli.main import main
-from relayrl_core.link.payloads import model_message, read_models
-from relayrl_core.model.masked_graph import require_mask
-from relayrl_core.training.folder import save_models
+from relayrl_core import ModelError, load_model, main, save_models, train
+from relayrl_core.builtin.foreign.masked_graph import require_mask
+from relayrl_core.builtin.live.link.payloads import model_message, read_models
 from tests.core.model.graphs import linear, masked
 from tests.processes import ROOT
 

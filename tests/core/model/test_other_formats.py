@@ -7,8 +7,7 @@ import pytest
 import safetensors.numpy
 import torch
 
-from relayrl_core import ModelError, load_model
-from relayrl_core.cli.main import main
+from relayrl_core import ModelError, load_model, main
 from tests.core.model.graphs import write_bundle
 
 

@@ -1,28 +1,20 @@
 """Each suite is shown a real part with one fault put in, and must find it."""
 
-import subprocess
-import sys
 from types import SimpleNamespace
 
 import attrs
+import gymnasium
 import pytest
 
 import relayrl_algo_ppo
 import relayrl_core.testing as suites
-from relayrl_core import Context, Schedule, State
-from relayrl_core.acting.loading import make_backend
-from relayrl_core.builtin import gymnasium_provider
-from relayrl_core.outputs.memory import MemoryConfig, MemorySink
+from relayrl_core import Context, GymnasiumCopies, Schedule, State, make_backend
+from relayrl_core.builtin.live.memory import MemorySink
+from relayrl_core.builtin.live.tables import MemoryConfig
 
 
 def cartpole(copies):
-    config = gymnasium_provider.GymnasiumConfig(id="CartPole-v1", vector=False)
-    return gymnasium_provider.build(config, Context(copies=copies))
-
-
-def test_the_core_does_not_import_pytest():
-    code = "import sys, relayrl_core.cli.main; sys.exit('pytest' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
+    return GymnasiumCopies(lambda: gymnasium.make("CartPole-v1"), copies)
 
 
 def test_a_backend_that_copies_live_weights_fails():

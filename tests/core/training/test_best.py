@@ -5,9 +5,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from relayrl_core import Agent, ModelError, evaluate, load_model, train
-from relayrl_core.cli.main import main
-from relayrl_core.training.rollback import roll_back
+from relayrl_core import Agent, ModelError, evaluate, load_model, main, train
 
 SEEN = np.float32([1])
 
@@ -71,7 +69,7 @@ def test_a_new_run_starts_from_the_last_model(fallen, tmp_path):
 
 
 def test_a_rolled_back_run_gives_the_weights_that_were_asked_for(fallen):
-    roll_back(fallen, 2816)
+    assert main(["rollback", str(fallen), "--to", "2816"]) == 0
     assert load_model(fallen).id == load_model(fallen / "model").id != load_model(fallen / "best").id
 
 

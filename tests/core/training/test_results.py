@@ -4,9 +4,8 @@ import imageio.v2 as imageio
 import numpy as np
 import pytest
 
-from relayrl_core import InputError, evaluate, train
-from relayrl_core.training.plot import plot
-from relayrl_core.training.progress_file import read_progress
+from relayrl_core import InputError, evaluate, read_progress, train
+from relayrl_core.builtin.tools.plot import plot
 from tests.processes import relayrl, relayrl_json
 from tests.tasks import Counter, small_run
 

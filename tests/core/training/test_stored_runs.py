@@ -11,10 +11,7 @@ import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 
-from relayrl_core import ConfigError, ModelError, load_model, train
-from relayrl_core.cli.main import main
-from relayrl_core.training.checkpoint import Checkpoint
-from relayrl_core.training.folder import RunFolder
+from relayrl_core import Checkpoint, ConfigError, ModelError, RunFolder, load_model, main, train
 from tests.processes import COMMAND, write_config
 from tests.tasks import small_run
 

@@ -5,8 +5,7 @@ import pytest
 from gymnasium.spaces import Discrete
 from gymnasium.wrappers import TransformObservation
 
-from relayrl_core import ConfigError, RelayError, evaluate, load_model, read_trajectories, train
-from relayrl_core.training.checkpoint import Checkpoint
+from relayrl_core import Checkpoint, ConfigError, RelayError, evaluate, load_model, read_trajectories, train
 from tests.processes import write_config
 from tests.tasks import Counter, small_run
 

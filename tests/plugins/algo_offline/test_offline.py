@@ -4,8 +4,17 @@ import pytest
 
 import relayrl_nets as nets
 from relayrl_algo_offline import IqlConfig, build
-from relayrl_core import ConfigError, Context, InputError, Spaces, Task, evaluate, load_model, train
-from relayrl_core.training.progress_file import read_progress
+from relayrl_core import (
+    ConfigError,
+    Context,
+    InputError,
+    Spaces,
+    Task,
+    evaluate,
+    load_model,
+    read_progress,
+    train,
+)
 from tests.plugins.algo_sac.stock import Picture, Targets
 from tests.plugins.algo_sac.test_loss import assert_alike, set_outputs
 from tests.processes import relayrl, relayrl_json, write_config

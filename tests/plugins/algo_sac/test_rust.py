@@ -9,8 +9,7 @@ from gymnasium import spaces as gym
 from hypothesis import given, strategies as st
 
 from relayrl_algo_sac.rust_format import RustCheckpoints
-from relayrl_core import SOLE_POLICY, ConfigError, InputError, ModelError, load_model
-from relayrl_core.cli.main import main
+from relayrl_core import SOLE_POLICY, ConfigError, InputError, ModelError, load_model, main
 from tests.plugins.algo_sac.stock import BOX, make_learner
 
 HEADER = {"state_dim": 300, "algorithm": "SAC", "training_episodes": 42, "hyperparameters": {"gamma": 0.95}}

@@ -66,7 +66,9 @@ def traced(function, example):
 def test_a_saved_bundle_runs_forward_without_dropout_or_changing_its_input(tmp_path, stated):
     model = load_model(load(Linear(), input_shape=[*stated, 2], output_shape=[*stated, 3]).save(tmp_path))
     columns = {"": np.float32(ROWS)}
-    np.testing.assert_array_equal(model.policy.forward(columns), ROWS @ WEIGHTS)
+    np.testing.assert_array_equal(
+        model.policy.runner.run([model.policy.runner.first_output], columns)[0], ROWS @ WEIGHTS
+    )
     np.testing.assert_array_equal(columns[""], ROWS)
     with ThreadPoolExecutor(4) as pool:
         np.testing.assert_array_equal(list(pool.map(model.act, ROWS)), ROWS @ WEIGHTS)

@@ -1,7 +1,9 @@
 import pytest
 
-from relayrl_core.builtin.gymnasium_provider import GymnasiumConfig, build
-from relayrl_core.outputs.memory import MemoryConfig, MemorySink
+from relayrl_core.builtin.gymnasium.config import GymnasiumConfig
+from relayrl_core.builtin.gymnasium.provider import build
+from relayrl_core.builtin.live.memory import MemorySink
+from relayrl_core.builtin.live.tables import MemoryConfig
 from relayrl_core.testing import EnvironmentSuite, SinkSuite
 
 CONFIGS = {

@@ -11,10 +11,7 @@ from hypothesis import given, strategies as st
 from relayrl_codecs.compression import Lz4, Zstd
 from relayrl_codecs.encryption import Encrypt
 from relayrl_codecs.integrity import Checksum
-from relayrl_core import ConfigError, InputError
-from relayrl_core.config.checking import check_config
-from relayrl_core.config.document import read_document
-from relayrl_core.link.wire import FrameError, Message, Wire
+from relayrl_core import ConfigError, FrameError, InputError, Message, Wire, check_config, read_document
 
 CODECS = {"lz4": Lz4(), "zstd": Zstd(3), "checksum": Checksum(), "encrypt": Encrypt(bytes(32))}
 MESSAGE = Message(
@@ -26,7 +23,7 @@ MESSAGE = Message(
 
 def wire(*tables):
     config = check_config(read_document({"codecs": list(tables)}))
-    return Wire(config.codecs, config.context())
+    return Wire.of(config)
 
 
 @pytest.fixture
@@ -155,10 +152,11 @@ def test_a_frame_that_would_inflate_past_the_limit_is_refused_under_a_memory_cap
         )
     script = """
 import pathlib, resource, sys
-from relayrl_core.config.checking import check_config
-from relayrl_core.config.document import read_document
-from relayrl_core.link.wire import FrameError, Wire
-wires = {n: Wire(check_config(read_document({"codecs": [{"name": n}]})).codecs) for n in ("lz4", "zstd")}
+from relayrl_core import check_config
+from relayrl_core import read_document
+from relayrl_core import FrameError
+from relayrl_core import Wire
+wires = {n: Wire(check_config(read_document({"codecs": [{"name": n}]})).choices["codecs"]) for n in ("lz4", "zstd")}
 cap = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize() + (48 << 20)
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
 for file in sorted(pathlib.Path(sys.argv[1]).iterdir()):

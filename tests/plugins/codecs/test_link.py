@@ -8,11 +8,8 @@ import tomllib
 import gymnasium
 import pytest
 
-from relayrl_core import Spaces, Task, read_trajectories
-from relayrl_core.config.checking import check_config
-from relayrl_core.config.document import read_document
-from relayrl_core.link.payloads import experience_message
-from relayrl_core.link.wire import Message, Wire
+from relayrl_core import Message, Spaces, Task, Wire, check_config, read_document, read_trajectories
+from relayrl_core.builtin.live.link.payloads import experience_message
 from tests.audit import assert_sound, audited, with_audit
 from tests.links import converse, experience, new_sender, started
 from tests.processes import free_port, relayrl, write_config
@@ -45,8 +42,10 @@ def configure(folder, tables, codecs):
 @contextlib.contextmanager
 def connected(path):
     config = check_config(read_document(path))
-    with contextlib.closing(config.transport.build(config.context()).connect("training")) as endpoint:
-        yield endpoint, Wire(config.codecs, config.context())
+    with contextlib.closing(
+        config.choice("transport").build(config.context()).connect("training")
+    ) as endpoint:
+        yield endpoint, Wire.of(config)
 
 
 def stop(server):

@@ -5,10 +5,7 @@ import numpy as np
 import psutil
 import pytest
 
-from relayrl_core import ConfigError, read_trajectories, train
-from relayrl_core.config.checking import check_config
-from relayrl_core.config.document import Document
-from relayrl_core.environments.opening import open_environment
+from relayrl_core import ConfigError, check_config, open_environment, read_document, read_trajectories, train
 from tests.processes import relayrl_json, wait_for
 from tests.tasks import small_run
 
@@ -16,7 +13,7 @@ pytestmark = pytest.mark.filterwarnings("error:EnvPool seeds", "ignore:.*precisi
 
 
 def opened(**table):
-    config = check_config(Document({"env": {"name": "envpool", "id": "CartPole-v1"} | table}))
+    config = check_config(read_document({"env": {"name": "envpool", "id": "CartPole-v1"} | table}))
     return contextlib.closing(open_environment(config))
 
 

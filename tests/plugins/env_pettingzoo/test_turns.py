@@ -8,8 +8,7 @@ import pytest
 from gymnasium import spaces as gym
 from pettingzoo.test import api_test
 
-from relayrl_core import ConfigError, evaluate, load_model, read_trajectories, train
-from relayrl_core.training.progress_file import read_progress
+from relayrl_core import ConfigError, evaluate, load_model, read_progress, read_trajectories, train
 from tests.processes import environment, relayrl_json
 
 TICTACTOE = {"name": "pettingzoo", "id": "classic/tictactoe-v3", "count": 16}

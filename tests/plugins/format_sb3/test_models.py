@@ -18,8 +18,7 @@ from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-from relayrl_core import InputError, load_model, train
-from relayrl_core.cli.main import main
+from relayrl_core import InputError, load_model, main, train
 from relayrl_format_sb3.formats import SavedModels
 from relayrl_format_sb3.inert import describe, to_array
 

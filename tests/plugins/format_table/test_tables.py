@@ -18,9 +18,9 @@ from relayrl_core import (
     check,
     load_model,
     read_trajectories,
+    registry,
     train,
 )
-from relayrl_core.plugins.registry import registry
 from tests.processes import relayrl, relayrl_json
 from tests.tasks import linear_onnx
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from relayrl_core.training.progress_file import read_progress
+from relayrl_core import read_progress
 from tests.audit import assert_sound, audited, with_audit
 from tests.processes import COMMAND, relayrl, wait_for, write_config
 from tests.tasks import small_run

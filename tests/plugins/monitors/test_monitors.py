@@ -12,16 +12,14 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from relayrl_core import Agent, Context, train
-from relayrl_core.config.checking import check_config
-from relayrl_core.config.document import Document
+from relayrl_core import Agent, Context, check_config, read_document, train
 from tests.links import started
 from tests.processes import free_port, relayrl_json, wait_for, write_config
 from tests.tasks import small_run
 
 
 def opened(folder=None, **table):
-    (choice,) = check_config(Document({"monitors": [table]})).monitors
+    (choice,) = check_config(read_document({"monitors": [table]})).choices["monitors"]
     return contextlib.closing(choice.build(Context(folder=folder)))
 
 

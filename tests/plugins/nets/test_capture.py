@@ -10,8 +10,7 @@ from gymnasium import spaces as gym
 from threadpoolctl import threadpool_limits
 from torch.torch_version import TorchVersion
 
-from relayrl_core import RelayError, train
-from relayrl_core.acting.loading import make_backend
+from relayrl_core import RelayError, make_backend, train
 from relayrl_nets import Minibatch
 from relayrl_nets.engines import capture
 from relayrl_nets.export import device_acting

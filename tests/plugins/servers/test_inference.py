@@ -20,14 +20,15 @@ from relayrl_core import (
     ModelError,
     Offer,
     RelayError,
+    ServerContext,
+    Wire,
+    check_config,
     load_model,
+    read_document,
+    registry,
     train,
 )
-from relayrl_core.config.checking import check_config
-from relayrl_core.config.document import read_document
-from relayrl_core.link.wire import Wire
-from relayrl_core.plugins.registry import Entry, registry
-from relayrl_core.serving.context import ServerContext
+from relayrl_core.plugins.registry import Entry
 from relayrl_servers.inference import InferenceServer
 from tests.core.model import graphs
 from tests.nats_server import NatsServer
@@ -74,7 +75,7 @@ def serving(transport, model=None, agent=(), **tables):
     table = {"watch_seconds": 0.02, **({"model": str(model)} if model else {}), **dict(agent)}
     config = check_config(read_document({"transport": transport, "agent": table, **tables}))
     stop, metrics = threading.Event(), {}
-    context = ServerContext(config, False, None, stop.is_set, Wire(config.codecs, config.context()))
+    context = ServerContext(config, False, None, stop.is_set, Wire.of(config))
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
         server = pool.submit(InferenceServer().serve, context)
         try:
@@ -109,7 +110,7 @@ def recorded(agent, actor):
 
 def endpoint_of(transport, side):
     config = check_config(read_document({"transport": transport}))
-    return contextlib.closing(getattr(config.transport.build(config.context()), side)("inference"))
+    return contextlib.closing(getattr(config.choice("transport").build(config.context()), side)("inference"))
 
 
 @pytest.mark.parametrize("deterministic", [True, False])

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from relayrl_core.cli.main import main
+from relayrl_core import main
 from tests.processes import COMMAND, environment, write_config
 from tests.tasks import small_run
 

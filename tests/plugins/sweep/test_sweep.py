@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from relayrl_core import ConfigError, check, train
-from relayrl_core.training.plot import plot
+from relayrl_core.builtin.tools.plot import plot
 from relayrl_sweep.space import Space
 from tests.links import started
 from tests.processes import relayrl, relayrl_json, wait_for, write_config

@@ -1,0 +1,223 @@
+"""A Gymnasium vector environment, which steps all of its copies in one call."""
+
+import array
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from relayrl_core import (
+    SOLE_AGENT,
+    Array,
+    Columns,
+    Flags,
+    Floats,
+    Head,
+    Outcome,
+    QuietStep,
+    RelayError,
+    Spaces,
+    Task,
+    View,
+    any_true,
+)
+from relayrl_core.builtin.gymnasium.checks import (
+    lacks_attribute,
+    observation_columns,
+    result_columns,
+    stack_masks,
+)
+from relayrl_core.builtin.gymnasium.layers import layers
+
+
+def _row(values: Any, index: int) -> Any:
+    """One copy's part of an info, where a key with an underscore says which copies gave its namesake."""
+    if not isinstance(values, Mapping):
+        return (
+            values[index] if isinstance(values, np.ndarray | list | tuple) and np.ndim(values[:0]) else values
+        )
+    return {
+        key: _row(value, index) if f"_{key}" not in values or values[f"_{key}"][index] else None
+        for key, value in values.items()
+        if not (key.startswith("_") and key[1:] in values)
+    }
+
+
+def _final_observations(infos: Mapping[str, Any]) -> Any:
+    """Many simulators still use the key of Gymnasium before 1.0."""
+    return infos.get("final_obs", infos.get("final_observation"))
+
+
+def _other_mode(evidence: str) -> RelayError:
+    return RelayError(
+        f"The vector environment does not say when it resets a copy. It {evidence}, so that is not in the "
+        'next step, as is Gymnasium\'s default. Set its metadata["autoreset_mode"], most likely to '
+        "gymnasium.vector.AutoresetMode.SAME_STEP."
+    )
+
+
+class GymnasiumVector:
+    """An `Environment` from a vector one, in whichever mode of reset its `metadata` declares.
+
+    For an emulator that clips rewards or ends an episode at a lost life, `game` takes a step's infos. It
+    returns each copy's unclipped reward, and whether an episode that ends there ends its game too.
+    """
+
+    def __init__(
+        self,
+        env: gymnasium.vector.VectorEnv[Any, Any, Any],
+        game: Callable[[Mapping[str, Any]], tuple[Array, Array]] | None = None,
+    ) -> None:
+        self._env, self._game = env, game
+        self._scores, self._truncating = np.zeros(env.num_envs), False
+        self.first = env
+        self.cautions: list[str] = []
+        self._spaces = Spaces(env.single_observation_space, env.single_action_space)
+        self._head = Head(self._spaces.actions)
+        self.task = Task.of_one(self._spaces)
+        self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self._mode_is_assumed = "autoreset_mode" not in env.metadata and game is None
+        self.has_time_limit = (getattr(getattr(env, "spec", None), "max_episode_steps", None) or 0) > 0
+        self._method = getattr(env.unwrapped, "action_masks", None)
+        self._resetting: Flags | None = None
+
+    def _view(self, observations: Any, infos: Mapping[str, Any]) -> View:
+        layout, rows = self._spaces.observations, self._env.num_envs
+        columns = observation_columns(layout, layout.split(observations), rows)
+        if layout.flat and not (infos or self._method):
+            return View(columns)  # There is nowhere for a mask to be.
+        given = self._read_masks({"action_mask": self._method()} if self._method else infos)
+        return View(columns, self._head.find_masks(columns, given))
+
+    def _read_masks(self, infos: Mapping[str, Any]) -> Flags | None:
+        if (masks := infos.get("action_mask")) is None or not self._head.logits:
+            return None
+        rows = self._env.num_envs
+        if not isinstance(masks, np.ndarray) or masks.dtype == object:
+            flags = stack_masks(self._head, [_row(masks, index) for index in range(rows)])
+        else:
+            flags = self._head.read_masks(masks, rows)
+        if "_action_mask" in infos:
+            flags[~infos["_action_mask"]] = True  # Those copies gave none.
+        return flags
+
+    def reset(self, seeds: Sequence[int]) -> Mapping[str, View]:
+        self._resetting, self._scores[:] = None, 0
+        return {SOLE_AGENT: self._view(*self._env.reset(seed=seeds[0]))}
+
+    def step(self, actions: Mapping[str, Columns]) -> Mapping[str, Outcome]:
+        chosen = self._spaces.actions.nest({path: a.copy() for path, a in actions[SOLE_AGENT].items()})
+        return self._conclude(*self._env.step(chosen))
+
+    def bind_quiet_step(self, actions: Floats, observations: Floats) -> QuietStep:
+        leaf, no_ends, shapes = (
+            self._spaces.actions.leaves[""],
+            bytes(len(actions)),
+            (observations.shape, (len(actions),)),
+        )
+        chosen, is_plain = actions.reshape(-1, *leaf.shape), not (self._game or self._method)
+
+        def step(rewards: "array.array[float]") -> Mapping[str, Outcome] | None:
+            seen, earned, terminated, truncated, infos = results = self._env.step(chosen.astype(leaf.dtype))
+            if not (
+                is_plain
+                and not self._truncating
+                and self._resetting is None
+                and "action_mask" not in infos
+                and type(seen) is type(earned) is type(terminated) is type(truncated) is np.ndarray
+                and terminated.tobytes() == truncated.tobytes() == no_ends
+                and (seen.shape, earned.shape) == shapes
+                and seen.dtype.char == "f"
+                and earned.dtype.char in "fd"
+            ):
+                return self._conclude(*results)
+            observations[...] = seen
+            rewards.frombytes(earned.astype(np.float32, copy=False).tobytes())
+            return None
+
+        return step
+
+    def _conclude(
+        self, observations: Any, rewards: Any, terminated: Any, truncated: Any, infos: Mapping[str, Any]
+    ) -> Mapping[str, Outcome]:
+        earned, terminated, truncated = result_columns(rewards, terminated, truncated, len(self._scores))
+        if self._resetting is not None:
+            if self._mode_is_assumed and earned[self._resetting].any():
+                raise _other_mode("paid a reward in the step after an episode's end")
+            # These copies ignored their actions and began anew: that is no transition.
+            earned[self._resetting] = terminated[self._resetting] = truncated[self._resetting] = False
+        reached, over = self._view(observations, infos), terminated | truncated
+        outcome = Outcome(earned, terminated, truncated, over, reached, reached)
+        cutting = self._truncating and self._resetting is None
+        self._truncating, self._resetting = self._truncating and not cutting, None
+        if self._game is not None:
+            own, last = self._game(infos)
+            self._scores += own
+        if cutting and not over.any():
+            truncated[:] = over[:] = True
+            outcome.infos = {0: _row(infos, 0)}
+            outcome.following = self._view(*self._env.reset())
+        elif any_true(over):
+            self._begin_anew(outcome, infos)
+        if self._game is not None and outcome.infos:
+            ended = over & (truncated | cutting | last.astype(bool))
+            outcome.scores = {index: self._scores.item(index) for index in np.flatnonzero(ended).tolist()}
+            self._scores[ended] = 0
+        return {SOLE_AGENT: outcome}
+
+    def _begin_anew(self, outcome: Outcome, infos: Mapping[str, Any]) -> None:
+        over, same_step = outcome.over, self._mode is AutoresetMode.SAME_STEP
+        finals = infos.get("final_info", infos) if same_step else infos
+        outcome.infos = {index: _row(finals, index) or {} for index in np.flatnonzero(over).tolist()}
+        if same_step:
+            self._take_finals(outcome, infos)
+        elif self._mode is AutoresetMode.NEXT_STEP:
+            if self._mode_is_assumed and _final_observations(infos) is not None:
+                raise _other_mode("gave a final observation in its info")
+            self._resetting, outcome.following.active = over, ~over
+        else:
+            # Such a reset need give infos, and so masks, only for the copies that it resets.
+            new, old = self._view(*self._env.reset(options={"reset_mask": over.copy()})), outcome.reached
+            if old.masks is not None:
+                new.masks = np.where(over[:, None], True if new.masks is None else new.masks, old.masks)
+            outcome.following = new
+
+    def truncate_next(self) -> None:
+        self._truncating = True
+
+    def set_attributes(self, values: Mapping[str, float]) -> None:
+        inner: Any = self._env.unwrapped
+        for name, value in values.items():
+            owner = next((layer for layer in layers(self._env) if hasattr(layer, name)), None)
+            if owner is not None:
+                setattr(owner, name, value)
+            elif hasattr(inner, "set_attr") and all(inner.call("has_wrapper_attr", name)):
+                inner.set_attr(name, value)
+            else:
+                raise lacks_attribute(name, " If only its single form has it, set env.vector = false.")
+
+    def render(self) -> tuple[Any, float]:
+        frames = self._env.render()
+        return None if frames is None else frames[0], self._env.metadata.get("render_fps") or 30
+
+    def _take_finals(self, outcome: Outcome, infos: Mapping[str, Any]) -> None:
+        """After a reset in the same step, only `infos` can say what the ended episodes reached."""
+        view, over, finals = outcome.following, outcome.over, _final_observations(infos)
+        columns = {path: column.copy() for path, column in view.observations.items()}
+        observed = ~over
+        for index in np.flatnonzero(over).tolist():
+            if (final := _row(finals, index)) is not None:
+                observed[index] = True
+                for path, part in self._spaces.observations.split(final).items():
+                    columns[path][index] = part
+        # The next episode's first observation must not be valued as this one's last.
+        outcome.observed = None if observed.all() else observed
+        outcome.reached = View(columns)
+        if view.masks is not None:
+            masks = self._head.find_masks(columns, self._read_masks(infos.get("final_info", {})))
+            outcome.reached.masks = np.where(over[:, None], True if masks is None else masks, view.masks)
+
+    def close(self) -> None:
+        self._env.close()

@@ -1,0 +1,101 @@
+"""An agent's child learner, which starts once the run's folder is free."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Mapping
+
+from relayrl_core import (
+    Children,
+    Config,
+    ConfigError,
+    Model,
+    ModelError,
+    RelayError,
+    RunFolder,
+    Task,
+    load_models,
+    new_folder,
+    save_models,
+    write_job,
+)
+from relayrl_core.builtin.live.learner.opening import needs_seed
+from relayrl_core.builtin.live.tables import AgentConfig
+from relayrl_core.builtin.live.watcher import Watch
+
+SECONDS_TO_ANSWER = 120.0
+
+
+class ChildLearner:
+    """In an overlapping deploy two agents have one folder. Without a `first` model, the second uses the saved one."""
+
+    def __init__(
+        self,
+        config: Config,
+        task: Task,
+        first: Mapping[str, Model],
+        use_models: Callable[[dict[str, Model]], None],
+    ) -> None:
+        config = config.with_folder(None)
+        assert config.run.out is not None
+        self.folder, self._first = RunFolder(config.run.out), first if config.run.start_from is None else {}
+        self._config, self._task = config, task
+        self._write_job(seed=self._needs_seed())  # Refuses now what would be refused once the folder is free.
+        self._claim = RunFolder(config.run.out, lock=".agent.lock")
+        self._lock, self._closed = threading.Lock(), False
+        self.process: Children | None = None
+        saved = self.folder.model
+        self._watch = Watch(
+            "model", lambda: None if first else saved, lambda path: use_models(load_models(path))
+        )
+        self._watch.forget()
+        self._try_starting()
+
+    def _needs_seed(self) -> bool:
+        return bool(self._first) and needs_seed(self.folder, self._first)
+
+    def _run_of_first(self) -> RunFolder | None:
+        """The run at or around `agent.model`, if the first models are its last ones."""
+        path, ids = self._config[AgentConfig].model, {model.id for model in self._first.values()}
+        for run in map(RunFolder, () if path is None else (path, path.parent)):
+            with contextlib.suppress(ModelError):
+                if run.checkpoint.is_file() and {m.id for m in load_models(run.model).values()} == ids:
+                    return run
+        return None
+
+    def _write_job(self, seed: bool) -> bytes:
+        tables, start = ("run", "env", "eval", "algorithm"), str(self.folder.start) if seed else None
+        return write_job(self._config, tables, task=self._task.to_json(), start=start)
+
+    def _try_starting(self) -> None:
+        with self._lock:
+            if self.process or self._closed:
+                return
+            # A folder that cannot be written is for the child to report, as it does all else.
+            with contextlib.suppress(ConfigError), contextlib.closing(self.folder):
+                # Even with no other agent, another program may hold the folder, or an old learner may still be saving.
+                if not (self._claim.try_lock() and self.folder.try_lock()):
+                    self._claim.close()
+                    return
+            if seed := self._needs_seed():
+                with new_folder(self.folder.start) as partial:
+                    save_models(self._first, partial)
+                    if (source := self._run_of_first()) is not None:
+                        source.copy_weights(partial)
+            work = "relayrl_core.builtin.live.learner.child:learn"
+            self.process = Children(work, [self._write_job(seed)], "learner", SECONDS_TO_ANSWER, persist=True)
+
+    def connect(self) -> Children:
+        self._try_starting()
+        if self.process is None:
+            self._watch.poll()
+            raise RelayError(
+                f"{self.folder.path} is in use by another process. This agent takes it once it is free."
+            )
+        return self.process
+
+    def close(self) -> None:
+        with self._lock, contextlib.closing(self._claim):
+            self._closed = True
+            if self.process is not None:
+                self.process.close()
+                self.process.raise_last_words()

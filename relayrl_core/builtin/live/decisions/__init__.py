@@ -1,0 +1,1 @@
+"""Open decisions on disk, and the rewards that meet them."""

@@ -1,0 +1,1 @@
+"""`relayrl serve` and `relayrl collect`, and what a server plugin is given."""

@@ -1,0 +1,66 @@
+"""An `Agent` behind a server's own protocol."""
+
+from relayrl_core import Action, Model, RelayError, Spaces
+from relayrl_core.builtin.live.agent.agent import Agent
+from relayrl_core.builtin.live.link.receiver import SILENCE_SECONDS
+from relayrl_core.builtin.live.tables import AgentConfig
+
+
+class ServedAgent(Agent):
+    """It also has what a server needs to describe it, and to answer for what it has taken."""
+
+    @property
+    def spaces(self) -> Spaces:
+        """Waits for the first model."""
+        actor = self._life.deciding().actor
+        with actor.lock:
+            return actor.prepare().spaces
+
+    @property
+    def model(self) -> Model | None:
+        """The one that `decide` uses. None if it is on an inference server."""
+        return self._life.deciding().actor.handle.model
+
+    def store(self) -> None:
+        """Returns once every decision and reward so far would survive a kill."""
+        self._life.deciding().pass_on()
+        if (learner := self._state.outputs.learner) is not None and self._state.config.choice(
+            "transport"
+        ) is not None:
+            learner.store()
+
+    def withdraw(self) -> set[Action]:
+        """After `store` has failed, drops the decisions that it left. Returns their actions, to be refused."""
+        return self._life.deciding().withdraw()
+
+    @property
+    def learning_fault(self) -> str | None:
+        """Why nothing is being learned, in words that give no path or address away. None without a learner."""
+        if (learner := self._state.outputs.learner) is None:
+            return None
+        client = learner.client
+        if client.failure is not None:
+            return "the learner has failed"
+        if (terms := client.sender.terms) is None:
+            return "the learner has not answered yet"
+        if terms.draining:
+            return "the learner has finished"
+        if (silence := client.silence) > SILENCE_SECONDS:
+            return f"the learner has not answered for {silence:.0f} s"
+        return None
+
+    def check_recording(self) -> None:
+        """Raises what keeps new experience from being stored, also where an `Agent` would wait for its learner."""
+        outputs = self._state.outputs
+        outputs.routers.raise_failure()
+        if self._life.decisions is not None and (failure := self._life.decisions.failure) is not None:
+            raise RelayError(str(failure))
+        if (learner := outputs.learner) is None:
+            return
+        if learner.client.failure is not None:
+            raise RelayError(str(learner.client.failure))
+        table = self._state.config[AgentConfig]
+        if table.when_full == "wait" and learner.metrics.get("queue_megabytes", 0) >= table.queue_megabytes:
+            raise RelayError(
+                "The queue to the learner is full. Bring the learner back, or raise agent.queue_megabytes."
+            )

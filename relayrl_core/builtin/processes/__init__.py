@@ -1,0 +1,1 @@
+"""Child processes and the messages between processes, which environments' workers and the live part share."""

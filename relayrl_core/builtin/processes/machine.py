@@ -1,0 +1,25 @@
+"""What plugins ask about the machine that they run on."""
+
+import ipaddress
+import os
+from pathlib import Path
+
+import platformdirs
+
+
+def count_cores() -> int:
+    """Those that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def is_loopback(host: str) -> bool:
+    """Whether only this machine can reach a name or an address. No name is looked up."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def state_folder() -> Path:
+    """For what must outlive a program. On Linux this is ~/.local/state/relayrl, or lies under XDG_STATE_HOME."""
+    return platformdirs.user_state_path("relayrl", appauthor=False)

@@ -1,1 +1,0 @@
-"""Gymnasium environments, single or vector, behind the `Environment` protocol."""

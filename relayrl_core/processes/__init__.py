@@ -1,1 +1,0 @@
-"""Child processes, the jobs that they are given, forks and signals."""

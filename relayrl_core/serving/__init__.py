@@ -1,1 +1,0 @@
-"""What `relayrl serve` and an agent's child learner are made of."""
