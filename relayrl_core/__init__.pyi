@@ -78,7 +78,7 @@ from .data.arrays import (
     join_rows as join_rows,
     take_rows as take_rows,
 )
-from .data.batch import Batch as Batch, Experience as Experience
+from .data.batch import Batch as Batch, Experience as Experience, Label as Label
 from .data.files import (
     atomic_path as atomic_path,
     read_text as read_text,
@@ -86,7 +86,6 @@ from .data.files import (
     sync_folder as sync_folder,
     write_atomically as write_atomically,
 )
-from .data.labels import Label as Label
 from .data.layout import Layout as Layout, Space as Space
 from .data.metrics import (
     RecentMetrics as RecentMetrics,
@@ -96,17 +95,11 @@ from .data.metrics import (
 )
 from .data.pieces import Joiner as Joiner
 from .data.spaces import Spaces as Spaces
-from .data.steps import Chooser as Chooser, Step as Step, View as View, make_batch as make_batch
+from .data.steps import Step as Step, View as View, make_batch as make_batch
 from .data.table_columns import TableColumns as TableColumns
 from .data.throttle import ThrottledLog as ThrottledLog
 from .data.trajectory import Trajectory as Trajectory
-from .data.values import (
-    one_number as one_number,
-    read_array as read_array,
-    read_flag as read_flag,
-    read_result as read_result,
-    read_reward as read_reward,
-)
+from .data.values import one_number as one_number, read_array as read_array, read_result as read_result
 from .errors import (
     ConfigError as ConfigError,
     InputError as InputError,
@@ -116,15 +109,10 @@ from .errors import (
 )
 from .model.action import Action as Action
 from .model.backend import Backend as Backend, Port as Port, Session as Session
-from .model.bundle import (
-    find_bundles as find_bundles,
-    models_folder as models_folder,
-    read_bundle as read_bundle,
-)
+from .model.bundle import find_bundles as find_bundles, read_bundle as read_bundle
 from .model.head import Head as Head
 from .model.loading import (
     ModelSource as ModelSource,
-    UntrustedError as UntrustedError,
     assign_policies as assign_policies,
     load_model as load_model,
     load_models as load_models,
@@ -174,7 +162,7 @@ from .training.folder import (
     save_models as save_models,
 )
 from .training.report import Report as Report
-from .training.run import Run as Run, open_run as open_run, prepare_run as prepare_run
+from .training.run import Run as Run
 from .training.signals import (
     deferred_interrupt as deferred_interrupt,
     handling_stops as handling_stops,
@@ -184,7 +172,6 @@ from .training.sinks import Sinks as Sinks
 from .training.starting import build_learner as build_learner
 from .training.train import (
     check as check,
-    open_feed as open_feed,
     take_turns as take_turns,
     train as train,
     wrap_environment as wrap_environment,

@@ -1,7 +1,8 @@
 """Every error that RelayRL raises on purpose."""
 
 import contextlib
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Mapping
 
 
 class RelayError(Exception):
@@ -18,6 +19,15 @@ class ConfigError(InputError):
 
 class ModelError(InputError):
     """A model cannot be read, or does not fit its use."""
+
+    @classmethod
+    def untrusted(cls, what: str, code: Mapping[str, str], otherwise: str = "") -> "ModelError":
+        """Refuses to run the `code` that a model from elsewhere holds or names. Hide any secrets in it first."""
+        first = f"{what} was not trained by this user on this machine, and it would run:"
+        # JSON spells out the control characters that could hide a line in a terminal.
+        listed = [f"  {json.dumps(key)[1:-1]} = {json.dumps(text)}" for key, text in code.items()]
+        remedy = f"If you trust it, add --trust (in Python, trust=True).{otherwise}"
+        return cls("\n".join([first, *listed, remedy]))
 
 
 @contextlib.contextmanager

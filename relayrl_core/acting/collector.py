@@ -12,8 +12,7 @@ from relayrl_core.acting.stretch import Stretch, can_stretch
 from relayrl_core.acting.tally import Tally
 from relayrl_core.config.tables import CopiesConfig
 from relayrl_core.data.arrays import Array, Flags, Floats, all_finite
-from relayrl_core.data.batch import Batch, Experience
-from relayrl_core.data.labels import Label
+from relayrl_core.data.batch import Batch, Experience, Label
 from relayrl_core.data.layout import Layout
 from relayrl_core.data.steps import Step, View
 from relayrl_core.errors import InputError, RelayError

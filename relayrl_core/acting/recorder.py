@@ -8,8 +8,7 @@ import attrs
 import numpy as np
 
 from relayrl_core.data.arrays import Array, Flags, Floats, Integers, any_true
-from relayrl_core.data.batch import Batch
-from relayrl_core.data.labels import Label
+from relayrl_core.data.batch import Batch, Label
 from relayrl_core.data.steps import Step, make_batch
 from relayrl_core.model.policy import Policy
 from relayrl_core.plugins.environment import Outcome

@@ -148,9 +148,8 @@ class _Checker:
                 self._note_keys(field.type, f"{table}.{field.name}")
 
     def word(self, mistake: Mistake) -> str:
-        return (
-            f"{self._label}: {mistake.key} {self._unknown(mistake) if mistake.unknown else mistake.problem}"
-        )
+        problem = self._unknown(mistake) if mistake.unknown else mistake.problem
+        return f"{self._label}: {mistake.key} {problem}"
 
     def _unknown(self, mistake: Mistake) -> str:
         table, _, name = mistake.key.rpartition(".")
@@ -165,11 +164,10 @@ class _Checker:
                 return f"is a key of {', '.join(others)}, but not of {self._algorithm.name}. Remove it."
         if homes:
             return f"is in the wrong table. Move it to [{homes[0].rpartition('.')[0]}], as {homes[0]}."
-        siblings = [key.rpartition(".")[2] for key in self._keys if key.rpartition(".")[0] == table]
-        if any(
-            each.name == table for each in self._tables
-        ):  # One class has only some of such a table's keys.
-            chooses = any(each.name == table and each.chooses for each in self._tables)
+        # Several classes may share a declared table, so the suggestion must come from all of their keys.
+        if owners := [each for each in self._tables if each.name == table]:
+            siblings = [key.rpartition(".")[2] for key in self._keys if key.rpartition(".")[0] == table]
+            chooses = any(each.chooses for each in owners)
             return unknown_key(name, dict.fromkeys(["name"] * chooses + siblings)).problem
         return mistake.problem
 

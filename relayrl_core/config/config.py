@@ -162,6 +162,12 @@ class Config:
         single = self.changed(CopiesConfig, count=1, workers=0, schedules={})
         return attrs.evolve(single, training_copies=self.copies_together)
 
+    def for_training(self, live: bool = False) -> "Config":
+        """Lets the plugins adjust the config, or refuse it. A `live` run's programs make their own environments."""
+        hook = registry().hook.relayrl_prepare_run
+        prepared: Config = registry().pass_through(hook, "config", config=self, live=live)
+        return prepared
+
     def for_evaluation(self) -> "Config":
         metrics = tuple(self.eval.env.get("metrics", self.copies.metrics))
         single = self.with_one_copy().changed(CopiesConfig, metrics=metrics)
@@ -181,11 +187,13 @@ class Config:
         tables: dict[str, Any] = {}
         for table in declared_tables():
             chosen = [choice.to_table() for choice in self.choices.get(table.name, ())]
-            if table.many and chosen:
-                tables[table.name] = chosen
+            if table.many:
+                tables |= {table.name: chosen} if chosen else {}
+                continue
             own = self.settings.get(table.keys or object)
+            keys = dict(*chosen) | plain(own or {})
             # Writing the defaults of a table that has chosen nothing would only mislead.
             is_idle = table.chooses and not chosen and own == type(own)()
-            if not table.many and not is_idle and (keys := dict(*chosen) | plain(own or {})):
+            if (keys and not is_idle) or (table.optional and own is not None):
                 tables[table.name] = tables.get(table.name, {}) | keys
         return tables

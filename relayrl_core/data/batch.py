@@ -18,7 +18,6 @@ from relayrl_core.data.arrays import (
     join_rows,
     take_rows,
 )
-from relayrl_core.data.labels import Label, name_models
 from relayrl_core.data.metrics import EpisodeMetrics
 from relayrl_core.data.spaces import Spaces
 from relayrl_core.data.trajectory import Trajectory
@@ -31,6 +30,21 @@ END_FIELDS = (
     *("lengths", "terminated", "truncated", "observed", *(f"final_{name}" for name in _CARRIED)),
     *("actor_ids", "stream_ids", "episodes", "first_steps", "labels"),
 )
+
+
+@attrs.frozen
+class Label:
+    """Who took a trajectory: its agent in an environment with several, and the user's tags."""
+
+    agent: str | None = None
+    tags: tuple[tuple[str, str], ...] = ()
+
+
+def _name_models(ids: Integers) -> Array:
+    """Each id as the text that `Model.id` gives. An unknown model's id, 0, becomes empty text."""
+    if len(ids) and ids.min() == (first := int(ids.max())):
+        return np.full(len(ids), f"{first:016x}" if first else "", "U16")
+    return np.array([f"{each:016x}" if each else "" for each in ids.tolist()], "U16")
 
 
 @attrs.define(kw_only=True, eq=False)  # Not frozen, which would make one several times as slow to build.
@@ -133,17 +147,16 @@ class Batch:
             first_steps=self.first_steps + start - first,
             **{f"final_{n}": final(getattr(self, n), getattr(self, f"final_{n}")) for n in _CARRIED},
         )
-        fields = {name: take_rows(getattr(self, name), kept) for name in STEP_FIELDS}
-        fields |= {name: take_rows(getattr(trimmed, name), stop > start) for name in END_FIELDS}
-        return Batch(spaces=self.spaces, **fields)
+        return trimmed._take(kept, stop > start)
 
     def select(self, kept: Flags) -> "Batch":
         """The flagged trajectories."""
-        steps = np.repeat(kept, self.lengths)
+        return self._take(np.repeat(kept, self.lengths), kept)
+
+    def _take(self, steps: Flags, trajectories: Flags) -> "Batch":
         fields = {name: take_rows(getattr(self, name), steps) for name in STEP_FIELDS}
-        return Batch(
-            spaces=self.spaces, **fields, **{n: take_rows(getattr(self, n), kept) for n in END_FIELDS}
-        )
+        fields |= {name: take_rows(getattr(self, name), trajectories) for name in END_FIELDS}
+        return Batch(spaces=self.spaces, **fields)
 
     @staticmethod
     def concatenate(batches: Sequence["Batch"]) -> "Batch":
@@ -177,7 +190,7 @@ class Batch:
                 rewards=self.rewards[rows],
                 versions=self.versions[rows],
                 log_probs=take_rows(self.log_probs, rows),
-                model_ids=None if self.model_ids is None else name_models(self.model_ids[rows]),
+                model_ids=None if self.model_ids is None else _name_models(self.model_ids[rows]),
                 carry=take_rows(self.carries, rows.start),
                 tags=dict(label.tags),
                 agent=label.agent,

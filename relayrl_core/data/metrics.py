@@ -40,13 +40,15 @@ class RecentMetrics:
     """The last 100 episodes' values of each metric. One thread may add while another reads."""
 
     def __init__(self) -> None:
-        self._values: dict[str, collections.deque[float]] = {}
+        self._values = collections.defaultdict[str, collections.deque[float]](
+            lambda: collections.deque(maxlen=_EPISODES_AVERAGED)
+        )
 
     def add(self, metrics: EpisodeMetrics) -> None:
         for name, values in metrics.items():
             # Clients choose the names, and each becomes a column of progress.csv, so their number is limited.
             if values and (name in self._values or len(self._values) < 2 * MOST_KEYS):
-                self._values.setdefault(name, collections.deque(maxlen=_EPISODES_AVERAGED)).extend(values)
+                self._values[name].extend(values)
 
     def values(self) -> dict[str, list[float]]:
         return {name: list(values) for name, values in self._values.copy().items()}

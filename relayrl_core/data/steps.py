@@ -52,8 +52,9 @@ class Step:
     actions: Columns
     output: Array
     """The model's first output."""
-    version: int
-    chooser: Chooser
+    version: int = -1
+    chooser: Chooser = Chooser(0, None, 0.0)
+    """These two have their defaults if no model chose the action, but a rule or a person."""
     samples: Array | None = None
     """As `Head.sample` gives them, but a lone choice may be an integer."""
     distribution: Floats | None = None

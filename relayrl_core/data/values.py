@@ -59,20 +59,14 @@ def _numbers(value: Any, size: int = 1) -> Array:
 
 
 def one_number(value: Any) -> float | None:
+    """A number of any kind, bare or in an array, as a float. None if `value` is anything else."""
     try:
-        return float(_numbers(value).item())
+        return value if type(value) is float else float(_numbers(value).item())
     except _NO_NUMBERS:
         return None
 
 
-def read_reward(reward: Any) -> float:
-    """One number of any kind, bare or in an array. Whether it is finite is checked where it is recorded."""
-    if (number := reward if type(reward) is float else one_number(reward)) is None:
-        raise InputError(f"The reward is {reprlib.repr(reward):.60}, but it must be one number.")
-    return number
-
-
-def read_flag(flag: Any, name: str) -> bool:
+def _read_flag(flag: Any, name: str) -> bool:
     """One boolean or number, bare or in an array. None is false. `name` is "terminated" or "truncated"."""
     if type(flag) is bool or flag is None:
         return bool(flag)
@@ -82,8 +76,10 @@ def read_flag(flag: Any, name: str) -> bool:
 
 
 def read_result(reward: Any, terminated: Any, truncated: Any) -> tuple[float, bool, bool]:
-    """What a step brought one agent, in whatever kinds of number the environment gave it."""
-    return read_reward(reward), read_flag(terminated, "terminated"), read_flag(truncated, "truncated")
+    """A step's reward and flags, from any kinds of number. The reward may still be a NaN or an infinity."""
+    if (number := one_number(reward)) is None:
+        raise InputError(f"The reward is {reprlib.repr(reward):.60}, but it must be one number.")
+    return number, _read_flag(terminated, "terminated"), _read_flag(truncated, "truncated")
 
 
 def read_array(value: Any, name: str, shape: tuple[int, ...], dtype: np.dtype[Any], batched: bool) -> Array:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from relayrl_core.config.config import Choice
-from relayrl_core.config.secrets import hide_secrets
 from relayrl_core.data.files import read_text
 from relayrl_core.data.layout import Space
 from relayrl_core.data.metrics import format_figure
@@ -22,21 +21,6 @@ from relayrl_core.plugins.offer import Context
 from relayrl_core.plugins.registry import registry
 
 ModelSource = Model | str | os.PathLike[str]
-
-
-class UntrustedError(ModelError):
-    """Refuses to run the code that a model from elsewhere holds or names."""
-
-    @classmethod
-    def listing(cls, what: str, named: Mapping[str, str], otherwise: str = "") -> "UntrustedError":
-        # JSON spells out the control characters that could hide a line in a terminal.
-        lines = [
-            f"  {json.dumps(key)[1:-1]} = {json.dumps(text)}" for key, text in hide_secrets(named).items()
-        ]
-        first = f"{what} was not trained by this user on this machine, and it would run:"
-        return cls(
-            "\n".join([first, *lines, f"If you trust it, add --trust (in Python, trust=True).{otherwise}"])
-        )
 
 
 def make_backend(name: str | None, model: Model | None = None, device: str | None = None) -> Backend:
@@ -61,7 +45,7 @@ def load_models(source: ModelSource, backend: str | None = None, trust: bool = T
     found = {name: read_bundle(bundle) for name, bundle in _choose_bundles(Path(source)).items()}
     for file, _, metadata in found.values():
         if not trust and metadata is not None and metadata.model_type != "onnx":
-            raise UntrustedError.listing(str(source), {"TorchScript": str(file)})
+            raise ModelError.untrusted(str(source), {"TorchScript": str(file)})
     return {name: _load(*parts, backend, "cpu", None) for name, parts in found.items()}
 
 

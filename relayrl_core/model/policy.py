@@ -97,11 +97,8 @@ class Policy:
             return attrs.evolve(self, version=version, epsilon=epsilon, model_id=model_id)
         other = object.__new__(type(self))
         object.__setattr__(other, "__dict__", fields := self.__dict__.copy())
-        fields["version"], fields["model_id"], fields["chooser"] = (
-            version,
-            model_id,
-            Chooser(model_id, self.head, epsilon),
-        )
+        fields["version"], fields["model_id"] = version, model_id
+        fields["chooser"] = Chooser(model_id, self.head, epsilon)
         return other
 
     def act(

@@ -68,15 +68,11 @@ class _NoKeys:
     pass
 
 
-def _or_no_keys(config: type | None) -> type:
-    return config or _NoKeys
-
-
 @attrs.frozen
 class Offer:
     name: str
     """What TOML calls it."""
-    config: type = attrs.field(converter=_or_no_keys)
+    config: type = attrs.field(converter=lambda config: config or _NoKeys)
     """An attrs class for the rest of its table. Give None if it has no keys."""
     build: Callable[[Any, Context], Any]
     """Makes the part. Heavy imports belong here, since every plugin is loaded at start-up."""
@@ -99,3 +95,8 @@ class Table:
     """Whether giving the table switches something on, so that a stored config has it only if it was given."""
     shared_with: str | None = None
     """A kind of offer, each of which reads its own keys from this table. Those are not stored with a run."""
+
+    def __attrs_post_init__(self) -> None:
+        fields = attrs.fields(self.keys) if self.keys else ()
+        if not self.optional and any(field.default is attrs.NOTHING for field in fields):
+            raise TypeError(f"[{self.name}] has a key without a default. Give it one, or set optional=True")

@@ -79,7 +79,10 @@ class Registry:
                 raise TypeError(
                     f"relayrl_{entry.kind}s must return a list of Offer, each with an attrs class as config"
                 )
-        self.tables += [table for tables in alone.hook.relayrl_tables() for table in tables]
+        tables = [table for own in alone.hook.relayrl_tables() for table in own]
+        if not all(isinstance(table, Table) for table in tables):
+            raise TypeError("relayrl_tables must return a list of Table")
+        self.tables += tables
         self.entries += [entry for entry in entries if entry not in self.entries]
         self._manager.register(plugin)
 

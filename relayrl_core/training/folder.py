@@ -16,7 +16,7 @@ from relayrl_core.config.document import read_document
 from relayrl_core.config.secrets import hide_secrets
 from relayrl_core.data.files import atomic_path, read_text, write_atomically
 from relayrl_core.errors import ConfigError, ModelError, RelayError
-from relayrl_core.model.bundle import LEAD_FILE
+from relayrl_core.model.bundle import LEAD_FILE, models_folder
 from relayrl_core.model.model import Model
 from relayrl_core.training.checkpoint import Checkpoint
 
@@ -53,6 +53,11 @@ class RunFolder:
         import filelock  # It is slow to import, and a program that only watches the folder does not need it.
 
         return filelock.FileLock(self._lock_file, thread_local=False)
+
+    @property
+    def preferred(self) -> Path:
+        """What loading this path gives: `best` while that leads, else `model`, or the path itself if it is no run."""
+        return models_folder(self.path)
 
     def check_free(self) -> None:
         """Refuses a folder that is in use, or in which something would be overwritten. It makes no folder."""

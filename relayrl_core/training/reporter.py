@@ -1,33 +1,26 @@
 """Makes a run's reports, as often as there is news."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 from relayrl_core.config.config import Config
 from relayrl_core.training.folder import RunFolder
 from relayrl_core.training.report import Report
 from relayrl_core.training.trainer import Trainer
 
-OnProgress = Callable[[Report], bool | None]
 _STEPS_BETWEEN_REPORTS = 200
 
 
 class Reporter:
-    """`seconds` are those that the run had taken before it was resumed."""
-
-    def __init__(self, config: Config, trainer: Trainer, folder: RunFolder, seconds: float) -> None:
-        self._config, self._trainer, self._folder, self._seconds_before = config, trainer, folder, seconds
+    def __init__(
+        self, config: Config, trainer: Trainer, folder: RunFolder, deliver: Callable[[Report], None]
+    ) -> None:
+        self._config, self._trainer, self._folder, self._deliver = config, trainer, folder, deliver
         self._first_step = self._reported_step = trainer.steps
-        self._began = self._reported_at = time.perf_counter()
-        self._listeners: Sequence[OnProgress] = ()
-        self.stop_asked = False
-        """Whether `on_progress` has returned False."""
-
-    def begin(self, listeners: Sequence[OnProgress]) -> None:
-        self._listeners, self._began = listeners, time.perf_counter()
+        self._reported_at = time.perf_counter()
 
     def report(self, extra: Mapping[str, float] | None = None) -> Report:
-        trainer, seconds = self._trainer, time.perf_counter() - self._began
+        trainer = self._trainer
         metrics = trainer.recent.means()
         mean_return = metrics.pop("mean_return", None)
         metrics |= {name: float(count) for name, count in trainer.faults.items() if count}
@@ -37,11 +30,11 @@ class Reporter:
             steps=trainer.steps,
             episodes=trainer.episodes,
             updates=trainer.updates,
-            seconds=self._seconds_before + seconds,
+            seconds=trainer.seconds,
             mean_return=mean_return,
             model=self._folder.model,
             total_steps=trainer.total,
-            steps_per_second=(trainer.steps - self._first_step) / seconds,
+            steps_per_second=(trainer.steps - self._first_step) / (time.perf_counter() - trainer.began),
             stale_steps=trainer.rollout.stale_steps,
             metrics=metrics | dict(extra or {}),
         )
@@ -54,8 +47,5 @@ class Reporter:
     def announce(self, extra: Mapping[str, float] | None = None) -> None:
         """Makes a report, if there are `extra` metrics or there have been steps since the last one."""
         if self._trainer.steps > self._reported_step or extra:
-            self._reported_step, report = self._trainer.steps, self.report(extra)
-            self._reported_at = time.perf_counter()
-            for listener in self._listeners:
-                if (answer := listener(report)) is not None:
-                    self.stop_asked |= not answer
+            self._reported_step, self._reported_at = self._trainer.steps, time.perf_counter()
+            self._deliver(self.report(extra))

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import time
 from collections.abc import Callable, Iterator
 
 import attrs
@@ -15,23 +16,17 @@ from relayrl_core.plugins.environment import Task
 from relayrl_core.plugins.learner import State
 from relayrl_core.plugins.registry import registry
 from relayrl_core.training.folder import RunFolder
-from relayrl_core.training.reporter import OnProgress, Reporter
+from relayrl_core.training.report import Report
+from relayrl_core.training.reporter import Reporter
 from relayrl_core.training.saver import Saver
 from relayrl_core.training.sinks import Sinks
 from relayrl_core.training.starting import build_learner, check_start, start_from
 from relayrl_core.training.trainer import Trainer
 
+OnProgress = Callable[[Report], bool | None]
 _LONGEST_EPISODE = 100_000  # An episode that never ends must not fill the memory.
 _REPLAY_WORTH_KEEPING = 1000
 _log = logging.getLogger("relayrl")
-
-
-def prepare_run(config: Config, live: bool = False) -> Config:
-    """Lets the plugins settle the config, or refuse it. A `live` run's programs make their own environments."""
-    prepared: Config = registry().pass_through(
-        registry().hook.relayrl_prepare_run, "config", config=config, live=live
-    )
-    return prepared
 
 
 class Run:
@@ -51,8 +46,8 @@ class Run:
         if saved is None:
             self.saver.lineage = self.saver.lineage.seeded_by(start_from(config, trainer.learner))
         trainer.learner.models()  # Whatever a learner put off until first use fails before a folder is made.
-        self.reporter = Reporter(config, trainer, folder, saved.seconds if saved else 0.0)
-        self.saver.seconds = lambda: self.reporter.report().seconds
+        self.reporter = Reporter(config, trainer, folder, self._deliver_report)
+        self.stopping = False
         self.sinks = Sinks(attrs.evolve(config, choices={}))
         self.joiner: Joiner | None = Joiner(_LONGEST_EPISODE)
         """Gives the sinks whole episodes. Without it they get each piece as it comes."""
@@ -61,13 +56,25 @@ class Run:
         """The feed's own metrics, such as a server's number of clients."""
         self.callbacks += [each for own in registry().hook.relayrl_callbacks(run=self) for each in own]
 
-    @property
-    def stopping(self) -> bool:
-        return self.reporter.stop_asked
+    @classmethod
+    @contextlib.contextmanager
+    def open(cls, config: Config, task: Task, resume: bool, make: MakeEnv | None = None) -> Iterator["Run"]:
+        """Checks the run's folder, and holds the folder's lock until the block ends."""
+        assert config.run.out is not None
+        with contextlib.closing(RunFolder(config.run.out, resume)) as folder:
+            folder.check_free()
+            check_start(config, folder)
+            yield cls(config, task, folder, make)
 
     def stop(self) -> None:
         """Has the run save and end, as if `on_progress` had returned False."""
-        self.reporter.stop_asked = True
+        self.stopping = True
+
+    def _deliver_report(self, report: Report) -> None:
+        for callback in self.callbacks:
+            callback.on_report(report)
+        if self._on_progress is not None and (answer := self._on_progress(report)) is not None:
+            self.stopping |= not answer
 
     def ready(self) -> None:
         for callback in self.callbacks:
@@ -120,8 +127,8 @@ class Run:
             outputs.callback(self._close_sinks)
             for callback in self.callbacks:
                 outputs.callback(callback.close)
-            self.source = source
-            self._begin(on_progress)
+            self.source, self._on_progress = source, on_progress
+            self._begin()
             try:
                 yield
             except BaseException as failure:
@@ -136,7 +143,7 @@ class Run:
                 raise
             self._end()
 
-    def _begin(self, on_progress: OnProgress | None) -> None:
+    def _begin(self) -> None:
         config, folder, trainer = self.config, self.folder, self.trainer
         folder.lock()
         folder.check_free()  # Another process may have begun here meanwhile.
@@ -159,7 +166,7 @@ class Run:
             self.saver.write_models()
             for callback in self.callbacks:
                 callback.on_begin()
-            self.reporter.begin([*(each.on_report for each in self.callbacks), *filter(None, [on_progress])])
+        trainer.began = time.perf_counter()
 
     def _end(self) -> None:
         self.saver.save()
@@ -198,13 +205,3 @@ class Run:
             self.sinks.write(self.joiner.rest() if self.joiner else ())
         finally:
             self.sinks.close()
-
-
-@contextlib.contextmanager
-def open_run(config: Config, task: Task, resume: bool, make: MakeEnv | None = None) -> Iterator[Run]:
-    """Checks all that it can, and holds the lock on the run's folder until the block ends."""
-    assert config.run.out is not None
-    with contextlib.closing(RunFolder(config.run.out, resume)) as folder:
-        folder.check_free()
-        check_start(config, folder)
-        yield Run(config, task, folder, make)

@@ -1,7 +1,7 @@
 """Writes a run's checkpoint and models, reads them back, and knows what is on disk."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
@@ -27,10 +27,8 @@ class Saver:
     ) -> None:
         assert config.algorithm is not None
         self._config, self._task, self._folder, self._trainer = config, task, folder, trainer
-        self._algorithm, self._callbacks = config.algorithm.offer.name, callbacks
+        self._algorithm, self._callbacks, self._table = config.algorithm.offer.name, callbacks, config.run
         self.lineage = Lineage()
-        self.seconds: Callable[[], float] = float
-        """How long the run has taken."""
         self.saved_step = self.saved_version = 0
         """What the checkpoint holds."""
         self.has_new_weights = False
@@ -52,11 +50,9 @@ class Saver:
             if saved.task != self._task.to_json():
                 raise ConfigError("the environment's spaces are not those that it was trained on.")
             self._trainer.learner.restore(saved.state)
-            self.saved_version, self._was_interim = (
-                saved.counters["version"],
-                saved.counters.get("interim", False),
-            )
-            self._trainer.restore(saved.counters, folder.first_version(self.saved_version))
+            self.saved_version = saved.counters["version"]
+            self._was_interim = saved.counters.get("interim", False)
+            self._trainer.restore(saved.counters, saved.seconds, folder.first_version(self.saved_version))
             self.lineage = Lineage.read(saved.counters, has_start=folder.recorded_start() is not None)
         except DAMAGE as cause:  # Only a checkpoint without a checksum gets this far with damage.
             raise damaged(folder.checkpoint, repr(cause)) from cause
@@ -70,7 +66,7 @@ class Saver:
 
     @property
     def is_due(self) -> bool:
-        run, steps = self._config.run, self._trainer.steps
+        run, steps = self._table, self._trainer.steps
         is_late = run.checkpoint_seconds and time.perf_counter() >= self._full_at + run.checkpoint_seconds
         has_passed = steps // run.checkpoint_steps > self._full_step // run.checkpoint_steps
         return (has_passed or bool(is_late and steps > self._full_step)) and not self._trainer.finished
@@ -79,12 +75,12 @@ class Saver:
         trainer = self._trainer
         if trainer.steps == self._full_step and not self.has_new_weights:
             return
-        trainer.drain()
-        # A model that no longer gives finite outputs must not replace one that does.
-        backend = make_backend(self._config.backend)
-        for model in trainer.models().values():
-            model.open(backend)
         with self._folder.writing():
+            trainer.drain()
+            # A model that no longer gives finite outputs must not replace one that does.
+            backend = make_backend(self._config.backend)
+            for model in trainer.models().values():
+                model.open(backend)
             if self.saved_step and not self._was_interim and trainer.steps > self.saved_step:
                 for callback in self._callbacks:
                     callback.on_replacing()
@@ -97,17 +93,14 @@ class Saver:
 
     def write_checkpoint(self, interim: bool = False) -> None:
         trainer = self._trainer
-        counters, arrays = (
-            trainer.counters() | attrs.asdict(self.lineage) | {"interim": interim},
-            dict[str, Array](),
-        )
+        counters = trainer.counters() | attrs.asdict(self.lineage) | {"interim": interim}
+        arrays: dict[str, Array] = {}
         for own_counters, own_arrays in (callback.waiting_steps() for callback in self._callbacks):
             counters |= own_counters
             arrays |= own_arrays
         task, state = self._task.to_json(), trainer.learner.state()
-        Checkpoint(self._algorithm, task, counters, self.seconds(), state, arrays).write(
-            self._folder.checkpoint
-        )
+        checkpoint = Checkpoint(self._algorithm, task, counters, trainer.seconds, state, arrays)
+        checkpoint.write(self._folder.checkpoint)
         self.saved_version, self._was_interim, self.has_new_weights = trainer.version, interim, False
 
     def write_models(self) -> None:

@@ -5,11 +5,8 @@ import contextlib
 import itertools
 import threading
 from collections.abc import Iterable, Iterator
-from typing import Any, cast
 
 from relayrl_core.config.config import Config
-from relayrl_core.data.arrays import Integers
-from relayrl_core.data.batch import Batch
 from relayrl_core.data.trajectory import Trajectory
 from relayrl_core.errors import RelayError
 from relayrl_core.plugins.sink import Sink
@@ -33,14 +30,9 @@ class Sinks:
             on_failure.pop_all()
         self._unwritten: Writes = collections.deque()
         self._closed = 0
-        self._drafting = [index for index, sink in enumerate(self.members) if hasattr(sink, "draft")]
 
     def __bool__(self) -> bool:
         return bool(self.members)
-
-    @property
-    def take_drafts(self) -> bool:
-        return bool(self._drafting)
 
     @contextlib.contextmanager
     def _using(self, index: int) -> Iterator[Sink]:
@@ -65,22 +57,20 @@ class Sinks:
                 sink.write(trajectory)
             writes.popleft()
 
-    def draft(self, batch: Batch, spans: Integers) -> None:
-        """Gives unfinished trajectories to the sinks that have a method of this name. They may get one twice."""
-        for index in self._drafting:
-            with self._using(index) as sink:
-                if index >= self._closed:
-                    cast(Any, sink).draft(batch, spans)
+    def call(self, method: str, *arguments: object) -> None:
+        """Calls a method of every open sink that has it, even if one of the sinks fails."""
+        with contextlib.ExitStack() as stack:
+            for index, sink in enumerate(self.members):
+                if hasattr(sink, method):
+                    stack.callback(self._call_one, index, method, arguments)
+
+    def _call_one(self, index: int, method: str, arguments: tuple[object, ...]) -> None:
+        with self._using(index) as sink:
+            if index >= self._closed:
+                getattr(sink, method)(*arguments)
 
     def flush(self) -> None:
-        """Flushes every sink, even if one fails."""
-        with contextlib.ExitStack() as stack:
-            for index in range(self._closed, len(self.members)):
-                stack.callback(self._flush, index)
-
-    def _flush(self, index: int) -> None:
-        with self._using(index) as sink:
-            sink.flush()
+        self.call("flush")
 
     def close(self) -> None:
         self.flush()

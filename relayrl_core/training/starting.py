@@ -14,7 +14,6 @@ import gymnasium
 from relayrl_core.acting.environments import open_environment
 from relayrl_core.config.config import Config
 from relayrl_core.errors import ConfigError, InputError
-from relayrl_core.model.bundle import models_folder
 from relayrl_core.model.loading import load_models
 from relayrl_core.model.model import Model
 from relayrl_core.plugins.driving import MakeEnv
@@ -81,7 +80,7 @@ def start_from(config: Config, learner: Learner) -> Mapping[str, Model]:
         return {}
     run, algorithm = RunFolder(source), config.algorithm.offer.name
     try:
-        if (folder := models_folder(source)) == run.best:
+        if (folder := run.preferred) == run.best:
             folder = run.model
             _log.warning("Starting from the last model and its critics, though %s scored higher.", run.best)
         models = load_models(folder)

@@ -17,8 +17,7 @@ from relayrl_core.plugins.driving import Feed, MakeEnv, Pool
 from relayrl_core.plugins.environment import Environment
 from relayrl_core.plugins.registry import registry
 from relayrl_core.training.report import Report
-from relayrl_core.training.reporter import OnProgress
-from relayrl_core.training.run import Run, open_run, prepare_run
+from relayrl_core.training.run import OnProgress, Run
 from relayrl_core.training.signals import deferred_interrupt
 from relayrl_core.training.trainer import Trainer
 
@@ -52,22 +51,18 @@ def check(config: ConfigSource) -> dict[str, Any]:
 def train_checked(
     config: Config, resume: bool, on_progress: OnProgress | None, make: MakeEnv | None = None
 ) -> Report:
-    config = prepare_run(config if make is None else config.choosing("env", None))
+    config = (config if make is None else config.choosing("env", None)).for_training()
+    # A plugin may bring the steps, from collectors or recorded data. Otherwise this process takes them.
+    feed: Feed = registry().hook.relayrl_feed(config=config, make=make) or _LocalFeed(config, make)
+    note = f"The run is saved in {config.run.out}. Continue it with --resume."
     with (
-        contextlib.closing(open_feed(config, make)) as feed,
-        deferred_interrupt(
-            f"The run is saved in {config.run.out}. Continue it with --resume."
-        ) as interrupted,
-        open_run(config, feed.task, resume, make) as run,
+        contextlib.closing(feed),
+        deferred_interrupt(note) as interrupted,
+        Run.open(config, feed.task, resume, make) as run,
         run.running(on_progress),
     ):
         feed.feed(run, lambda: run.stopping or interrupted())
     return run.reporter.report()
-
-
-def open_feed(config: Config, make: MakeEnv | None = None) -> Feed:
-    """A plugin's, such as collectors or recorded data, or else environments in this process."""
-    return registry().hook.relayrl_feed(config=config, make=make) or _LocalFeed(config, make)
 
 
 def wrap_environment(env: Environment, config: Config, pool: Pool, seed: int) -> Environment:

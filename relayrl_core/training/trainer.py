@@ -1,5 +1,6 @@
 """Decides when a learner updates, numbers its models, and counts its steps and episodes."""
 
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -38,6 +39,12 @@ class Trainer:
         self._unseen = 0
         """The steps that the learner has had updates for, and that `add` has yet to get."""
         self._failure: RelayError | None = None
+        self.seconds_before, self.began = 0.0, time.perf_counter()
+        """How long the run took before it was resumed, and when this part of it began."""
+
+    @property
+    def seconds(self) -> float:
+        return self.seconds_before + time.perf_counter() - self.began
 
     @property
     def progress(self) -> float:
@@ -112,10 +119,9 @@ class Trainer:
         if self._clip_rewards:
             batches = {name: attrs.evolve(b, rewards=b.rewards.clip(-1, 1)) for name, b in batches.items()}
         self.is_whole = False
-        if changed := self._note_update(
-            self.learner.learn(batches, steps, self.progress) if batches else None
-        ):
-            self.models()
+        changed = bool(batches) and self._note_update(self.learner.learn(batches, steps, self.progress))
+        if changed:
+            self.models()  # Taken now, so that these models are still there if the next update fails.
         self.is_whole = True
         return changed
 
@@ -135,15 +141,15 @@ class Trainer:
     def counters(self) -> dict[str, Any]:
         """For the checkpoint."""
         recent = self.recent.values()
-        return {
-            name: getattr(self, name) for name in ("steps", "episodes", "updates", "version", "faults")
-        } | {
+        counts = {name: getattr(self, name) for name in ("steps", "episodes", "updates", "version", "faults")}
+        return counts | {
             "stale_steps": self.rollout.stale_steps,
             "returns": recent.pop("mean_return", []),
             "scores": recent,
         }
 
-    def restore(self, counters: Mapping[str, Any], version: int) -> None:
+    def restore(self, counters: Mapping[str, Any], seconds: float, version: int) -> None:
+        self.seconds_before = seconds
         self.steps, self.episodes, self.updates = counters["steps"], counters["episodes"], counters["updates"]
         self.rollout.stale_steps, self.version, self._models = counters["stale_steps"], version, None
         self.recent.add({"mean_return": counters["returns"], **counters.get("scores", {})})

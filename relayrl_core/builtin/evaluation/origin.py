@@ -14,8 +14,8 @@ from relayrl_core import (
     Config,
     ConfigError,
     Model,
+    ModelError,
     Typed,
-    UntrustedError,
     check_config,
     hide_secrets,
     leaves,
@@ -85,7 +85,7 @@ def _code_of_run(config: Config) -> dict[str, str]:
 def check_own_run(config: Config) -> None:
     """Refuses a stored run's config that names code, unless this user has trained with it here."""
     if (code := _code_of_run(config)) and recall(hide_secrets(code)) is None:
-        raise UntrustedError.listing(f"The run of {config.label}", code)
+        raise ModelError.untrusted(f"The run of {config.label}", hide_secrets(code))
 
 
 def _with_secrets_of_run(table: dict[str, Any], source: Path) -> dict[str, Any]:
@@ -144,15 +144,10 @@ def evaluation_config(
         )
     if not callable(env) and "id" not in _table(document.tables, "env"):
         raise ConfigError("The model does not say what it was trained on. Give --env ID (in Python, env=).")
-    if (
-        is_recorded
-        and not trust
-        and private is None
-        and (named := foreign_text(_scored_env(document.tables)))
-    ):
-        raise UntrustedError.listing(
-            str(source or "The model"), named, " Or give each of these yourself, with --set KEY=VALUE."
-        )
+    is_foreign = is_recorded and not trust and private is None
+    if is_foreign and (named := foreign_text(_scored_env(document.tables))):
+        otherwise = " Or give each of these yourself, with --set KEY=VALUE."
+        raise ModelError.untrusted(str(source or "The model"), hide_secrets(named), otherwise)
     config = check_config(document)
     same = config.env and _short_id(config.env.to_table()) == recorded_id
     copies = origin.get("copies") if same and "count" not in document.tables["env"] else None

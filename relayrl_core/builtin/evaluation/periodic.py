@@ -57,10 +57,8 @@ class PeriodicEvaluation(Callback):
     @property
     def _settings(self) -> Any:
         """What decides a score, without secrets and as JSON gives it back."""
-        run, described = (
-            self._config.run,
-            {k: v for k, v in self._environment.items() if k in ("env", "eval")},
-        )
+        run = self._config.run
+        described = {key: value for key, value in self._environment.items() if key in ("env", "eval")}
         playing = {"episodes": run.eval_episodes, "seed": run.seed, "self_play": self._self_play}
         return json.loads(json.dumps(described | playing, default=str))
 

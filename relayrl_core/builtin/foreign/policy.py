@@ -46,10 +46,8 @@ def open_foreign(
     observations, names = Layout(_space_of(runner, observed)), [port.name for port in runner.roles.actions]
     boxes = [_box_of(each.shape[1:], each.dtype) for each in runner.run(names, observations.zeros(1))]
     own = boxes[0] if len(boxes) == 1 else gym.Dict(list(zip(_HYBRID, boxes, strict=True)))
-    spaces, is_raw = (
-        Spaces(observations.space, own if action_space is None else action_space),
-        action_space is None,
-    )
+    is_raw = action_space is None
+    spaces = Spaces(observations.space, own if action_space is None else action_space)
     policy = ForeignPolicy(
         runner, spaces, Head(spaces.actions), model.version, names if is_raw else [], names, is_raw=is_raw
     )

@@ -140,20 +140,19 @@ class Opposed:
         view = self._views[agent]
         actions = {path: c.copy() for path, c in chosen.items()}
         turns = dict[Opponent, list[int]]()
-        for copy in np.flatnonzero(
-            ~self._own[seat] & (True if view.active is None else view.active)
-        ).tolist():
+        to_move = ~self._own[seat] & (True if view.active is None else view.active)
+        for copy in np.flatnonzero(to_move).tolist():
             turns.setdefault(self._games[copy].opponent, []).append(copy)
         for opponent, rows in turns.items():
-            for path, column in opponent.choose(
-                agent, view, np.array(rows), self._memories[agent], self._rng
-            ).items():
+            moves = opponent.choose(agent, view, np.array(rows), self._memories[agent], self._rng)
+            for path, column in moves.items():
                 actions[path][rows] = column
         return actions
 
     def take_metrics(self) -> dict[str, list[float]]:
         wins, self.results = [float(result > 0) for result in self.results], []
-        return {"win_rate": wins} if wins else {}
+        own: Any = getattr(self._env, "take_metrics", dict)()
+        return {**own, "win_rate": wins} if wins else dict(own)
 
     def close(self) -> None:
         self._env.close()

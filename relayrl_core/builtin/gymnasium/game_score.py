@@ -40,7 +40,7 @@ class GameScore:
 
     def step(self, *args: Any, **kwargs: Any) -> Any:
         result = self._step(*args, **kwargs)
-        self._score += (result[1] if type(result[1]) is float else one_number(result[1])) or 0.0
+        self._score += one_number(result[1]) or 0.0
         if self._ends_at_life:
             observation, _, terminated, truncated, info = result
             before, self._lives = self._lives, info.get("lives", 0)

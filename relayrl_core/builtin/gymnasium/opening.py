@@ -70,14 +70,9 @@ def _open_function(make: MakeEnv, context: Context) -> Environment:
 
 def find_task(config: Config) -> Task | None:
     """The task of `[spaces]`, or else of `[env]`."""
-    if (spaces := _given_spaces(config)) is not None:
-        return Task.of_one(spaces)
+    if (table := config[SpacesConfig]).action is not None:
+        return Task.of_one(Spaces(read_space(table.observation), read_space(table.action)))
     if config.env is None:
         return None
     with contextlib.closing(_open(config.with_one_copy(), None)) as env:
         return env.task
-
-
-def _given_spaces(config: Config) -> Spaces | None:
-    table = config[SpacesConfig]
-    return None if table.action is None else Spaces(read_space(table.observation), read_space(table.action))

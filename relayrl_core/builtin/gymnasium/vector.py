@@ -112,11 +112,8 @@ class GymnasiumVector:
         return self._conclude(*self._env.step(chosen))
 
     def bind_quiet_step(self, actions: Floats, observations: Floats) -> QuietStep:
-        leaf, no_ends, shapes = (
-            self._spaces.actions.leaves[""],
-            bytes(len(actions)),
-            (observations.shape, (len(actions),)),
-        )
+        leaf, no_ends = self._spaces.actions.leaves[""], bytes(len(actions))
+        shapes = (observations.shape, (len(actions),))
         chosen, is_plain = actions.reshape(-1, *leaf.shape), not (self._game or self._method)
 
         def step(rewards: "array.array[float]") -> Mapping[str, Outcome] | None:

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Container, Iterable, Mapping
 from pathlib import Path
 
-from relayrl_core import Model, RelayError, RunFolder, models_folder, name_failure
+from relayrl_core import Model, RelayError, RunFolder, name_failure
 
 _log = logging.getLogger("relayrl")
 
@@ -56,7 +56,7 @@ def _signature(path: Path | None) -> object:
     if path is None:
         return None
     try:
-        files = sorted(models_folder(path).iterdir()) if path.is_dir() else [path]
+        files = sorted(RunFolder(path).preferred.iterdir()) if path.is_dir() else [path]
         if path.name.lower() == "metadata.json":
             files = sorted(path.parent.iterdir())
         stats = [(file, file.stat()) for file in files if file == path or not file.name.startswith(".")]

@@ -94,10 +94,10 @@ class Children:
         replace: bool = True,
         persist: bool = False,
     ) -> None:
-        self._persist, self._closing = persist, threading.Event()
+        self._persist, self._closed = persist, threading.Event()
         self._arguments, self._seconds_to_end = [work, str(seconds_to_end)], seconds_to_end
         self._jobs, self._role, self._replace = jobs, role, replace
-        self._inbox, self._lock, self._closed = Inbox(), threading.Lock(), False
+        self._inbox, self._lock = Inbox(), threading.Lock()
         self._last_words: RelayError | None = None
         self._children = [_Child(self._arguments, job) for job in jobs]
         self._watchers = [
@@ -124,25 +124,24 @@ class Children:
                     self._inbox.put(frame, b"%d" % index)
             status = child.process.wait()
             child.unsent.put(None)
-            deaths = [
-                *(when for when in deaths if time.monotonic() - when < _WITHIN_SECONDS),
-                time.monotonic(),
-            ]
+            now = time.monotonic()
+            deaths = [when for when in deaths if now - when < _WITHIN_SECONDS] + [now]
             if self._persist and status and not failure and len(deaths) > 2:
                 pause = min(2.0 ** min(len(deaths) - 4, 5), _LONGEST_PAUSE)
                 _log.warning(
                     "The %s has died %d times, so its next start waits %g s.", self._role, len(deaths), pause
                 )
-                if self._closing.wait(pause):
+                if self._closed.wait(pause):
                     return
             with self._lock:
-                spent = status and (self._closed or (len(deaths) >= _MOST_DEATHS and not self._persist))
-                if not failure and (spent or not (self._replace or self._closed)):
+                closed = self._closed.is_set()
+                spent = status and (closed or (len(deaths) >= _MOST_DEATHS and not self._persist))
+                if not failure and (spent or not (self._replace or closed)):
                     failure = self._death(status)
                 if failure is not None:
-                    self._last_words = failure if self._closed else None
+                    self._last_words = failure if closed else None
                     self._inbox.fail(failure)
-                if failure is not None or not status or self._closed:
+                if failure is not None or not status or closed:
                     return
                 _log.warning("The %s died with exit status %d, and is replaced.", self._role, status)
                 self._children[index] = _Child(self._arguments, self._jobs[index])
@@ -164,8 +163,7 @@ class Children:
 
     def close(self) -> None:
         with self._lock:
-            self._closed = True
-        self._closing.set()
+            self._closed.set()
         for child in self._children:
             child.unsent.put(None)
         deadline = time.monotonic() + self._seconds_to_end

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable
 
-from relayrl_core import SOLE_AGENT, Config, ConfigError, MakeEnv, Run, Task, find_task, open_environment
+from relayrl_core import Config, ConfigError, MakeEnv, Run, Task, find_task, open_environment
 from relayrl_core.builtin.recorded.formats import read_trajectories
 
 
@@ -36,4 +36,4 @@ def _find_task(config: Config, make: MakeEnv | None) -> Task:
         raise ConfigError(
             f"{config.label}: {config.data.path} does not give its spaces. Add env.id or [spaces]."
         )
-    return Task({SOLE_AGENT: first.spaces})
+    return Task.of_one(first.spaces)

@@ -25,10 +25,9 @@ from relayrl_core import (
     hide_secrets,
     make_backend,
     open_environment,
-    open_feed,
-    prepare_run,
     random_steps,
     read_document,
+    registry,
     spawn_seeds,
 )
 
@@ -46,10 +45,12 @@ def run(arguments: argparse.Namespace) -> Answer:
     config = check_config(document, _TO_TRAIN if not embedded else ["env.id"] if arguments.step else ())
     if config.backend is not None:
         Choice.default("backend", config.backend, f"{config.label}: agent.backend")
-    prepared, data = prepare_run(config), config.data.path
+    prepared, data = config.for_training(), config.data.path
     note = "" if config.env is None else _check_environment(prepared, arguments.step)
     if config.env is None and config.algorithm is not None:
-        task = find_task(config) if data is None else open_feed(config).task
+        task = (
+            find_task(config) if data is None else registry().hook.relayrl_feed(config=config, make=None).task
+        )
         if task is not None:
             build_learner(config, task).models()
     given = (config.run.steps or config.run.updates, config.env or data, config.algorithm)

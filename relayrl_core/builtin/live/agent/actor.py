@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from relayrl_core import Action, Evaluation, InputError, View, read_flag, read_reward
+from relayrl_core import Action, Evaluation, InputError, View, read_result
 from relayrl_core.builtin.live.agent import given
 from relayrl_core.builtin.live.agent.actor_state import ActorState
 from relayrl_core.builtin.live.agent.environments import ActorEnvironments, EnvSource
@@ -16,7 +16,8 @@ _LARGEST_REWARD = float(np.finfo(np.float32).max)
 
 
 def check_reward(reward: Any) -> float:
-    if not abs(value := read_reward(reward)) <= _LARGEST_REWARD:
+    value = reward if type(reward) is float else read_result(reward, False, False)[0]
+    if not abs(value) <= _LARGEST_REWARD:
         raise InputError(f"The reward is {reward!r}, but it must be one finite number, and no NaN.")
     return value
 
@@ -101,8 +102,8 @@ class Actor:
         final_state: Any = None,
     ) -> None:
         """Ends the episode. A truncated one needs its `final_observation` for its last step to be learned from."""
-        reward = check_reward(reward)
-        state, truncated = self._state, read_flag(truncated, "truncated")
+        reward, _, truncated = read_result(check_reward(reward), False, truncated)
+        state = self._state
         with state.lock:
             state.check_open()
             if (spaces := state.spaces) is None or not state.episode.steps:

@@ -53,6 +53,7 @@ class ActorState:
         self._has_news = self.due = False
         """It is `due` if the timer found it in use, and left `send_unfinished` to it."""
         self.queue = self.outputs.new_queue()
+        self._closing = False
         self.rng = self._noise if (learns if deterministic is None else not deterministic) else None
         self.closed: str | None = None
 
@@ -99,7 +100,10 @@ class ActorState:
         """For one more step."""
         self.mark_active()
         if len(self.episode.steps) >= self._most:
-            self.outputs.make_room(self.queue)
+            self.wait_for_outputs()
+
+    def wait_for_outputs(self) -> None:
+        self.outputs.make_room(self.queue, lambda: self._closing)
 
     def mark_active(self) -> None:
         """Has the timer visit this actor, and works out how long its next piece may be."""
@@ -142,7 +146,7 @@ class ActorState:
             self._hand_over()
 
     def end(self, spaces: Spaces, reward: float, final: View | None, truncated: bool) -> None:
-        self.outputs.make_room(self.queue)
+        self.wait_for_outputs()
         self.memory = None
         self.episode.end(spaces, self.id, reward, final, not truncated, truncated)
         self._hand_over()
@@ -167,7 +171,7 @@ class ActorState:
 
     def close(self, reason: str) -> None:
         """Sends the unfinished episode on, and refuses further calls."""
-        self.queue.closing = True
+        self._closing = True
         with self.lock:
             self.closed = reason
             self.abandon()

@@ -102,7 +102,7 @@ class Decisions:
     def _make_room(self) -> None:
         if len(self._decisions) + len(self._rewards) >= _MOST_WAITING or self._characters > _MOST_CHARACTERS:
             if self._remote:
-                self._outputs.make_room(self.actor.queue)
+                self.actor.wait_for_outputs()
             self.pass_on(force=False)
 
     def decide(

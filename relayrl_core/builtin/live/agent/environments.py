@@ -141,7 +141,7 @@ class ActorEnvironments:
             actor_id=actor.id,
             tags=actor.label.tags,
         )
-        joiner, routers, queue = Joiner(actor.longest), actor.routers, actor.queue.outbox
+        joiner, routers, queue = Joiner(actor.longest), actor.routers, actor.queue
 
         def send(trajectories: Iterable[Trajectory]) -> None:
             for trajectory in trajectories:

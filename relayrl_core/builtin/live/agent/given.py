@@ -3,14 +3,13 @@
 import functools
 from typing import Any
 
-import attrs
 import numpy as np
 from gymnasium import spaces as gym
 
-from relayrl_core import Chooser, Columns, Flags, Floats, Head, InputError, Spaces, Step
+from relayrl_core import Columns, Flags, Floats, Head, InputError, Spaces, Step
 from relayrl_core.builtin.live.agent.actor_state import ActorState
 
-_NOBODY, _NO_OUTPUT = Chooser(0, None, 0.0), np.zeros((1, 0), np.float32)
+_NO_OUTPUT = np.zeros((1, 0), np.float32)
 
 
 @functools.lru_cache(16)
@@ -53,7 +52,7 @@ def record(
     observation, mask = spaces.observations.unpack_masked(observation, mask)
     columns = spaces.observations.one(observation)
     masks = find_masks(spaces, columns, mask)
-    step = Step(columns, masks, _read_action(spaces, action, masks), _NO_OUTPUT, -1, _NOBODY, states=states)
+    step = Step(columns, masks, _read_action(spaces, action, masks), _NO_OUTPUT, states=states)
     # The policy did not choose this step, but its carry must include it for when the policy acts again.
     if policy is not None and policy.runner.carry_size:
         seen = policy.decide(columns, masks, None, actor.memory)
@@ -65,9 +64,9 @@ def override(actor: ActorState, action: Any) -> None:
     actor.check_open()
     if not (steps := actor.episode.steps) or actor.spaces is None:
         raise InputError(f"{actor} has no action to override in this episode. Call request_action first.")
-    chosen = _read_action(actor.spaces, action, steps[-1].masks)
-    steps[-1] = attrs.evolve(
-        steps[-1], actions=chosen, version=-1, chooser=_NOBODY, samples=None, distribution=None
-    )
+    old = steps[-1]
+    step = Step(old.observations, old.masks, _read_action(actor.spaces, action, old.masks), old.output)
+    step.states, step.carries, step.memory = old.states, old.carries, old.memory
+    steps[-1] = step
     actor.mark_active()
     actor.cut()

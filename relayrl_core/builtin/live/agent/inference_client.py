@@ -25,7 +25,6 @@ from relayrl_core import (
 )
 from relayrl_core.builtin.live.agent.handles import ModelHandle, ModelHandles
 from relayrl_core.builtin.live.agent.requests import LateError, Requests
-from relayrl_core.builtin.live.agent.team import Team
 from relayrl_core.builtin.live.link.client import connector
 from relayrl_core.builtin.live.link.served import Description
 from relayrl_core.builtin.live.tables import AgentConfig
@@ -37,26 +36,18 @@ _log = logging.getLogger("relayrl")
 class InferenceClient:
     """All of an agent's server actors share `handle`, whose policy hands its decisions to `decide`."""
 
-    @staticmethod
-    def check(config: Config, team: Team) -> None:
-        """Refuses settings with which there would be no server to ask, or no model for late requests."""
-        table = config[AgentConfig]
-        if table.inference != "local" and config.choice("transport") is None:
+    def __init__(self, config: Config, handles: ModelHandles) -> None:
+        table = self._table = config[AgentConfig]
+        if config.choice("transport") is None:
             raise ConfigError(
                 f'{config.label}: agent.inference = "{table.inference}" needs a server to ask. '
                 'Add [transport], such as name = "zmq".'
             )
-        if (
-            table.inference != "local"
-            and table.when_late == "local"
-            and not (team.models or table.model or table.learn)
-        ):
+        if table.when_late == "local" and not (handles.default or table.model or table.learn):
             raise ConfigError(
                 f'{config.label}: agent.when_late = "local" needs a local model. Set agent.model, or give one to Agent.'
             )
-
-    def __init__(self, config: Config, handles: ModelHandles) -> None:
-        self._table, self._handles, self._label = config[AgentConfig], handles, config.label
+        self._handles, self._label = handles, config.label
         self._requests = Requests(connector(config, "inference"), Wire.of(config))
         self.handle = handles.served
         self._spare: ModelHandle | None = None

@@ -95,16 +95,17 @@ class LocalLearning:
         task = own.environment().task
         config = own.config.choosing("algorithm", chosen.algorithm)
         config = config.changed(type(chosen.learning), **attrs.asdict(chosen.learning))
-        trainer = Trainer(build_learner(config, task, own.make), config)
-        if models := own.models():
-            trainer.version = max(model.version for model in models.values()) + 1
+        learner, models = build_learner(config, task, own.make), own.models()
+        if models:
             try:
-                trainer.learner.start_from(models, None)
+                learner.start_from(models, None)
             except InputError as cause:
                 logging.getLogger("relayrl").warning(
                     "%s learns from scratch, since its model cannot be continued: %s", self._actor, cause
                 )
-                trainer.learner = build_learner(config, task, own.make)
+                learner = build_learner(config, task, own.make)
+        trainer = Trainer(learner, config)
+        trainer.version = max((model.version + 1 for model in models.values()), default=0)
         return trainer
 
     def _adopt(self, live: Mapping[str, Model]) -> Mapping[str, Model]:

@@ -16,7 +16,7 @@ from relayrl_core.builtin.live.agent.outputs import Outputs
 from relayrl_core.builtin.live.agent.registry import ActorRegistry
 from relayrl_core.builtin.live.agent.reloader import Reloader
 from relayrl_core.builtin.live.agent.state import AgentState, first_models, make_team, read_agent_config
-from relayrl_core.builtin.live.agent.team import SpacePairs
+from relayrl_core.builtin.live.agent.team import SpacePairs, Team
 from relayrl_core.builtin.live.tables import AgentConfig
 from relayrl_core.builtin.live.watcher import Ticker
 
@@ -37,8 +37,7 @@ class Lifecycle:
         team = make_team(config, spaces, models)
         if models:
             team.set_default(models)
-        InferenceClient.check(config, team)
-        self.state.configure(config, team, Outputs(config), path)
+        self.state.configure(config, team, _inference_client(config, team), Outputs(config), path)
         self._start()
         after_fork(self._after_fork)
 
@@ -89,21 +88,21 @@ class Lifecycle:
                 not before.uses_local_model and now.model == reloader.model_path
             )
             models, path = first_models(config, None) if moved else ({}, None)
-            team = make_team(config, state.team.spaces, models)
+            team = make_team(config, state.team.spaces, models or state.team.models)
             # The same learner sends its model again, with its own version. Another one starts from that model.
             same_learner = now.learn and _learner_of(config) == _learner_of(state.config)
             if models := models or ({} if same_learner else state.team.models):
                 team.set_default(models)
-            InferenceClient.check(config, team)
             for role, handles in team.roles.items():
                 handles.pinned = state.team.roles[role].pinned
+            inference = _inference_client(config, team)
             fresh = {
                 actor: team.roles[actor.label.agent].place(
                     actor.handle.device, None if actor.handle.follows else actor.handle.model, n
                 )
                 for n, actor in enumerate(self.actors)
             }
-            state.configure(config, team, self._replace_outputs(config), path)
+            state.configure(config, team, inference, self._replace_outputs(config), path)
             if source is not None:
                 reloader.source = config.file.absolute() if config.file else source
             reloader.config_watch.catch_up()
@@ -190,6 +189,10 @@ class Lifecycle:
         if monitors := self.state.outputs.monitors:
             metrics = self.metrics()
             monitors.record(int(metrics["steps"]), metrics)
+
+
+def _inference_client(config: Config, team: Team) -> InferenceClient | None:
+    return None if config[AgentConfig].inference == "local" else InferenceClient(config, team.sole)
 
 
 def _learner_of(config: Config) -> tuple[object, ...]:

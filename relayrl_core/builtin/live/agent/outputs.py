@@ -3,9 +3,8 @@
 import collections
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-import attrs
 import numpy as np
 
 from relayrl_core import Config, Monitors, RecentMetrics, Sinks, Trajectory
@@ -16,15 +15,6 @@ from relayrl_core.builtin.live.agent.unfinished import Unfinished
 from relayrl_core.builtin.live.link.outbox import Capacity, Outbox
 from relayrl_core.builtin.live.memory import MemorySink
 from relayrl_core.builtin.live.tables import AgentConfig
-
-
-@attrs.define(eq=False)
-class ActorQueue:
-    """One actor's way to the sinks."""
-
-    outbox: Queue
-    closing: bool = False
-    """Set when its actor is being closed, which must then stop waiting for the learner."""
 
 
 def _unpack(piece: Piece) -> list[Trajectory]:
@@ -43,7 +33,7 @@ class Outputs:
         apart = not (table.learn and config.choice("transport")) or sinks.members == [self.memory]
         self.holds = bool(table.learn and sinks and apart)
         """Whether the sinks get whole episodes, although those are cut for a learner."""
-        self.drafts = sinks.take_drafts and apart
+        self.drafts = apart and any(hasattr(sink, "draft") for sink in sinks.members)
         """Whether unfinished episodes go to the sinks as drafts. Beside a server they go as pieces."""
         self.unfinished = Unfinished(sinks)
         self.learner: LearnerClient | None = None
@@ -61,23 +51,25 @@ class Outputs:
         if self.monitors:
             np.percentile([0.0], 50)  # Its first call imports more, which must not be left to the exit.
 
-    def new_queue(self) -> ActorQueue:
-        return ActorQueue(Outbox(self._capacity))
+    def new_queue(self) -> Queue:
+        """One actor's queue to the sinks."""
+        return Outbox(self._capacity)
 
-    def has_room(self, queue: ActorQueue) -> bool:
-        return queue.outbox.has_room() and (self.learner is None or self.learner.has_room())
+    def has_room(self, queue: Queue) -> bool:
+        return queue.has_room() and (self.learner is None or self.learner.has_room())
 
-    def make_room(self, queue: ActorQueue) -> None:
-        self.routers.make_room(queue.outbox)
+    def make_room(self, queue: Queue, closing: Callable[[], bool]) -> None:
+        """An actor that is `closing()` stops waiting for the learner."""
+        self.routers.make_room(queue)
         if self.learner is not None:
-            self.learner.make_room(lambda: queue.closing)
+            self.learner.make_room(closing)
 
-    def put(self, queue: ActorQueue, piece: Piece, last: bool = False) -> None:
+    def put(self, queue: Queue, piece: Piece, last: bool = False) -> None:
         """An actor's `last` piece is taken even if there is no room."""
         if self.routers.sinks and piece.to_sinks:
             if self.learner is None:  # A learner must not share arrays that the sinks' users may change.
                 piece.compact()
-            self.routers.put(queue.outbox, Delivery(lambda: _unpack(piece)), len(piece), last)
+            self.routers.put(queue, Delivery(lambda: _unpack(piece)), len(piece), last)
         if not piece.to_learner:  # Its steps are counted with the pieces that the learner got.
             return
         if self.learner is not None:

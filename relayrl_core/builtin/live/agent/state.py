@@ -41,18 +41,23 @@ class AgentState:
         self.lock = threading.RLock()
         """Guards the set of actors. It is taken before any actor's own lock, and never to act."""
 
-    def configure(self, config: Config, team: Team, outputs: Outputs, model_path: Path | None) -> None:
+    def configure(
+        self,
+        config: Config,
+        team: Team,
+        inference: InferenceClient | None,
+        outputs: Outputs,
+        model_path: Path | None,
+    ) -> None:
         """`model_path` is where the team's models were loaded from. A child learner looks for their critics there."""
         self.config, self.team, self.outputs, self._model_path = config, team, outputs, model_path
-        self.inference: InferenceClient | None = None
+        self.inference = inference
         if None in team.roles:  # An agent with one policy has no global state, so its task is known already.
             self._global_state = GlobalState(None, team.roles)
 
     def connect(self) -> None:
-        """Starts the monitors, and the links to a learner and to an inference server."""
+        """Starts the monitors, and the link to a learner."""
         config, table = self.config, self.config[AgentConfig]
-        if table.inference != "local":
-            self.inference = InferenceClient(config, self.team.sole)
         self._start_learner()
         self.outputs.start_monitors(config)
         if not table.learn and table.queue_directory is not None and not self.outputs.routers.sinks:
@@ -65,16 +70,14 @@ class AgentState:
         if self.config[AgentConfig].learn and self.outputs.learner is None and self._global_state is not None:
             pairs: Any = self.team.spaces  # With a learner, none of them is missing.
             agents = {role or SOLE_AGENT: Spaces(*pair) for role, pair in pairs.items()}
-            config, task = (
-                self.config.changed(AgentConfig, model=self._model_path),
-                Task(agents, self._global_state.size),
-            )
+            config = self.config.changed(AgentConfig, model=self._model_path)
+            task = Task(agents, self._global_state.size)
             self.outputs.learner = LearnerClient(
                 config, task, self.team.models, self.team.set_default, self._count_actors
             )
 
     def read_state(self, role: Role, state: Any) -> Floats | None:
-        if self._global_state is None or self.outputs.learner is None:
+        if self._global_state is None or (self.outputs.learner is None and self.config[AgentConfig].learn):
             with self._joining:
                 self._global_state = self._global_state or GlobalState(state, self.team.roles)
                 self._start_learner()

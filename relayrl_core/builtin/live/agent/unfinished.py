@@ -40,7 +40,7 @@ class Unfinished:
             self._visit_actors()
             self._unwritten += [*self._from_pieces(), *self._from_batches()]
             while self._unwritten:
-                self._sinks.draft(*self._unwritten[0])
+                self._sinks.call("draft", *self._unwritten[0])  # After a failure, a sink may get it twice.
                 self._unwritten.popleft()
 
     def _visit_actors(self) -> None:

@@ -17,9 +17,6 @@ from relayrl_core import (
     Task,
     load_models,
     make_backend,
-    models_folder,
-    open_run,
-    prepare_run,
 )
 from relayrl_core.builtin.live.learner.saving import InterimSaves
 from relayrl_core.builtin.live.tables import AgentConfig
@@ -34,15 +31,16 @@ def open_live_run(
     endless: bool = False,
 ) -> Iterator[Run]:
     """An `endless` run is an agent's own, and needs `run.steps` only for its schedules. Any other is a server's."""
-    config = prepare_run(config, live=True)
+    config = config.for_training(live=True)
     assert config.run.out is not None
     folder, path = RunFolder(config.run.out), config[AgentConfig].model
     given = _given_models(config, folder)
     if given and path and not folder.checkpoint.exists():
         # A run's last model comes with its critics. But if the actors have its best one, the learner needs that.
-        is_best = models_folder(path) == RunFolder(path).best
-        config, given = config.changed(RunConfig, start_from=RunFolder(path).best if is_best else path), {}
-    with open_run(config, task, resume) as run:
+        source = RunFolder(path)
+        start = source.best if source.preferred == source.best else path
+        config, given = config.changed(RunConfig, start_from=start), {}
+    with Run.open(config, task, resume) as run:
         run.trainer.endless = endless
         run.callbacks.insert(0, InterimSaves(run))
         try:

@@ -21,16 +21,14 @@ class InterimSaves(Callback):
     def on_steps(self) -> None:
         run, began = self._run, time.perf_counter()
         is_unsaved = run.trainer.steps > run.saver.saved_step or run.saver.has_new_weights
-        if is_unsaved and began >= self._saved_at + max(
-            _LEAST_SECONDS_BETWEEN_SAVES, _WORK_PER_SAVE * self._cost
-        ):
+        pause = max(_LEAST_SECONDS_BETWEEN_SAVES, _WORK_PER_SAVE * self._cost)
+        if is_unsaved and began >= self._saved_at + pause:
             run.sinks.flush()
             try:
                 run.saver.save(interim=True)
                 self._cost = time.perf_counter() - began
-            except (
-                RelayError
-            ) as cause:  # The disk may have room again by the next checkpoint that must succeed.
+            except RelayError as cause:
+                # The disk may have room again by the next checkpoint that must succeed.
                 logging.getLogger("relayrl").warning("%s Learning goes on.", cause)
                 self._cost = max(2 * self._cost, 0.1)
             self._saved_at = time.perf_counter()

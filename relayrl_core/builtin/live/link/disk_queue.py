@@ -40,12 +40,8 @@ class DiskQueue(Generic[Item]):
         waiting: Outbox[Item],
         pack: Callable[[Iterator[Item]], tuple[Message, int]],
     ) -> None:
-        self.folder, self._task, self._waiting, self._pack = (
-            folder.absolute(),
-            json.dumps(task),
-            waiting,
-            pack,
-        )
+        self.folder, self._task = folder.absolute(), json.dumps(task)
+        self._waiting, self._pack = waiting, pack
         try:
             self.made = [parent for parent in self.folder.parents if not parent.exists()]
             """The folders that were made for it."""
@@ -66,9 +62,8 @@ class DiskQueue(Generic[Item]):
 
     def _create(self) -> QueueFile:
         path = self.folder / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}{SUFFIX}"
-        with contextlib.suppress(
-            FileNotFoundError
-        ):  # An agent that is ending removes the folder if it is empty.
+        # Another agent that is ending may remove the empty folder just now, so there is a second try.
+        with contextlib.suppress(FileNotFoundError):
             self.folder.mkdir(parents=True, exist_ok=True)
             return QueueFile(path, self._task)
         self.folder.mkdir(parents=True, exist_ok=True)

@@ -113,9 +113,8 @@ class Schema:
             arrays[prefix + name].size if prefix + name in arrays else 0 for name in ("rewards", "lengths")
         )
         absent = {name for pair in _OPTIONAL if prefix + pair[0] not in arrays for name in pair}
-        if np.shape(arrays.get(f"{prefix}carries", ()))[1:] != (
-            self._carry_size,
-        ):  # A canary's may be of another size.
+        # An actor with a model of its own may have carries of another size, which the learner cannot use.
+        if np.shape(arrays.get(f"{prefix}carries", ()))[1:] != (self._carry_size,):
             absent |= {"carries", "final_carries"}
         fields: dict[str, Any] = {"observations": {}, "final_observations": {}, "actions": {}}
         for key, name, path, dtype, shape, categories in self._columns:

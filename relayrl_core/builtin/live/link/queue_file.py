@@ -77,9 +77,8 @@ class QueueFile:
             return [Row(*row) for row in run(f"{listing} ORDER BY number")]
         except sqlite3.OperationalError:
             raise
-        except (
-            sqlite3.DatabaseError
-        ):  # A damaged page ends a scan, but the rows of other pages can be looked up.
+        except sqlite3.DatabaseError:
+            # A damaged page ends a scan, but the rows of other pages can be looked up.
             rows, skipped = [], 0
             for number in range(1, run("SELECT ifnull(max(seq), 0) FROM sqlite_sequence").fetchone()[0] + 1):
                 try:

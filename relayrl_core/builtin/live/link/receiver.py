@@ -115,7 +115,9 @@ class Receiver:
                 sender.expected, number if message.kind == "batch" else message.field("sent", int)
             )
         if message.kind == "ping":
-            sender.ping, sender.wants_member = max(sender.ping, number), message.fields.get("member")
+            sender.ping = max(sender.ping, number)
+            if message.fields.get("member") is not None:
+                sender.wants_member = message.field("member", int)
             if message.field("want", bool):
                 sender.wants_model, sender.held = True, held
             return None

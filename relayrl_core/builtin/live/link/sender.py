@@ -203,7 +203,9 @@ class Sender:
                 self._unacked.popleft()
             self.acked, self._sent = ack, max(self._sent, ack)
             self._wait = _FIRST_WAIT
-            self._ping_at = now + (_FIRST_WAIT if self._unacked else HEARTBEAT_SECONDS)
+            # Only a ping asks for a member of the pool, so a stream of acknowledgements must not put that off.
+            if self._missing_member is None:
+                self._ping_at = now + (_FIRST_WAIT if self._unacked else HEARTBEAT_SECONDS)
         if self._missing_member not in (None, missing):
             self._ping_at = now
         if same_round and ack < message.field("expected", int):

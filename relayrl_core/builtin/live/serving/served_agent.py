@@ -24,9 +24,8 @@ class ServedAgent(Agent):
     def store(self) -> None:
         """Returns once every decision and reward so far would survive a kill."""
         self._life.deciding().pass_on()
-        if (learner := self._state.outputs.learner) is not None and self._state.config.choice(
-            "transport"
-        ) is not None:
+        learner = self._state.outputs.learner
+        if learner is not None and self._state.config.choice("transport") is not None:
             learner.store()
 
     def withdraw(self) -> set[Action]:
