@@ -24,7 +24,7 @@ def _module(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
-def _is_python(file: str) -> bool:
+def _is_standard_library(file: str) -> bool:
     return file.startswith(("<frozen", "<attrs", sysconfig.get_path("stdlib"))) and "-packages" not in file
 
 
@@ -38,7 +38,7 @@ def _place(file: str, line: int, name: str = "") -> str:
 
 
 def definition(thing: Any) -> list[str]:
-    """Where a function or class is written, if that can be found."""
+    """The file and line that define a function or a class, as a list of one. Empty if they cannot be found."""
     try:
         thing = inspect.unwrap(thing)
         return [_place(inspect.getfile(thing), inspect.getsourcelines(thing)[1])]
@@ -46,12 +46,12 @@ def definition(thing: Any) -> list[str]:
         return []
 
 
-def _unentered(error: BaseException) -> list[str]:
-    """The place of a mistake in code that never ran, and so has no frame."""
+def _frameless_places(error: BaseException) -> list[str]:
+    """The file and line of a mistake in code that never ran, and so has no frame in the traceback."""
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         return [_place(error.filename, error.lineno)]
     if isinstance(error, TypeError) and (call := re.match(r"(\S+)\(\) (got|missing|takes) ", str(error))):
-        # Of a call with the wrong arguments, Python keeps nothing but the function's name.
+        # For a call with the wrong arguments Python gives only the function's name, so search for that name.
         named = (f for f in gc.get_objects() if type(f) is FunctionType and f.__qualname__ == call[1])
         places = {place for function in named for place in definition(function)}
         return list(places) if len(places) == 1 else []
@@ -61,15 +61,15 @@ def _unentered(error: BaseException) -> list[str]:
 def _places(error: BaseException) -> list[str]:
     """The innermost lines of the user's files, or else of the installed package that failed."""
     frames = list(traceback.walk_tb(error.__traceback__))
-    # What lies above our first frame is the program that called us.
+    # The frames above RelayRL's first one are the calling program's, and are not at fault.
     first = next((n for n, (frame, _) in enumerate(frames) if _module(frame).startswith("relayrl_")), 0)
     others = [
         (frame.f_code.co_filename, line, frame.f_code.co_name)
         for frame, line in frames[first:]
-        if not (_module(frame).startswith(_PASSING) or _is_python(frame.f_code.co_filename))
+        if not (_module(frame).startswith(_PASSING) or _is_standard_library(frame.f_code.co_filename))
     ]
     own = [_place(*each) for each in others if not _is_installed(each[0])]
-    places = list(dict.fromkeys(own))[-_MOST_PLACES:] + _unentered(error)
+    places = list(dict.fromkeys(own))[-_MOST_PLACES:] + _frameless_places(error)
     if not places and isinstance(error, AttributeError) and hasattr(error.obj, "reset"):
         places = definition(type(error.obj))
     if places or not _in_environment(error):
@@ -79,7 +79,7 @@ def _places(error: BaseException) -> list[str]:
 
 
 def _in_environment(error: BaseException) -> bool:
-    """Whether the last of our frames is one that calls an environment."""
+    """Whether RelayRL's innermost frame in the traceback is one that calls an environment."""
     ours = (_module(frame) for frame, _ in traceback.walk_tb(error.__traceback__))
     return ["", *(name for name in ours if name.startswith("relayrl_"))][-1].startswith(_CALLERS)
 
@@ -99,20 +99,22 @@ def name_failure(error: BaseException) -> str:
 
 
 def with_places(error: BaseException, text: str) -> str:
-    """`text`, and the lines at which the error and its causes arose, unless it has them already."""
+    """`text`, followed by the lines at which the error and its causes arose. A line is given only once."""
     causes = list(_causes(error))
     if isinstance(error, RelayError):
-        # A message of ours is enough, unless it stands for an exception in code of someone else's.
-        causes = [cause for cause in causes if not isinstance(cause, RelayError) and _is_others(cause)]
+        # RelayRL's own message needs no lines, unless it was caused by an exception in someone else's code.
+        causes = [
+            cause for cause in causes if not isinstance(cause, RelayError) and _is_from_other_code(cause)
+        ]
     places = dict.fromkeys(place for cause in causes for place in _places(cause) if place not in text)
     return "\n".join([text, *places])
 
 
-def _is_others(error: BaseException) -> bool:
+def _is_from_other_code(error: BaseException) -> bool:
     frames = list(traceback.walk_tb(error.__traceback__))
-    named = _unentered(error) or (isinstance(error, AttributeError) and hasattr(error.obj, "reset"))
+    named = _frameless_places(error) or (isinstance(error, AttributeError) and hasattr(error.obj, "reset"))
     return bool(named) or any(
-        not (_module(frame).startswith("relayrl_") or _is_python(frame.f_code.co_filename))
+        not (_module(frame).startswith("relayrl_") or _is_standard_library(frame.f_code.co_filename))
         for frame, _ in frames
     )
 
@@ -130,7 +132,7 @@ def _brief(error: BaseException) -> str | None:
 def explain(error: BaseException, besides: type | tuple[()] = ()) -> str | None:
     """A few lines for the user. None for a fault in RelayRL itself, which needs its whole traceback.
 
-    Failures that it interrupted come first, `besides` those of that type.
+    Earlier failures, which were being handled when `error` came, are listed first, except those of type `besides`.
     """
     if (text := _brief(error)) is None:
         return None

@@ -1,1 +1,1 @@
-"""Stepping environments with a model: collecting experience, and evaluation."""
+"""Stepping environments with a model: choosing actions, and recording the steps."""

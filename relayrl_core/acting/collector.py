@@ -37,7 +37,7 @@ def spawn_seeds(count: int, *entropy: int) -> list[int]:
 def _check_within(layout: Layout, view: View, rows: Flags | None) -> None:
     for path, leaf in layout.discrete.items():
         column = view.observations[path]
-        if leaf.strays(column if rows is None else column[rows]):
+        if leaf.has_values_outside(column if rows is None else column[rows]):
             what = layout.name(path)
             raise RelayError(f"The environment's {what} is outside {leaf.space}. Mend it, or its space.")
 
@@ -51,7 +51,7 @@ def _check_choosable(policy: Policy, view: View) -> None:
 class Collector:
     """Steps an environment with the policies that `use` gives it, and records the steps for `take`.
 
-    With `rng` its actors sample; without, they take the best action. `metrics` are keys of `info` to report.
+    With `rng` the policies sample; without, they take the best action. `metrics` are keys of `info` to report.
     """
 
     def __init__(
@@ -86,7 +86,7 @@ class Collector:
         best: bool = False,
         **labels: Any,
     ) -> "Collector":
-        """Its episodes come from `entropy`, and so does its noise, unless it takes the `best` action."""
+        """A collector whose environment is reset. `entropy` seeds the episodes, and the sampling unless `best`."""
         *seeds, acting = spawn_seeds(copies.count + 1, *entropy)
         collector = cls(
             env, backend, None if best else np.random.default_rng(acting), metrics=copies.metrics, **labels
@@ -101,7 +101,7 @@ class Collector:
             if name in policies:
                 continue
             model, old = models[name], self._models.get(name)
-            if len(model.data) >= _LARGE_BYTES and self._is_worth_fixing(model, steps):
+            if len(model.data) >= _LARGE_BYTES and self._is_worth_a_snapshot(model, steps):
                 model = model.snapshot()
             if old is not None and model.data is old.data and model.live is old.live:
                 policy = self._policies[name]
@@ -116,8 +116,8 @@ class Collector:
             used[name], policies[name] = model, policy.renumbered(model.version, epsilon, identity)
         self._assigned, self._models, self._policies = assigned, used, policies
 
-    def _is_worth_fixing(self, model: Model, steps: int) -> bool:
-        """A backend can fuse and repack fixed weights, as it cannot live ones. That halves a CNN's time."""
+    def _is_worth_a_snapshot(self, model: Model, steps: int) -> bool:
+        """Whether to act on a snapshot. A backend can optimise fixed weights only, which halves a CNN's time."""
         if not steps or model.live is None or len(self.views) > 1:
             return False
         observations, on_device = next(iter(self.views.values())).observations, model.live.distribution
@@ -165,7 +165,7 @@ class Collector:
         return self._pending + len(self._stretch.rewards) if self._stretch else self._pending
 
     def _advance(self, wanted: int, stopped: Callable[[], bool]) -> None:
-        """Takes one step of every copy, or a stretch of them if that can be done."""
+        """Takes one step of every copy, or a whole stretch of quiet steps where possible."""
         agent = self._agents[0]
         view, policy = self.views[agent], self._policies[self._assigned[agent]]
         if policy.compiled is not self._compiled:
@@ -175,7 +175,7 @@ class Collector:
                 self._stretch = Stretch(
                     self._env, agent, policy, self._copies, self._rng.source, self._record
                 )
-        # A uniform share of continuous actions lasts only for a run's first steps, so it is not compiled.
+        # Continuous actions are drawn uniformly only in a run's first steps, so the compiled sampler lacks that case.
         plain = view.masks is None and view.states is None and not (policy.epsilon and policy.head.parameters)
         if not (
             self._stretch and plain and self._stretch.play(policy, view, -(-wanted // self._copies), stopped)
@@ -243,13 +243,13 @@ class Collector:
         )
 
     def discard(self) -> None:
-        """Forgets the steps since the last call, where nothing is to learn from them or store them."""
+        """Forgets the recorded steps. For a caller that neither learns from them nor stores them."""
         self._flush()
         for recorder in self._recorders.values():
             recorder.clear()
 
     def take(self) -> Experience:
-        """All that happened since the last call."""
+        """The steps and the finished episodes since the last call."""
         self._flush()
         batches: dict[str, Batch] = {}
         shared: dict[str, list[Batch]] = {}

@@ -22,13 +22,13 @@ def open_environment(config: Config, make: MakeEnv | None = None) -> Environment
 
 
 def give_cautions(env: Environment) -> None:
-    """Logs what was found amiss in its wrappers. A command does this once, however many copies it opens."""
+    """Logs the environment's `cautions`. A command calls this once, however many copies it opens."""
     for caution in getattr(env, "cautions", ()):
         logging.getLogger("relayrl").warning("%s", caution)
 
 
 class Schedules:
-    """Applies `[env.schedules]`. It checks at once that they can be applied."""
+    """Applies `[env.schedules]`. The first values are set at once, so that a bad schedule fails early."""
 
     def __init__(self, env: Environment, copies: CopiesConfig, progress: float = 0.0) -> None:
         self._env, self._schedules = env, copies.schedules
@@ -51,7 +51,7 @@ class Schedules:
 def random_steps(
     env: Environment, seeds: list[int]
 ) -> Iterator[tuple[Mapping[str, View], Mapping[str, Outcome]]]:
-    """Resets, then takes random allowed actions for ever. Yields what was acted on, and what came of it."""
+    """Resets, then takes random allowed actions for ever. Yields each step's views and outcomes."""
     rng = np.random.default_rng(0)
     heads = {agent: Head(spaces.actions) for agent, spaces in env.task.agents.items()}
     views = env.reset(seeds)

@@ -29,7 +29,7 @@ def _join_flags(parts: list[Flags]) -> Flags:
 
 
 class Recorder:
-    """Keeps each step as it came, and leaves all arithmetic to `take`, which does it once for many steps."""
+    """Keeps each step as it came, and leaves the arithmetic to `take`, which handles many steps at once."""
 
     def __init__(self, copies: int, actor_id: str | None, label: Label) -> None:
         self._copies = copies
@@ -43,9 +43,9 @@ class Recorder:
         self._steps: list[tuple[Flags | None, Step, Outcome]] = []
         self.clear = self._steps.clear
         self.record = self._steps.append
-        """Takes the active copies, what was seen and chosen, and what came of it."""
+        """Takes one tuple: the active copies, the step and its outcome."""
         self._moves: list[tuple[Flags, Step]] = []
-        """Those that await their outcome, with the copies in which they do."""
+        """The moves of a turn-based game that still await their outcome, each with the copies in which it waits."""
 
     def record_turn(self, active: Flags | None, step: Step, outcome: Outcome) -> None:
         """In place of `record`, where a move's outcome comes at the player's next turn."""
@@ -67,7 +67,7 @@ class Recorder:
         actives, steps, outcomes = zip(*self._steps, strict=True)
         self._steps.clear()
         copies, everyone = self._copies, self._everyone
-        # The time at which each entry ends. One for a stretch of quiet steps has several rows for each copy.
+        # The time step at which each entry ends. An entry for a stretch of quiet steps spans several time steps.
         ends = np.cumsum([len(outcome.rewards) for outcome in outcomes]) // copies - 1
         active = np.ones((ends[-1] + 1, copies), bool)
         for when, flags in zip(ends.tolist(), actives, strict=True):
@@ -109,9 +109,9 @@ class Recorder:
         )
 
     def _take_lone_step(self, policy: Policy, log_probs: bool) -> Batch | None:
-        """An off-policy learner mostly takes one step that ends nothing.
+        """A shortcut for a single step that ends no episode, as an off-policy learner often asks for.
 
-        Its batch is then made of the step's own arrays.
+        The batch then shares the step's own arrays. Returns None for any other step.
         """
         active, step, outcome = self._steps[0]
         if len(outcome.rewards) != self._copies:
@@ -159,7 +159,7 @@ class Recorder:
         )
 
     def _credit(self, earned: Floats, active: Flags, copy: Integers, time: Integers) -> Floats:
-        """A reward per step, from [time, copies]. One for an agent that has left goes to its last step."""
+        """A reward per step, from [time, copies]. A reward for an agent that has left goes to its last step."""
         rewards: Floats = earned[time, copy]
         if len(copy) == active.size:
             return rewards
@@ -179,7 +179,7 @@ class Recorder:
         """Each trajectory's episode and first step, given its copy, length and whether it ended."""
         rank = np.arange(len(copy)) - copy.searchsorted(copy)
         episodes, first_steps = self._episodes[copy] + rank, np.where(rank, 0, self._positions[copy])
-        newest, self._episodes = _ends_of_runs(copy), self._episodes.copy()  # A batch may have borrowed it.
+        newest, self._episodes = _ends_of_runs(copy), self._episodes.copy()  # A batch may share the array.
         self._episodes[copy[newest]] = (episodes + ended)[newest]
         self._positions[copy[newest]] = np.where(ended, 0, first_steps + lengths)[newest]
         return episodes, first_steps

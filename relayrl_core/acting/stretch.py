@@ -1,7 +1,7 @@
 """Takes steps at almost no cost in Python, for as long as they are quiet.
 
 A quiet step brings only observations and rewards: no episode ends, and no mask comes. The environment
-writes it straight into the policy's input. Many such steps are then recorded as one with many rows.
+writes the observations straight into the policy's input. Many quiet steps become one record of many rows.
 """
 
 import array
@@ -22,7 +22,7 @@ Record = Callable[[Mapping[str, Step], Mapping[str, Outcome]], object]
 
 
 def can_stretch(policy: Policy) -> bool:
-    """Whether it is a compiled policy without memory, from one vector of floats to one choice or one such vector."""
+    """Whether the policy is compiled, has no memory, and maps one vector of floats to one choice or one vector."""
     seen, head = policy.spaces.observation, policy.head
     if policy.compiled is None or policy.memory_size:
         return False
@@ -58,9 +58,9 @@ class Stretch:
         bind = vars(owner).get("bind_quiet_step")
         self._step_in_place = bind(env, sampler.actions, sampler.observations) if bind else self._step_plainly
         self.rewards = array.array("f")
-        """Those of the quiet steps that are not yet recorded."""
+        """The rewards of the quiet steps that are not yet recorded."""
         self._policies: list[Policy] = []
-        """The one that took each of those steps."""
+        """The policy that took each of those steps."""
 
     def _as_actions(self, chosen: Floats) -> Array:
         return chosen if self._action.shape else chosen[:, 0].astype(self._action.dtype)
@@ -98,12 +98,12 @@ class Stretch:
             return columns
         rewards = np.array(self.rewards, np.float32)
         del self.rewards[:], self._policies[:]
-        seen = columns[0]  # Each step's observations, and then those that the last one reached.
+        seen = columns[0]  # Each step's observations, and then the ones that the last step led to.
         if len(seen) == len(rewards):
             seen = np.concatenate([seen, self._sampler.observations])
         cuts = [0, len(policies)]
         if not (all_finite(rewards) and all_finite(seen)):
-            # The first bad step is recorded alone, which raises, after the good ones before it.
+            # Record the good steps first, and then the first bad step alone, for which `record` raises.
             bad = int(np.argmin(np.isfinite(rewards) & np.isfinite(seen[copies:]).all(axis=1))) // copies
             cuts = [0, bad, bad + 1] if bad else [0, 1]
         for first, stop in itertools.pairwise(cuts):

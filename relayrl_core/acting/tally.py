@@ -19,12 +19,12 @@ _MOST_UNADDED = 256
 class Ending(NamedTuple):
     copy: int
     earned: float
-    """With several agents, this and each metric is the mean over them."""
+    """The episode's return. With several agents, the return and each metric are means over the agents."""
     metrics: dict[str, float]
 
 
 class Tally:
-    """`keys` are those of `info` to report. Whoever takes `endings` or `games` clears them."""
+    """`keys` are the keys of `info` to report. A caller that reads `endings` or `games` must clear them."""
 
     def __init__(self, agents: int, copies: int, keys: Sequence[str]) -> None:
         self.endings: list[Ending] = []
@@ -35,7 +35,7 @@ class Tally:
         self._steps, self._began = 0, np.zeros(copies, np.int64)
         self._earned, self._unadded = np.zeros(copies), list[Floats]()
         """Rewards are added up only when an episode ends, or many have come."""
-        self._took_part = np.zeros((agents, copies), bool) if agents > 1 else None
+        self._has_acted = np.zeros((agents, copies), bool) if agents > 1 else None
 
     def add(self, views: Mapping[str, View], outcomes: Mapping[str, Outcome]) -> tuple[int, list[int]]:
         """Returns how many steps the copies took, and which copies ended an episode."""
@@ -45,8 +45,8 @@ class Tally:
             active = views[agent].active
         taken = len(outcome.rewards)  # A stretch of quiet steps has several rows for each copy.
         self._steps += taken // len(self._earned)
-        if self._took_part is not None:
-            active = self._find_active(views, self._took_part)
+        if self._has_acted is not None:
+            active = self._find_active(views, self._has_acted)
         if active is not None:
             self._began += ~active
             taken = int(np.count_nonzero(active))
@@ -79,7 +79,7 @@ class Tally:
         return metrics | ({"mean_score": list(scores)} if scores else {})
 
     def length(self, copy: int) -> int:
-        """Of its present episode."""
+        """The steps so far in this copy's present episode."""
         return self._steps - int(self._began.item(copy))
 
     def end(self, copy: int, infos: Sequence[Mapping[str, float]] = ()) -> None:
@@ -95,8 +95,8 @@ class Tally:
                     "Such episodes are left out of %s.",
                     *(key, name),
                 )
-        if self._took_part is not None:
-            agents, self._took_part[:, copy] = max(int(self._took_part[:, copy].sum()), 1), False
+        if self._has_acted is not None:
+            agents, self._has_acted[:, copy] = max(int(self._has_acted[:, copy].sum()), 1), False
         self.endings.append(Ending(copy, self._earned.item(copy) / agents, metrics))
         self._earned[copy], self._began[copy] = 0, self._steps
 
@@ -104,9 +104,9 @@ class Tally:
         info = outcome.infos.get(copy) if outcome.infos else None
         return read_info(info, self._keys) if info else None
 
-    def _find_active(self, views: Mapping[str, View], took_part: Flags) -> Flags:
+    def _find_active(self, views: Mapping[str, View], has_acted: Flags) -> Flags:
         """The copies in which any of several agents acted."""
         everyone = np.ones(len(self._earned), bool)
         each = np.array([everyone if view.active is None else view.active for view in views.values()])
-        took_part |= each
+        has_acted |= each
         return np.asarray(each.any(axis=0))

@@ -40,7 +40,7 @@ def _wants_tuple(parameter: inspect.Parameter) -> bool:
 
 
 def call_with(function: Callable[..., Any], kwargs: Mapping[str, Any], *args: Any, like: Any = None) -> Any:
-    """A list is given as a tuple if the signature, or that of `like`, asks for one, or if only that works."""
+    """Calls `function`. A list becomes a tuple if its signature, or `like`'s, wants one, or if the call fails."""
     given = dict(kwargs)
     if not _has_list(given):
         return function(*args, **given)

@@ -1,4 +1,4 @@
-"""Checks a document against the core's tables and the chosen plugins', and words each mistake."""
+"""Checks a document against the declared tables and the chosen offers, and describes each mistake."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -82,7 +82,7 @@ def _check_required(
 
 
 def _shared_keys(name: str) -> set[str]:
-    """The table's own keys, which no offer that it chooses gets."""
+    """The keys that a table has whichever offer it chooses, such as `count` in `[env]`."""
     classes = (table.keys for table in declared_tables() if table.name == name and table.keys)
     return {key for keys in classes for key in attrs.fields_dict(keys)}
 
@@ -156,7 +156,7 @@ class _Checker:
         if advice := registry().hook.relayrl_explain_key(key=mistake.key, known=self._keys):
             return f"is not a known key. {advice}"
         homes = [key for key in self._keys if key.rpartition(".")[2] == name]
-        # An [agent] key may only share its name with one that a learner has elsewhere.
+        # If [algorithm] and another table both have a key of this name, the user most likely meant [algorithm].
         homes.sort(key=lambda key: not key.startswith("algorithm."))
         if table == "algorithm" and self._algorithm and not any(k.startswith("algorithm.") for k in homes):
             offers = registry().offers("algorithm")

@@ -88,14 +88,14 @@ class Config:
     """`config[KeysClass]` gives a table's own keys, and `config.choice("table")` the offer that it names."""
 
     label: str = attrs.field(eq=False)
-    """What errors call it."""
+    """The config's name in error messages."""
     file: Path | None = attrs.field(eq=False)
     settings: Mapping[type, Any]
     """By class, the keys of every declared table. An optional table is here only if it was given."""
     choices: Mapping[str, tuple[Choice, ...]]
-    """By table. "eval.env" is `env` with the changes of that table, if there are any."""
+    """By table. The entry "eval.env" is `[env]` with the changes of `[eval.env]`, if there are any."""
     training_copies: int | None = None
-    """How many copies training steps together, where these are only a part of them or are for evaluation."""
+    """How many copies training steps together, if this config is for an evaluation or for fewer copies."""
 
     def __getitem__(self, keys: type[T]) -> T:
         found: T = self.settings[keys]
@@ -174,7 +174,7 @@ class Config:
         return single.choosing("env", self.choice("eval.env") or self.env)
 
     def with_folder(self, out: Path | None) -> "Config":
-        """Settles `run.out`: the argument, else the config's, else runs/NAME."""
+        """A copy whose `run.out` is set: to `out`, or else to the config's own value, or else to runs/NAME."""
         if (folder := out or self.run.out) is None:
             env_id = str(self.env.to_table().get("id", "run")) if self.env else "run"
             folder = Path(

@@ -19,7 +19,7 @@ _DEEPEST = 16
 
 
 class Typed(str):
-    """Text from the command line. As a path, it is relative to the working directory."""
+    """Text from the command line. A path given this way is relative to the working directory."""
 
 
 @attrs.frozen
@@ -32,12 +32,12 @@ class Document:
 
     @property
     def label(self) -> str:
-        """What errors call it."""
+        """The document's name in error messages."""
         return "config" if self.file is None else str(self.file)
 
     @property
     def folder(self) -> Path:
-        """What its relative paths start from."""
+        """The folder that the document's relative paths start from."""
         return Path.cwd() if self.file is None else self.file.absolute().parent
 
 
@@ -66,7 +66,7 @@ def _too_deep(label: str) -> ConfigError:
 
 
 def _parse(text: str, label: str) -> dict[str, Any]:
-    # The parser takes quadratic time over one long dotted key, so that is refused before it starts.
+    # The parser takes quadratic time over one long dotted key, so such a key is refused before parsing.
     if re.search(rf"""(?m)^[ \t\[]*+(?:[\w "'-]++\.){{{8 * _DEEPEST}}}""", text):
         raise _too_deep(label)
     try:
@@ -80,7 +80,7 @@ def _parse(text: str, label: str) -> dict[str, Any]:
 
 
 def _copy(value: Any, label: str, depth: int = 0, typed: bool = False) -> Any:
-    """With `typed`, its text is marked as coming from the command line."""
+    """A deep copy. With `typed`, every string is marked as coming from the command line."""
     if depth > _DEEPEST:
         raise _too_deep(label)
     if isinstance(value, Mapping):

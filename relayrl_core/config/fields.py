@@ -80,6 +80,6 @@ def setting(default: Any = attrs.NOTHING, help: str = "", check: Validator | Non
 
 
 def check_count(name: str, value: object, least: int = 1) -> None:
-    """For an argument of a function, rather than a key."""
+    """Raises unless a function's argument is a whole number of at least `least`. For a config's key, use `within`."""
     if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < least:
         raise InputError(f"{name} is {value!r}, but it must be a whole number, at least {least}.")

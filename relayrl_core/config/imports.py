@@ -16,7 +16,7 @@ from relayrl_core.errors import ConfigError
 from relayrl_core.tracebacks import name_failure
 
 _added: set[str] = set()
-"""The folders that were put on the path for a config's sake."""
+"""The folders that were added to `sys.path` because a config names a file in them."""
 
 
 @attrs.frozen
@@ -62,12 +62,12 @@ class Import:
         return found
 
     def call(self, *args: Any, kwargs: Mapping[str, Any]) -> Any:
-        """Calls it with a config's `kwargs`, whose lists become tuples where it wants those."""
+        """Calls the object with a config's `kwargs`. A list becomes a tuple where the object wants one."""
         return call_with(self.load(), kwargs, *args)
 
 
 def _put_on_path(folders: list[Path]) -> None:
-    """Their modules come after those that are installed, but before namesakes beside an earlier config."""
+    """Adds them to `sys.path`: after the installed packages, but before the folders of any earlier config."""
     for folder in map(str, folders):
         if folder not in sys.path:
             sys.path.append(folder)
@@ -109,7 +109,7 @@ def _own_name(file: Path) -> str | None:
 def _import_file(file: Path) -> ModuleType:
     if not file.is_file():
         raise FileNotFoundError("there is no such file")
-    # Under its own name, an entry point or a neighbour that imports it does not run it a second time.
+    # Import the file under its own name if possible, so that a later plain `import` does not run it again.
     if (own := _own_name(file)) is not None:
         return importlib.import_module(own)
     # Files of one name in two folders, or one named like an installed package, must not be confused.

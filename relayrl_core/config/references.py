@@ -9,7 +9,7 @@ from relayrl_core.config.fields import Secret
 
 
 def change_arguments(config: Any, change: Callable[[Any], Any]) -> Any:
-    """`config` with `change` applied to all that its `kwargs` hold, and its wrappers' too, at any depth."""
+    """`config` with `change` applied to every value in its `kwargs` and in its wrappers' `kwargs`, at any depth."""
     if type(config) in (list, tuple):
         return _rebuilt(config, [change_arguments(item, change) for item in config])
     if not attrs.has(type(config)):
@@ -38,5 +38,5 @@ def _rebuilt(old: Any, items: list[Any]) -> Any:
 
 
 def read_references(config: Any) -> Any:
-    """For the part that is being built alone. Whatever is stored keeps the references."""
+    """A copy with each secret in place of its reference, for `build` alone. Stored configs keep the references."""
     return change_arguments(config, lambda value: value.read() if isinstance(value, Secret) else value)

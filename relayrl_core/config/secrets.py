@@ -32,7 +32,7 @@ _PAIR = re.compile(
 )
 
 _known: set[str] = set()
-"""The secrets that this process has met. Other people's error messages may repeat them under any name."""
+"""The secrets that this process has met. Other libraries' errors may repeat them under any name."""
 
 
 def _is_secret(name: str, is_number: bool = False) -> bool:
@@ -44,7 +44,7 @@ def _is_secret(name: str, is_number: bool = False) -> bool:
 
 
 def is_reference(value: Any) -> bool:
-    """Whether it is `{ env = "NAME" }` or `{ file = "path" }`."""
+    """Whether the value is `{ env = "NAME" }` or `{ file = "path" }`."""
     return (
         isinstance(value, Mapping)
         and list(value) in (["env"], ["file"])
@@ -62,7 +62,7 @@ def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _hide_within(text: str, found: set[str]) -> str:
-    """Logins in addresses, and settings such as `?token=...`, `Password=...;` and `--api-key ...`."""
+    """Hides logins in addresses, and settings such as `?token=...`, `Password=...;` and `--api-key ...`."""
     spans = [match.span() for pattern in (_LOGIN, _SCHEME) for match in pattern.finditer(text)]
     for match in _PAIR.finditer(text):
         name, group = (match["name"], "value") if match["name"] else (match["flag"], "argument")
@@ -124,7 +124,7 @@ def note_secrets(tables: Mapping[str, Any]) -> None:
 
 
 def hide_in_error(error: BaseException | None) -> None:
-    """Rewrites its message and those of its causes, which a traceback would show."""
+    """Hides the secrets in the messages of an error and its causes, since a traceback would show them."""
     seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))

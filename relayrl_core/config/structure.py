@@ -39,7 +39,7 @@ class Mistakes(Exception):
 
     @contextlib.contextmanager
     def under(self, key: str) -> Iterator[None]:
-        """Gathers the block's mistakes, as being inside `key`."""
+        """Catches the mistakes that the block raises, and keeps them with `key` in front of their own keys."""
         try:
             yield
         except Mistakes as inner:
@@ -159,7 +159,7 @@ class Reader:
             value = self._converter.structure(given, kind)
         try:
             if field.validator is not None:
-                # A validator that looks at other fields has its turn when the class is made.
+                # A validator that reads other fields fails here, and runs later, when the instance is made.
                 with contextlib.suppress(AttributeError):
                     field.validator(None, field, value)
         except (ValueError, TypeError, RelayError) as cause:
@@ -225,7 +225,7 @@ class Reader:
         return self.table(value, Secret)
 
     def argument(self, value: Any) -> Any:
-        """One of a user's own arguments, which has no type: a `Secret` if it is written as one."""
+        """Reads one of the user's `kwargs`, which have no types. A reference to a secret becomes a `Secret`."""
         return self.table(value, Secret) if is_reference(value) else value
 
     def _schedule(self, value: Any, _: Any) -> Any:

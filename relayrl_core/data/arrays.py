@@ -16,7 +16,7 @@ Columns = dict[str, Array]
 
 
 def take_rows(value: Any, rows: Array | slice | int | None) -> Any:
-    """Those rows of an array, or of each array in dicts and tuples. None stays None, and takes all."""
+    """The `rows` of an array, or of each array in dicts and tuples. With `rows=None`, the value as it is."""
     if rows is None:
         return value
     if isinstance(value, dict):
@@ -38,7 +38,7 @@ def join_rows(parts: Sequence[Any]) -> Any:
 
 
 def pick_rows(parts: Sequence[Any], rows: Integers | None) -> Any:
-    """`take_rows` of `join_rows`, for rows that differ. Images are copied only once."""
+    """`take_rows(join_rows(parts), rows)`, but large arrays are copied only once. No row may be picked twice."""
     if isinstance(first := parts[0], dict):
         return {key: pick_rows([part[key] for part in parts], rows) for key in first}
     if rows is None or first is None or first.nbytes < 1 << 16 or len(set(map(len, parts))) > 1:
@@ -52,7 +52,7 @@ def pick_rows(parts: Sequence[Any], rows: Integers | None) -> Any:
 
 
 def join_masks(parts: Sequence[Flags | None], rows: Sequence[int]) -> Flags | None:
-    """Joins masks, or other flags, end to end. A part without any is true throughout."""
+    """Joins masks, or other flags, end to end. A part that is None stands for its `rows` of true."""
     shape = next((part.shape[1:] for part in parts if part is not None), None)
     if shape is None:
         return None
@@ -62,7 +62,7 @@ def join_masks(parts: Sequence[Flags | None], rows: Sequence[int]) -> Flags | No
 
 
 def all_finite(array: Array) -> bool:
-    # Python adds a few numbers quicker than NumPy starts up. A sum can overflow, so it proves only a yes.
+    # For a few numbers Python's sum is quicker than NumPy. A sum can overflow, so only a finite one is trusted.
     if array.size <= 32 and math.isfinite(sum(array.ravel().tolist())):
         return True
     return array.dtype.kind != "f" or bool(np.count_nonzero(np.isfinite(array)) == array.size)

@@ -47,7 +47,7 @@ def _name_models(ids: Integers) -> Array:
     return np.array([f"{each:016x}" if each else "" for each in ids.tolist()], "U16")
 
 
-@attrs.define(kw_only=True, eq=False)  # Not frozen, which would make one several times as slow to build.
+@attrs.define(kw_only=True, eq=False)  # Not frozen, which would make a batch far slower to build.
 class Batch:
     """Trajectories end to end, so that ragged episodes need no padding.
 
@@ -79,7 +79,7 @@ class Batch:
     terminated: Flags
     truncated: Flags
     observed: Flags
-    """Whether the final observation came. If not, its row is a filler."""
+    """Whether the final observation is known. If not, the row of `final_observations` is a placeholder."""
     final_observations: Columns
     final_masks: Flags | None = None
     final_states: Floats | None = None
@@ -87,7 +87,7 @@ class Batch:
     actor_ids: Array
     """UUIDs, as 16 bytes a row."""
     stream_ids: Array
-    """Likewise, but random and never reused, whatever the user calls the actor."""
+    """Also 16 bytes a row, but random and never reused, even if the user gives two actors the same id."""
     episodes: Integers
     first_steps: Integers
     labels: Array | None = None
@@ -108,7 +108,7 @@ class Batch:
         return flags
 
     def following(self, per_step: Array, final: Array) -> Array:
-        """For each step, the row that it led to: the next one, or its trajectory's row of `final`."""
+        """For each step, the value after it: the next row of `per_step`, or at a trajectory's end its `final` row."""
         result = np.empty_like(per_step)
         result[:-1] = per_step[1:]
         result[self.last_rows] = final
@@ -124,7 +124,7 @@ class Batch:
         stale = np.zeros(len(self), bool) if oldest_version is None else self.versions < oldest_version
         last = self.last_rows
         first = last + 1 - self.lengths
-        # What is kept must be consecutive, so a stale step takes those before it along.
+        # A trajectory's steps must stay consecutive, so the steps before a stale one are dropped too.
         newest_stale = np.maximum.reduceat(np.where(stale, np.arange(len(self)), -1), first)
         start, stop = np.maximum(first, newest_stale + 1), last + 1 - unknown
         rows = np.arange(len(self))
@@ -207,19 +207,19 @@ class Batch:
 
 @attrs.define(eq=False)
 class Experience:
-    """What a stretch of acting produced."""
+    """The steps and the finished episodes that actors have produced since the last hand-over."""
 
     batches: dict[str, Batch]
     """By policy name."""
     steps: int
     """Environment steps: summed over copies but not over agents."""
     returns: Sequence[float] = ()
-    """Of the episodes that ended, each a mean over its agents."""
+    """The return of each episode that ended. With several agents, the mean over the agents."""
     metrics: EpisodeMetrics = attrs.field(factory=dict)
     decisions: Sequence[tuple[str, int]] = ()
-    """If its steps still wait for their rewards: each one's key, and when it was made, in Unix nanoseconds."""
+    """For steps that still wait for a reward: each decision's key, and when it was made, in Unix nanoseconds."""
     rewards: Sequence[tuple[str, int, float]] = ()
-    """For such steps, here or elsewhere: a key, when the reward was given, and the reward."""
+    """Rewards for decisions in this or any other experience: the key, when the reward was given, and its value."""
 
     def trajectories(self) -> Iterator[Trajectory]:
         return (piece for batch in self.batches.values() for piece in batch.trajectories())

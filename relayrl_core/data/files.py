@@ -14,7 +14,7 @@ _TEXT_LIMIT = 1 << 20
 
 @contextlib.contextmanager
 def atomic_path(target: Path) -> Iterator[Path]:
-    """Yields a hidden path to write. When the block ends, it is synced and renamed to `target`."""
+    """Yields a hidden path to write. When the block ends, the file is synced and renamed to `target`."""
     partial = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         yield partial
@@ -26,7 +26,7 @@ def atomic_path(target: Path) -> Iterator[Path]:
 
 
 def _replace(partial: Path, target: Path) -> None:
-    """Windows refuses while a reader, such as a watcher, has the target open."""
+    """Renames, and tries again for a while on Windows, which refuses while a reader has the target open."""
     for pause in (0.01, 0.05, 0.2, 0.5, 1, 2) if os.name == "nt" else ():
         with contextlib.suppress(PermissionError):
             partial.replace(target)
@@ -36,7 +36,7 @@ def _replace(partial: Path, target: Path) -> None:
 
 
 def sync_folder(folder: Path) -> None:
-    """Makes renames in it outlast a power cut. Only POSIX can open a folder."""
+    """Makes the renames in a folder survive a power cut. Only POSIX can open a folder."""
     if os.name == "posix":
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -64,7 +64,7 @@ def staged(files: Mapping[Path, bytes]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def reading(path: Path, error: type[InputError]) -> Iterator[None]:
-    """Raises the system's refusal to read at or below `path` as `error`."""
+    """Turns a failure to read `path`, or a file below `path`, into an `error` that names the file."""
     try:
         yield
     except OSError as cause:

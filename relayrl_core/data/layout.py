@@ -30,7 +30,7 @@ def _is_supported(space: Space) -> bool:
 
 @attrs.frozen
 class Leaf:
-    """A space that holds one array."""
+    """A part of a space that is a single array: a Box, a Discrete, a MultiDiscrete or a MultiBinary."""
 
     space: Space
     keys: tuple[str | int, ...]
@@ -41,7 +41,7 @@ class Leaf:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def strays(self, column: Array) -> bool:
+    def has_values_outside(self, column: Array) -> bool:
         """Whether some row has a discrete value that the space lacks."""
         categories = self.categories()
         return categories is not None and any_outside(column.reshape(len(column), self.size), *categories)
@@ -154,11 +154,11 @@ class Layout:
         return {path: [row[path] for row in rows] for path in self.leaves}
 
     def one(self, value: Any, *, within: bool = True) -> Columns:
-        """A checked copy of one value, as columns of one row. Its discrete parts must be `within` their space."""
+        """A checked copy of one value, as columns of one row. With `within`, discrete parts must be in range."""
         return {path: self._convert(path, part, False, within) for path, part in self.split(value).items()}
 
     def many(self, values: Any) -> Columns:
-        """A checked copy of several values: a list of them, or one whose leaves have a batch axis."""
+        """A checked copy of several values: either a list of values, or one value with a batch axis."""
         parts = self.split_each(values) if isinstance(values, list) else self.split(values)
         columns = {path: self._convert(path, part, True) for path, part in parts.items()}
         if len({len(column) for column in columns.values()}) > 1:
@@ -172,7 +172,7 @@ class Layout:
         column = read_array(part, name, leaf.shape, leaf.dtype, batched)
         if not all_finite(column):
             raise InputError(f"{name} holds a NaN or an infinity. Pass finite numbers.")
-        if within and path in self.discrete and leaf.strays(column):
+        if within and path in self.discrete and leaf.has_values_outside(column):
             raise InputError(f"{name} is outside its space, {leaf.space}.")
         return column
 
@@ -205,7 +205,7 @@ class Layout:
         )
 
     def rows(self, columns: Columns) -> list[Any]:
-        """`row` for each of them."""
+        """Every row, as `row` gives it."""
         if self.flat and (self._is_choice or columns[""].ndim > 1):
             return columns[""].tolist() if self._is_choice else [*columns[""].copy()]
         return [self.row(columns, index) for index in range(len(next(iter(columns.values()))))]

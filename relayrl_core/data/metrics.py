@@ -9,7 +9,7 @@ from relayrl_core.data.values import one_number
 from relayrl_core.errors import InputError
 
 MOST_KEYS, LONGEST_KEY = 64, 100
-"""The limits of `env.metrics`."""
+"""How many keys `env.metrics` may have, and how many characters each."""
 _EPISODES_AVERAGED = 100
 
 EpisodeMetrics = Mapping[str, Sequence[float]]
@@ -58,7 +58,7 @@ class RecentMetrics:
 
 
 def format_figure(value: float, usual: str = ".2f") -> str:
-    """In the `usual` format, unless that would hide a small number's first three digits or spell out a huge one."""
+    """A number in the `usual` format. A small one keeps three significant digits, and a huge one gets an exponent."""
     text, significant = format(value, usual), f"{value:.3g}"
     if abs(value) >= 1e12:
         return f"{value:.6g}"

@@ -16,7 +16,7 @@ def _episode_id(piece: Trajectory) -> str:
 
 
 def _join(pieces: Sequence[Trajectory]) -> Trajectory:
-    """A copy, so that an episode that is kept does not keep whole batches alive."""
+    """The pieces as one trajectory. The arrays are copied, so that a stored episode keeps no batch in memory."""
     return attrs.evolve(
         pieces[-1],
         id=pieces[0].id,
@@ -58,7 +58,7 @@ class Joiner:
         for piece in pieces:
             held = self._open.setdefault(key := _episode_id(piece), [])
             if held and held[-1].first_step + len(held[-1]) != piece.first_step:
-                yield _join(held)  # The piece between was dropped.
+                yield _join(held)  # A piece is missing before this one, so the two cannot be joined.
                 held.clear()
             held.append(piece)
             while self._limit and piece.first_step + len(piece) - held[0].first_step > self._limit:
@@ -69,6 +69,6 @@ class Joiner:
                 yield _join(self._open.pop(key))
 
     def rest(self) -> Iterator[Trajectory]:
-        """The unfinished episodes, cut."""
+        """Gives up the unfinished episodes, each as far as it has come."""
         while self._open:
             yield _join(self._open.pop(next(iter(self._open))))

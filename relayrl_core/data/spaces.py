@@ -26,7 +26,7 @@ class Spaces:
     observations: Layout = attrs.field(init=False, repr=False)
     actions: Layout = attrs.field(init=False, repr=False)
     text: str = attrs.field(init=False, repr=False)
-    """`to_json`, written out."""
+    """The result of `to_json`, as JSON text."""
     _json: dict[str, Any] = attrs.field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:

@@ -36,7 +36,7 @@ class _Head(Protocol):
 
 
 class Chooser(NamedTuple):
-    """What a step records of its model. An episode may pass through several."""
+    """What a step records of the model that chose it. The model may change within an episode."""
 
     model_id: int
     head: _Head | None
@@ -58,14 +58,14 @@ class Step:
     samples: Array | None = None
     """As `Head.sample` gives them, but a lone choice may be an integer."""
     distribution: Floats | None = None
-    """What the samples were drawn from. None if there is no log-probability to record."""
+    """The distribution that the samples were drawn from. None if there is no log-probability to record."""
     states: Floats | None = None
     carries: Floats | None = None
-    """Those that a recurrent policy was given."""
+    """The carries that a recurrent policy was given."""
     memory: Floats | None = None
-    """What the actor keeps for its next step. It starts with the next carry."""
+    """What the actor keeps for its next step: the next carry, and then any correlated noise."""
     models: Sequence[tuple[int, Chooser]] = ()
-    """For a stretch of steps in which the model changed: the version and the chooser of each of them."""
+    """For a stretch of steps in which the model changed: the version and the chooser of each step."""
 
     def row(self, index: int) -> "Step":
         arrays = {
@@ -92,9 +92,9 @@ def make_batch(
     log_probs: bool = True,
     **fields: Any,
 ) -> Batch:
-    """`finals` are what the trajectories led to, and `fields` the rest: rewards, ends and identities.
+    """`finals` hold each trajectory's final observation. `fields` are the other columns: rewards, ends and ids.
 
-    The rows of `steps` are laid end to end, as are those of `finals`. `order` picks from the two.
+    The rows of `steps` are joined, and so are the rows of `finals`. `order` has the rows to keep of each.
     """
     rows, end_rows = order or (None, None)
     models = [model for step in steps for model in step.models or [(step.version, step.chooser)]]
@@ -138,7 +138,7 @@ def make_batch(
                 stack(steps, "distribution", rows), samples, fields["masks"], epsilon
             )
     if (newest := steps[-1].carries) is not None:
-        # Steps of an earlier model with another size get zeros.
+        # Steps of an earlier model, whose carry had another size, get a carry of zeros.
         own: list[tuple[Any, Any]] = [
             (s.carries, s.memory) if getattr(s.carries, "shape", ()) == newest.shape else (0 * newest,) * 2
             for s in steps

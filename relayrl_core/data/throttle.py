@@ -4,7 +4,7 @@ import logging
 
 
 class ThrottledLog:
-    """Logs the `first` few occurrences, and then only those whose number is a power of two."""
+    """Logs the `first` few occurrences, and then only the 2nd, 4th, 8th and so on."""
 
     def __init__(self, level: int = logging.WARNING, first: int = 0) -> None:
         self._level, self._first = level, first

@@ -12,41 +12,41 @@ from relayrl_core.data.spaces import Spaces
 
 @attrs.frozen(kw_only=True, eq=False)
 class Trajectory:
-    """Consecutive steps, one row per action. It ends terminated, truncated or, if neither, cut.
+    """Consecutive steps, one row per action. If neither terminated nor truncated, the episode goes on.
 
     `observations`, `actions` and `final_observation` have their space's structure: an array,
     or dicts and tuples of arrays.
     """
 
     id: str
-    """The same each time this trajectory is sent, and no other's."""
+    """Unique, and the same each time that this trajectory is sent."""
     actor_id: str
     episode: int = 0
     first_step: int = 0
-    """Where the first row stands in its episode. Pieces of a long episode join up by it."""
+    """The number of the first step within its episode. It puts the pieces of a long episode in order."""
     observations: Any
     actions: Any
     """What the environment received, unless `raw_actions` is set."""
     rewards: Floats
     """`rewards[i]` is what action i earned."""
     versions: Integers
-    """Of the model that chose each action, or -1 if none did, or that is unknown."""
+    """The version of the model that chose each action. -1 if no model did, or the version is unknown."""
     masks: Flags | None = None
     terminated: bool = False
     truncated: bool = False
     final_observation: Any = None
-    """What the last action led to. None if it never came."""
+    """The observation after the last action. None if the actor never got one."""
     final_mask: Flags | None = None
     raw_actions: bool = False
     """The actions are a model's undecoded outputs, as the Rust crates record them."""
     timestamp: int = attrs.field(factory=lambda: int(time.time()))
     log_probs: Floats | None = None
-    """Of each action, under the model that drew it. None unless all were drawn."""
+    """Each action's log-probability under the model that sampled it. None unless all were sampled."""
     model_ids: Array | None = None
     """For each step, the `Model.id` of the model that acted, as text."""
     tags: Mapping[str, str] = attrs.field(factory=dict)
     agent: str | None = None
-    """Its name, in an environment with several."""
+    """The agent's name, in an environment with several agents."""
     carry: Floats | None = None
     """What a recurrent policy was given with the first observation."""
     spaces_json: str | None = attrs.field(default=None, repr=False)
@@ -54,7 +54,7 @@ class Trajectory:
 
     @property
     def spaces(self) -> Spaces | None:
-        """None if its file does not give them."""
+        """None if the trajectory was read from a file that does not record its spaces."""
         return None if self.spaces_json is None else Spaces.from_text(self.spaces_json)
 
     def __len__(self) -> int:

@@ -16,14 +16,14 @@ _PLAIN_NUMBERS = frozenset({bool, int, float})
 _ARRAYS = (np.ndarray, np.generic)
 _MOST_AXES = 64
 _SPARE_ITEMS = 1 << 16
-"""A value with up to so many items too many is cheap to read, and its shape makes the clearer error."""
+"""A value that is too long by at most this many items is still read, so that the error can give its shape."""
 
 
 def bounded_array(value: Any, size: int) -> Array:
     """`np.array(value)`, for a value that should hold `size` numbers. Raises a TypeError or a ValueError.
 
     NumPy gives every item the room of the longest text, and expands lists that share their rows. Either way
-    a small value can take gigabytes, so it is looked through first, one axis at a time.
+    a small value can take gigabytes, so the value is inspected first, one axis at a time.
     """
     if isinstance(value, _ARRAYS) and value.size <= size + _SPARE_ITEMS:
         return np.array(value)
@@ -83,7 +83,7 @@ def read_result(reward: Any, terminated: Any, truncated: Any) -> tuple[float, bo
 
 
 def read_array(value: Any, name: str, shape: tuple[int, ...], dtype: np.dtype[Any], batched: bool) -> Array:
-    """A copy as `dtype`, [rows, *shape]. It has one row unless it is `batched`, and may hold a NaN."""
+    """A copy as `dtype`, [rows, *shape]. Unless `batched`, the value is one row. NaNs are not refused here."""
     try:
         has_rows = batched and hasattr(value, "__len__") and getattr(value, "ndim", None) != 0
         given = _numbers(value, max(math.prod(shape), 1) * (len(value) if has_rows else 1))

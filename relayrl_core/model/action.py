@@ -15,11 +15,11 @@ class Action:
     output: Array
     """The model's first output for this observation."""
     version: int
-    """Of the model that chose it."""
+    """The version of the model that chose the action."""
     _step: Step | None = attrs.field(default=None, repr=False)
 
     @property
     def log_prob(self) -> float | None:
-        """Of drawing it. None if it was not drawn, but taken as the best."""
+        """The action's log-probability. None if the action was not sampled, but taken as the best."""
         log_probs = None if self._step is None else self._step.log_probs()
         return None if log_probs is None else log_probs.item()

@@ -30,14 +30,14 @@ class Port:
         return np.dtype("float32" if self.dtype == "bfloat16" else self.dtype)
 
     def fits(self, stated: Sequence[int], skip: int = 0) -> bool:
-        """Whether its shape, less its first `skip` axes, could be the stated one."""
+        """Whether the port's shape, without its first `skip` axes, allows the `stated` shape."""
         if self.shape is None:
             return True
         shape = self.shape[skip:]
         return len(shape) == len(stated) and all(n in (None, m) for n, m in zip(shape, stated, strict=True))
 
     def check(self, field: str, dtype: str, shape: tuple[int, ...]) -> None:
-        """Raises unless it is as the metadata's `field`, "input" or "output", states."""
+        """Raises unless the port has the dtype and shape in the metadata. `field` is "input" or "output"."""
         if self.dtype != dtype:
             raise ModelError(
                 f'the metadata gives {field}_dtype {dtype}, but the graph\'s "{self.name}" is {self.dtype}. '
@@ -54,8 +54,8 @@ class Port:
 class Session(Protocol):
     """An opened model. Several threads may call `run` at once.
 
-    It may also have `bind(inputs, outputs)`, which takes two dicts of arrays and returns a function
-    that runs the model from and into those very arrays. Actors and collectors then use it, for speed.
+    A session may also have `bind(inputs, outputs)`, which takes two dicts of arrays and returns a function
+    that runs the model from and into those very arrays. Actors then call that function, for speed.
     """
 
     @property
@@ -83,7 +83,7 @@ class Sampler(Protocol):
     def take(self) -> list[Floats]:
         """The remembered steps' observations, distributions, samples and actions, end to end.
 
-        They are then forgotten.
+        The sampler then forgets those steps.
         """
 
 
@@ -91,7 +91,7 @@ class LivePolicy(Protocol):
     """A learner's own, quicker form of its model, for actors that sample in its process."""
 
     def distribution(self, observations: Columns, carries: Floats | None) -> list[Floats] | None:
-        """What actors sample from, and for a recurrent policy the next carries. None if that is not finite."""
+        """The distribution to sample from, and a recurrent policy's next carries. None if a number is not finite."""
 
     def sampler(self, rows: int, rng: np.random.Generator) -> Sampler:
         """Only for a policy that `can_stretch`."""
@@ -99,9 +99,9 @@ class LivePolicy(Protocol):
 
 class Backend(Protocol):
     def open(self, data: bytes, metadata: Metadata | None, weights: Mapping[str, Array]) -> Session:
-        """Opens a model file, or raises `ModelError`. It must read no other file.
+        """Opens a model file, or raises `ModelError`. The backend must read no other file.
 
         `metadata` is None for a bare ONNX file. `weights` replace the graph's initializers of
-        the same names. Their owner changes them in place between calls of `run`, and the session
-        must see that.
+        the same names. The learner changes these arrays in place between calls of `run`, and the session
+        must see the changes.
         """

@@ -44,7 +44,7 @@ def parse_metadata(text: str) -> Metadata:
 def read_bundle(path: Path) -> tuple[Path, bytes, Metadata | None]:
     """The model file, its bytes and its metadata, given the folder or either file.
 
-    A model file that no metadata beside it names is a bare one, and has None.
+    The metadata is None for a *bare* file: one that no metadata.json in its folder names.
     """
     with reading(path, ModelError):
         names_bundle = path.is_dir() or path.name.lower() == METADATA_FILE
@@ -63,7 +63,7 @@ def read_bundle(path: Path) -> tuple[Path, bytes, Metadata | None]:
             raise ModelError(
                 f"{described}: model_file is {file.name}, which is not there. Restore that file."
             )
-        # Mounted volumes and download caches link both files elsewhere, so a link is wrong only alone.
+        # Mounted volumes and download caches link both files elsewhere, so only a lone link is refused.
         if file.resolve().parent != described.resolve().parent and not described.is_symlink():
             raise ModelError(f"{described}: model_file links outside its folder. Put the file itself there.")
         return file, read_model_file(file), metadata
@@ -83,7 +83,7 @@ def read_model_file(file: Path) -> bytes:
 
 
 def models_folder(path: Path) -> Path:
-    """For a run's folder, its `model/`, or its `best/` while evaluations say that it leads. Otherwise `path`."""
+    """A run's `model/`, or its `best/` if the latest evaluation scored lower. Any other path is returned as it is."""
     if not ((path / "config.toml").is_file() and (path / "model").is_dir()):
         return path
     return path / ("best" if (path / "best" / LEAD_FILE).is_file() else "model")

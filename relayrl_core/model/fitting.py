@@ -1,4 +1,4 @@
-"""Whether a model's spaces fit another's, and an observation to try it on."""
+"""Whether a model's spaces fit another's, and an observation to try the model on."""
 
 import numpy as np
 from gymnasium import spaces as gym
@@ -9,7 +9,7 @@ from relayrl_core.data.spaces import describe_space
 
 
 def can_read(known: Layout, given: Layout, exact: bool) -> bool:
-    """A Box's bounds do not matter. Nor do the kinds of number, unless `known` is `exact` and no guess."""
+    """Whether a model for `known` can take `given`. Bounds do not matter, and number types only if `exact`."""
     return known.leaves.keys() == given.leaves.keys() and all(
         leaf.shape == given.leaves[path].shape and (not exact or _holds(leaf, given.leaves[path]))
         for path, leaf in known.leaves.items()
@@ -24,14 +24,14 @@ def _holds(known: Leaf, given: Leaf) -> bool:
 
 
 def same_actions(first: Layout, second: Layout) -> bool:
-    """A Dict's Boxes may be in another order. Its choices may not, since a mask follows theirs."""
+    """A Dict's Boxes may be in another order. Its discrete parts may not, since a mask follows their order."""
     # Gymnasium tells MultiBinary(3) from MultiBinary([3]), which a description does not.
     equal = first.space == second.space or describe_space(first.space) == describe_space(second.space)
     return equal and list(first.discrete) == list(second.discrete)
 
 
 def uneven_observation(layout: Layout) -> Columns:
-    """One row within the space, whose Boxes' elements differ and, where they may, are above 0."""
+    """One observation within the space. The elements of each Box differ, and are above 0 where the bounds allow."""
     columns = layout.zeros(1)
     for path, leaf in layout.leaves.items():
         if isinstance(leaf.space, gym.Box):

@@ -20,7 +20,7 @@ _HALF_LOG_TAU = 0.5 * math.log(math.tau)
 
 
 class Head:
-    """Sees any action as some choices and some continuous parameters.
+    """Treats any action as some discrete *choices* and some continuous *parameters*.
 
     A *distribution* row is every choice's logits, then the parameters' means, then their log
     standard deviations. A *sample* row is each choice's index from 0, then the parameters as
@@ -85,7 +85,7 @@ class Head:
         return leaf is not None and not self.choices and leaf.dtype == np.float32 and len(leaf.shape) == 1
 
     def read_masks(self, masks: Any, rows: int, width: int | None = None) -> Flags:
-        """A boolean copy of `masks`, [rows, logits] or [rows, width]. It may still allow nothing."""
+        """A boolean copy of `masks`, [rows, logits] or [rows, width]. `check_masks` has yet to check it."""
         if width is None and rows == 1 and isinstance(masks, tuple | list | Mapping):
             masks = flatten_mask(self.actions.space, masks)
         return read_masks(masks, rows, self.logits if width is None else width)
@@ -95,7 +95,7 @@ class Head:
         return flatten_mask(self.actions.space, mask)
 
     def mask_paths(self, observed: Iterable[str]) -> list[str]:
-        """Those of an observation's paths whose leaves, end to end, are its `action_mask`."""
+        """The paths in an observation whose leaves, joined in this order, are the observation's `action_mask`."""
         return mask_paths(observed, self.actions) if self.logits else []
 
     def find_masks(self, observations: Columns, masks: Any) -> Flags | None:
@@ -125,7 +125,7 @@ class Head:
     ) -> Floats:
         """Draws a sample per row, or without `rng` takes the best. A share `epsilon` is drawn uniformly.
 
-        `noise` is the standard normal draw for the parameters, if the caller has made it.
+        `noise` is the standard normal draw for the parameters, if the caller has drawn it already.
         """
         if rng is not None and not (self.choices or epsilon):
             normal = (
@@ -159,7 +159,7 @@ class Head:
                 )
                 if uniform is not None:
                     anywhere = rng.uniform(-1 + 1e-6, 1 - 1e-6, drawn.shape)
-                    if noise is not None:  # Uniform too, and as smooth as the noise.
+                    if noise is not None:  # erf makes the normal noise uniform, and keeps its correlation.
                         anywhere = np.vectorize(math.erf)(noise / math.sqrt(2)) * (1 - 1e-6)
                     drawn = np.where(
                         uniform, np.arctanh(anywhere) if self.kind == "squashed" else anywhere, drawn
@@ -175,7 +175,7 @@ class Head:
     def log_prob(
         self, distribution: Floats, samples: Floats, masks: Flags | None, epsilon: Any = 0.0
     ) -> Floats:
-        """The log-probability of each sample. For a `squashed` head, the density is that after tanh.
+        """The log-probability of each sample. For a `squashed` head, this is the density after tanh.
 
         `epsilon`, a number or one for each row, is the share that was drawn uniformly.
         """
@@ -234,7 +234,7 @@ class Head:
         )
 
     def _by_rows(self, rows: int) -> tuple[Any, ...]:
-        """The centre if there is one, the radius and the bounds, repeated. Broadcasting would treble each call."""
+        """The centre (None if zero), radius and bounds, repeated for `rows`. Broadcasting is three times as slow."""
         if len((repeated := self._repeated)[1]) != rows:
             centre, *others = (np.tile(each, (rows, 1)) for each in (self.centre, self.radius, *self._bounds))
             self._repeated = repeated = (centre if self.centre.any() else None, *others)

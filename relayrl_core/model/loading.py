@@ -24,7 +24,7 @@ ModelSource = Model | str | os.PathLike[str]
 
 
 def make_backend(name: str | None, model: Model | None = None, device: str | None = None) -> Backend:
-    """The named backend. Without a name, the one that `model` was loaded on, or else the usual one for it."""
+    """The named backend. Without a name, the one that `model` was loaded on, or else the default for its type."""
     if model is not None and model.backend is not None and name is None and device in (None, "cpu"):
         return model.backend
     return _new_backend(name, model.metadata if model else None, device or "cpu")
@@ -37,7 +37,7 @@ def _new_backend(name: str | None, metadata: Metadata | None, device: str) -> Ba
 
 
 def load_models(source: ModelSource, backend: str | None = None, trust: bool = True) -> dict[str, Model]:
-    """Every policy of a run or a bundle, by name. Without `trust` it refuses TorchScript, which is code."""
+    """Every policy of a run or a bundle, by name. TorchScript is code, and is refused without `trust`."""
     if isinstance(source, Model):
         return {SOLE_POLICY: source}
     if not isinstance(source, str | os.PathLike):
@@ -77,7 +77,7 @@ def load_model(
 
 
 def _choose_bundles(path: Path) -> dict[str, Path]:
-    """It tells the user if `path` is a run that stands for its best model."""
+    """`find_bundles`, with a warning if `path` is a run whose best model is taken in place of its last."""
     bundles = find_bundles(path)
     if models_folder(path) == (best := path / "best"):
         last = path / "model"
@@ -109,7 +109,7 @@ def _load(
         described = hook.relayrl_describe_model(data=data, metadata=metadata, file=file, backend=opened)
         whole, metadata = described or (data, metadata)
         model = Model(whole, metadata, backend=opened(), action_space=actions)
-        model.policy  # noqa: B018 (Opening it is the check.)
+        model.policy  # noqa: B018 (Opening the policy checks the model.)
     except ModelError as cause:
         where = file or "The model's bytes"
         explained = hook.relayrl_explain_model(data=data, file=file) or cause

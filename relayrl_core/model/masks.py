@@ -13,11 +13,11 @@ from relayrl_core.errors import InputError
 
 KEY = "action_mask"
 _SPARE_FLAGS = 4096
-"""A mask that is too long by no more is read to its end, so that the error can give its length."""
+"""A mask with up to this many flags too many is still read whole, so that the error can give its length."""
 
 
 def mask_paths(observed: Iterable[str], actions: Layout) -> list[str]:
-    """Those of an observation's paths that hold its mask, in the order of the action's choices."""
+    """The paths in an observation that hold its mask, in the order of the action's choices."""
     paths = [path for path in observed if path == KEY or path.startswith(f"{KEY}.")]
     if len(paths) < 2:
         return paths
@@ -33,7 +33,7 @@ def mask_paths(observed: Iterable[str], actions: Layout) -> list[str]:
 
 
 def _place(part: str, actions: Layout) -> int | None:
-    """That of the first leaf that is this part of a mask, such as ".move", or holds it, or lies within it."""
+    """The index of the first action leaf that overlaps this part of a mask, such as ".move". None if none does."""
     for index, path in enumerate(actions.leaves):
         if f"{part}.".startswith(f".{path}.") or f".{path}.".startswith(f"{part}."):
             return index
@@ -51,7 +51,7 @@ def mask_array(mask: Any, size: int, name: str = "mask") -> Array:
 
 
 def flatten_mask(space: Space, mask: Any, name: str = "mask") -> Array:
-    """A copy of one mask as one row. It may have parts as the action `space` has; None allows all of a part."""
+    """A copy of one mask as one row. The mask may be nested like the action `space`; a None allows all."""
     parts: list[Any]
     if mask is None:
         return np.ones(_width(space), bool)

@@ -38,9 +38,9 @@ class Meaning:
     epsilon: float = 0.0
     """The share of actions that a sampling actor draws uniformly."""
     agents: tuple[str, ...] = ()
-    """The agents that it plays in an environment with several."""
+    """The agents that the model plays, in an environment with several."""
     origin: Mapping[str, Any] = attrs.field(factory=dict, eq=False)
-    """Where it came from: the algorithm, the `env` table, the step count."""
+    """Where the model came from: the algorithm, the `env` table, the step count."""
     noise_correlation: float = 0.0
     """How much of a sampling actor's normal draw carries over to its next step."""
     carry_size: int = 0
@@ -65,7 +65,7 @@ class Metadata:
 
     @staticmethod
     def is_file_name(name: str) -> bool:
-        """Whether it will do as `model_file`."""
+        """Whether `name` is a plain file name, as `model_file` must be."""
         # A Windows path takes both kinds of slash and a drive as separators, so it is the stricter test.
         return (
             name.lower() not in ("", "..", "metadata.json")

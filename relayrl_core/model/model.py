@@ -26,7 +26,7 @@ from relayrl_core.plugins.environment import Task
 from relayrl_core.plugins.registry import registry
 
 MASKED_FILE = "model.masked.onnx"
-"""A stored bundle may have this copy of its model, which a save would leave with other weights."""
+"""A stored bundle may have this second copy of its model. A save removes it, since its weights would be stale."""
 METADATA_FILE = "metadata.json"
 METADATA_LIMIT = 16 << 20  # Room for the bounds of a large Box, element by element.
 SOLE_POLICY = "default"
@@ -45,7 +45,7 @@ class LiveWeights:
     export: Callable[[], bytes]
     """The model file with the arrays' present values."""
     distribution: Callable[[Columns], Floats | None] | None = None
-    """Gives what actors sample from, on the learner's device. It returns None where the graph is quicker."""
+    """Computes the distribution to sample from, on the learner's device. Returns None where the graph is quicker."""
     compiled: LivePolicy | None = None
 
 
@@ -72,12 +72,12 @@ class Model:
 
     @property
     def origin(self) -> Mapping[str, Any]:
-        """Where it came from: the algorithm, the environment, the steps. Empty for a model from another tool."""
+        """The algorithm, the environment and the steps that made the model. Empty for a model from another tool."""
         return self.metadata.meaning.origin if self.metadata.meaning else {}
 
     @property
     def untrained(self) -> bool:
-        """Whether it is known to have a run's first, random weights."""
+        """Whether the model is known to have a run's first, random weights."""
         return self.origin.get("untrained") is True
 
     def with_origin(self, origin: Mapping[str, Any]) -> "Model":
@@ -89,7 +89,7 @@ class Model:
     def open(
         self, backend: Backend, action_space: Space | None = None, observation_space: Space | None = None
     ) -> Policy:
-        """Opens a new session, and checks it by running it. The spaces decode a model that does not give its own."""
+        """Opens a new session, and runs it once as a check. The spaces are for a model that records none."""
         action_space = self.action_space if action_space is None else action_space
         if self.metadata.meaning is None:
             policy: Policy = registry().hook.relayrl_open_policy(
@@ -104,7 +104,7 @@ class Model:
         return attrs.evolve(policy, model_id=int(self.id, 16))
 
     def open_for(self, backend: Backend, task: Task, agents: Sequence[str]) -> Policy:
-        """Opens it to play these agents of an environment, and checks that it fits each."""
+        """Opens the model to play these agents of an environment, and checks that it fits each agent's spaces."""
         spaces = task.agents[agents[0]]
         policy = self.open(backend, spaces.action, spaces.observation)
         for own, agent in {task.agents[agent]: agent for agent in agents}.items():
@@ -122,7 +122,7 @@ class Model:
         return own
 
     def _upgraded(self) -> "Model":
-        """With its mask required. It acts the same, and keeps the id by which steps and runs know it."""
+        """The model with any upgrade of its graph. It acts the same and keeps its id, to which stored steps refer."""
         if (
             self.metadata.meaning is None
             or (data := registry().hook.relayrl_upgrade_graph(data=self.data)) is None
@@ -212,7 +212,7 @@ def _saved_fields(folder: Path) -> dict[str, Any]:
 
 
 def _can_overwrite(old: dict[str, Any], fields: dict[str, Any]) -> bool:
-    """Whether the folder's metadata, which is replaced second, would still fit the new model file."""
+    """Whether the old metadata would fit the new model file, in case a kill comes between replacing the two."""
     try:
         if old["model_file"] != fields["model_file"]:
             return True

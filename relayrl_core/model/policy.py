@@ -28,7 +28,7 @@ def _choice_column(choice: int) -> Columns:
 
 @attrs.frozen(eq=False, slots=False)
 class Policy:
-    """Immutable, so that swapping one is a single assignment and no action mixes two versions."""
+    """Immutable, so that swapping a policy is a single assignment and no action mixes two versions."""
 
     knows_spaces: ClassVar[bool] = True
     """False for a model from another tool, whose spaces are guessed from its graph."""
@@ -38,27 +38,27 @@ class Policy:
     head: Head
     version: int
     best_outputs: list[str]
-    """The graph's first output, and then its best action, leaf by leaf."""
+    """The names of the graph's first output, and then of the outputs with the best action, leaf by leaf."""
     drawing_outputs: list[str]
-    """The graph's first output, and last the distribution to sample from, which may be the same one."""
+    """The names of the graph's first output and, if it is another, of the distribution to sample from."""
     epsilon: float = 0.0
     correlation: float = 0.0
     source: object = attrs.field(factory=object)
     """Policies with the same source act alike, though each may have a session of its own."""
     remote: Callable[[Columns, Flags | None, np.random.Generator | None, Floats | None], Step] | None = None
-    """Decides in this one's place, if the model is on a server."""
+    """Takes the place of `decide`, if the model is on an inference server."""
     tried: Mapping[str, Array] = attrs.field(factory=dict)
-    """Its outputs for an observation of zeros."""
+    """The model's outputs for an observation of zeros."""
     model_id: int = 0
     is_raw: bool = False
     """Whether nothing says what the model's output means, so that the output itself is the action."""
     has_state: bool = False
-    """Whether running it may change it, so that actors cannot share it."""
+    """Whether running the session may change its later results, so that actors cannot share the policy."""
     on_device: Callable[[Columns], Floats | None] | None = None
     """`LiveWeights.distribution`."""
     compiled: LivePolicy | None = None
     memory_size: int = attrs.field(init=False)
-    """Of what an actor keeps between steps, a row each: the carry, and then its last noise if that is correlated."""
+    """How many numbers an actor keeps between steps: the carry, and then the last noise if noise is correlated."""
     chooser: Chooser = attrs.field(init=False)
     _shortcut: tuple[Any, ...] | None = attrs.field(init=False)
     _draws_one_choice: bool = attrs.field(init=False)
@@ -73,7 +73,7 @@ class Policy:
 
     @_shortcut.default
     def _find_shortcut(self) -> tuple[Any, ...] | None:
-        """What `act` needs for its shortcut, if the graph takes one Box as it is and returns the action itself."""
+        """What `act` needs for its shortcut, if the graph takes one Box unconverted and returns the action."""
         seen, chosen = self.spaces.observations.leaves.get(""), self.spaces.actions.leaves.get("")
         if self.remote or self.runner.carry_size or not (seen and chosen and self.best_outputs):
             return None
@@ -92,7 +92,7 @@ class Policy:
         return plain and not self.epsilon and self.spaces.action.dtype == np.intp
 
     def renumbered(self, version: int, epsilon: float, model_id: int) -> "Policy":
-        """For live weights that have moved. `attrs.evolve` would cost a tenth of a small learner's step."""
+        """A quick copy for live weights after an update. `attrs.evolve` would cost a tenth of a small update."""
         if epsilon != self.epsilon:
             return attrs.evolve(self, version=version, epsilon=epsilon, model_id=model_id)
         other = object.__new__(type(self))
@@ -106,7 +106,7 @@ class Policy:
     ) -> tuple[Step, Action]:
         """`decide` for one observation and mask as a user gives them.
 
-        Applications mostly ask for the best action for a plain array. That has a shortcut, which is twice as quick.
+        Applications mostly ask for the best action for a plain array. That case has a shortcut, twice as quick.
         """
         if mask is None and rng is None and self._shortcut and type(observation) is np.ndarray:
             idle, shape, dtype, is_choice = self._shortcut
@@ -138,13 +138,13 @@ class Policy:
         return columns, self.find_masks(columns, mask)
 
     def find_masks(self, observations: Columns, masks: Any) -> Flags | None:
-        """Checks the caller's masks, and joins them with those in the observations' `action_mask`."""
+        """Checks the caller's masks, and combines them with any `action_mask` in the observations."""
         if (flags := self.head.find_masks(observations, masks)) is not None:
             self.head.check_masks(flags)
         return flags
 
     def action(self, step: Step) -> Action:
-        """A copy of a step's one row."""
+        """The `Action` for a step of one row, with copies of the step's arrays."""
         return Action(
             self.spaces.actions.row(step.actions, 0), step.output[0, ...].copy(), step.version, step
         )
@@ -156,7 +156,7 @@ class Policy:
         rng: np.random.Generator | None,
         memory: Floats | None = None,
     ) -> Step:
-        """Runs the model, and samples with `rng` or takes the best action without it. The arguments are checked.
+        """Runs the model on checked arguments. Samples with `rng`, or takes the best action if `rng` is None.
 
         `memory` is the last step's, or None at an episode's start.
         """
@@ -182,7 +182,7 @@ class Policy:
         rng: np.random.Generator | None,
         memory: Floats | None,
     ) -> Step:
-        """The step, given the model's `outputs` and the memory that `recall` gave."""
+        """Makes the step from the model's `results`, and works out the next memory. `memory` is from `recall`."""
         if memory is None or not self.memory_size:
             return self.choose(observations, masks, results, rng, None)
         size, following, noise = self.runner.carry_size, memory.copy(), None
@@ -228,7 +228,7 @@ class Policy:
         return [*names, NEXT_CARRY] if self.runner.carry_size else names
 
     def recall(self, memory: Floats | None, observations: Columns) -> Floats:
-        """The memory to act with. It is zeros at an episode's start, and after a swap to a model of another size."""
+        """The memory to act with. Zeros at an episode's start, and after a swap to a model of another size."""
         if memory is not None and memory.shape[1] == self.memory_size:
             return memory
         fresh = np.zeros((len(next(iter(observations.values()))), self.memory_size), np.float32)
@@ -250,7 +250,7 @@ class Policy:
             )
 
     def check_fits(self, observation: Space | None, action: Space | None, whose: str) -> None:
-        """Raises unless it can act in these spaces."""
+        """Raises unless the policy can act in these spaces. `whose` introduces them in the error."""
         if observation is not None and not can_read(
             self.spaces.observations, Layout(observation), self.knows_spaces
         ):
@@ -272,7 +272,7 @@ class Policy:
             )
 
     def tried_out(self, stated_shape: tuple[int, ...]) -> Self:
-        """Checks the model by running it, and returns it with `tried` filled in."""
+        """Checks the model by running it, and returns the policy with `tried` filled in."""
         names = list(dict.fromkeys([*self.outputs(False), *self.outputs(True)]))
         tried = dict(zip(names, self.runner.run(names, self.spaces.observations.zeros(1)), strict=True))
         results = [tried[name] for name in self.drawing_outputs]

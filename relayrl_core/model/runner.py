@@ -1,4 +1,4 @@
-"""Feeds observations, masks and carries to a session, through buffers that it is bound to where it can be."""
+"""Feeds observations, masks and carries to a session, through reused buffers if the session can bind them."""
 
 import functools
 import math
@@ -18,7 +18,7 @@ _MOST_BOUND_SHAPES = 8  # A server sees every number of rows, and must not keep 
 
 
 def _finite_check(buffer: Array) -> Callable[[], bool]:
-    """`all_finite` of what the contiguous `buffer` then holds, but false too if its sum overflows."""
+    """A function that tells whether the contiguous `buffer` is finite. A sum that overflows also gives false."""
     if buffer.size > 32:
         return functools.partial(all_finite, buffer)
     values = buffer.ravel().tolist
@@ -26,7 +26,7 @@ def _finite_check(buffer: Array) -> Callable[[], bool]:
 
 
 class Buffers:
-    """Arrays that a session is bound to, for one thread at a time. They are shaped like an earlier call's."""
+    """Arrays that a session is bound to, for one thread at a time. The shapes are those of an earlier call."""
 
     def __init__(self, session: Any, inputs: dict[str, Array], outputs: dict[str, Array]) -> None:
         inputs, outputs = ({n: np.array(a, order="C") for n, a in part.items()} for part in (inputs, outputs))
@@ -36,7 +36,7 @@ class Buffers:
 
 
 class Runner:
-    """Any number of threads may run it. It has as many buffers as calls were ever under way at once."""
+    """Any number of threads may call `run`. Each call that is under way takes a set of buffers for itself."""
 
     def __init__(
         self,
@@ -46,7 +46,7 @@ class Runner:
         mask: Port | None,
         output: Port,
     ) -> None:
-        """`inputs` has the port for each leaf of the observation, by path. `output` is the first that is used."""
+        """`inputs` has the port for each leaf of the observation, by path. `output` is the main output."""
         output.check("output", metadata.output_dtype, metadata.output_shape)
         self.session, self.first_output, self.mask_port = session, output.name, mask
         self.feeds = [(path, port.name, port.array_dtype) for path, port in inputs.items()]
@@ -63,7 +63,7 @@ class Runner:
         return self.session.run(outputs, inputs)
 
     def idle_buffers(self, outputs: list[str], rows: int) -> list[Buffers] | None:
-        """The unused buffers for such a call without a mask, to pop and append. None if it is not to be bound."""
+        """The free buffers for an unmasked call: pop one, and append it after use. None if such a call is not bound."""
         if (idle := self._idle.get(shape := (rows, *outputs))) is not None:
             return idle
         binds = self.can_bind(rows) and len(self._idle) < _MOST_BOUND_SHAPES
@@ -76,7 +76,7 @@ class Runner:
         masks: Flags | None = None,
         carries: Array | None = None,
     ) -> Sequence[Array]:
-        """The named outputs, batch axis first. `masks` is fed only to a graph that takes one. No carry is zeros."""
+        """The named outputs, batch axis first. `masks` go only to a graph that takes them. Carries default to 0."""
         port, rows = self.mask_port, len(observations[self.feeds[0][0]])
         idle = None
         if masks is None or port is None:

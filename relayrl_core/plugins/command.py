@@ -16,7 +16,7 @@ class Command(Protocol):
     """
 
     def run(self, arguments: argparse.Namespace, tables: dict[str, Any]) -> Mapping[str, Any]:
-        """`tables` is the rest of the config, as `train` takes it. Returns facts that JSON can hold."""
+        """`tables` is the rest of the config, as `train` takes it. Returns the result, which must fit JSON."""
 
 
 @attrs.frozen
@@ -26,7 +26,7 @@ class Subcommand:
     name: str
     help: str
     run: str
-    """"module:function", imported only when the command runs. It takes the arguments and returns an `Answer`."""
+    """"module:function", imported only when the command runs. The function turns the arguments into an `Answer`."""
     add_arguments: Callable[[argparse.ArgumentParser], object] = lambda _: None
 
 

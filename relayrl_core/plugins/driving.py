@@ -8,11 +8,11 @@ import relayrl_core as core
 MakeEnv = Callable[[], Any]
 """A user's function that makes one environment, in place of `env.id`."""
 Pool = dict[int, Mapping[str, "core.Model"]]
-"""Earlier models of a run that its actors need beside the present ones, by the step at which they were taken."""
+"""A run's earlier models that its actors play against, by the step count at which each was saved."""
 
 
 class Feed(Protocol):
-    """Where a run's steps come from. It is opened before the run's folder is made."""
+    """Where a run's steps come from. A feed is opened before the run's folder is made."""
 
     @property
     def task(self) -> "core.Task": ...
@@ -27,19 +27,19 @@ class Callback:
     """Override what you need. Raise a `ConfigError` from `__init__` to stop the run before it has a folder."""
 
     def on_begin(self) -> None:
-        """The run's folder now holds its config and its first model."""
+        """The run's folder now holds its config and first model. Open here whatever `close` has to release."""
 
     def on_ready(self) -> None:
-        """The feed has opened its environments, and has yet to take a step."""
+        """The feed's environments are open, and no step is taken yet. `relayrl check` calls only this method."""
 
     def on_steps(self) -> None:
-        """The learner has been given more steps."""
+        """The learner has been given more steps. A feed that is waiting for steps also causes this call."""
 
     def on_idle(self) -> None:
         """The feed is waiting for steps."""
 
     def on_report(self, report: "core.Report") -> None:
-        """There is news."""
+        """The run has made a report, which `on_progress` gets next."""
 
     def on_replacing(self) -> None:
         """The saved model and checkpoint are about to be replaced by newer ones."""

@@ -45,8 +45,8 @@ class Task:
 class Outcome:
     """What one agent's actions led to, a row per copy.
 
-    Rows that were not active are zero and false, but for a reward that comes after the agent has
-    left its episode. That is added to its last step.
+    Rows that were not active are zero and false, except for a reward that comes after the agent has
+    left its episode. Such a reward is added to the agent's last step.
     """
 
     rewards: Floats
@@ -55,9 +55,9 @@ class Outcome:
     over: Flags
     """The copies whose episode ended, for all of its agents."""
     reached: View
-    """At the end of an episode, its final observation."""
+    """What the actions led to. At the end of an episode, this is the final observation."""
     following: View
-    """What to act on next: `reached`, but for copies that were reset."""
+    """What to act on next: the same as `reached`, except in copies that were reset."""
     observed: Flags | None = None
     """The copies in which `reached` has a real observation and no filler. None means all."""
     counted: Flags | None = None
@@ -65,26 +65,26 @@ class Outcome:
     infos: Mapping[int, Mapping[str, Any]] | None = None
     """For copies that are `over`, by index, the agent's last `info`."""
     scores: Mapping[int, float] | None = None
-    """For copies whose game has ended, its own score. A game may span several episodes, such as one a life.
+    """For copies whose game has ended, the game's own score. A game may span several episodes, one for each life.
 
     None, unless some copy is `over` and the rewards or ends may differ from the game's.
     """
     resolved: Flags | None = None
-    """In a turn-based game, the copies in which this is the outcome of the agent's last move, whenever that was."""
+    """In a turn-based game, the copies in which this outcome belongs to the agent's last move, however long ago."""
 
 
 QuietStep = Callable[["array.array[float]"], Mapping[str, Outcome] | None]
 """Steps every copy with its row of the actions, where a choice is a column with its index. Both arrays are float32.
 
-If that brings only observations and rewards, it overwrites the observations, adds the rewards to its
-argument and returns None. Otherwise it returns what `step` would have.
+If the step brings only observations and rewards, the function overwrites the observations, appends the rewards
+to its argument and returns None. Otherwise the function returns what `Environment.step` would have.
 """
 
 
 class Environment(Protocol):
     """Copies reset themselves when their episode is over.
 
-    It may also have these methods:
+    An environment may also have these methods:
 
     - `render()`, for videos, returns the first copy's picture and its frames per second;
     - `set_attributes(values)`, for `[env.schedules]`, sets each name to its value in every copy;

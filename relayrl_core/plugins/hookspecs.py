@@ -77,12 +77,12 @@ def relayrl_tables() -> list[Table]:
     """Tables of the config that the plugin owns."""
 
 
-# The hooks above list what a plugin offers, once. Those below are called as the work goes on.
+# The hooks above list what a plugin offers, once. The hooks below are called as the work goes on.
 
 
 @hookspec(firstresult=True)
 def relayrl_read_config(source: Path | Mapping[str, Any]) -> dict[str, Any] | None:
-    """Our tables, if `source` is a config in another format."""
+    """RelayRL's tables, if `source` is a config in another format."""
 
 
 @hookspec(firstresult=True)
@@ -133,9 +133,9 @@ def relayrl_open_policy(
 
 @hookspec(firstresult=True)
 def relayrl_explain_model(data: bytes, file: Path | None) -> str | None:
-    """What a file is that did not open as a model, and how to get a model from it."""
+    """For a file that did not open as a model: what kind of file it is, and how to get a model from it."""
 
 
 @hookspec(firstresult=True)
 def relayrl_upgrade_graph(data: bytes) -> bytes | None:
-    """What to write in place of a stored ONNX file that is being saved again. It must act the same."""
+    """What to write in place of a stored ONNX file that is being saved again. The new graph must act the same."""

@@ -37,11 +37,11 @@ class Context:
     connect_seconds: float = 30.0
     """How long to wait for a broker or server that has never answered."""
     training_copies: int | None = None
-    """How many copies training steps together, if not `copies`. A provider with two forms chooses by it."""
+    """How many copies training steps together, if not `copies`. It decides between single and vector forms."""
     open_env: Callable[[], Any] | None = None
-    """For an algorithm that needs the environment's own methods: makes a Gymnasium one, which it must close."""
+    """For an algorithm that needs the environment's own methods: makes one copy, which the algorithm must close."""
     value_limit: float = math.inf
-    """Of rewards and observations. A learner that restores a replay drops the steps beyond it."""
+    """The largest size of a reward or an observation. A learner that restores a replay drops steps beyond it."""
     steps: int | None = None
     """`run.steps` or `run.updates`. Without either, a learner's progress stays at 0."""
     data: Path | None = None
@@ -68,12 +68,16 @@ class _NoKeys:
     pass
 
 
+def _or_no_keys(config: type | None) -> type:
+    return config or _NoKeys
+
+
 @attrs.frozen
 class Offer:
     name: str
-    """What TOML calls it."""
-    config: type = attrs.field(converter=lambda config: config or _NoKeys)
-    """An attrs class for the rest of its table. Give None if it has no keys."""
+    """The name by which a config chooses the offer."""
+    config: type = attrs.field(converter=_or_no_keys)
+    """An attrs class for the other keys of the offer's table. Give None if there are none."""
     build: Callable[[Any, Context], Any]
     """Makes the part. Heavy imports belong here, since every plugin is loaded at start-up."""
 
@@ -86,15 +90,15 @@ class Table:
     keys: type | None = None
     """An attrs class, read as `config[keys]`. Its method `context()`, if any, returns fields of the `Context`."""
     chooses: str | None = None
-    """A kind of offer, such as "transport". The key `name` chooses one, and that gets the remaining keys."""
+    """A kind of offer, such as "transport". The key `name` chooses the offer, which gets the remaining keys."""
     default: str | None = None
     """The offer that is chosen without a `name`."""
     many: bool = False
-    """Whether it is written `[[name]]`, once for each offer."""
+    """Whether the table is written `[[name]]`, once for each offer."""
     optional: bool = False
-    """Whether giving the table switches something on, so that a stored config has it only if it was given."""
+    """Whether giving the table switches something on, so that a config has its keys only if the user gave it."""
     shared_with: str | None = None
-    """A kind of offer, each of which reads its own keys from this table. Those are not stored with a run."""
+    """A kind of offer, each of which reads its own keys from this table. Their keys are not stored with a run."""
 
     def __attrs_post_init__(self) -> None:
         fields = attrs.fields(self.keys) if self.keys else ()

@@ -63,7 +63,7 @@ class Registry:
     def _add(self, plugin: object, distribution: str) -> None:
         if self._manager.is_registered(plugin):
             return
-        # It is tried alone first, so that a plugin with any fault adds nothing.
+        # The plugin is first tried in a manager of its own, so that a faulty one adds nothing to the registry.
         alone = _new_manager()
         alone.register(plugin)
         alone.check_pending()
@@ -99,7 +99,7 @@ class Registry:
         return [each.offer for each in self.entries if each.kind == kind and isinstance(each.offer, Offer)]
 
     def choose(self, kind: str, name: str, key: str = "") -> Offer:
-        """The offer called `name` or `distribution:name`. An error starts with the `key` that gave it."""
+        """The offer called `name` or `distribution:name`. `key` is where the name was given, for errors."""
         distribution, _, plain = name.rpartition(":")
         matches = [
             entry

@@ -14,23 +14,23 @@ class Sink(Protocol):
         """If this raises, the trajectory is offered again later. It may also come again after a restart."""
 
     def flush(self) -> None:
-        """Once this returns, what was written survives a kill. If it raises, nothing is let go of."""
+        """Once this returns, what was written survives a kill. If this raises, the sink keeps the unwritten data."""
 
     def close(self) -> None:
-        """Flushes, and lets go of its resources."""
+        """Flushes, and releases the sink's resources."""
 
 
 class Format(Protocol):
     """A kind of file or folder, for `inspect`, `convert` and `read_trajectories`."""
 
     def recognises(self, path: Path) -> bool:
-        """Answers quickly, and raises nothing."""
+        """Whether `path` is of this format. It must answer quickly, and raise nothing."""
 
     def describe(self, path: Path) -> Mapping[str, Any]:
-        """Facts that JSON can hold."""
+        """What `relayrl inspect` shows. The values must fit JSON."""
 
     def convert(self, source: Path, target: Path) -> Sequence[str]:
-        """Writes `target`, and returns a line for each thing that was left behind. It overwrites nothing."""
+        """Writes `target`, which must not exist. Returns a note for each thing that was not carried over."""
 
     def trajectories(self, path: Path) -> Iterator[Trajectory]:
         """Raises `InputError` if this kind of file holds none."""

@@ -15,8 +15,8 @@ Service = Literal["training", "inference"]
 class Endpoint(Protocol):
     """One side of a connection. One thread at a time uses it, but any may call `wake`.
 
-    A frame arrives whole or not at all, and as a rule in order. It may be lost or repeated: the
-    link above mends that. An endpoint reconnects by itself, for ever, and its memory is bounded.
+    A frame arrives whole or not at all, and as a rule in order. A frame may be lost or repeated: the
+    link resends and drops duplicates. An endpoint reconnects by itself, for ever, and its memory is bounded.
     """
 
     def send(self, frame: Bytes, peer: bytes = b"") -> None:
@@ -38,7 +38,7 @@ class Endpoint(Protocol):
 class Transport(Protocol):
     """Moves bytes. It carries frames of up to twice `Context.frame_limit` and drops larger ones.
 
-    The slack lets the link tell the sender of a frame that is somewhat too large.
+    The margin lets a frame that is somewhat too large arrive, so that the link can tell its sender why it is refused.
     """
 
     def listen(self, service: Service) -> Endpoint:
@@ -77,13 +77,13 @@ class Launcher(Protocol):
     def launch(self, job: bytes, count: int) -> Endpoint:
         """Keeps `count` processes in `run_collector(job, endpoint)`, and returns the other side of their endpoints.
 
-        One that dies is replaced; one whose `run_collector` returns is not. If they keep dying,
-        `receive` raises `RelayError` with the cause. `close` ends them, and so does this process's death.
+        A process that dies is replaced; one whose `run_collector` returns is not. If processes keep dying,
+        `receive` raises `RelayError` with the cause. `close` ends them all, and so does this process's death.
         """
 
 
 class Server(Protocol):
-    """One that can do without `[transport]` has the attribute `needs_transport = False`."""
+    """A server that can do without `[transport]` has the attribute `needs_transport = False`."""
 
     def serve(self, context: "core.ServerContext") -> "core.Report | Mapping[str, Any]":
         """Works until it is done or `context.interrupted()`, and returns what `--json` prints."""

@@ -2,7 +2,7 @@
 
 import pytest
 
-# So that a failed assertion shows its values. It must come before the imports.
+# Makes a failed assertion show its values. This call must come before the imports.
 pytest.register_assert_rewrite(
     *(f"{__name__}.{kind}" for kind in ("algorithm", "backend", "environment", "sink", "transport"))
 )

@@ -50,7 +50,7 @@ class BackendSuite:
         np.testing.assert_array_equal(model.forward(_rows(count)), _rows(count) @ WEIGHT, strict=True)
 
     def test_an_actor_gets_an_answer_for_each_observation(self, backend: Backend) -> None:
-        """By way of `bind`, if the session has that."""
+        """This goes through `bind`, if the session has that method."""
         policy = Model(linear_graph(), _METADATA).open(backend)
         actions = [policy.act(row, None, None)[1] for row in _rows(3)]
         np.testing.assert_array_equal([action.output for action in actions], _rows(3) @ WEIGHT)

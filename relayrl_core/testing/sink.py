@@ -35,7 +35,7 @@ def _trajectory(number: int, steps: int = 3, **changes: Any) -> Trajectory:
 
 
 _OPTIONAL = ("timestamp", "log_probs", "model_ids", "tags", "agent", "carry")
-"""What a sink need not keep."""
+"""The fields that a sink need not store."""
 
 
 def _contents(trajectories: Iterable[Trajectory]) -> list[dict[str, Any]]:
@@ -61,7 +61,7 @@ _UNUSUAL: dict[str, dict[str, Any]] = {
 class SinkSuite:
     """Inherit it in a class named `Test...`, and give that the fixtures `build_sink` and `read_back`.
 
-    `build_sink` is a function from a `Context` to a `Sink`. Within a test, all that it builds store to
+    `build_sink` is a function from a `Context` to a `Sink`. Within a test, all its sinks store to
     one place, which starts empty. `read_back()` gives that place's trajectories, as another process
     would find them, in any order.
     """

@@ -62,7 +62,7 @@ class Checkpoint:
             "format_version": FORMAT_VERSION,
         }
         every = {**self.state.arrays, **{_ROLLOUT + name: a for name, a in self.rollout.items()}}
-        # safetensors writes an array's memory as it lies, whatever its strides.
+        # safetensors ignores an array's strides, so each array must be contiguous.
         arrays = {name: np.asarray(array, order="C") for name, array in every.items()}
         text = json.dumps(header)
         sums = {"": zlib.crc32(text.encode())} | {
@@ -80,9 +80,9 @@ class Checkpoint:
 
     @classmethod
     def read(cls, file: Path, wanted: Callable[[str], bool] = bool) -> "Checkpoint":
-        """Checks and gives the arrays that are `wanted`. A replay's are mapped, and take no memory until used.
+        """Reads and verifies the `wanted` arrays. A replay's arrays are mapped, and take no memory until used.
 
-        safetensors' own reader maps the whole file before it looks at it, and then copies every array.
+        safetensors' own reader would map the whole file before any check, and then copy every array.
         """
         try:
             with file.open("rb") as opened:

@@ -1,4 +1,4 @@
-"""A run's folder, and what lies where in it."""
+"""A run's folder, and the files in it."""
 
 import contextlib
 import functools
@@ -34,15 +34,15 @@ class RunFolder:
         self.model = path / "model"
         self.best = path / "best"
         self.lead = self.best / LEAD_FILE
-        """It is there while `best` scores higher than the latest evaluation, and holds both scores."""
+        """A file with both scores, which exists while `best` scores higher than the latest evaluation."""
         self.pool = path / "pool"
         self.start = path / "start"
         self.weights = path / "learner.safetensors"
-        """Beside a copy of a run's models, the checkpoint without its replay."""
+        """In a copy of a run's models, this file holds the checkpoint without its replay."""
         self.unfinished = path / ".unfinished"
-        """It lies here until the run ends, and holds the word "endless" if the run has no end."""
+        """A file that exists until the run ends. It holds the word "endless" if the run has no end."""
         self.earlier = path / "earlier"
-        self._lease = path / ".next-version"
+        self._version_file = path / ".next-version"
         self._reserved = 0
         self._new_folders = [folder for folder in (path, *path.parents) if not os.path.lexists(folder)]
         self._found: set[Path] = set()
@@ -50,17 +50,17 @@ class RunFolder:
 
     @functools.cached_property
     def _lock(self) -> Any:
-        import filelock  # It is slow to import, and a program that only watches the folder does not need it.
+        import filelock  # Slow to import, and not needed by a program that only watches the folder.
 
         return filelock.FileLock(self._lock_file, thread_local=False)
 
     @property
     def preferred(self) -> Path:
-        """What loading this path gives: `best` while that leads, else `model`, or the path itself if it is no run."""
+        """The folder that `load_model` reads: `best` if it scored higher, else `model`. Outside a run, `path`."""
         return models_folder(self.path)
 
     def check_free(self) -> None:
-        """Refuses a folder that is in use, or in which something would be overwritten. It makes no folder."""
+        """Refuses a folder that is in use, or in which something would be overwritten. Creates no folder."""
         if self.path.is_dir():
             self.lock()
         elif self.path.exists():
@@ -117,7 +117,7 @@ class RunFolder:
 
     def copy_weights(self, folder: Path) -> None:
         """Writes the checkpoint, without its replay, beside a copy of the models in `folder`."""
-        with contextlib.suppress(ModelError):  # If it is damaged, the models alone are still of use.
+        with contextlib.suppress(ModelError):  # With a damaged checkpoint, the models alone are still of use.
             saved = Checkpoint.read(self.checkpoint, lambda name: not Checkpoint.in_replay(name))
             attrs.evolve(saved, rollout={}).write(RunFolder(folder).weights)
 
@@ -158,7 +158,7 @@ class RunFolder:
         """Tells programs that watch the folder that its model is final."""
         self.unfinished.unlink(missing_ok=True)
 
-    def take_back(self) -> None:
+    def remove_own_files(self) -> None:
         """Removes the run's own files, and the folders made for it if nothing else is in them.
 
         What was there before `begin` stays, and so does what sinks, monitors or anyone else have written.
@@ -169,7 +169,7 @@ class RunFolder:
             self.best,
             self.model,
             self.progress,
-            self._lease,
+            self._version_file,
             self.checkpoint,
             self.config,
             self.unfinished,
@@ -186,26 +186,30 @@ class RunFolder:
                 folder.rmdir()
 
     def first_version(self, saved: int) -> int:
-        """The number for a checkpoint's models: their own, unless a killed run may have gone past it."""
+        """The version to resume at: the checkpoint's, or a higher one if a killed run may have used later ones."""
         try:
-            leased = int(read_text(self._lease, ConfigError, 1 << 20)) if self._lease.exists() else saved
+            leased = (
+                int(read_text(self._version_file, ConfigError, 1 << 20))
+                if self._version_file.exists()
+                else saved
+            )
             if leased >= 2**62:
                 raise ValueError(leased)
         except (ValueError, ConfigError):
             leased = saved + _VERSIONS_UNKNOWN
             logging.getLogger("relayrl").warning(
-                "%s is damaged, so versions go on from %d.", self._lease, leased
+                "%s is damaged, so versions go on from %d.", self._version_file, leased
             )
         return max(saved, leased)
 
     def reserve_version(self, version: int) -> None:
         if version >= self._reserved:
             self._reserved = version + _VERSIONS_AHEAD
-            write_atomically(self._lease, str(self._reserved).encode())
+            write_atomically(self._version_file, str(self._reserved).encode())
 
     def release_versions(self) -> None:
-        """Says that the checkpoint holds the newest model that was handed out."""
-        self._lease.unlink(missing_ok=True)
+        """Records that no version after the checkpoint's was handed out, so that a resumed run skips none."""
+        self._version_file.unlink(missing_ok=True)
 
 
 def save_models(models: Mapping[str, Model], folder: Path) -> None:
@@ -214,7 +218,7 @@ def save_models(models: Mapping[str, Model], folder: Path) -> None:
 
 
 def replace_models(models: Mapping[str, Model], folder: Path) -> None:
-    """Saves them in place of all that is in `folder`. A kill never leaves a mix of old and new policies."""
+    """Saves the models in place of everything in `folder`. A kill never leaves a mix of old and new policies."""
     with new_folder(folder) as partial:
         save_models(models, partial)
 
@@ -243,7 +247,7 @@ def _successor(folder: Path) -> Path:
 
 
 def _finish_replacing(folder: Path) -> None:
-    """One rename cannot replace a folder, so a kill may have come between the two that it takes."""
+    """One rename cannot replace a folder, so this finishes the second rename if a kill came before it."""
     if (successor := _successor(folder)).is_dir():
         shutil.rmtree(old := folder.with_name(".discarded"), ignore_errors=True)
         if folder.exists():

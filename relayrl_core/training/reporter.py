@@ -1,4 +1,4 @@
-"""Makes a run's reports, as often as there is news."""
+"""Makes a run's reports, after an update or a second, but at least 200 steps apart."""
 
 import time
 from collections.abc import Callable, Mapping

@@ -18,11 +18,11 @@ class Rollout:
         self._warn = ThrottledLog()
 
     def add(self, experience: Experience, learner: Learner, version: int) -> None:
-        """Keeps the steps that the learner, whose models are at `version`, can use."""
+        """Keeps the steps that the learner can use. `version` is that of the learner's present models."""
         lag, given, kept = learner.max_version_lag, 0, 0
         for name, batch in experience.batches.items():
             given += len(batch.rewards)
-            # A version from the future is that of another run, which had this address before.
+            # A version above the learner's comes from an earlier run that served at the same address.
             if lag is None or (batch.log_probs is not None and batch.versions.max() <= version):
                 usable = batch.learnable(None if lag is None else max(version - lag, 0))
                 if steps := len(usable.rewards):

@@ -32,7 +32,7 @@ _log = logging.getLogger("relayrl")
 class Run:
     """Passes the steps that a feed brings to the sinks and to the trainer, and then saves and reports as is due.
 
-    Making one changes nothing on disk.
+    Making a `Run` changes nothing on disk.
     """
 
     def __init__(self, config: Config, task: Task, folder: RunFolder, make: MakeEnv | None = None) -> None:
@@ -42,15 +42,15 @@ class Run:
         self.saver = Saver(config, task, folder, trainer, self.callbacks)
         saved = self.saver.resume() if folder.checkpoint.exists() else None
         self.resumed = saved and attrs.evolve(saved, state=State({}))
-        """The checkpoint that it goes on from, without the learner's state."""
+        """The checkpoint that the run was resumed from, without the learner's state. None for a new run."""
         if saved is None:
             self.saver.lineage = self.saver.lineage.seeded_by(start_from(config, trainer.learner))
-        trainer.learner.models()  # Whatever a learner put off until first use fails before a folder is made.
+        trainer.learner.models()  # A learner that builds its models lazily must fail before a folder is made.
         self.reporter = Reporter(config, trainer, folder, self._deliver_report)
         self.stopping = False
         self.sinks = Sinks(attrs.evolve(config, choices={}))
         self.joiner: Joiner | None = Joiner(_LONGEST_EPISODE)
-        """Gives the sinks whole episodes. Without it they get each piece as it comes."""
+        """Gives the sinks whole episodes. With None, the sinks get each piece as it comes."""
         self.pool: Pool = {}
         self.feed_metrics: Callable[[], dict[str, float]] = dict
         """The feed's own metrics, such as a server's number of clients."""
@@ -81,7 +81,7 @@ class Run:
             callback.on_ready()
 
     def add(self, experience: Experience | None, screened: Experience | None = None) -> bool:
-        """Returns whether the models changed. With `screened`, the learner gets only that, and the sinks still all.
+        """Returns whether the models changed. The learner gets `screened`, if given, but the sinks get everything.
 
         Without experience, the learner takes an update on its `[data]`.
         """
@@ -120,7 +120,7 @@ class Run:
     def running(self, on_progress: OnProgress | None, source: str = "train") -> Iterator[None]:
         """Makes the run's folder, and saves when the block ends, however it ends. `source` is for the monitors.
 
-        Training that fails with nothing worth keeping takes its files back, so that the next try can start.
+        If training fails with nothing worth keeping, the run's files are removed, so that the next try can start.
         """
         with contextlib.ExitStack() as outputs:
             self.sinks = Sinks(self.config)
@@ -137,7 +137,7 @@ class Run:
                     try:
                         outputs.close()
                     finally:
-                        self.folder.take_back()
+                        self.folder.remove_own_files()
                 elif self._try_saving() and mendable:
                     failure.add_note(f"The run is saved in {self.folder.path}. Continue it with --resume.")
                 raise
@@ -192,12 +192,16 @@ class Run:
         return True
 
     def _is_worth_keeping(self) -> bool:
-        """Whether it was resumed, has learned, or has gathered more of a replay than a first try does."""
+        """Whether the run was resumed, has learned, or has gathered more of a replay than a first try does."""
         trainer = self.trainer
         has_replay = trainer.learner.max_version_lag is None and trainer.steps >= _REPLAY_WORTH_KEEPING
-        # If the learner itself failed, trying again would not help, and its first model is still good.
+        # If the learner itself failed, trying again would not help, and the first model is still good.
         return bool(
-            self.resumed or not trainer.is_whole or trainer.updates or self.saver.saved_step or has_replay
+            self.resumed
+            or not trainer.is_consistent
+            or trainer.updates
+            or self.saver.saved_step
+            or has_replay
         )
 
     def _close_sinks(self) -> None:

@@ -20,7 +20,7 @@ from relayrl_core.training.trainer import Trainer
 
 
 class Saver:
-    """An *interim* save is one that the config did not ask for. Nothing needs to keep a copy of those."""
+    """An *interim* save is one that the config did not ask for. `run.keep` keeps no copy of an interim save."""
 
     def __init__(
         self, config: Config, task: Task, folder: RunFolder, trainer: Trainer, callbacks: Sequence[Callback]
@@ -30,9 +30,9 @@ class Saver:
         self._algorithm, self._callbacks, self._table = config.algorithm.offer.name, callbacks, config.run
         self.lineage = Lineage()
         self.saved_step = self.saved_version = 0
-        """What the checkpoint holds."""
+        """The step count and the version of the last save."""
         self.has_new_weights = False
-        """Whether the learner was given weights that no update made, and that are not saved yet."""
+        """Whether the learner has unsaved weights that came from elsewhere, and not from an update."""
         self._was_interim = False
         self._full_step, self._full_at = 0, time.perf_counter()
         """The step and the time of the last save that was not interim."""
@@ -84,7 +84,7 @@ class Saver:
             if self.saved_step and not self._was_interim and trainer.steps > self.saved_step:
                 for callback in self._callbacks:
                     callback.on_replacing()
-            if trainer.is_whole:
+            if trainer.is_consistent:
                 self.write_checkpoint(interim)
             self.write_models()
         self.saved_step = trainer.steps

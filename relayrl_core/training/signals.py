@@ -32,7 +32,7 @@ def handling_stops(handle: Callable[..., object] = signal.default_int_handler) -
 
 @contextlib.contextmanager
 def deferred_interrupt(note: str) -> Iterator[Callable[[], bool]]:
-    """Holds Ctrl-C or SIGTERM back until the block ends, and yields a function that says if one came.
+    """Holds Ctrl-C or SIGTERM back until the block ends, and yields a function that says if a signal came.
 
     The `KeyboardInterrupt` then carries `note`. A second signal interrupts at once.
     """
@@ -58,7 +58,7 @@ def deferred_interrupt(note: str) -> Iterator[Callable[[], bool]]:
 
 
 def unless_interrupted(work: Callable[[], T]) -> T | None:
-    """For work that changes nothing, within `deferred_interrupt`: a signal abandons it at once."""
+    """Within `deferred_interrupt`, lets a signal abandon `work` at once and returns None. `work` must only read."""
     try:
         try:
             _deferral.abandons = True

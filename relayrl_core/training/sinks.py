@@ -16,7 +16,7 @@ Writes = collections.deque[tuple[Trajectory, int]]
 
 
 class Sinks:
-    """Any thread may call it; each sink sees one call at a time."""
+    """Any thread may call these methods; each sink sees one call at a time."""
 
     def __init__(self, config: Config) -> None:
         choices = config.choices.get("sinks", ())
@@ -47,7 +47,7 @@ class Sinks:
     def write(self, trajectories: Iterable[Trajectory], unwritten: Writes | None = None) -> None:
         """After a failure, the next call goes on from the sink that failed.
 
-        What is left to write waits in `unwritten`. Each thread but one must bring its own.
+        What is left to write waits in `unwritten`. Threads that write at once must each pass their own.
         """
         writes = self._unwritten if unwritten is None else unwritten
         writes.extend(itertools.product(trajectories, range(len(self.members))))

@@ -27,12 +27,12 @@ _log = logging.getLogger("relayrl")
 
 @attrs.frozen
 class Lineage:
-    """It is kept among a checkpoint's counters."""
+    """Which run this is, and what it started from. A checkpoint keeps these among its counters."""
 
     run: str | None = attrs.field(factory=lambda: uuid.uuid4().hex[:16])
     """Stays the same when the run is resumed. None for a run whose first checkpoint had no lineage."""
     seeds: tuple[str, ...] = ()
-    """The ids of the models that gave it its first weights."""
+    """The ids of the models that the run took its first weights from."""
     seeded: bool = False
     """Whether those models had been trained."""
 
@@ -84,7 +84,7 @@ def start_from(config: Config, learner: Learner) -> Mapping[str, Model]:
             folder = run.model
             _log.warning("Starting from the last model and its critics, though %s scored higher.", run.best)
         models = load_models(folder)
-        # A copy of a run's models may have the critics beside it. If those do not fit, the models alone will do.
+        # A copy of a run's models may have the critics beside it. If the critics do not fit, use the models alone.
         if state := _saved_state(run.weights, algorithm):
             with contextlib.suppress(ConfigError):
                 learner.start_from(models, state)

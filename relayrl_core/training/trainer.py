@@ -16,7 +16,7 @@ from relayrl_core.training.rollout import Rollout
 
 
 class Trainer:
-    """It does for every algorithm what a `Learner` knows nothing of."""
+    """The bookkeeping around a `Learner`, which is the same for every algorithm."""
 
     def __init__(self, learner: Learner, config: Config) -> None:
         self.learner, self.rollout, self.recent = learner, Rollout(), RecentMetrics()
@@ -25,14 +25,14 @@ class Trainer:
         """Whether the run goes on after `total`, which is then only for schedules."""
         self.steps = self.episodes = self.updates = self.version = 0
         self.metrics: Mapping[str, float] = {}
-        """Those of the last update."""
+        """The last update's metrics."""
         self.faults = {"rejected_steps": 0, "skipped_updates": 0}
-        self.is_whole = True
+        self.is_consistent = True
         """False once an update has failed half-way, which leaves a state that must not be saved."""
         self.reserve_version: Callable[[int], None] = lambda _: None
         """Called with each version before its models are handed out."""
         self._clip_rewards = config.learning.clip_rewards
-        self._most_overshoot, self._overshoot = config.copies.count - 1, 0
+        self._max_overshoot, self._overshoot = config.copies.count - 1, 0
         """All copies step together, so a rollout may get a few steps more than it needs."""
         self._models: Mapping[str, Model] | None = None
         self._learn_ahead = getattr(learner, "learn_ahead", None)
@@ -61,7 +61,7 @@ class Trainer:
         return wanted if self.total is None else min(wanted, self.total - self.steps - self._unseen)
 
     def models(self) -> Mapping[str, Model]:
-        """The newest models. After an update fails, they are still those from before it."""
+        """The newest models. After an update fails, these are still the models from before that update."""
         if self._models is None:
             self.reserve_version(self.version)
             self._models = {
@@ -71,7 +71,7 @@ class Trainer:
         return self._models
 
     def add(self, experience: Experience) -> bool:
-        """Learns if that is due, and returns whether the models changed."""
+        """Takes the steps, makes an update if one is due, and returns whether the models changed."""
         self.steps, self._unseen = self.steps + experience.steps, 0
         if self._failure is not None:
             raise self._failure
@@ -80,37 +80,40 @@ class Trainer:
             self.recent.add({"mean_return": experience.returns, **experience.metrics})
         self.rollout.add(experience, self.learner, self.version)
         missing = self.learner.interval - self._overshoot - self.rollout.steps
-        # A run's last few steps make a noisy on-policy update, so they are used only if it has had no other.
+        # A run's last few steps make a noisy on-policy update, so they count only if no update was made yet.
         uses_the_rest = (
             self.learner.max_version_lag is None or not self.updates or missing <= self.rollout.steps
         )
         if missing > 0 and not (self.finished and uses_the_rest):
             return False
         # Carrying an overshoot forward keeps the number of updates at steps / interval.
-        self._overshoot = min(max(-missing, 0), self._most_overshoot)
+        self._overshoot = min(max(-missing, 0), self._max_overshoot)
         return self._learn()
 
     def learn_ahead(self, unseen: int) -> bool:
-        """Makes an update for steps that `add` will get later, if the learner can. Returns whether it did."""
+        """Makes an update for steps that `add` will get later, if the learner can. Returns whether it was made."""
         if self._learn_ahead is None or (self.total is not None and self.steps + unseen >= self.total):
             return False
         self._unseen = unseen
         try:
             return self._note_update(self._learn_ahead(unseen, self.progress))
         except RelayError as cause:
-            self._failure, self.is_whole = cause, False  # `add` raises it, once the sinks have the steps.
+            self._failure, self.is_consistent = (
+                cause,
+                False,
+            )  # `add` raises it, after the sinks get the steps.
             return False
 
     def learn_from_data(self) -> None:
-        """For a learner with data of its own, whose steps are gradient steps: takes the next few."""
-        count, self.is_whole = self.wanted, False
+        """Takes the next few gradient steps of a learner with its own data. Here `steps` counts gradient steps."""
+        count, self.is_consistent = self.wanted, False
         self._note_update(self.learner.learn({}, count, self.progress) or {})
         self.steps = self.updates = self.steps + count
-        self.is_whole = True
+        self.is_consistent = True
 
     def drain(self) -> None:
         """Before a checkpoint, hands the waiting steps to a learner that would keep them in its replay."""
-        if self.learner.max_version_lag is None and self.is_whole:
+        if self.learner.max_version_lag is None and self.is_consistent:
             self._learn()
 
     def _learn(self) -> bool:
@@ -118,11 +121,11 @@ class Trainer:
         self.rollout.replace({}, 0)
         if self._clip_rewards:
             batches = {name: attrs.evolve(b, rewards=b.rewards.clip(-1, 1)) for name, b in batches.items()}
-        self.is_whole = False
+        self.is_consistent = False
         changed = bool(batches) and self._note_update(self.learner.learn(batches, steps, self.progress))
         if changed:
             self.models()  # Taken now, so that these models are still there if the next update fails.
-        self.is_whole = True
+        self.is_consistent = True
         return changed
 
     def _note_update(self, metrics: Mapping[str, float] | None) -> bool:
@@ -133,13 +136,13 @@ class Trainer:
         return metrics is not None
 
     def note_new_weights(self) -> None:
-        """For weights that no update made. An on-policy learner cannot use what the earlier ones gathered."""
+        """Call this after the weights were replaced. An on-policy learner drops the steps of the old weights."""
         self.version, self._models = self.version + 1, None
         if self.learner.max_version_lag is not None:
             self.rollout.replace({}, 0)
 
     def counters(self) -> dict[str, Any]:
-        """For the checkpoint."""
+        """The counts for a checkpoint to store, as `restore` takes them."""
         recent = self.recent.values()
         counts = {name: getattr(self, name) for name in ("steps", "episodes", "updates", "version", "faults")}
         return counts | {

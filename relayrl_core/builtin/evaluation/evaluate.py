@@ -81,7 +81,7 @@ def evaluate(
 
 
 def _without_refused(config: Config, arguments: set[str]) -> Config:
-    """Leaves out those of `arguments` for which the environment has no parameter."""
+    """The config without each of the `env.kwargs` named in `arguments` that the environment refuses."""
     while arguments and config.env is not None:
         try:
             open_environment(config).close()
@@ -100,7 +100,7 @@ def _without_refused(config: Config, arguments: set[str]) -> Config:
 def open_fitting(
     config: Config, make: MakeEnv | None, models: Mapping[str, Model], backend: Backend | None
 ) -> Environment:
-    """An environment's single and vector forms may be different tasks. This is the one that the models fit."""
+    """An environment's single and vector forms may be different tasks. This opens the form that the models fit."""
 
     def fits(env: Environment) -> bool:
         assert backend is not None
@@ -127,7 +127,7 @@ def open_fitting(
 def _open_for_video(
     config: Config, make: MakeEnv | None, models: Mapping[str, Model], backend: Backend
 ) -> Environment:
-    """With `render_mode`, if it is still the same task with that."""
+    """Opens the environment with `render_mode`, unless that argument is refused or changes the task."""
     with contextlib.closing(open_fitting(config, make, models, backend)) as plain:
         task = plain.task
     if make is None and config.env is not None and hasattr(settings := config.env.config, "kwargs"):

@@ -17,7 +17,7 @@ def interval(weights: Array, returns: Array) -> tuple[float, float]:
     the Clopper-Pearson interval.
     """
     worst, best = _possible_returns(returns)
-    # Such ratios have a mean of 1. What they lack of it, beyond their noise, is in episodes too rare to be logged.
+    # The weights should average 1. Any shortfall beyond their noise is weight on episodes too rare to be logged.
     lacking = len(weights) - weights.sum() - 2 * weights.std() * math.sqrt(len(weights))
     shares = np.append(weights, max(weights.max(), lacking))
     shares /= shares.sum()
@@ -28,7 +28,7 @@ def interval(weights: Array, returns: Array) -> tuple[float, float]:
 
 def _possible_returns(returns: Array) -> tuple[float, float]:
     worst, best = float(returns.min()), float(returns.max())
-    if worst == best:  # The log shows no scale. One of zeros is taken for clicks that never came.
+    if worst == best:  # Equal returns show no scale. If all are 0, assume rewards of 0 or 1, like clicks.
         return (min(worst, 0), max(best, 0)) if best else (0, 1)
     # A sample's range falls short of the true one. Returns that keep to one side of 0 are taken to do so always.
     gap = (best - worst) / (len(returns) - 1)
@@ -36,7 +36,10 @@ def _possible_returns(returns: Array) -> tuple[float, float]:
 
 
 def _quantile(shares: Array, values: Array, level: float) -> float:
-    """Of the beta distribution with the mean and variance of the Bayesian bootstrap. `values` are in [0, 1]."""
+    """A quantile of the beta distribution that has the Bayesian bootstrap's mean and variance.
+
+    `values` are in [0, 1].
+    """
     mean = float(shares @ values)
     variance = float(shares**2 @ (values - mean) ** 2 / (1 + shares @ shares))
     if not (0 < mean < 1 and variance > 1e-200):

@@ -29,7 +29,10 @@ _RUN_CONFIG = "config.toml"
 
 
 def describe_environment(config: Config) -> dict[str, Any]:
-    """For the bundles of a run that this user trains. It holds no secret, and is remembered as the user's own."""
+    """What a run's bundles record of its environment, without secrets.
+
+    The description is also remembered as this user's own.
+    """
     whole = _describe(config)
     origin: dict[str, Any] = hide_secrets(whole)
     private = {}
@@ -43,7 +46,7 @@ def describe_environment(config: Config) -> dict[str, Any]:
 
 
 def _describe(config: Config) -> dict[str, Any]:
-    """`env` has only the provider's keys. Those that all providers share stand beside it."""
+    """`env` has only the provider's keys. The keys that all providers share are stored beside `env`."""
     scoring = {key: value for key, value in plain(config.eval).items() if key != "stop_at"}
     origin: dict[str, Any] = {} if scoring == {"deterministic": True, "env": {}} else {"eval": scoring}
     if config.env is not None:
@@ -89,7 +92,7 @@ def check_own_run(config: Config) -> None:
 
 
 def _with_secrets_of_run(table: dict[str, Any], source: Path) -> dict[str, Any]:
-    """Takes what `table` hides from the config of the run that `source` lies in, if there is one."""
+    """Fills in the secrets that `table` hides, from the config of the run that `source` is in, if there is one."""
     folders = (source.resolve(), *source.resolve().parents[:4])
     if (file := next((f / _RUN_CONFIG for f in folders if (f / _RUN_CONFIG).is_file()), None)) is None:
         return table
@@ -110,7 +113,7 @@ def _short_id(table: Mapping[str, Any]) -> str:
 
 
 def foreign_arguments(model: Model, env: Any) -> set[str]:
-    """The names of the recorded `kwargs`, if `env` is the id of another environment than they were meant for."""
+    """The names of the recorded `kwargs`, if `env` is the id of another environment than the recorded one."""
     recorded = _scored_env(model.origin)
     is_other = isinstance(env, str) and _short_id({"id": env}) != _short_id(recorded)
     return set(_table(recorded, "kwargs")) if is_other else set()

@@ -28,14 +28,14 @@ from relayrl_core.builtin.evaluation.origin import describe_environment
 from relayrl_core.builtin.evaluation.scoring import Evaluation, score, start_playing
 
 _ENVIRONMENT_KEYS = ("env", "eval", "copies", "metrics", "record")
-"""Those of a bundle's origin that say where `relayrl eval` plays it."""
+"""The keys of a bundle's origin that say where `relayrl eval` plays it."""
 _log = logging.getLogger("relayrl")
 
 
 class PeriodicEvaluation(Callback):
-    """It plays the same episodes each time, in an environment of its own, so training is not disturbed.
+    """Each evaluation plays the same episodes, in an environment of its own, so training is not disturbed.
 
-    With or without `run.eval_steps`, it has each saved model record its environment, for `relayrl eval`.
+    With or without `run.eval_steps`, this callback has each saved model record its environment, for `relayrl eval`.
     """
 
     def __init__(self, run: Run) -> None:
@@ -66,7 +66,7 @@ class PeriodicEvaluation(Callback):
         return self._environment
 
     def on_begin(self) -> None:
-        """best/ is still known to be ahead of the last model only if the run goes on being scored in the same way."""
+        """Forgets that best/ scored higher than the last model, unless the run is still scored in the same way."""
         with contextlib.suppress(OSError, ValueError, TypeError, KeyError, RecursionError):
             if self._every and json.loads(self._run.folder.lead.read_bytes())["settings"] == self._settings:
                 return
@@ -115,7 +115,7 @@ class PeriodicEvaluation(Callback):
             run.stop()
 
     def _play(self, models: Mapping[str, Model]) -> Evaluation | None:
-        """None if Ctrl-C or SIGTERM comes."""
+        """Scores the models. Returns None if Ctrl-C or SIGTERM comes."""
         config, seed = self._config, self._config.run.seed
 
         def play() -> Evaluation:
@@ -128,7 +128,7 @@ class PeriodicEvaluation(Callback):
         return unless_interrupted(play)
 
     def _rank(self, models: Mapping[str, Model], earned: float) -> bool:
-        """Saves the models in best/, unless those there score higher. Returns false if it was interrupted."""
+        """Saves the models in best/, unless the ones in best/ score higher. Returns false if interrupted."""
         if self._best_return is None or not self._best.exists():
             self._best_return = self._score_best_again(earned)
         if self._best_return is None:
@@ -143,7 +143,7 @@ class PeriodicEvaluation(Callback):
         return True
 
     def _score_best_again(self, to_beat: float) -> float | None:
-        """What the models in best/ earn now. If they are to stay, they record that, and where they earned it."""
+        """Scores the models in best/ anew. If they beat `to_beat`, their origin gets the new score and environment."""
         if not self._best.exists():
             return -math.inf
         try:

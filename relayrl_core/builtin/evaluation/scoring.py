@@ -25,7 +25,10 @@ class Evaluation:
     success_rate: float | None = attrs.field(default=None, eq=False)
     """None if no episode ended with `info["is_success"]`."""
     mean_score: float | None = attrs.field(default=None, eq=False)
-    """Of as many whole games. None unless a wrapper or an emulator may change the game's rewards or ends."""
+    """The mean score of `episodes` whole games.
+
+    None unless a wrapper or an emulator may change the game's rewards or ends.
+    """
     info: Mapping[str, float] = attrs.field(factory=dict, eq=False)
     """The mean of each key of `env.metrics`."""
     wins: int | None = attrs.field(default=None, eq=False)
@@ -35,7 +38,7 @@ class Evaluation:
 
     @property
     def metrics(self) -> dict[str, float]:
-        """The further metrics that it has, by their names in `Report.metrics`."""
+        """The metrics besides the return that are not None, by their names in `Report.metrics`."""
         named = {
             "mean_length": self.mean_length,
             "success_rate": self.success_rate,
@@ -47,7 +50,10 @@ class Evaluation:
 
 
 class _Shares:
-    """Gives each copy its share of the episodes, and of the games: the first to end would be the shortest."""
+    """Counts a fixed share of the episodes and games from each copy.
+
+    Taking the first ones to end would favour short ones.
+    """
 
     def __init__(self, copies: int, episodes: int) -> None:
         self.episodes = [(episodes + index) // copies for index in range(copies)]
@@ -85,7 +91,11 @@ def play(
     deliver: Callable[[Experience], object] | None = None,
     before_step: Callable[[], object] = bool,
 ) -> Evaluation:
-    """`limit` is on the steps of a game, and needs a single copy. Without one, an endless game ends the play."""
+    """Plays whole episodes.
+
+    `limit` caps a game's steps, and needs a single copy. Without a limit, a game that seems endless is cut, and
+    ends the evaluation.
+    """
     shares, ages, cuts = _Shares(copies, episodes), np.zeros(copies, np.int64), 0
     longest = limit or (2**62 if getattr(env, "has_time_limit", False) else _ENDLESS_STEPS)
     truncate = getattr(env, "truncate_next", None) if copies == 1 else None
@@ -131,7 +141,7 @@ def play(
 def start_playing(
     models: Mapping[str, Model], backend: Backend, env: Environment, config: Config, seed: int
 ) -> Collector:
-    """For an environment of one copy."""
+    """A collector that is ready to play the models in an environment of one copy."""
     rng = None if config.eval.deterministic else np.random.default_rng(spawn_seeds(1, seed))
     collector = Collector(env, backend, rng, metrics=config.copies.metrics)
     collector.use(models)

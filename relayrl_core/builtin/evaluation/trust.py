@@ -1,7 +1,7 @@
 """Tells what this user has trained with from what came from elsewhere, and refuses to run the latter unasked.
 
 Each description that is trained with gets a record in the user's state folder, named by its digest. So a
-bundle stays known wherever it is moved on this machine, and is no longer known once it has been changed.
+bundle stays known wherever it is moved on this machine, and is unknown again once its description changes.
 """
 
 import functools
@@ -23,7 +23,7 @@ def _record(description: Mapping[str, Any]) -> Path:
 
 
 def remember(description: Mapping[str, Any], private: Mapping[str, Any]) -> None:
-    """`private` is what the description hides, and only this user can read it."""
+    """Records the description as this user's own. `private` has its secrets, which only this user can read."""
     try:
         if recall(description) is None:
             (record := _record(description)).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -57,7 +57,7 @@ def _is_gymnasiums_own(name: str) -> bool:
 
 
 def foreign_text(env: Mapping[str, Any], key: str = "env") -> dict[str, str]:
-    """By key, the text in an `[env]` table that the user did not type. Any of it may name code or a file."""
+    """By key, the text in an `[env]` table that the user did not type. Any such text may name code or a file."""
     found: dict[str, str] = {}
     for name, value in leaves({part: item for part, item in env.items() if part != "metrics"}):
         if isinstance(value, str) and not isinstance(value, Typed):

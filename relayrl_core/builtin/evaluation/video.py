@@ -20,7 +20,7 @@ def check_video_name(file: Path) -> None:
 
 
 def record(collector: Collector, env: Environment, file: Path, limit: int | None) -> None:
-    """Plays one episode, or one game. The step that ends it also resets the environment, so has no picture."""
+    """Plays one episode, or one game. The last step also resets the environment, so it has no picture."""
     try:
         first, rate = getattr(env, "render", lambda: (None, 30))()
     except NotImplementedError:
@@ -78,7 +78,7 @@ def _writer(file: Path, suffix: str, rate: float) -> Iterator[Any]:
     with needing("relayrl-core[video]", "Recording a video"):
         import imageio.v2
         import imageio_ffmpeg  # noqa: F401 (imageio would miss it only at the first frame.)
-    # The format is told by the name's ending.
+    # imageio chooses the format by the file's suffix, which the hidden partial file lacks.
     named = file.with_name(file.name + suffix)
     options: dict[str, Any] = (
         {"fps": rate, "macro_block_size": 2} if suffix == ".mp4" else {"duration": 1000 / rate, "loop": 0}

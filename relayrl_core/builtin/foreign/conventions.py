@@ -24,11 +24,11 @@ class Roles:
     observations: list[Port]
     mask: Port | None
     unused: list[Port]
-    """Inputs that the graph needs and does nothing with. They get zeros."""
+    """Inputs that the graph requires but does not use. They are fed zeros."""
     actions: list[Port]
-    """One output, or for a hybrid action that of the choices and that of the parameters."""
+    """One output, or two for a hybrid action: the discrete choices, and the continuous parameters."""
     guessed: bool
-    """Whether the action is only taken to be so for coming first."""
+    """Whether several outputs could be the action, so that the first of them was taken."""
 
 
 def find_roles(session: Session) -> Roles:
@@ -65,7 +65,10 @@ def _find_actions(outputs: Sequence[Port]) -> tuple[list[Port], bool]:
 
 
 def match_inputs(ports: Sequence[Port], observed: Layout | None) -> dict[str, Port]:
-    """The input for each leaf, by path: by name, or else a Tuple's in order. Without a match, by its own name."""
+    """The graph's input for each leaf of the observation, by path.
+
+    Inputs are matched by name, or to a Tuple by order. If neither works, each input's own name is its path.
+    """
     own = {"": ports[0]} if len(ports) == 1 else {port.name: port for port in ports}
     if observed is None or len(observed.leaves) != len(ports):
         return own

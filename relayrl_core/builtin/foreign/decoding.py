@@ -1,4 +1,4 @@
-"""Actions from the output of a model that does not say what it means."""
+"""Actions from the output of a model whose metadata does not say what the output means."""
 
 import numpy as np
 

@@ -57,7 +57,7 @@ def one_row(port: Port) -> tuple[int, ...]:
 
 
 def _try_shape(session: Session, roles: Roles) -> tuple[int, ...]:
-    """The action's shape, for a graph that does not state it."""
+    """The action's shape, found by running a graph that does not state the shape."""
     inputs = {
         port.name: np.full(one_row(port), port is roles.mask, port.array_dtype)
         for port in session.inputs

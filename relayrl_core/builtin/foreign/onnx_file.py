@@ -1,4 +1,4 @@
-"""An ONNX file as it lies, without a runtime: its inputs and outputs, and weights that are in files beside it."""
+"""Reads an ONNX file without a runtime: its inputs and outputs, and any weights in files beside it."""
 
 from pathlib import Path
 
@@ -35,7 +35,7 @@ _ELEMENTS = [
     "bfloat16",
 ]
 _CONTAINERS = {4: "sequence", 5: "map", 8: "sparse tensor", 9: "optional"}
-_LARGEST = 2**31 - 1  # Of a protobuf.
+_LARGEST = 2**31 - 1  # The most bytes that a protobuf can have.
 
 
 def read_ports(data: bytes) -> tuple[list[Port], list[Port]] | None:
@@ -66,7 +66,7 @@ def _port(described: memoryview, defaults: set[str]) -> Port:
 
 
 def embed_weights(data: bytes, file: Path | None) -> bytes:
-    """The model with its external data inside, so that it can be saved and sent. `file` is where it lies."""
+    """The model with its external data inside, so that it can be saved and sent. `file` is the model's path."""
     room = _LARGEST - len(data)
 
     def rewrite(message: memoryview, kind: str) -> bytes:
@@ -91,7 +91,7 @@ def embed_weights(data: bytes, file: Path | None) -> bytes:
     try:
         return rewrite(memoryview(data), "model") if b"\n\x08location\x12" in data else data
     except DAMAGE:
-        return data  # The backend says what is wrong with it.
+        return data  # The backend will say what is wrong with the file.
 
 
 def _read_external(entries: dict[str, str], model: Path | None, room: int) -> bytes:

@@ -1,4 +1,4 @@
-"""Names the files that people take for a model that runs, and says how to get one. It unpickles nothing."""
+"""Recognises files that are mistaken for a runnable model, and says how to convert them. Nothing is unpickled."""
 
 import io
 import re
@@ -56,7 +56,7 @@ _BY_START = {
 
 
 def explain_other_format(data: bytes, path: str) -> str | None:
-    """What the file is, and the remedy. None if it may be ONNX or TorchScript, whole or damaged."""
+    """What the file is, and the remedy. None if the file may be ONNX or TorchScript, whole or damaged."""
     if data.startswith(ZIP_MARK):
         return _explain_archive(data, path)
     return next((words for start, words in _BY_START.items() if re.match(start, data[:4096])), None)

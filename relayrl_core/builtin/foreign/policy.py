@@ -35,7 +35,7 @@ _RANDOM_OPERATORS = (b"Random", b"Multinomial", b"Bernoulli", b"Dropout")
 def open_foreign(
     model: Model, backend: Backend, observation_space: Space | None, action_space: Space | None
 ) -> Policy:
-    """Without an `action_space` to decode it by, the model's output is the action."""
+    """Without an `action_space` to decode the model's output by, the output itself is the action."""
     observed = None if observation_space is None else Layout(observation_space)
 
     def new_runner() -> ForeignRunner:
@@ -52,7 +52,8 @@ def open_foreign(
         runner, spaces, Head(spaces.actions), model.version, names if is_raw else [], names, is_raw=is_raw
     )
     policy = policy.tried_out(model.metadata.output_shape)
-    # TorchScript keeps attributes between calls, and a graph its random generators. The trial may have moved those.
+    # TorchScript keeps attributes between calls, and a graph keeps its random generators. The trial run may
+    # have changed that state, so the policy gets a fresh session.
     if model.metadata.model_type != "onnx" or any(name in model.data for name in _RANDOM_OPERATORS):
         return attrs.evolve(policy, runner=new_runner(), has_state=True)
     return policy
@@ -103,7 +104,8 @@ class ForeignPolicy(Policy):
         if self.is_raw and len(results) > 1 and rng is None:
             actions = dict(zip(_HYBRID, results, strict=True))
         else:
-            # A graph that takes the mask has applied it, and may return an index where the mask has a flag.
+            # A graph that takes the mask has applied it already. Its output may be an index, which must not be
+            # masked again.
             applied = self.is_raw and self.runner.mask_port is not None and output.dtype.kind != "f"
             actions = decode(None if self.is_raw else self.head, output, None if applied else masks, rng)
         step = Step(observations, masks, actions, results[0], self.version, self.chooser)
@@ -121,7 +123,7 @@ def _join(results: Sequence[Array]) -> Array:
 
 
 def _space_of(runner: ForeignRunner, observed: Layout | None) -> Space:
-    """What a model from elsewhere takes: nested as `observed` is, or else with a key for each of its inputs."""
+    """The model's observation space: nested as `observed` is, or else with a key for each of its inputs."""
     boxes = {path: _box_of(runner.observation_shapes[path], dtype) for path, _, dtype in runner.feeds}
     if observed is None or observed.leaves.keys() != boxes.keys():
         return boxes[""] if "" in boxes else gym.Dict(list(boxes.items()))

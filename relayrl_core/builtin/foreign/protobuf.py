@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 DAMAGE = (IndexError, KeyError, UnicodeDecodeError, RecursionError)
-"""What bytes that are no protobuf raise."""
+"""What these functions raise for bytes that are no protobuf."""
 _VARINT, _SIZED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
 
 
@@ -15,7 +15,7 @@ class Field(NamedTuple):
 
 
 def values(message: memoryview, *path: int) -> list[memoryview]:
-    """Those of the fields with these numbers, each inside the one before."""
+    """The values of the fields at a `path` of field numbers, where each field is inside the one before."""
     found = [message]
     for number in path:
         found = [field.value for each in found for field in fields(each) if field.number == number]

@@ -1,4 +1,4 @@
-"""Gives another tool's recurrent graph the one input `carry` and the one output `next_carry` that ours have."""
+"""Gives another tool's recurrent graph one input `carry` and one output `next_carry`, as RelayRL's graphs have."""
 
 import math
 import re
@@ -50,7 +50,7 @@ def _find_pairs(session: Session) -> list[tuple[Port, Port]]:
 
 
 def _by_rows(port: Port) -> Port:
-    """Without the axis of time, which has one step."""
+    """The port with a free batch axis, and without any time axis of length 1."""
     if port.shape is None or len(port.shape) < 2:
         return port
     timed = len(port.shape) == 3 and port.shape[1] in (1, None)
@@ -58,7 +58,10 @@ def _by_rows(port: Port) -> Port:
 
 
 class _Carrying:
-    """It runs one row at a time, since exporters put the batch on any axis of a state."""
+    """A session with `carry` and `next_carry`.
+
+    Rows are run one at a time, since exporters put the batch on any axis.
+    """
 
     def __init__(self, session: Session, pairs: list[tuple[Port, Port]]) -> None:
         self._session, self._pairs = session, pairs
@@ -94,7 +97,7 @@ class _Carrying:
 
 
 def with_carry(session: Session) -> Session:
-    """The session itself, unless it has a state under other names."""
+    """Adapts a session whose recurrent state has other names than `carry`. Any other is returned as it is."""
     pairs = [] if getattr(session, "is_adapted", False) else _find_pairs(session)
     if not pairs or [(a.name, b.name) for a, b in pairs] == [(CARRY, NEXT_CARRY)]:
         return session

@@ -12,14 +12,14 @@ from relayrl_core.builtin.foreign.describing import LARGEST_OBSERVATION, is_open
 
 class ForeignRunner(Runner):
     def __init__(self, session: Session, metadata: Metadata, observed: Layout | None) -> None:
-        """`observed` is what the model will be given, if that is known."""
+        """`observed` is the layout of the observations that the model will get, if the caller knows it."""
         self.roles = roles = find_roles(session)
         roles.observations[0].check("input", metadata.input_dtype, metadata.input_shape)
         ports, output = match_inputs(roles.observations, observed), roles.actions[0]
         super().__init__(session, metadata, ports, roles.mask, output)
         self._unused = {port.name: port.array_dtype for port in roles.unused}
         self._fixed_rows: int | None = None
-        """The only number of rows that the graph takes, if it does not take any."""
+        """The one number of rows that the graph takes. None if the graph takes any number."""
         self._batched = True
         self.observation_shapes = self._find_shapes(ports, metadata, observed)
         # Buffers cannot be bound to an output that has no batch axis, or whose shape may change between calls.
@@ -29,7 +29,7 @@ class ForeignRunner(Runner):
     def _find_shapes(
         self, ports: dict[str, Port], metadata: Metadata, observed: Layout | None
     ) -> dict[str, tuple[int, ...]]:
-        """Of one observation, by path."""
+        """The shapes of one observation's leaves, by path."""
         first = self.roles.observations[0]
         shape = self._find_batch_axis(first, metadata)
         shapes = {p: shape if port is first else one_row(port)[self._batched :] for p, port in ports.items()}

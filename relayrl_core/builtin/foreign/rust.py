@@ -12,7 +12,7 @@ from relayrl_core import ConfigError, registry
 from relayrl_core.builtin.foreign import RUST_TABLES
 
 _PPO_FAMILY = ("ppo", "ippo", "mappo")
-# Theirs, ours, and their default, which is written out because ours may differ.
+# The Rust key, RelayRL's key, and the Rust default, which is written out because RelayRL's may differ.
 _PPO_KEYS = (
     ("gamma", "gamma", 0.99),
     ("lam", "gae_lambda", 0.97),
@@ -29,7 +29,7 @@ _PPO_KEYS = (
     ("normalize_returns", "normalize_rewards", None),
     ("max_version_lag", "max_version_lag", None),
 )
-# Ours, and the names that it has had there, newest first.
+# RelayRL's key, and the names that the Rust crates have had for it, newest first.
 _AGENT_KEYS = {
     "watch_seconds": ("config_polling_seconds", "config_update_polling_seconds"),
     "buffer_size": ("data_buffer_size", "router_buffer_size_per_actor"),
@@ -85,7 +85,7 @@ def _leaves(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, A
 
 
 class _Keys:
-    """A config's values by dotted key. Whatever is not taken is what was left behind."""
+    """A config's values by dotted key. Carrying a key over removes it, so the rest was not carried over."""
 
     def __init__(self, config: Mapping[str, Any], label: str) -> None:
         self.left = dict(_leaves(config))
@@ -98,7 +98,7 @@ class _Keys:
         return next((table for table in tables if self.under(table)), None)
 
     def first_key(self, *keys: str) -> str | None:
-        """The first that is given of one setting's names. Another stays behind only if its value differs."""
+        """The first of one setting's names that the config has. The other names are dropped if their values agree."""
         given = [key for key in keys if key in self.left]
         for other in given[1:]:
             if self.left[other] == self.left[given[0]]:

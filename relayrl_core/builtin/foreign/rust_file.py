@@ -54,7 +54,7 @@ def _read_checked(file: Path) -> Conversion:
 
 
 class RustConfigFormat:
-    """Any .json file that no other format recognises is taken for one, and is told what it lacks."""
+    """A .json file that no other format recognises is read as a Rust config, so the error says what it lacks."""
 
     suffixes = (".json",)
 

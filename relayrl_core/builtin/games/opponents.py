@@ -25,7 +25,7 @@ from relayrl_core import (
 
 
 class Opponent:
-    """It samples its moves, or every game would be the same. Without `models`, all allowed ones are equally likely."""
+    """Samples its moves, or every game would be the same. Without `models`, it plays a random allowed move."""
 
     def __init__(self, task: Task, models: Mapping[str, Model] | None, backend: str | None) -> None:
         self._heads = {agent: Head(spaces.actions) for agent, spaces in task.agents.items()}
@@ -39,7 +39,7 @@ class Opponent:
     def choose(
         self, agent: str, view: View, rows: Integers, memories: list[Any], rng: np.random.Generator
     ) -> Columns:
-        """The actions for those `rows` of the view. It also replaces those rows of `memories`."""
+        """The actions for the given `rows` of the view. The same rows of `memories` are updated in place."""
         observations, masks = take_rows(view.observations, rows), take_rows(view.masks, rows)
         if (policy := self._policies.get(agent)) is None:
             return self._heads[agent].random_actions(len(rows), masks, rng)
@@ -63,7 +63,10 @@ class _Game:
 
 
 def _judge(earned: Floats, seat: int) -> float:
-    """All who earn the most have won, as the players of a team do, unless nobody earns less."""
+    """1 for a win, 0 for a draw and -1 for a loss.
+
+    All who earn the most win, as teammates do, unless everyone earns the same.
+    """
     if earned[seat] < earned.max():
         return -1.0
     return float(earned[seat] > earned.min())
@@ -81,13 +84,13 @@ class Opposed:
         check_players(env.task)
         self._env, self._draw, self._rng, self.task = env, draw, np.random.default_rng(seed), env.task
         self.results: list[float] = []
-        """Of each game against an opponent: 1 for a win, 0 for a draw and -1 for a loss."""
+        """The result of each game against an opponent: 1 for a win, 0 for a draw and -1 for a loss."""
 
     @classmethod
     def by(
         cls, env: Environment, models: Mapping[str, Model] | None, backend: str | None, seed: int
     ) -> "Opposed":
-        """Against these models, or without any against random moves. The collector takes each seat in turn."""
+        """The opponent plays these models, or with None random moves. The collector takes each seat in turn."""
         seats, opponent = itertools.cycle(range(len(env.task.agents))), Opponent(env.task, models, backend)
         return cls(env, lambda: (next(seats), opponent), seed)
 

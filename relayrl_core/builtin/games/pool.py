@@ -1,4 +1,4 @@
-"""Self-play: the learner keeps a pool of its earlier models, and whoever steps the games plays against those."""
+"""Self-play: the learner keeps a pool of its earlier models, which are the opponents in its games."""
 
 import logging
 from typing import Any
@@ -26,7 +26,7 @@ class Snapshots(Callback):
         self._run, self._table, self._folder = run, table, run.folder.pool
 
     def on_begin(self) -> None:
-        # After a kill, some members are newer than the checkpoint. They stay, since the older ones are gone.
+        # After a kill, some members are newer than the checkpoint. They are kept, since the older members are deleted.
         for steps in sorted(int(each.name) for each in self._folder.glob("*") if each.name.isdecimal()):
             try:
                 self._admit(steps)

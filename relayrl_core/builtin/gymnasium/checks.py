@@ -1,4 +1,4 @@
-"""Turns what an environment returns into arrays, and says so when it is at fault."""
+"""Turns what an environment returns into arrays, with a clear error if the values are wrong."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,7 +21,7 @@ from relayrl_core import (
 
 
 def observation_columns(layout: Layout, parts: dict[str, Any], rows: int) -> Columns:
-    """Copies, since an environment may reuse its buffers. `parts` has `rows` values per leaf."""
+    """The observations as copies, since an environment may reuse its buffers. `parts` has `rows` values per leaf."""
     columns = {}
     for path, leaf in layout.leaves.items():
         try:
@@ -34,7 +34,7 @@ def observation_columns(layout: Layout, parts: dict[str, Any], rows: int) -> Col
 
 
 def _read_each(layout: Layout, path: str, values: Any, rows: int) -> Array:
-    """As an `Agent` reads them, so with the same words for a fault."""
+    """Reads the values one by one, as an `Agent` does, so that a fault gets the same message."""
     leaf, name = layout.leaves[path], layout.name(path)
     try:
         if not hasattr(values, "__len__") or len(values) != rows:

@@ -50,7 +50,7 @@ def stack_view(head: Head, spaces: Spaces, observations: Sequence[Any], masks: S
 class GymnasiumCopies:
     """An `Environment` of `count` copies from `make`.
 
-    It resets a copy in the step that ends its episode, so every step of every copy counts.
+    A copy is reset in the step that ends its episode, so every step of every copy counts.
     """
 
     def __init__(self, make: Callable[[], Env], count: int) -> None:
@@ -83,7 +83,7 @@ class GymnasiumCopies:
         leaf = self._spaces.observations.leaves.get("")
         self._usual = (count, *leaf.shape) if leaf and not self._has_method else None, leaf and leaf.dtype
         self._no_ends, self._no_flags = (False,) * count, np.zeros(count, bool)
-        self._no_flags.setflags(write=False)  # Every step that ends nothing shares them.
+        self._no_flags.setflags(write=False)  # The outcomes of all steps that end nothing share this array.
         self.has_time_limit = any(isinstance(layer, gymnasium.wrappers.TimeLimit) for layer in layers(first))
 
     def _mask(self, env: Env, info: Mapping[str, Any]) -> Any:
@@ -93,7 +93,7 @@ class GymnasiumCopies:
             mask = info.get("action_mask")
         else:
             raise RelayError(f"The environment's info is {info!r:.60}. Return a dict, if only an empty one.")
-        # A copy, since the reset that may follow could overwrite it.
+        # A copy, since a reset may follow and overwrite the mask.
         return None if mask is None or not self._head.logits else self._head.flatten_mask(mask)
 
     def reset(self, seeds: Sequence[int]) -> Mapping[str, View]:
@@ -125,7 +125,7 @@ class GymnasiumCopies:
             timed_out = timed_out | ~ended
         outcome = Outcome(earned, ended, timed_out, ended | timed_out, reached, reached)
         if np.count_nonzero(outcome.over):
-            # Copies, since the reset may overwrite them.
+            # The infos are copied, since the reset may overwrite them.
             outcome.infos = {
                 index: dict(infos[index] or {}) for index in np.flatnonzero(outcome.over).tolist()
             }
@@ -142,7 +142,7 @@ class GymnasiumCopies:
         return {SOLE_AGENT: outcome}
 
     def _read_usual(self, results: list[Any]) -> Outcome | None:
-        """Most steps end no episode, have no mask and need no conversion. Any other gets None."""
+        """A shortcut for a step that ends no episode, has no mask and needs no conversion. None for any other step."""
         try:
             observations, rewards, terminated, truncated, infos = zip(*results)  # noqa: B905 (it is slower)
             if not (

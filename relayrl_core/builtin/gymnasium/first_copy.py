@@ -24,7 +24,7 @@ _FIRST = np.array([0])
 
 
 def fit_vector(env: gymnasium.vector.VectorEnv[Any, Any, Any], context: Context) -> Environment:
-    """As many copies as `context` asks for. It closes an environment that cannot give them."""
+    """Wraps `env` to give as many copies as `context` asks for. If it cannot, `env` is closed and this raises."""
     if env.num_envs == context.copies:
         return GymnasiumVector(env)
     if context.copies == 1 and context.training_copies is not None:

@@ -23,8 +23,8 @@ def may_change_score(env: gymnasium.Env[Any, Any]) -> bool:
 class GameScore:
     """A game lasts until the innermost environment is reset.
 
-    It takes over that environment's methods. One more wrapper would hide its attributes from the others.
-    Where a wrapper would start a new game at a lost life, the game goes on instead, so that it has a score.
+    This class replaces that environment's `step` and `reset`, since one more wrapper would hide its attributes.
+    Where a wrapper would start a new game at a lost life, the game goes on instead, to reach a final score.
     """
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
@@ -34,9 +34,9 @@ class GameScore:
         self._score, self._lives = 0.0, 0
         self._ends_at_life = any(vars(layer).get("terminal_on_life_loss") for layer in layers(env))
         self._next_life: tuple[Any, Any] | None = None
-        """The observation and info of the last step, if that lost a life and others are left."""
+        """The observation and info of the last step, if that step lost a life and other lives are left."""
         self.finished: float | None = None
-        """The score of the first game that has ended since this was cleared. A wrapper may reset twice."""
+        """The score of the first game that has ended since this was set to None. A wrapper may reset twice."""
 
     def step(self, *args: Any, **kwargs: Any) -> Any:
         result = self._step(*args, **kwargs)

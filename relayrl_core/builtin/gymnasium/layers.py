@@ -19,7 +19,7 @@ def layers(env: Any) -> Iterator[Any]:
 
 
 def check_reset(env: Any) -> None:
-    """Refuses a `reset` that cannot take what we, or Gymnasium's wrappers around it, will pass."""
+    """Refuses a `reset` that cannot take the arguments that RelayRL or Gymnasium's wrappers will pass."""
     passed = ["seed"]
     for layer in layers(env):
         for name in passed:
@@ -32,5 +32,5 @@ def check_reset(env: Any) -> None:
                 where = [place.strip().partition(": ")[0] for place in definition(layer.reset)]
                 raise ConfigError(": ".join([*where, text])) from None
         if not str(getattr(layer.reset, "__module__", "")).startswith("gymnasium."):
-            return  # A wrapper of the user's may call what it wraps in any way.
+            return  # A user's wrapper may pass any arguments on, so the inner layers cannot be judged.
         passed = ["seed", "options"]

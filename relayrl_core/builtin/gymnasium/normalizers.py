@@ -1,7 +1,7 @@
 """Wrappers that standardise observations or rewards by running moments, which no model or checkpoint holds.
 
-A model that is trained under one gets other inputs in evaluation and in an application. So the algorithm's
-own normalisers take their place where they can, and a new run is refused where they cannot.
+A model trained under such a wrapper gets other inputs in evaluation and in an application. So the algorithm's
+own normalisers replace the wrappers where possible, and a new run is refused otherwise.
 """
 
 import logging
@@ -30,7 +30,7 @@ _TRANSFORMS = (gymnasium.ObservationWrapper, gymnasium.RewardWrapper)
 
 
 def find_normalizers(env: Any) -> Normalizers:
-    """Gymnasium's and their look-alikes, in a single, vector or PettingZoo environment."""
+    """Finds Gymnasium's normalisers and their look-alikes, in a single, vector or PettingZoo environment."""
     found: Normalizers = {}
     for layer in layers(env):
         own, name = getattr(layer, "__dict__", {}), type(layer).__name__
@@ -44,7 +44,8 @@ def find_normalizers(env: Any) -> Normalizers:
         if not own.get("update_running_mean", own.get("_update_running_mean", True)):
             continue
         transforms = isinstance(layer, _TRANSFORMS) or "norm" in name.lower()
-        # Any other layer may keep moments for a use of its own, unless their name says otherwise.
+        # Another kind of layer may keep moments for its own use, so its moments count only if their attribute's
+        # name suggests normalising.
         holders = [
             key
             for key, value in own.items()
@@ -57,7 +58,7 @@ def find_normalizers(env: Any) -> Normalizers:
 
 
 def _holds_moments(value: Any) -> bool:
-    """Gymnasium's `RunningMeanStd` or one of its many copies, alone or one for each key."""
+    """Whether the value is Gymnasium's `RunningMeanStd` or a look-alike, or a dict that holds one."""
     parts = value.values() if isinstance(value, dict) else [value]
     return any(not hasattr(part, "step") and _name_moments(getattr(part, "__dict__", ())) for part in parts)
 
@@ -68,13 +69,13 @@ def _name_moments(names: Iterable[str]) -> bool:
 
 
 def _wrapper_names(env: Choice | None) -> list[str]:
-    """Innermost first. Gymnasium's own go without their module."""
+    """The names of the config's wrappers, innermost first. Gymnasium's own are given without their module."""
     wrappers = env.to_table().get("wrappers", []) if env else []
     return [re.sub(r"^gymnasium\.wrappers[\w.]*:(vector\.)?", "", str(each["name"])) for each in wrappers]
 
 
 def _began_with_these_wrappers(config: Config) -> bool:
-    """Whether the run's folder has a checkpoint, whose weights then expect what these wrappers give."""
+    """Whether the run has a checkpoint that was trained under these wrappers, and so must keep them."""
     if config.run.out is None or not (config.run.out / "checkpoint.safetensors").exists():
         return False
     if not (file := config.run.out / "config.toml").exists():
@@ -96,7 +97,7 @@ def settle_normalizers(config: Config, live: bool) -> Config:
 
 
 def _move_into_model(config: Config) -> Config:
-    """Swaps each listed normaliser for the algorithm's own, where that does the same."""
+    """Swaps each listed normaliser for the algorithm's own, wherever the result is the same."""
     names = _wrapper_names(config.env)
     if config.algorithm is None or not _KEYS.keys() & names or _began_with_these_wrappers(config):
         return config
@@ -120,7 +121,7 @@ def _move_into_model(config: Config) -> Config:
             return None
         pairs = zip(env.config.wrappers, _wrapper_names(env), strict=True)
         kept = tuple(wrapper for wrapper, name in pairs if name not in moved)
-        # With no wrappers left the vector form would be chosen, and that may be another task.
+        # With no wrappers left the vector form would be chosen, which may be another task.
         vector = env.config.vector and bool(kept)
         return env.changed(wrappers=kept, vector=vector)
 

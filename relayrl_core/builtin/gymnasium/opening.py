@@ -16,10 +16,10 @@ from relayrl_core.builtin.gymnasium.workers import Workers
 
 
 def open_checked(config: Config, make: MakeEnv | None) -> Environment:
-    """Opens it, and looks for wrappers whose statistics would be lost."""
+    """Opens the environment, and looks for wrappers whose statistics would be lost."""
     env: Any = _open(config, make)
     found = getattr(env, "normalizers", None) or find_normalizers(getattr(env, "first", None))
-    # Only the learner's process can tell a new run from one that goes on.
+    # Only the learner's process can tell a new run from a resumed one.
     if config.algorithm is not None and config.choice("transport") is None:
         try:
             refuse_in_new_run(config, found)

@@ -24,7 +24,7 @@ def _size_argument(config: GymnasiumConfig, context: Context) -> dict[str, int]:
         return {}
     parameters = inspect.signature(make).parameters
     key = next((key for key in ("num_envs", "n_envs") if key in parameters), None)
-    # In training, a size in `kwargs` stands, and is refused if it is not env.count.
+    # In training, a size that the user gave in `kwargs` is kept. It is refused later if it differs from env.count.
     is_given = key in config.kwargs and context.training_copies is None
     return {} if key is None or is_given else {key: context.copies}
 
@@ -36,7 +36,7 @@ def _open(config: GymnasiumConfig, context: Context) -> Environment:
     if isinstance(first, VectorEnv):
         return fit_vector(first, context)
     unused = [first]
-    if size:  # The argument meant something else.
+    if size:  # The result is a single environment, so the argument was no number of copies.
         unused.pop().close()
     return GymnasiumCopies(lambda: unused.pop() if unused else _make(config, config.kwargs), context.copies)
 
@@ -46,7 +46,7 @@ def _make(config: GymnasiumConfig, kwargs: Mapping[str, Any]) -> Any:
     if isinstance(name, Import) and not hasattr(name.module(), name.name.partition(".")[0]):
         if name.name.isidentifier() and not is_registered(name.name):
             raise ConfigError(f'{name.source} neither defines nor registers "{name.name}".')
-        name = name.name  # Importing the module has registered it.
+        name = name.name  # Importing the module has registered this id.
     if isinstance(name, Import):
         env = name.call(kwargs=kwargs)
     else:

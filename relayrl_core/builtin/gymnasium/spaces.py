@@ -11,7 +11,7 @@ _ANY_ACTION = {"type": "MultiBinary", "shape": [1]}
 
 
 def read_space(table: Any) -> Space:
-    """From `[spaces]`, where a description may leave out what is usual. Raises `ValueError`."""
+    """Reads a space from `[spaces]`, where keys with a usual value may be left out. Raises `ValueError`."""
     keys = {
         "Box": {"low": -math.inf, "high": math.inf, "shape": None, "dtype": "float32"},
         "Discrete": {"n": None, "start": 0, "dtype": "int64"},

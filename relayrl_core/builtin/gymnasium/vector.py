@@ -33,7 +33,7 @@ from relayrl_core.builtin.gymnasium.layers import layers
 
 
 def _row(values: Any, index: int) -> Any:
-    """One copy's part of an info, where a key with an underscore says which copies gave its namesake."""
+    """One copy's part of a vector's info. There, the entry "_key" says which copies gave a value for "key"."""
     if not isinstance(values, Mapping):
         return (
             values[index] if isinstance(values, np.ndarray | list | tuple) and np.ndim(values[:0]) else values
@@ -46,7 +46,7 @@ def _row(values: Any, index: int) -> Any:
 
 
 def _final_observations(infos: Mapping[str, Any]) -> Any:
-    """Many simulators still use the key of Gymnasium before 1.0."""
+    """Many simulators still use "final_observation", which was Gymnasium's key before 1.0."""
     return infos.get("final_obs", infos.get("final_observation"))
 
 
@@ -61,7 +61,7 @@ def _other_mode(evidence: str) -> RelayError:
 class GymnasiumVector:
     """An `Environment` from a vector one, in whichever mode of reset its `metadata` declares.
 
-    For an emulator that clips rewards or ends an episode at a lost life, `game` takes a step's infos. It
+    For an emulator that clips rewards or ends an episode at a lost life, `game` is given a step's infos, and
     returns each copy's unclipped reward, and whether an episode that ends there ends its game too.
     """
 
@@ -100,7 +100,7 @@ class GymnasiumVector:
         else:
             flags = self._head.read_masks(masks, rows)
         if "_action_mask" in infos:
-            flags[~infos["_action_mask"]] = True  # Those copies gave none.
+            flags[~infos["_action_mask"]] = True  # The other copies gave no mask, so they allow everything.
         return flags
 
     def reset(self, seeds: Sequence[int]) -> Mapping[str, View]:
@@ -143,7 +143,7 @@ class GymnasiumVector:
         if self._resetting is not None:
             if self._mode_is_assumed and earned[self._resetting].any():
                 raise _other_mode("paid a reward in the step after an episode's end")
-            # These copies ignored their actions and began anew: that is no transition.
+            # These copies ignored their actions and were reset, so this step is no transition for them.
             earned[self._resetting] = terminated[self._resetting] = truncated[self._resetting] = False
         reached, over = self._view(observations, infos), terminated | truncated
         outcome = Outcome(earned, terminated, truncated, over, reached, reached)
@@ -175,7 +175,7 @@ class GymnasiumVector:
                 raise _other_mode("gave a final observation in its info")
             self._resetting, outcome.following.active = over, ~over
         else:
-            # Such a reset need give infos, and so masks, only for the copies that it resets.
+            # A partial reset may give masks only for the copies that it resets, so the others keep their old masks.
             new, old = self._view(*self._env.reset(options={"reset_mask": over.copy()})), outcome.reached
             if old.masks is not None:
                 new.masks = np.where(over[:, None], True if new.masks is None else new.masks, old.masks)

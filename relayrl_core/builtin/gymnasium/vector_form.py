@@ -15,7 +15,7 @@ from relayrl_core.builtin.gymnasium.vector import GymnasiumVector
 
 _LIMIT = "max_episode_steps"
 _NO_LIMIT = 2**31 - 1
-_OF_MAKE = (_LIMIT, "disable_env_checker")
+_ONLY_FOR_MAKE = (_LIMIT, "disable_env_checker")
 
 
 def creator(entry: Any) -> Callable[..., Any]:
@@ -23,7 +23,7 @@ def creator(entry: Any) -> Callable[..., Any]:
     return found
 
 
-def _misfit(entry: Any, arguments: Mapping[str, Any]) -> TypeError | None:
+def _signature_error(entry: Any, arguments: Mapping[str, Any]) -> TypeError | None:
     try:
         inspect.signature(creator(entry)).bind(**arguments)
     except TypeError as cause:
@@ -32,22 +32,32 @@ def _misfit(entry: Any, arguments: Mapping[str, Any]) -> TypeError | None:
 
 
 def _arguments(spec: EnvSpec, kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """With the limit as `gymnasium.make` reads it: None is the registered one, and -1 is none."""
-    arguments = {name: value for name, value in {**spec.kwargs, **kwargs}.items() if name not in _OF_MAKE}
+    """The vector form's arguments.
+
+    As in `gymnasium.make`, a step limit of None is the registered limit, and -1 is no limit.
+    """
+    arguments = {
+        name: value for name, value in {**spec.kwargs, **kwargs}.items() if name not in _ONLY_FOR_MAKE
+    }
     if (limit := kwargs.get(_LIMIT)) is None:
         limit = spec.max_episode_steps or spec.kwargs.get(_LIMIT)
     return arguments if limit is None else arguments | {_LIMIT: _NO_LIMIT if limit == -1 else limit}
 
 
 def choose_vector(spec: EnvSpec, kwargs: Mapping[str, Any], copies: int) -> bool:
-    """For several copies if it fits, and for one if only it fits."""
+    """Whether to use the vector form, which must take the arguments.
+
+    For one copy, the single form is preferred if that takes them too.
+    """
     if spec.vector_entry_point is None or spec.additional_wrappers:
         return False
     if copies == 1 and spec.entry_point is not None:
-        single = {name: value for name, value in {**spec.kwargs, **kwargs}.items() if name not in _OF_MAKE}
-        if not _misfit(spec.entry_point, single):
+        single = {
+            name: value for name, value in {**spec.kwargs, **kwargs}.items() if name not in _ONLY_FOR_MAKE
+        }
+        if not _signature_error(spec.entry_point, single):
             return False
-    cause = _misfit(spec.vector_entry_point, {"num_envs": 1, **_arguments(spec, kwargs)})
+    cause = _signature_error(spec.vector_entry_point, {"num_envs": 1, **_arguments(spec, kwargs)})
     if cause is not None and copies > 1:
         logging.getLogger("relayrl").warning(
             "The vector form of %s does not fit (%s), so its copies are stepped in a loop.", spec.id, cause
@@ -56,7 +66,7 @@ def choose_vector(spec: EnvSpec, kwargs: Mapping[str, Any], copies: int) -> bool
 
 
 class _Emulator(gymnasium.vector.VectorWrapper):
-    """An emulator that clips rewards gives no others. So it is told not to, and they are clipped here."""
+    """An emulator that clips rewards hides the real ones. So its clipping is turned off, and done here instead."""
 
     def __init__(self, env: Any, clips: bool, plays_on: bool) -> None:
         super().__init__(env)

@@ -53,7 +53,7 @@ def _message(kind: str, task: Task, by_agent: Mapping[str, Any]) -> Message:
 
 
 def _unpack(names: Any, arrays: Mapping[str, Array]) -> Any:
-    """Copies, since a message's arrays are read-only and an environment may change its action."""
+    """Undoes `_pack` with copies: a message's arrays are read-only, and an environment may change its action."""
     if isinstance(names, dict):
         return {key: _unpack(part, arrays) for key, part in names.items()}
     return None if names is None else arrays[names].copy()
@@ -64,7 +64,7 @@ def _read(message: Message, task: Task) -> Any:
 
 
 def _endings(outcome: Outcome, keys: Sequence[str]) -> dict[str, list[Any]]:
-    """Its fields that go by copy, as JSON can hold them."""
+    """The outcome's `infos` and `scores`, which are dicts by copy, in a form that JSON can hold."""
     infos = (
         {"infos": [(n, read_info(info, keys)) for n, info in outcome.infos.items()]} if outcome.infos else {}
     )
@@ -129,7 +129,7 @@ class Workers:
         return {agent: [answer[agent] for answer in answers] for agent in self.task.agents}
 
     def _join(self, parts: Sequence[dict[str, Any]]) -> dict[str, Any]:
-        """Flags that only some workers gave are true for the others."""
+        """Joins the workers' fields. Flags that only some workers gave are true for the other workers' copies."""
         columns = {name: [part[name] for part in parts] for name in parts[0]}
         return {
             n: join_rows(c) if isinstance(c[0], dict) else join_masks(c, self._sizes)
@@ -165,11 +165,11 @@ class Workers:
     def close(self) -> None:
         self._children.close()
         if self._answered:  # Otherwise the caller has a failure already, which the other workers may share.
-            self._children.raise_last_words()
+            self._children.raise_closing_error()
 
 
 def step_share(job: bytes, parent: Endpoint) -> None:
-    """A worker's life, which ends when its parent closes the pipe."""
+    """A worker's main function, which returns when its parent closes the pipe."""
     config, details = read_job(job)
     assert config.env is not None
     context = config.context(training_copies=details["together"])

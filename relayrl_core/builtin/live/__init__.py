@@ -1,6 +1,6 @@
 """Acting and learning in programs that are already running: the `Agent`, collectors, servers and their link.
 
-This module and `tables` are all of it that `relayrl train` loads, unless the config has `[collectors]`.
+`relayrl train` loads only this module and `tables` from here, unless the config has `[collectors]`.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from relayrl_core.builtin.live.tables import (
 
 @attrs.frozen
 class ProcessLauncher:
-    """Runs collectors as child processes on this machine. It has no settings, and so is its own config."""
+    """Runs collectors as child processes on this machine. With no settings, the class is its own config."""
 
     def launch(self, job: bytes, count: int) -> core.Endpoint:
         return core.Children("relayrl_core:run_collector", [job] * count, "collector")

@@ -31,7 +31,7 @@ from relayrl_core.builtin.live.tables import LinkConfig
 
 
 def run_collector(job: bytes, endpoint: Endpoint) -> None:
-    """Collects for the `Launcher` that was given `job`, until the run ends. It closes `endpoint`."""
+    """Collects for the `Launcher` that was given `job`, until the run ends. Then closes `endpoint`."""
     config = read_job(job)[0].changed(LinkConfig, max_megabytes=LOCAL_WIRE.limit >> 20, connect_seconds=600)
     try:
         collect_over(config, lambda: endpoint, None, lambda: False)
@@ -86,7 +86,7 @@ def collect_over(
                 result = _take_steps(collector, client, monitors, schedules, steps or 2**63, most, stopped)
             finally:
                 if client.failure is None:
-                    # An outage is sat out, unless the user has asked to stop.
+                    # Wait through an outage, unless the user has asked to stop.
                     client.wait(lambda: not client.backlog or stopped())
             client.flush()  # Raises if the link has failed with steps unsent.
             return result

@@ -50,4 +50,4 @@ class MemorySink:
         """There is nowhere to flush to."""
 
     def close(self) -> None:
-        """What it holds stays readable."""
+        """The stored trajectories stay readable."""

@@ -75,7 +75,7 @@ class ServerConfig:
 
 @attrs.frozen(kw_only=True)
 class RewardsConfig:
-    """For `Agent.decide`. It is read where rewards meet decisions: on the training server, or else in the agent."""
+    """For `Agent.decide`. The training server reads this table, or the agent if there is no server."""
 
     window_seconds: float = setting(
         60.0, "How long a decision waits for its reward.", within(high=1e8, above=0)

@@ -11,23 +11,23 @@ _log = logging.getLogger("relayrl")
 
 
 def _unfinished_mark(path: Path) -> Path | None:
-    """That of the run whose folder is `path`, or which has `path` in its model/ or best/."""
+    """The `unfinished` file of the run that is at `path`, or that has `path` in its model/ or best/."""
     path = path.resolve()
     runs = [path, *(each.parent for each in (path, *path.parents[:2]) if each.name in ("model", "best"))]
     return next((mark for run in runs if (mark := RunFolder(run).unfinished).is_file()), None)
 
 
 def steps_of(model: Model) -> int:
-    """The steps that its run had taken, or 0 if the model does not say."""
+    """The steps that the model's run had taken, or 0 if the model does not say."""
     return steps if type(steps := model.origin.get("steps")) is int else 0
 
 
-def is_news(
+def should_replace(
     path: Path, models: Mapping[str, Model], present: Iterable[Model], followed: Container[str] | None = ()
 ) -> bool:
     """Whether the models at a watched `path` should replace the `present` ones.
 
-    Those of a new run must wait until it ends, unless that run is among the `followed`, or that is None.
+    A new run's models must wait until that run ends, unless the run is among the `followed`, or `followed` is None.
     """
     new, olds = next(iter(models.values())), list(present)
     # A bundle is two files, so the watcher sees two changes for one new model.
@@ -44,7 +44,7 @@ def is_news(
         return True
     if (mark := _unfinished_mark(path)) is None:
         return True
-    # A run without an end has to be followed at some point: once it is as far along as the old one was.
+    # A run without an end has to be followed at some point, which is when it has as many steps as the old model.
     caught_up = new.origin.get("seeded") or (steps_of(new) >= steps_of(old) and not new.untrained)
     if caught_up and mark.read_text() == "endless":
         return True
@@ -91,7 +91,7 @@ class Watch:
 
 
 class Ticker:
-    """Calls a function from a thread of its own, every `seconds()`; never, while that is 0."""
+    """Calls `tick` from a thread of its own, every `seconds()`. While `seconds()` is 0, there are no calls."""
 
     def __init__(self, name: str, seconds: Callable[[], float], tick: Callable[[], None]) -> None:
         self._wake, self._stopped = threading.Event(), False

@@ -22,8 +22,10 @@ from relayrl_core import Bytes, ConfigError, InputError, RelayError, explain
 from relayrl_core.builtin.processes.forks import after_fork
 from relayrl_core.builtin.processes.inbox import Inbox
 
-_PREFIX = struct.Struct("<Q?")  # The length, and whether what follows is the child's last words.
-_MAIN = f"from {__name__} import be_child; be_child()"
+_PREFIX = struct.Struct(
+    "<Q?"
+)  # The length, and whether what follows describes the error that ends the child.
+_MAIN = f"from {__name__} import child_main; child_main()"
 _MOST_DEATHS, _WITHIN_SECONDS, _LONGEST_PAUSE = 5, 120.0, 30.0
 _log = logging.getLogger("relayrl")
 
@@ -40,7 +42,7 @@ def _frames(pipe: IO[bytes]) -> Iterator[tuple[bytes, bool]]:
 
 
 def _write(pipe: IO[bytes], frame: Bytes, last: bool = False) -> None:
-    # Whoever reads the other way learns that the peer is gone.
+    # A failed write is ignored, since the thread that reads from this peer will notice that the peer is gone.
     with contextlib.suppress(OSError, ValueError):
         pipe.write(_PREFIX.pack(len(frame), last))
         pipe.write(frame)
@@ -58,13 +60,13 @@ class _Child:
             start_new_session=True,  # Ctrl-C is for the parent, which then ends its children in good order.
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # The same, on Windows.
         )
-        after_fork(self._let_go)
+        after_fork(self._close_input_in_fork)
         self.unsent: queue.SimpleQueue[Bytes | None] = queue.SimpleQueue()
         self.unsent.put(job)
         threading.Thread(target=self._feed, name="relayrl-pipe", daemon=True).start()
 
-    def _let_go(self) -> None:
-        """A fork that held the child's input open would keep it from learning that it is to end."""
+    def _close_input_in_fork(self) -> None:
+        """Closes a fork's copy of the child's input. Otherwise the child would not notice when its parent ends."""
         if (pipe := self.process.stdin) is not None and not pipe.closed:
             os.dup2(nowhere := os.open(os.devnull, os.O_WRONLY), pipe.fileno(), inheritable=False)
             os.close(nowhere)
@@ -78,11 +80,11 @@ class _Child:
 
 
 class Children:
-    """Keeps a process at each job. One that is killed is replaced; one that raises is not.
+    """Keeps one process running for each job. A process that is killed is replaced; one that raises is not.
 
-    `work` is "module:function", which takes the job and an `Endpoint` to the parent, and may outlast that by
-    `seconds_to_end`. Without `replace`, any end before `close` is a failure. So is a run of deaths, unless it is
-    to `persist`: then each new start waits longer.
+    `work` is "module:function", which takes the job and an `Endpoint` to the parent. Once the parent is gone, a child
+    has `seconds_to_end` to finish. Without `replace`, any end before `close` is a failure. Several deaths in a row
+    are a failure too, unless `persist` is set: then each new start waits longer.
     """
 
     def __init__(
@@ -98,7 +100,7 @@ class Children:
         self._arguments, self._seconds_to_end = [work, str(seconds_to_end)], seconds_to_end
         self._jobs, self._role, self._replace = jobs, role, replace
         self._inbox, self._lock = Inbox(), threading.Lock()
-        self._last_words: RelayError | None = None
+        self._closing_error: RelayError | None = None
         self._children = [_Child(self._arguments, job) for job in jobs]
         self._watchers = [
             threading.Thread(target=self._watch, args=(i,), daemon=True) for i in range(len(jobs))
@@ -139,7 +141,7 @@ class Children:
                 if not failure and (spent or not (self._replace or closed)):
                     failure = self._death(status)
                 if failure is not None:
-                    self._last_words = failure if closed else None
+                    self._closing_error = failure if closed else None
                     self._inbox.fail(failure)
                 if failure is not None or not status or closed:
                     return
@@ -150,10 +152,10 @@ class Children:
         return RelayError(f"The {self._role} died with exit status {status}, and is not replaced.")
 
     def notice_deaths(self) -> None:
-        """Makes `receive` raise for a dead child whose pipe is held open by a process that it forked."""
+        """Makes `receive` raise for a dead child whose pipe is held open by one of the child's own forks."""
         for child, watcher in zip(self._children, self._watchers, strict=True):
             if (status := child.process.poll()) is not None:
-                watcher.join(1.0)  # Its last words, if it had any, come first.
+                watcher.join(1.0)  # If the child sent an error, that error must come first.
                 self._inbox.fail(self._death(status))
 
     def send(self, frame: Bytes, peer: bytes = b"") -> None:
@@ -172,10 +174,10 @@ class Children:
             child.process.kill()
             child.process.wait()
 
-    def raise_last_words(self) -> None:
+    def raise_closing_error(self) -> None:
         """Raises what a child failed with while it was being closed."""
-        if self._last_words is not None:
-            raise self._last_words
+        if self._closing_error is not None:
+            raise self._closing_error
 
 
 class _Parent:
@@ -198,7 +200,7 @@ class _Parent:
         """The pipes close with the process."""
 
 
-def be_child() -> None:
+def child_main() -> None:
     """The main function of a process that `Children` starts."""
     reading, writing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     # Environments read and print as they please, and must not touch the frames.

@@ -6,7 +6,7 @@ from relayrl_core import Bytes, RelayError
 
 
 class Inbox:
-    """It has no limit of its own, so it is for peers that the link's window holds back."""
+    """An inbox is unbounded. Use it only for peers whose unacknowledged frames the link already limits."""
 
     def __init__(self) -> None:
         self._arrivals: queue.SimpleQueue[tuple[bytes, Bytes] | RelayError | None] = queue.SimpleQueue()
@@ -15,7 +15,7 @@ class Inbox:
         self._arrivals.put((peer, frame))
 
     def fail(self, failure: RelayError) -> None:
-        """Once the earlier frames are taken, `receive` raises this, and goes on raising it."""
+        """Once the earlier frames are taken, every call of `receive` raises `failure`."""
         self._arrivals.put(failure)
 
     def wake(self) -> None:

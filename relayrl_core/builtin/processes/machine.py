@@ -8,7 +8,7 @@ import platformdirs
 
 
 def count_cores() -> int:
-    """Those that this process may use."""
+    """The number of cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -21,5 +21,8 @@ def is_loopback(host: str) -> bool:
 
 
 def state_folder() -> Path:
-    """For what must outlive a program. On Linux this is ~/.local/state/relayrl, or lies under XDG_STATE_HOME."""
+    """The folder for data that must outlive a program.
+
+    On Linux this is ~/.local/state/relayrl, or lies under XDG_STATE_HOME.
+    """
     return platformdirs.user_state_path("relayrl", appauthor=False)

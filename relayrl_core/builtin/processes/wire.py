@@ -32,7 +32,7 @@ from relayrl_core import (
 
 FORMAT_VERSION = 2
 _LOCAL_FRAME_LIMIT = 1 << 30
-"""Between processes that we started ourselves."""
+"""The limit on a frame between a process and its own children."""
 _MARK = b"RRL"
 _STAGES = ("observations", "compress", "check", "encrypt")
 _HEADER_LIMIT = 16 << 20
@@ -50,7 +50,7 @@ Frame = TypeVar("Frame", bytes, memoryview)
 
 
 class FrameError(InputError):
-    """A frame is refused. If that is `final`, the two sides' settings differ, so sending again would not help."""
+    """A frame is refused. With `final`, the two sides' settings differ, so sending again would not help."""
 
     def __init__(self, reason: str, final: bool = False) -> None:
         super().__init__(reason)
@@ -62,7 +62,7 @@ class Message:
     kind: str
     fields: dict[str, Any] = attrs.field(factory=dict)
     arrays: dict[str, Array] = attrs.field(factory=dict)
-    """Those with "observations" in their name pass through an `ObservationCodec`."""
+    """Arrays with "observations" in their name pass through an `ObservationCodec`."""
 
     def field(self, name: str, kind: type[T]) -> T:
         """A field that the other side must have sent."""
@@ -78,7 +78,7 @@ def _envelope(signature: bytes, version: int = FORMAT_VERSION) -> bytes:
 
 
 class Wire:
-    """Any thread may use it."""
+    """Encodes and decodes messages with a chain of codecs. Any thread may use a wire."""
 
     def __init__(self, codecs: Sequence[Choice] = (), context: Context | None = None) -> None:
         context = context or Context()
@@ -91,13 +91,13 @@ class Wire:
                 )
         self._signature = "+".join(choice.offer.name for _, choice in built).encode()
         self._envelopes = [_envelope(self._signature, version) for version in range(1, FORMAT_VERSION + 1)]
-        """How a frame starts, in each format version. The last is written, and all are read."""
+        """How a frame starts, in each format version. The newest version is written, and all are read."""
         self._codecs: list[Codec] = [codec for codec, _ in built if codec.stage != "observations"]
         self._lossy: ObservationCodec | None = next((c for c, _ in built if c.stage == "observations"), None)
 
     @classmethod
     def of(cls, config: Config) -> "Wire":
-        """With the config's `[[codecs]]`."""
+        """The wire with the config's `[[codecs]]`."""
         return cls(config.choices.get("codecs", ()), config.context())
 
     def encode(self, message: Message) -> bytes:
@@ -131,7 +131,7 @@ class Wire:
         return frame
 
     def refusal(self, error: InputError) -> bytes:
-        """The answer to a frame that could not be read. It skips the codecs, since they may be the trouble."""
+        """The answer to a frame that could not be read. The answer skips the codecs, which may be at fault."""
         return Wire().encode(
             Message("unreadable", {"reason": str(error), "final": getattr(error, "final", False)})
         )
@@ -140,7 +140,7 @@ class Wire:
         """The arrays are views of the frame. Raises only `FrameError`, whatever the bytes."""
         view = self._checked(memoryview(frame))
         if view[: len(self._envelopes[0])] not in self._envelopes:
-            return self._read_stranger(view)
+            return self._read_other_envelope(view)
         body: Bytes = view[len(self._envelopes[0]) :]
         for codec in reversed(self._codecs):
             try:
@@ -150,8 +150,8 @@ class Wire:
                 raise FrameError(str(cause).rstrip("."), final=True) from cause
         return self._parse(memoryview(body))
 
-    def _read_stranger(self, view: memoryview) -> Message:
-        """A frame that does not start as ours do is a refusal, which has no codecs, or else is refused."""
+    def _read_other_envelope(self, view: memoryview) -> Message:
+        """Reads a frame whose start is not this wire's. Only a refusal, which has no codecs, is accepted."""
         if len(view) < 8 or view[:3] != _MARK:
             raise FrameError("the frame is malformed: it is not one of RelayRL's")
         if view[3] > FORMAT_VERSION:
@@ -198,7 +198,7 @@ class Wire:
         return Message(kind, fields, arrays)
 
 
-# The same few tables come again and again, and reading one costs more than the rest of a small frame.
+# The same few tables of arrays recur, and handling one costs more than the rest of a small frame, so they are cached.
 @functools.lru_cache(256)
 def _write_table(table: tuple[Any, ...]) -> str:
     return "\n" + _to_json(table)

@@ -10,10 +10,10 @@ _TABLE = "table"
 
 
 def find_format(path: Path, by_suffix: bool = False) -> Format | None:
-    """With `by_suffix`, a file that none recognises goes to one that has its suffix, to say what is wrong."""
+    """With `by_suffix`, a file that no format recognises goes to a format with its suffix, for the error."""
     if not path.exists():
         raise InputError(f"{path}: there is no such file or folder. Check the path.")
-    # Any CSV file is a table, so the formats that know a particular one are asked first.
+    # Any CSV file is a table, so the formats for particular kinds of CSV file are asked first.
     offers = sorted(registry().offers("format"), key=lambda offer: offer.name == _TABLE)
     formats = [offer.build(offer.config(), Context()) for offer in offers]
     named = [

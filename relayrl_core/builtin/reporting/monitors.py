@@ -1,4 +1,4 @@
-"""The monitors of one config, shown metrics as one. Each works on its own thread, so none holds up the work."""
+"""Passes metrics to all the monitors of a config. Each works on its own thread, so none holds up the work."""
 
 import collections
 import contextlib
@@ -11,17 +11,17 @@ from relayrl_core import Choice, Config, Context, InputError, Monitor, Throttled
 
 _log = logging.getLogger("relayrl")
 _MOST_WAITING = 10_000
-"""Reports that wait for one monitor. Beyond that, every other one is dropped, so the curve stays whole."""
+"""The most reports that wait for one monitor. Then every second report is dropped, so the curve has no gap."""
 _START_SECONDS = 1.0
 """How long the work waits for its monitors to start. Slower ones catch up."""
 _LONGEST_PAUSE = 5.0
-"""Between tries to start a monitor."""
+"""The most seconds between tries to start a monitor."""
 _PATIENCE_SECONDS, _PATIENCE_TO_START = 10.0, 30.0
 """How long the end of the work waits for a monitor that gets no further."""
 
 
 class _TimedMetrics(dict[str, float]):
-    """A monitor that is behind reads from `time` when they were reported, in seconds since the epoch."""
+    """Metrics with the `time` of their report, in seconds since the epoch, for a monitor that gets them late."""
 
     def __init__(self, values: Mapping[str, float | None]) -> None:
         super().__init__({name: float(value) for name, value in values.items() if value is not None})
@@ -53,7 +53,10 @@ class _Member:
             self._log_failure('The monitor "%s" failed, and the work goes on: %s', self._choice.name, cause)
 
     def _try_building(self) -> bool:
-        """False if it is worth trying again: a port may become free, and a server may come back."""
+        """Builds the monitor.
+
+        Returns false if another try is worthwhile: a port may become free, and a server may come back.
+        """
         settled = False
         with self._guard():
             try:

@@ -1,4 +1,4 @@
-"""`progress.csv`: a row per report. It may be months long, so it is never held whole."""
+"""`progress.csv`: a row per report. The file may cover months, so it is never read into memory whole."""
 
 import csv
 import logging
@@ -13,7 +13,7 @@ _log = logging.getLogger("relayrl")
 
 
 def _lines(file: Path, errors: str) -> Iterator[str]:
-    """The whole ones. A kill may have cut the last short."""
+    """The file's complete lines. A kill may have cut the last line short."""
     with reading(file, InputError), file.open(encoding="utf-8-sig", errors=errors) as opened:
         while (line := opened.readline(_LONGEST_LINE)).endswith("\n"):
             yield line
@@ -32,7 +32,7 @@ def read_progress(file: Path, errors: str = "strict") -> Iterator[dict[str, str]
 
 class ProgressFile:
     def __init__(self, file: Path, steps: int) -> None:
-        """Drops the rows past `steps`: a kill lost that work, and it will be done again."""
+        """Drops the rows past `steps`: a kill lost those steps, and the run will take them again."""
         self._file, self._columns = file, list(Report.columns)
         self._unwritten: list[dict[str, Any]] = []
         self._rewrite(

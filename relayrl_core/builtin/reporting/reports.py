@@ -24,7 +24,7 @@ class Reports(Callback):
         self._show(None)
 
     def _show(self, report: Report | None) -> None:
-        """Without a report, it shows the present metrics if those have changed."""
+        """Shows the monitors the report. Without a report, shows the present metrics if they have changed."""
         if self._monitors:
             run = self._run
             own = {"model_version": run.trainer.version} | run.feed_metrics()

@@ -118,7 +118,7 @@ def _without_secrets(model: Model) -> Model:
 
 
 def _hide_in_place(folder: Path) -> None:
-    """Its bundles have been read before, so their metadata is valid."""
+    """Hides the secrets in each bundle's origin. The bundles have been read before, so their metadata is valid."""
     for file in (path for path in folder.rglob("*") if path.name.lower() == "metadata.json"):
         fields = json.loads(file.read_bytes())
         origin = (fields.get("relayrl") or {}).get("origin")

@@ -47,7 +47,10 @@ def keep_earlier(run: RunFolder, steps: int, keep: int) -> None:
 
 
 def upgrade_bundles(folder: Path) -> list[Path]:
-    """Leaves each masked bundle in or below `folder` one file, whose mask is required. Returns those changed."""
+    """Rewrites each masked bundle in or below `folder` as one model file, whose mask is required.
+
+    Returns the bundles that changed.
+    """
     changed = []
     for described in sorted(path for path in folder.rglob("*") if path.name.lower() == "metadata.json"):
         file, data, metadata = read_bundle(described)

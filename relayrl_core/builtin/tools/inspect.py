@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> Answer:
 
 
 def _file_facts(path: Path, backend: str | None, trust: bool) -> dict[str, Any]:
-    """A bare graph is described even if it cannot act, and TorchScript without being run."""
+    """A bare graph is described even if it cannot act. Without `trust`, TorchScript is described but not run."""
     file, data, described = read_bundle(*find_bundles(path).values())
     if not trust and described is not None and described.model_type != "onnx":
         remedy = (

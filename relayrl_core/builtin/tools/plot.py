@@ -38,7 +38,7 @@ def _points(run: Path, x: str, y: str, required: bool = True) -> list[tuple[floa
 
 
 def _settings(run: Path) -> object:
-    """Equal for runs that differ only in their seed."""
+    """A value that is equal for runs that differ only in their seed."""
     if not (file := RunFolder(run).config).is_file():
         return run
     tables = read_document(file).tables
@@ -49,7 +49,10 @@ def _settings(run: Path) -> object:
 
 
 def _group(paths: Sequence[Path]) -> dict[str, list[Path]]:
-    """By label. A sweep's folder stands for its seeds, and any other folder of runs for those."""
+    """The runs of each curve, by label.
+
+    A sweep's folder stands for its seeds, and any other folder for the runs in it.
+    """
     groups: dict[object, list[Path]] = {}
     for path in paths:
         inner = (
@@ -62,7 +65,7 @@ def _group(paths: Sequence[Path]) -> dict[str, list[Path]]:
             groups.setdefault(_settings(run), []).append(run)
 
     def name(runs: list[Path]) -> str:
-        """What their names have but for a last number, or else their folder's."""
+        """The runs' common name without its last number, or else the name of the folder that holds them."""
         first = runs[0].resolve()
         stem = first.name.rstrip("0123456789").rstrip("_-") if len(runs) > 1 else first.name
         return stem or (first.parent.parent if first.parent.name == "seeds" else first.parent).name
@@ -76,7 +79,7 @@ def _group(paths: Sequence[Path]) -> dict[str, list[Path]]:
 
 
 def _draw_seeds(axes: Any, curves: list[list[tuple[float, float]]]) -> Any:
-    """Their mean, and a band from the lowest to the highest, over the span that all of them cover."""
+    """Draws the curves' mean, and a band from the lowest to the highest, over the span that all curves cover."""
     along = np.linspace(max(curve[0][0] for curve in curves), min(curve[-1][0] for curve in curves), 300)
     values = np.array([np.interp(along, *np.array(curve).T) for curve in curves])
     (line,) = axes.plot(along, values.mean(0))

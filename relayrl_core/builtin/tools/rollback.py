@@ -49,7 +49,7 @@ def run(arguments: argparse.Namespace) -> Answer:
             keep_earlier(folder, trainer.steps, len(kept) + 1)
             resumed.saver.write_checkpoint()
             resumed.saver.write_models()
-            folder.lead.unlink(missing_ok=True)  # The run now stands for the weights that were asked for.
+            folder.lead.unlink(missing_ok=True)  # Loading the run must now give these weights, and not best/.
             folder.release_versions()
     text = f"The run has the weights of step {arguments.to:,} again, as version {trainer.version}."
     facts = {"steps": trainer.steps, "version": trainer.version}

@@ -81,9 +81,9 @@ class Actor:
     def record(
         self, observation: Any, action: Any, reward: float = 0.0, mask: Any = None, state: Any = None
     ) -> None:
-        """In place of `request_action`, for a step that a rule or a person chose. It needs no model.
+        """In place of `request_action`, for a step that a rule or a person chose. No model is needed.
 
-        `reward` is what the previous action earned, as it is there.
+        As in `request_action`, `reward` is what the previous action earned.
         """
         reward = check_reward(reward)
         with self._state.lock:
@@ -133,9 +133,9 @@ class Actor:
         self._environments.set_env(self._environments.source(), count)
 
     def run_env_eval(self, episodes: int = 10) -> Evaluation:
-        """Plays whole episodes in the actor's environments, and records them."""
+        """Plays whole episodes in the actor's environments, and sends the steps to the sinks."""
         return self._environments.evaluate(episodes)
 
     def run_env_with(self, algorithm: str | Mapping[str, Any], steps: int) -> Learned:
-        """Learns in this process, and leaves the actor with the result. `algorithm` is a name or its table."""
+        """Learns in this process, and gives the actor the learned model. `algorithm` is a name or its table."""
         return self._learning.learn(algorithm, steps)

@@ -1,4 +1,4 @@
-"""One actor's model, its present episode, and how that episode's steps leave it."""
+"""One actor's model, its present episode, and how the episode's steps reach the sinks and the learner."""
 
 import logging
 import threading
@@ -31,9 +31,9 @@ class ActorState:
         self.agent, self.handle, self.seed, self.label = agent, handle, seed, label
         self.id, self.episode = str(uuid.uuid4()), EpisodeBuffer(label)
         self.memory: Floats | None = None
-        """What its policy keeps between the steps of the present episode."""
+        """What the actor's policy keeps between the steps of the present episode."""
         self.spaces: Spaces | None = None
-        """Those of its last step."""
+        """The spaces of the actor's last step."""
         self.nametag: str | None = None
         self.lock = threading.RLock()  # A signal handler may call `shutdown` in the middle of a request.
         self._chosen, self._noise = (longest, deterministic), np.random.default_rng(seed)
@@ -49,9 +49,13 @@ class ActorState:
         learns = self.agent.config[AgentConfig].learn
         self.longest = length or self.agent.config[AgentConfig].max_traj_length
         self._most = self.limit = 0
-        """A piece has `_most` steps at most. A request calls `prepare` at `limit`: the same, or 0 to be noticed."""
-        self._has_news = self.due = False
-        """It is `due` if the timer found it in use, and left `send_unfinished` to it."""
+        """A piece has at most `_most` steps.
+
+        A request calls `prepare` once the episode has `limit` steps. That is `_most` too, or 0 if the next
+        request must mark the actor as active.
+        """
+        self._has_undrafted_steps = self.due = False
+        """`due` is set if the timer found the actor busy, so that the actor's own thread calls `send_unfinished`."""
         self.queue = self.outputs.new_queue()
         self._closing = False
         self.rng = self._noise if (learns if deterministic is None else not deterministic) else None
@@ -97,7 +101,7 @@ class ActorState:
         return policy
 
     def make_room(self) -> None:
-        """For one more step."""
+        """Waits, if the next step would cut a piece for which the outputs have no room."""
         self.mark_active()
         if len(self.episode.steps) >= self._most:
             self.wait_for_outputs()
@@ -107,7 +111,7 @@ class ActorState:
 
     def mark_active(self) -> None:
         """Has the timer visit this actor, and works out how long its next piece may be."""
-        self._has_news, most = True, self.longest - self.episode.held
+        self._has_undrafted_steps, most = True, self.longest - self.episode.held
         self.outputs.unfinished.active.add(self)
         self._most = min(most, learner.piece_steps) if (learner := self.outputs.learner) else most
         self.limit = self._most
@@ -129,7 +133,7 @@ class ActorState:
             self.cut()
 
     def cut(self) -> None:
-        """Cuts a full piece. For a learner, it also parts a model's steps from recorded ones."""
+        """Cuts a full piece. With a learner, also cuts where a model's steps and given ones meet."""
         steps = self.episode.steps
         mixed = self.outputs.learner is not None and (steps[0].version < 0) != (steps[-1].version < 0)
         if mixed or len(steps) > self._most:
@@ -152,7 +156,10 @@ class ActorState:
         self._hand_over()
 
     def send_unfinished(self) -> None:
-        """Cuts a piece for the learner and makes a draft for the sinks. The timer then leaves it until it acts."""
+        """Cuts a piece for the learner and makes a draft for the sinks.
+
+        The timer then skips this actor until it acts again.
+        """
         if not self.lock.acquire(blocking=False):
             # An actor in a tight loop is hardly ever free, so its own thread does this at the end of its step.
             self.due, self.limit = True, 0
@@ -163,9 +170,14 @@ class ActorState:
                 outputs.unfinished.active.discard(self)
                 if outputs.learner is not None:
                     self._cut()
-            if outputs.drafts and self._has_news and self.episode.steps and self.spaces is not None:
+            if (
+                outputs.drafts
+                and self._has_undrafted_steps
+                and self.episode.steps
+                and self.spaces is not None
+            ):
                 outputs.unfinished.pieces.append(self.episode.draft(self.spaces, self.id))
-            self._has_news = False
+            self._has_undrafted_steps = False
         finally:
             self.lock.release()
 
@@ -178,7 +190,7 @@ class ActorState:
             self.outputs.unfinished.active.discard(self)
 
     def after_fork(self, refusal: str | None) -> None:
-        """The steps so far are the parent's to send."""
+        """Starts an empty episode, since the parent process sends the steps so far."""
         self.lock, self.episode, self.closed = threading.RLock(), EpisodeBuffer(self.label), refusal
 
     def abandon(self) -> None:

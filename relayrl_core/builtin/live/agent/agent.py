@@ -70,9 +70,9 @@ class Agent:
         tags: Mapping[str, str] | None = None,
         policy: str | None = None,
     ) -> Actor:
-        """Actors sample while a learner is attached and otherwise take the best action, unless told.
+        """Actors sample while a learner is attached and otherwise take the best action; `deterministic` overrides.
 
-        One with a `model` of its own keeps it, also while the agent learns. `tags` are stored with its steps.
+        An actor with a `model` of its own keeps it, also while the agent learns. `tags` go with its steps.
         `policy` is one of the names in the agent's `spaces`.
         """
         (actor,) = self.new_actors(
@@ -132,7 +132,7 @@ class Agent:
         return sum(itertools.islice(local, table.local_actors))
 
     def remove_actor(self, actor: ActorRef) -> None:
-        """Its unfinished episode goes to the sinks."""
+        """The actor's unfinished episode goes to the sinks."""
         self.remove_actors([actor])
 
     def remove_actors(self, actors: Iterable[ActorRef]) -> None:
@@ -160,7 +160,7 @@ class Agent:
         rewards: Any = None,
         state: Any = None,
     ) -> list[Action]:
-        """`Actor.request_action` for many actors, with one call per model. They share `state`, and nothing else."""
+        """`Actor.request_action` for many actors, with one call per model. Only `state` is common to all."""
         self._life.check_running()
         if isinstance(actors, ActorRef) or not isinstance(actors, Iterable):
             raise InputError(f"actors is {actors!r}, but it must be a list. For one, use its request_action.")
@@ -184,7 +184,7 @@ class Agent:
         )
 
     def reward(self, key: str, reward: float) -> None:
-        """What the decision of that key earned. It may come from another process, and replaces an earlier one."""
+        """Gives the reward for that key's decision, which any process may have made. A later reward replaces it."""
         check_key(key)
         (self._life.decisions or self._life.deciding()).reward(key, check_reward(reward))
 
@@ -209,7 +209,7 @@ class Agent:
             state.team.pin(None, list(self._actors))
 
     def get_model_version(self, actors: ActorRef | Iterable[ActorRef] | None = None) -> Any:
-        """One actor's version, or for several or all a dict by id. It is -1 without a model."""
+        """One actor's version, or for several or all a dict by id. An actor without a model has -1."""
         self._life.check_running()
         chosen = self._actors if actors is None else self._actors.find_all(actors)
         if (inference := self._state.inference) and any(actor.handle.remote for actor in chosen):
@@ -245,7 +245,7 @@ class Agent:
             self._state.outputs.unfinished.send()
 
     def get_trajectory_memory(self, clear: bool = False) -> dict[str, list[Trajectory]]:
-        """What the `memory` sink holds, by actor id. It stays readable after `shutdown`."""
+        """What the `memory` sink holds, by actor id. The sink stays readable after `shutdown`."""
         routers = self._state.outputs.routers
         memory = self._state.outputs.memory
         if memory is None:
@@ -271,7 +271,7 @@ class Agent:
             self._life.reloader.follow_config(Path(path))
 
     def restart(self, config: ConfigSource | None = None) -> None:
-        """Flushes, then starts again with `config`, or the present one read anew. Actors stay valid."""
+        """Flushes, then starts again with `config`, or with the present config read anew. Actors stay valid."""
         self._life.restart(config)
 
     def shutdown(self) -> None:
@@ -286,5 +286,5 @@ def _checked(spaces: Any) -> Any:
     ):
         raise InputError('spaces must be like {"scout": (observation_space, action_space), "tank": ...}.')
     for pair in spaces.values():
-        Spaces(*pair)  # It refuses a space that is not supported.
+        Spaces(*pair)  # This refuses a space that is not supported.
     return dict(spaces)

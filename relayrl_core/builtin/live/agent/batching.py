@@ -49,7 +49,7 @@ def request_actions(
         policies = [actor.prepare() for actor in actors]
         groups: dict[tuple[Any, ...], list[int]] = {}
         for row, (actor, policy) in enumerate(zip(actors, policies, strict=True)):
-            # Independent actors have a session each, but any of them can serve all who have that model.
+            # Independent actors may have a session each, but one session can serve every actor with the same model.
             groups.setdefault((policy.source, actor.handle.device or "cpu", actor.rng is None), []).append(
                 row
             )

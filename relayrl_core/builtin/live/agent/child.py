@@ -26,7 +26,11 @@ SECONDS_TO_ANSWER = 120.0
 
 
 class ChildLearner:
-    """In an overlapping deploy two agents have one folder. Without a `first` model, the second uses the saved one."""
+    """During a rolling deploy, two agents may have the same run folder.
+
+    The second agent waits for the folder, and meanwhile acts on the run's saved model, unless it has `first`
+    models.
+    """
 
     def __init__(
         self,
@@ -54,7 +58,7 @@ class ChildLearner:
         return bool(self._first) and needs_seed(self.folder, self._first)
 
     def _run_of_first(self) -> RunFolder | None:
-        """The run at or around `agent.model`, if the first models are its last ones."""
+        """The run at or around `agent.model`, if that run's last models are the agent's first ones."""
         path, ids = self._config[AgentConfig].model, {model.id for model in self._first.values()}
         for run in map(RunFolder, () if path is None else (path, path.parent)):
             with contextlib.suppress(ModelError):
@@ -70,7 +74,7 @@ class ChildLearner:
         with self._lock:
             if self.process or self._closed:
                 return
-            # A folder that cannot be written is for the child to report, as it does all else.
+            # If the folder cannot be written, the child starts anyway and reports the error, like any other.
             with contextlib.suppress(ConfigError), contextlib.closing(self.folder):
                 # Even with no other agent, another program may hold the folder, or an old learner may still be saving.
                 if not (self._claim.try_lock() and self.folder.try_lock()):
@@ -98,4 +102,4 @@ class ChildLearner:
             self._closed = True
             if self.process is not None:
                 self.process.close()
-                self.process.raise_last_words()
+                self.process.raise_closing_error()

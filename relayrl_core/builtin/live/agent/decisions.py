@@ -53,7 +53,7 @@ class _Decision(NamedTuple):
 
 
 def ledger_path(config: Config) -> Path | None:
-    """None if closed decisions reach nothing that outlives the process, so that open ones need not either."""
+    """The file for open decisions. None if no learner or sink outlives the process, so nothing need be kept."""
     if (directory := config[AgentConfig].queue_directory) is not None:
         return directory / FILE_NAME
     if config.run.out or config.file or config[AgentConfig].learn:
@@ -65,7 +65,10 @@ def ledger_path(config: Config) -> Path | None:
 
 
 class Decisions:
-    """They go to the training server as they are. Without one, they meet their rewards in a ledger here."""
+    """Decisions and rewards go to the training server as they come.
+
+    Without a server, a ledger in this process matches them.
+    """
 
     def __init__(self, state: AgentState) -> None:
         config, self._state, self._outputs = state.config, state, state.outputs
@@ -77,7 +80,7 @@ class Decisions:
         self._ended = False
         self.ledger = Ledger(self._path, config[RewardsConfig]) if self._kept and not self._remote else None
         self.failure: RelayError | None = None
-        """Why the ledger refused the last write, until it takes one again."""
+        """Why the ledger's last write failed. None again once a write succeeds."""
         self._recent = RecentDecisions(config[RewardsConfig].window_seconds)
         self._decisions: list[_Decision] = []
         self._rewards: list[tuple[str, int, float]] = []
@@ -85,7 +88,7 @@ class Decisions:
         self._stream, self._number, self._characters, self._time = os.urandom(16), 0, 0, 0
         self._passing, self._closing, self._remembering = (threading.RLock() for _ in range(3))
         self._unstored, self._log_failure = b"", ThrottledLog(logging.ERROR)
-        # Closing waits for the sinks, which must not keep new decisions from the disk.
+        # Two threads, since closing decisions waits for the sinks, and must not delay the storing of new ones.
         self._tickers = [
             Ticker(name, lambda: _SECONDS_TO_GATHER * self._kept, functools.partial(self._tick, work))
             for name, work in (
@@ -95,7 +98,7 @@ class Decisions:
         ]
 
     def _now(self) -> int:
-        """It never repeats, so it also tells one call from another."""
+        """Unix nanoseconds. No value is given twice, so the time also identifies a call."""
         self._time = max(time.time_ns(), self._time + 1)
         return self._time
 
@@ -168,7 +171,10 @@ class Decisions:
                 self._rewards.append((key, self._now(), reward))
 
     def pass_on(self, force: bool = True) -> None:
-        """Hands what waits to the ledger or the link. What fails stays. Unless forced, the link may drop it."""
+        """Hands the waiting decisions and rewards to the ledger or the link.
+
+        After a failure they go on waiting. Without `force`, a full link may drop them.
+        """
         with self._passing:
             self._characters = 0
             most = self._learner.piece_steps if self._remote and self._learner else _MOST_WAITING
@@ -191,7 +197,9 @@ class Decisions:
                     self._outputs.count(len(taken), ())
                 self._number += len(taken)
                 del self._decisions[: len(taken)], self._rewards[: len(rewards)]
-                if len(taken) == len(waiting) < most:  # The rest has come meanwhile.
+                if (
+                    len(taken) == len(waiting) < most
+                ):  # Any others came during this call, and can wait for the next.
                     break
 
     @contextlib.contextmanager
@@ -223,7 +231,7 @@ class Decisions:
         )
 
     def work(self, until: float | None = None) -> None:
-        """Passes on what waits, and closes what is due by that Unix time, or else by now."""
+        """Calls `pass_on`, and closes the decisions that are due by the Unix time `until`, or else by now."""
         until, learner = until or time.time(), self._learner
         self.pass_on()
         with self._closing:
@@ -238,13 +246,14 @@ class Decisions:
         sinks = self._outputs.routers.sinks
         first = batch.stream_ids[0].tobytes() + batch.episodes[0].tobytes()
         if sinks:
-            # The sinks keep what they have failed to write, and must not get it twice.
+            # After a failure the ledger delivers a batch again. The sinks have kept its trajectories, and must
+            # not get them twice.
             again, self._unstored = self._unstored == first, first
             sinks.write(() if again else batch.trajectories())
             sinks.flush()
         if (learner := self._learner) is not None and batch.spaces == learner.spaces:
             learner.put(closed_experience(SOLE_POLICY, batch, np.where(own, learner.version, -1)), True)
-            learner.store()  # The ledger lets go of them next.
+            learner.store()  # The ledger deletes these decisions next.
         self._outputs.count(len(batch), batch.rewards.tolist())
 
     def _store_waiting(self) -> None:
@@ -260,7 +269,9 @@ class Decisions:
     def _close_due(self) -> None:
         with self._closing:
             if self.ledger and not self.actor.closed:
-                self.work(time.time() - 2 * _SECONDS_TO_GATHER)  # Another process may hold a reward so long.
+                self.work(
+                    time.time() - 2 * _SECONDS_TO_GATHER
+                )  # Another process may hold back a reward for this long.
 
     def _tick(self, work: Callable[[], None]) -> None:
         try:
@@ -269,14 +280,14 @@ class Decisions:
             self._log_failure("Decisions are held back: %s", cause)
 
     def close(self, reason: str) -> None:
-        """Open decisions stay in their file. If it raises, it can be called again."""
+        """Open decisions stay in their file. If this raises, it can be called again."""
         for ticker in self._tickers:
             ticker.stop()
         self.actor.close(reason)
         with self._closing, self._passing:
             if not self._ended:
                 if self.ledger and self._path == program_state_folder(self._state.config) / FILE_NAME:
-                    # A program that names no folder may never run again, so its sinks get what is complete.
+                    # A program that names no folder may never run again, so rewarded decisions go to its sinks now.
                     self.pass_on()
                     self.ledger.end_rewarded_windows()
                 self.work(None if self._path else float("inf"))

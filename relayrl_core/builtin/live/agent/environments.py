@@ -1,4 +1,4 @@
-"""An actor's own environments, and scoring it in them."""
+"""An actor's own environments, and scoring the actor in them."""
 
 import contextlib
 import threading
@@ -99,7 +99,8 @@ class ActorEnvironments:
 
     def _replace(self, source: EnvSource | None, count: int) -> None:
         with self.occupied():
-            # First, since a simulator may open only once. If the new one fails, the old is made again.
+            # Close the old environment first, since a simulator may open only once. If the new one fails,
+            # `environment` makes the old one again.
             if (old := self._env) is not None:
                 self._env = None
                 old.close()
@@ -149,7 +150,7 @@ class ActorEnvironments:
 
         def deliver(experience: Experience) -> None:
             if routers.sinks:
-                # These steps are taken already, so they are put first, and the next ones wait for room.
+                # These steps are taken already, so queue them first, and only then wait for room.
                 send(joiner.add(experience.trajectories()))
                 if actor.outputs.drafts:
                     actor.outputs.unfinished.batches += [
@@ -164,7 +165,7 @@ class ActorEnvironments:
             send(joiner.rest())
 
     def models(self) -> Mapping[str, Model]:
-        """Those last learned for several agents, else the actor's own, if it has one."""
+        """For several agents, the models that were last learned. Otherwise the actor's own model, if it has one."""
         if len(self.environment().task.agents) > 1 and self.team:
             return self.team
         policy, model = self._actor.handle.policy, self._actor.handle.model

@@ -14,9 +14,9 @@ _MANY_STEPS, _SMALL_BYTES = 16, 1024
 
 @attrs.define(eq=False)
 class Piece:
-    """Steps taken out of an `EpisodeBuffer`. Whoever carries them turns them into arrays, unless `compact` has.
+    """Steps taken out of an `EpisodeBuffer`. A router or the link makes the batch, unless `compact` has.
 
-    After an interruption a piece may be put twice, so its carriers mark it.
+    After an interruption a piece may be queued twice, so `routed` and `packed` mark a piece that was handled.
     """
 
     spaces: Spaces
@@ -44,7 +44,7 @@ class Piece:
     def compact(self) -> None:
         """Joins many small steps on the thread that made them, and leaves only `batch` to be used.
 
-        Another core would take several times as long to fetch them, and hold the interpreter lock meanwhile.
+        A thread on another core would read the steps several times as slowly, while holding the interpreter lock.
         """
         if (
             len(self.steps) >= _MANY_STEPS
@@ -63,7 +63,7 @@ class Piece:
 
     def final_view(self) -> View | Step:
         final = self.final or View(_filler(self.spaces))
-        if final.states is None:  # Nothing is learned from this one.
+        if final.states is None:  # A placeholder, from which nothing is learned.
             final.states = self.steps[-1].states
         return final
 
@@ -74,7 +74,7 @@ def _filler(spaces: Spaces) -> Columns:
 
 
 def join_pieces(pieces: Sequence[Piece]) -> Batch:
-    """One batch of pieces of one form. That costs far less for each than a batch of its own."""
+    """One batch of pieces of one form. This costs far less than a batch for each piece."""
 
     def ids(parts: list[bytes]) -> Array:
         return np.frombuffer(b"".join(parts), np.uint8).reshape(-1, 16)
@@ -100,7 +100,7 @@ class EpisodeBuffer:
     """`rewards` is one shorter than `steps`: the newest action's reward comes with the next call.
 
     A signal's handler may raise after any call. So steps move to `unsent` by one assignment, and stay there
-    until whoever took them has passed them on.
+    until the actor has handed them to its outputs.
     """
 
     def __init__(self, label: Label) -> None:
@@ -114,27 +114,27 @@ class EpisodeBuffer:
         self._held: tuple[list[Step], list[float]] = [], []
         """The steps before `steps`, and their rewards, which a learner has got and the sinks have not."""
         self._drafted = 0
-        """How many steps, the held ones first, a draft has had with their rewards."""
+        """How many steps, counted from the first held one, have been in a draft together with their rewards."""
 
     @property
     def held(self) -> int:
         return len(self._held[0])
 
     def cut(self, spaces: Spaces, actor_id: str, hold: bool = False) -> None:
-        """Takes off all steps but the newest, whose observation is what they led to.
+        """Makes a piece of all steps but the newest, whose observation is the piece's final one.
 
-        With `hold` they are for the learner, and the sinks get them as part of a later piece.
+        With `hold` the piece is only for the learner, and the sinks get its steps as part of a later piece.
         """
         self._take(spaces, actor_id, len(self.steps) - 1, self.steps[-1], (False, False), hold)
 
     def end(self, spaces: Spaces, actor_id: str, reward: float, final: View | None, *flags: bool) -> None:
-        """Takes off everything. `flags` are terminated and truncated; with neither, the episode is abandoned."""
-        if len(self.rewards) < len(self.steps):  # An interrupted request may have brought it already.
+        """Makes a piece of all steps. `flags` are terminated and truncated; with neither, the episode is abandoned."""
+        if len(self.rewards) < len(self.steps):  # An interrupted request may have added this reward already.
             self.rewards.append(reward)
         self._take(spaces, actor_id, len(self.steps), final, flags, False)
 
     def draft(self, spaces: Spaces, actor_id: str) -> tuple[Piece, int]:
-        """What is new since the last draft, and the step at which the sinks' next piece will begin."""
+        """The steps since the last draft, and the step at which the sinks' next piece will begin."""
         (episode, first_step, _), (steps, rewards), known = self._place, self._held, self._drafted
         start, skipped = first_step - len(steps), max(known - len(steps), 0)
         steps, rewards = steps[known:] + self.steps[skipped:], rewards[known:] + self.rewards[skipped:]

@@ -10,7 +10,7 @@ from relayrl_core import Floats, InputError, Layout
 
 
 class GlobalState:
-    """The first step fixes whether there is one, and its shape."""
+    """The agent's first step fixes whether there is a state, and the state's shape."""
 
     def __init__(self, first: Any, roles: Iterable[str | None]) -> None:
         self._roles, self._layout, self.size = list(roles), None, 0
@@ -22,7 +22,7 @@ class GlobalState:
             self.size = self._layout.leaves[""].size + len(self._roles)
 
     def read(self, role: str | None, state: Any) -> Floats | None:
-        """As an environment gives it: flat, and then a one-hot of the role's place."""
+        """The state as an environment would give it: flattened, and followed by a one-hot of the role."""
         if role is None:
             raise InputError(
                 "A state is for an agent with several policies. Pass spaces to Agent, or leave it out."

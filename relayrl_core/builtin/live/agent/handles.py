@@ -24,9 +24,9 @@ class ModelHandle:
     """A handle on a model. Acting reads `policy` once, so assigning it is an atomic swap."""
 
     device: str | None
-    """None is wherever the model was loaded."""
+    """None stands for the device that the model was loaded on."""
     follows: bool
-    """Whether it has the agent's default model, and so follows the watched path."""
+    """Whether the handle has the agent's default model, and so follows the watched path."""
     model: Model | None = None
     policy: Policy | None = None
     remote: bool = False
@@ -34,7 +34,7 @@ class ModelHandle:
 
 
 class ModelHandles:
-    """The handles of the actors that play one role. Those with the same model share its session, if they can.
+    """The handles of the actors that play one role. Handles with the same model share a session, if they can.
 
     While a learner owns the model, all actors on a device share one handle, and have the learner's version numbers.
     """
@@ -43,17 +43,17 @@ class ModelHandles:
         self.config, self._backend = config[AgentConfig], config.backend
         self.default: Model | None = None
         self.pinned: Model | None = None
-        """What followers act on in place of `default`, which goes on being replaced."""
+        """The model that following handles use in place of `default`. Meanwhile `default` is still kept up to date."""
         self._fresh: dict[str | None, ModelHandle] = {}
-        """By device, the newest handle as it was made, whose session the next one can share."""
+        """By device, a copy of the newest handle as it was first made. The next new handle can share its session."""
         self.observation_space, self.action_space = observation_space, action_space
         self._lock = threading.Lock()
         self.shared: dict[str | None, ModelHandle] = {}
         self.served = ModelHandle(None, follows=False, remote=True)
-        """Of all actors that use the inference server."""
+        """The one handle of all actors that use the inference server."""
 
     def place(self, device: str | None, own: Model | None, local: int) -> ModelHandle:
-        """The handle for a new actor, when `local` others run their models here."""
+        """The handle for a new actor, given that `local` other actors run their models in this process."""
         room = self.config.local_actors if self.config.inference == "overflow" else 0
         if self.config.inference == "local" or own is not None or local < room:
             return self.new(device, own)
@@ -64,7 +64,7 @@ class ModelHandles:
         return self.served
 
     def common(self) -> ModelHandle:
-        """One that follows the default model, though no actor of the agent's has it."""
+        """A handle for `Agent.decide`. It follows the default model, although it belongs to no listed actor."""
         return self.served if self.config.inference == "server" else self.new(None, None, shares=True)
 
     def new(self, device: str | None, own: Model | None, shares: bool = False) -> ModelHandle:
@@ -97,7 +97,7 @@ class ModelHandles:
             handle.model, handle.policy = model, policy
 
     def open_for(self, handles: Iterable[ModelHandle], model: Model) -> dict[ModelHandle, Policy]:
-        """The policy that each would get. Handles that are alike share one, unless running it changes it."""
+        """The policy that each handle would get. Handles that are alike share a policy, unless it `has_state`."""
         opened: dict[ModelHandle, Policy] = {}
         alike: dict[object, Policy] = {}
         sessions: dict[object, Policy] = {}
@@ -118,7 +118,7 @@ class ModelHandles:
             handle.follows = True
 
     def pin(self, model: Model | None, handles: Iterable[ModelHandle]) -> None:
-        """With None, they go back to the default, or keep what they have until there is one."""
+        """With None, the handles go back to the default model, or keep the pinned one until there is a default."""
         with self._lock:
             if (model or self.pinned) and (chosen := model or self.default):
                 self.swap([*handles, *self.shared.values()] or [ModelHandle(None, follows=True)], chosen)
@@ -127,7 +127,7 @@ class ModelHandles:
     def fit(
         self, open_policy: Callable[[Space | None], Policy], hint: Space | None, old: Policy | None
     ) -> Policy:
-        """Opens a policy that can follow `old`, for the agent's action space or else the `hint`."""
+        """Opens a policy that can replace `old`, for the agent's action space or else the `hint`."""
         inherited = old.spaces.action if old is not None and not old.is_raw else None
         policy = open_policy(next((s for s in (self.action_space, hint) if s is not None), inherited))
         policy.check_fits(self.observation_space, self.action_space, "the agent was given")

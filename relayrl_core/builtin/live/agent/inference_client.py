@@ -1,4 +1,4 @@
-"""Acting with the inference server's model. Only the model call is remote; all else is as it is locally."""
+"""Acting with the inference server's model. Only the model call is remote: checks and sampling stay local."""
 
 import contextlib
 import functools
@@ -50,11 +50,11 @@ class InferenceClient:
         self._handles, self._label = handles, config.label
         self._requests = Requests(connector(config, "inference"), Wire.of(config))
         self.handle = handles.served
-        self._spare: ModelHandle | None = None
-        """Has the local model that late requests use."""
+        self._fallback: ModelHandle | None = None
+        """The handle of the local model that late requests use."""
         if self._table.when_late == "local":
-            self._spare = handles.shared["cpu"] = handles.new(None, None)
-        self._checked_spare: Policy | None = None
+            self._fallback = handles.shared["cpu"] = handles.new(None, None)
+        self._checked_fallback: Policy | None = None
         self._known: tuple[Description, Policy] | None = None
         self._lock = threading.Lock()
         self._down = False
@@ -74,7 +74,7 @@ class InferenceClient:
         self._local()
 
     def refresh(self) -> None:
-        """Asks which version the server has. If it does not say soon, the last one known stands."""
+        """Asks which version the server has. Without a quick answer, the last known version is kept."""
         if not self._down:
             try:
                 self._describe(min(self._table.deadline_seconds, _PROBE_SECONDS), time.monotonic())
@@ -157,12 +157,12 @@ class InferenceClient:
         return policy
 
     def _miss(self, late: LateError) -> None:
-        """Raises, unless the local model takes over."""
+        """Counts a late request, and raises `late` unless the local model takes over."""
         with self._lock:
             self.counts["late_requests"] += 1
-            if self._spare is None:
+            if self._fallback is None:
                 raise late
-            if self._spare.policy is None:
+            if self._fallback.policy is None:
                 raise LateError(f"{late} There is no local model to use either.") from late
             if not self._down:
                 self._down = True
@@ -170,21 +170,21 @@ class InferenceClient:
                 threading.Thread(target=self._probe, name="relayrl-probe", daemon=True).start()
 
     def _local(self) -> Policy:
-        assert self._spare is not None and self._spare.policy is not None
-        policy = self._spare.policy
-        if policy is not self._checked_spare:
+        assert self._fallback is not None and self._fallback.policy is not None
+        policy = self._fallback.policy
+        if policy is not self._checked_fallback:
             with self._lock:
                 if (old := self.handle.policy) is None:
                     self.handle.policy = attrs.evolve(policy, source=self, remote=self.decide)
                 else:
                     policy.check_fits(old.spaces.observation, old.spaces.action, "the inference server's has")
-                self._checked_spare = policy
+                self._checked_fallback = policy
         return policy
 
     def _probe(self) -> None:
-        """Looks for the server in the background, so that no call pays the deadline while it is away."""
+        """Looks for the server in the background, so that no request waits for the deadline during an outage."""
         while not self._requests.closed.wait(_PROBE_SECONDS):
-            # Any other error than lateness is left for the next request to raise, since that has a caller.
+            # This thread has no caller, so any error but lateness is left for the next request to meet and raise.
             with contextlib.suppress(RelayError):
                 try:
                     self._requests.send(Message("describe"), self._table.deadline_seconds, time.monotonic())

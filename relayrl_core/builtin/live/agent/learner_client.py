@@ -34,14 +34,14 @@ from relayrl_core.builtin.live.link.outbox import Capacity, Outbox
 from relayrl_core.builtin.live.link.payloads import step_bytes, steps_per_frame
 from relayrl_core.builtin.live.tables import AgentConfig, LinkConfig
 
-_FRAME_UNASKED = 1 << 20
-"""Every learner takes a frame of this size, so one on disk fits whichever gets it."""
+_SAFE_FRAME_BYTES = 1 << 20
+"""Every learner takes a frame of this size, so a frame on disk fits whichever learner gets it later."""
 _SECONDS_OF_SILENCE = 2.0
 _log = logging.getLogger("relayrl")
 
 
 class LearnerClient:
-    """Pieces wait in one outbox, of `agent.buffer_size` for each actor, until they are in the disk queue."""
+    """Pieces wait in one outbox until they are in the disk queue. It holds `agent.buffer_size` for each actor."""
 
     def __init__(
         self,
@@ -55,10 +55,10 @@ class LearnerClient:
         self._packer, self._actors = Packer(task, lambda: self.piece_steps), actors
         self._lock = threading.Lock()
         self._child: ChildLearner | None = None
-        self._unhurried = 0
+        self._steps_since_hurry = 0
         """The steps that have been put since the queue was last told to hurry."""
         self.spaces, self.version = task.agents.get(SOLE_AGENT), -1
-        """The version is that of the newest model."""
+        """`spaces` is None for several policies. `version` is that of the learner's newest model."""
         self.capacity = Capacity("learner", self._room, config[AgentConfig].when_full)
         self._finished = self._given_up = self.closing = False
         """`closing` is set at shutdown, so that no actor goes on waiting."""
@@ -117,9 +117,9 @@ class LearnerClient:
 
     @property
     def piece_steps(self) -> int:
-        """Longer pieces would reach the learner too late, or not fit in a frame."""
+        """The most steps in a piece. Longer pieces would reach the learner too late, or not fit in a frame."""
         terms = self.client.sender.terms
-        limit = min(self.client.limit, _FRAME_UNASKED if self._child is None else 64 << 20)
+        limit = min(self.client.limit, _SAFE_FRAME_BYTES if self._child is None else 64 << 20)
         return min(steps_per_frame(limit, self._step_bytes), terms.steps if terms else sys.maxsize)
 
     @property
@@ -128,7 +128,7 @@ class LearnerClient:
 
     @property
     def metrics(self) -> dict[str, float]:
-        """Those of the disk queue, and of a child learner. A server shows its own to its own monitors."""
+        """The metrics of the disk queue and of a child learner. A server shows its metrics to its own monitors."""
         queued = {"queue_megabytes": self._queue.bytes / 2**20}
         counts = terms.counts if (terms := self.client.sender.terms) else {}
         return ({} if self._child is None else self.client.metrics) | queued | counts
@@ -184,9 +184,9 @@ class LearnerClient:
         with self._lock:
             if not self._finished:
                 self._outbox.put(item, steps, last or not self._disk_is_full)
-            self._unhurried += steps
-            if self._unhurried >= self.piece_steps:  # Enough for an update, which should not wait.
-                self._unhurried = 0
+            self._steps_since_hurry += steps
+            if self._steps_since_hurry >= self.piece_steps:  # Enough for an update, which should not wait.
+                self._steps_since_hurry = 0
                 self._queue.hurry()
 
     def store(self) -> None:
@@ -199,7 +199,7 @@ class LearnerClient:
         self.client.flush()
 
     def finish(self) -> None:
-        """Answers a server that has all its steps."""
+        """Sends what is left and closes the link, once the server has reached `run.steps`."""
         with self._lock:
             self._finished = True
         _log.warning(
@@ -209,7 +209,7 @@ class LearnerClient:
             self.close()
 
     def close(self) -> None:
-        """If the learner is absent, this raises and keeps the outbox, unless all is on disk. It can be called again.
+        """If the learner is absent, this raises and keeps the outbox, unless all is on disk. Call it again to retry.
 
         A link that has failed for good raises once, since no further try could empty the outbox.
         """

@@ -55,7 +55,7 @@ class LocalLearning:
     def __init__(self, actor: ActorState, environments: ActorEnvironments) -> None:
         self._actor, self._environments = actor, environments
         self._last: tuple[object, Trainer] | None = None
-        """The last call's trainer, with what it was made for."""
+        """The last call's trainer, with the algorithm, environment and model that it was made for."""
 
     def learn(self, algorithm: str | Mapping[str, Any], steps: int) -> Learned:
         check_count("steps", steps)
@@ -88,7 +88,7 @@ class LocalLearning:
         return chosen, self._environments.count, self._environments.source(), self._actor.handle.model
 
     def _trainer(self, chosen: Config) -> Trainer:
-        """The last one, if nothing has changed since. Otherwise a new one, which starts from the actor's model."""
+        """The last trainer, if nothing has changed since. Otherwise a new one, which starts from the actor's model."""
         last, self._last, own = self._last, None, self._environments
         if last is not None and last[0] == self._purpose(chosen):
             return last[1]

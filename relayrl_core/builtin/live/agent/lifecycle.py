@@ -49,7 +49,7 @@ class Lifecycle:
             state.outputs.close()
             raise
         self.stopped: str | None = None
-        """Why the agent cannot be used, once it cannot."""
+        """Why the agent cannot be used any more. None while it is running."""
         self._finished = False
         self.decisions: Decisions | None = None
         # Decisions that an earlier process left open must close, even if this one makes none.
@@ -78,7 +78,7 @@ class Lifecycle:
             return self.decisions
 
     def restart(self, source: ConfigSource | None) -> None:
-        """All that may be refused is made first, so that a bad config leaves the agent running as it was."""
+        """The new parts are made before the shutdown, so that a bad config leaves the agent running as it was."""
         state, reloader = self.state, self.reloader
         with state.lock:
             config = read_agent_config(reloader.source if source is None else source)
@@ -89,7 +89,8 @@ class Lifecycle:
             )
             models, path = first_models(config, None) if moved else ({}, None)
             team = make_team(config, state.team.spaces, models or state.team.models)
-            # The same learner sends its model again, with its own version. Another one starts from that model.
+            # The same learner will send its model again, with its own version. A different learner starts from
+            # the present model.
             same_learner = now.learn and _learner_of(config) == _learner_of(state.config)
             if models := models or ({} if same_learner else state.team.models):
                 team.set_default(models)
@@ -172,7 +173,7 @@ class Lifecycle:
         try:
             outputs.unfinished.send()
         except RelayError as cause:
-            outputs.routers.failure = cause  # The application's next call raises it.
+            outputs.routers.failure = cause  # The application's next call raises this.
         outputs.routers.flush_soon()  # An episode that ended since the last tick got no draft of its end.
         if draining and outputs.learner is not None:
             outputs.learner.finish()

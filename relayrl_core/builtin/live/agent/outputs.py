@@ -29,27 +29,30 @@ class Outputs:
         self.routers = Routers(sinks, table.routers)
         self._capacity = Capacity("sinks", lambda: table.buffer_size, table.when_full)
         self.memory = next((sink for sink in sinks.members if isinstance(sink, MemorySink)), None)
-        # A server's sinks may share a folder with the agent's. They drop a repeat only if it is the very same piece.
+        # A server's sinks may share a folder with the agent's sinks, and a repeat is dropped only if it is cut
+        # the same way. So beside a server, the agent's sinks must get the very pieces that the server gets.
         apart = not (table.learn and config.choice("transport")) or sinks.members == [self.memory]
         self.holds = bool(table.learn and sinks and apart)
-        """Whether the sinks get whole episodes, although those are cut for a learner."""
+        """Whether the sinks get whole episodes, although a learner gets them in pieces."""
         self.drafts = apart and any(hasattr(sink, "draft") for sink in sinks.members)
-        """Whether unfinished episodes go to the sinks as drafts. Beside a server they go as pieces."""
+        """Whether unfinished episodes go to the sinks as drafts. With a server, the sinks get pieces instead."""
         self.unfinished = Unfinished(sinks)
         self.learner: LearnerClient | None = None
         self.monitors = Monitors()
         self.latencies: collections.deque[float] | None = None
-        """The seconds that the last requests took. They are timed only for monitors."""
+        """The seconds that the last requests took. Requests are timed only if there are monitors."""
         self._recent = RecentMetrics()
         self._steps = self._episodes = 0
         self._began = time.monotonic()
 
     def start_monitors(self, config: Config) -> None:
-        """They may hold a folder or a port, which an earlier `Outputs` must let go of first."""
+        """Not done in `__init__`: a monitor may need a folder or a port that the last `Outputs` still holds."""
         self.monitors = Monitors(config, "agent")
         self.latencies = collections.deque(maxlen=4096) if self.monitors else None
         if self.monitors:
-            np.percentile([0.0], 50)  # Its first call imports more, which must not be left to the exit.
+            np.percentile(
+                [0.0], 50
+            )  # The first call imports modules, which would fail during the program's exit.
 
     def new_queue(self) -> Queue:
         """One actor's queue to the sinks."""
@@ -82,7 +85,7 @@ class Outputs:
             )
 
     def count(self, decisions: int, rewards: Sequence[float]) -> None:
-        """`rewards` are theirs, if those are known here."""
+        """Counts decisions as episodes of one step. `rewards` is empty if a server matches the rewards."""
         self._steps += decisions
         self._episodes += decisions
         self._recent.add({"mean_return": rewards, "mean_length": [1] * len(rewards)})
@@ -107,7 +110,7 @@ class Outputs:
         return metrics
 
     def close(self) -> None:
-        """Closes all that it can. If it raises, it can be called again."""
+        """Closes every output, even if one fails. If this raises, it can be called again."""
         with contextlib.ExitStack() as stack:
             stack.callback(self.monitors.close)
             if self.learner is not None:

@@ -20,7 +20,7 @@ class Packer:
         """Steps of single actors that do not yet make up a step of the whole team."""
 
     def pack(self, waiting: Iterator[Piece | Experience]) -> tuple[Message, int]:
-        """One message of the first few items, and how many those are."""
+        """One message made of the first few waiting items, and the number of those items."""
         if isinstance(first := next(waiting), Experience):
             batches = dict(zip(self.policies.values(), first.batches.values(), strict=False))
             return experience_message(attrs.evolve(first, batches=batches)), 1

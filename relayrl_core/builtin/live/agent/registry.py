@@ -32,7 +32,7 @@ class ActorRegistry:
         return actor._state
 
     def find_all(self, references: ActorRef | Iterable[ActorRef]) -> list[ActorState]:
-        """Repeats count once."""
+        """An actor that is listed twice is returned once."""
         listed = (
             references
             if isinstance(references, Iterable) and not isinstance(references, str)

@@ -14,7 +14,7 @@ _log = logging.getLogger("relayrl")
 
 
 class Reloader:
-    """Make it before the model is loaded, so that no change is missed. Callers hold the state's lock."""
+    """Make the reloader before the model is loaded, so that no change is missed. Callers hold the state's lock."""
 
     def __init__(self, source: ConfigSource, model_path: Path | None) -> None:
         self.source, self.model_path = source, model_path
@@ -24,7 +24,7 @@ class Reloader:
     def start(self, state: AgentState, actors: ActorRegistry) -> None:
         self._state, self._actors, self._running = state, actors, True
         self._routers = state.config[AgentConfig].routers
-        """As the config last gave it."""
+        """The number of routers that the config file last gave."""
         self._ticker = Ticker("watcher", lambda: state.config[AgentConfig].watch_seconds, self._poll)
 
     def stop(self) -> None:

@@ -24,20 +24,20 @@ def _late(seconds: float, reason: str) -> LateError:
 
 
 class Requests:
-    """An endpoint serves one thread at a time, so there are as many as requests were ever in flight at once."""
+    """An endpoint serves one thread at a time, so each request that is under way borrows its own."""
 
     def __init__(self, connect: Callable[[], Endpoint], wire: Wire) -> None:
         self._connect, self._wire = connect, wire
         self._changed = threading.Condition()
         self._idle: list[Endpoint] = []
         self._busy: set[Endpoint] = set()
-        self._dialling = self._waiting = 0
+        self._connecting = self._waiting = 0
         self._failure: RelayError | None = None
         self._understood = False
         self.closed = threading.Event()
 
     def send(self, request: Message, seconds: float, began: float) -> Message:
-        """The reply, within `seconds` of `began`. Raises `LateError`, or whatever waiting would not mend."""
+        """The reply, within `seconds` of `began`. Raises `LateError`, or another error if waiting would not help."""
         # Nobody can guess the id, so no late or replayed reply is taken for this one's.
         request.fields["id"] = name = secrets.token_hex(12)
         frame, deadline = self._wire.encode(request), began + seconds
@@ -81,7 +81,7 @@ class Requests:
 
     def _unreadable(self, reason: str, final: bool) -> str:
         text = f"The agent and the inference server cannot read each other: {reason:.2000}."
-        # Anyone could have sent such a frame, so it ends only a link that has never worked.
+        # Anyone could have sent such a frame, so the frame is fatal only on a link that has never worked.
         if final and not self._understood:
             raise ConfigError(text)
         return text
@@ -98,10 +98,10 @@ class Requests:
                         if isinstance(failure, InputError):
                             raise failure
                         raise LateError(f"The inference server cannot be reached. {failure}") from failure
-                    if self._dialling < self._waiting:
+                    if self._connecting < self._waiting:
                         # Reaching a broker can take longer than a request may.
-                        self._dialling += 1
-                        threading.Thread(target=self._dial, name="relayrl-dial", daemon=True).start()
+                        self._connecting += 1
+                        threading.Thread(target=self._open_endpoint, name="relayrl-dial", daemon=True).start()
                     if (left := deadline - time.monotonic()) <= 0:
                         raise _late(seconds, "There is no connection yet. Check transport.address.")
                     self._changed.wait(min(left, _LONGEST_WAIT))
@@ -110,15 +110,15 @@ class Requests:
             self._busy.add(endpoint := self._idle.pop())
             return endpoint
 
-    def _dial(self) -> None:
+    def _open_endpoint(self) -> None:
         failure = None
         try:
             self._give_back(self._connect(), sound=True)
         except Exception as cause:
             failure = as_relay_error(cause, "The link failed")
         with self._changed:
-            self._dialling -= 1
-            # A failure that nobody waits for would be stale by the time that somebody does.
+            self._connecting -= 1
+            # If no request is waiting, drop the failure: it would be out of date by the next request.
             self._failure = failure if self._waiting else None
             self._changed.notify_all()
 

@@ -20,7 +20,7 @@ _SECONDS_TO_CARRY = 0.05
 
 @attrs.define
 class Delivery:
-    """Trajectories on their way to the sinks. They are made only when their turn comes, on a router's thread."""
+    """Trajectories on their way to the sinks. `make` builds them when their turn comes, on a router's thread."""
 
     make: Callable[[], Iterable[Trajectory]] | None
     unwritten: collections.deque[Any] = attrs.Factory(collections.deque)
@@ -30,7 +30,7 @@ Queue = Outbox[Delivery]
 
 
 class Routers:
-    """Only one router works on an actor's queue at a time, whatever their number, which keeps the order."""
+    """Only one router works on an actor's queue at a time, which keeps each actor's trajectories in order."""
 
     def __init__(self, sinks: Sinks, count: int) -> None:
         self.sinks = sinks
@@ -75,7 +75,8 @@ class Routers:
 
     def put(self, queue: Queue, delivery: Delivery, steps: int, force: bool = False) -> bool:
         with self._lock:  # Entering a Condition runs Python code, in which a signal's handler may raise.
-            # It may also raise after any call. An empty queue that is ready does no harm, so that comes first.
+            # A handler may also raise after any call. So mark the queue as ready before filling it: an empty
+            # queue that is ready does no harm.
             if queue not in self._busy:
                 self._busy |= {queue}
                 self._ready += (queue,)
@@ -83,14 +84,17 @@ class Routers:
             return queue.put(delivery, steps, force)
 
     def flush_soon(self) -> None:
-        """Has the sinks flushed once what has been put has had a moment to reach them. It does not wait."""
+        """Schedules a flush of the sinks, after a moment for the queued trajectories to reach them. Does not wait."""
         with self._work:
             if self._busy or self._flush_at < float("inf"):
                 self._flush_at = min(self._flush_at, time.monotonic() + _SECONDS_TO_CARRY)
                 self._work.notify()
 
     def drain(self) -> None:
-        """Waits for what has been put so far. What failed before gets a fresh try, which decides."""
+        """Waits until the sinks have all that is queued so far.
+
+        Failed writes are tried again, and raise if they fail once more.
+        """
         with self._moved:
             self.failure = None
             self._retry()
@@ -106,7 +110,7 @@ class Routers:
         try:
             self.drain()
         except RelayError:
-            self.sinks.flush()  # What did reach a sink should be safe, whatever happens next.
+            self.sinks.flush()  # Keep safe the trajectories that did reach a sink.
             raise
         self.sinks.close()
         self.resize(0)

@@ -10,7 +10,7 @@ from relayrl_core.builtin.live.watcher import steps_of
 
 
 class Seeding:
-    """An untrained learner is sent the agent's models to start from: those given, or else an earlier learner's."""
+    """An untrained learner is sent the agent's models to start from: the given models, or an earlier learner's."""
 
     def __init__(self, given: Mapping[str, Model]) -> None:
         self._trained = {} if all(model.untrained for model in given.values()) else given
@@ -18,18 +18,18 @@ class Seeding:
         self._steps = max(map(steps_of, given.values()), default=0)
         self._lineages = {model.origin.get("run") for model in given.values()} - {None}
         self._followed: str | None = None
-        """The learner's process whose models are taken."""
+        """The id of the learner's process whose models the agent takes."""
         self._refused: str | None = None
 
     def admits(self, models: Mapping[str, Model], sender: Sender) -> bool:
-        """Whether to act on the learner's `models`. Raises if the agent's first learner would undo the given ones."""
+        """Whether to act on the learner's `models`. Raises if the first learner's models would undo training."""
         terms = sender.terms
         assert terms is not None  # A sender takes no model before it has terms.
         if self._trained and terms.run != self._followed and not self._holds(models):
             if terms.untrained and not terms.seed_refusal:
                 sender.offer_seed(seed_message(self._trained))
                 return False
-            if (objection := self._objection(terms)) is not None:
+            if (objection := self._reason_to_refuse(terms)) is not None:
                 self._refuse(terms, objection)
                 return False
         self._followed, self._trained = terms.run, {} if terms.untrained else models
@@ -40,7 +40,7 @@ class Seeding:
     def _holds(self, models: Mapping[str, Model]) -> bool:
         return {model.id for model in models.values()} == {model.id for model in self._trained.values()}
 
-    def _objection(self, terms: Terms) -> str | None:
+    def _reason_to_refuse(self, terms: Terms) -> str | None:
         if terms.untrained:
             return f"is untrained, and cannot start from this agent's model. {terms.seed_refusal}"
         if terms.own_steps < 0 or terms.lineage in self._lineages or terms.own_steps >= self._steps:

@@ -1,4 +1,4 @@
-"""What an agent's actors have in common, and how it is made from a config."""
+"""What an agent's actors have in common, and how that state is made from a config."""
 
 import logging
 import threading
@@ -33,13 +33,13 @@ _log = logging.getLogger("relayrl")
 
 
 class AgentState:
-    """`configure` fills it in, and `restart` replaces what is in it."""
+    """`configure` fills the state in. A restart calls `configure` again, so actors keep the same object."""
 
     def __init__(self, count_actors: Callable[[], int]) -> None:
         self._count_actors, self._joining = count_actors, threading.Lock()
         self._global_state: GlobalState | None = None
         self.lock = threading.RLock()
-        """Guards the set of actors. It is taken before any actor's own lock, and never to act."""
+        """Guards the set of actors. Take it before any actor's own lock. Choosing an action never takes it."""
 
     def configure(
         self,
@@ -66,9 +66,9 @@ class AgentState:
             _log.warning("%s: [transport] is unused without agent.learn or agent.inference.", config.label)
 
     def _start_learner(self) -> None:
-        """A team's learner starts at the first step, since only that shows the size of the global state."""
+        """A team's learner starts at the first step, since only that step shows the size of the global state."""
         if self.config[AgentConfig].learn and self.outputs.learner is None and self._global_state is not None:
-            pairs: Any = self.team.spaces  # With a learner, none of them is missing.
+            pairs: Any = self.team.spaces  # With a learner, every space is known.
             agents = {role or SOLE_AGENT: Spaces(*pair) for role, pair in pairs.items()}
             config = self.config.changed(AgentConfig, model=self._model_path)
             task = Task(agents, self._global_state.size)
@@ -84,7 +84,7 @@ class AgentState:
         return self._global_state.read(role, state)
 
     def find_spaces(self, role: Role) -> Spaces | None:
-        """For an actor without a model."""
+        """The spaces in which an actor without a model records its steps. None if they are not known."""
         return _given_spaces(self.config, *self.team.spaces[role])
 
 
@@ -101,7 +101,7 @@ def read_agent_config(source: ConfigSource) -> Config:
 
 
 def first_models(config: Config, given: ModelSource | None) -> tuple[Mapping[str, Model], Path | None]:
-    """Those that were `given`, or else those at `agent.model`, if it exists yet. Also returns their path."""
+    """The `given` models, or else the ones at `agent.model` if that path exists yet. Also returns their path."""
     table = config[AgentConfig]
     if given is None and (given := table.model if table.uses_local_model else None) and not given.exists():
         _log.warning("%s: there is no model at %s yet. It is watched for.", config.label, given)
@@ -112,7 +112,7 @@ def first_models(config: Config, given: ModelSource | None) -> tuple[Mapping[str
 
 
 def make_team(config: Config, spaces: SpacePairs, models: Mapping[str, Model]) -> Team:
-    """A lone policy's spaces may be missing. A learner needs them, and takes the config's or else the model's."""
+    """A lone policy's spaces may be missing. A learner needs spaces, so they then come from the config or the model."""
     observation, action = spaces.get(None, (None, None))
     found = None
     if None in spaces and config[AgentConfig].learn:

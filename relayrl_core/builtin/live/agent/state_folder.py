@@ -1,4 +1,4 @@
-"""Where a program keeps what must outlive it, when its config names no place."""
+"""Where a program keeps data that must outlive the process, when its config names no place."""
 
 import contextlib
 import hashlib
@@ -28,7 +28,7 @@ def program_state_folder(config: Config) -> Path:
 
 
 def remove_empty_folders(folder: Path, made: Collection[Path] = ()) -> None:
-    """Removes the folder if it is empty, and then those above it that are in the state folder, or were `made`."""
+    """Removes the folder if it is empty, and then its empty parents that are in the state folder or were `made`."""
     with contextlib.suppress(OSError):
         folder.rmdir()
         for parent in folder.parents:

@@ -19,10 +19,10 @@ from relayrl_core import (
 )
 from relayrl_core.builtin.live.agent.handles import ModelHandle, ModelHandles
 from relayrl_core.builtin.live.tables import AgentConfig
-from relayrl_core.builtin.live.watcher import is_news
+from relayrl_core.builtin.live.watcher import should_replace
 
 Role = str | None
-"""The name of one of an environment's agents, or None for the only one. A learner may give several one model."""
+"""The name of one of an environment's agents, or None for the only one. Several roles may share a model."""
 SpacePairs = Mapping[Role, tuple[Space | None, Space | None]]
 
 
@@ -42,9 +42,9 @@ class Team:
             )
         self.spaces, self.roles = spaces, {role: ModelHandles(config, *pair) for role, pair in spaces.items()}
         self.models: Mapping[str, Model] = {}
-        """The default ones, by policy."""
+        """The default models, by the name of their policy."""
         self._runs: set[str] = set()
-        """The runs that default models have come from. A watched folder goes on being followed in these."""
+        """The ids of the runs that default models have come from. New models of these runs are loaded at once."""
 
     @property
     def sole(self) -> ModelHandles:
@@ -54,7 +54,7 @@ class Team:
 
     @property
     def version(self) -> int:
-        """The one that a new actor would have."""
+        """The model version that a new actor would have."""
         first = next(iter(self.roles.values()))
         model = first.pinned or first.default
         return -1 if model is None else model.version if self._table.learn else 0
@@ -85,37 +85,40 @@ class Team:
         return {names[name]: models[policy] for name, policy in assign_policies(names, models).items()}
 
     def _assign_all(self, models: Mapping[str, Model]) -> dict[Role, Model]:
-        """Checks each role's model, so that all roles change or none. A lone role's swap is its own check."""
+        """Checks each role's model, so that all roles change or none. A lone role is checked by the swap itself."""
         assigned = self._assign(models, self.roles)
         for role, model in assigned.items() if len(assigned) > 1 else ():
             self.roles[role].open_for([ModelHandle(None, follows=True)], model)
         return assigned
 
     def set_default(self, models: Mapping[str, Model], members: Sequence[Member] = ()) -> None:
-        """For future actors, for those that share a handle, and for these `members`."""
+        """Gives the models to future actors, to actors that share a handle, and to these `members`."""
         for role, model in self._assign_all(models).items():
             self.roles[role].set_default(model, _handles(members, role))
         self.models = models
         self._runs |= {run for model in models.values() if isinstance(run := model.origin.get("run"), str)}
 
     def replace_default(self, source: ModelSource, members: Sequence[Member]) -> None:
-        """Every actor then follows the default, also one that had a model of its own."""
+        """Loads new default models. Every actor then follows them, also an actor that had a model of its own."""
         self._check_no_learner()
         self._check_unpinned(self.roles)
         self._check_local(members, default=True)
         self.set_default(load_models(source, self._backend), members)
 
     def reload_default(self, path: Path, members: Sequence[Member], chosen: bool = False) -> None:
-        """For the actors that follow it. A pinned model stays in force. `chosen` says that the path is a new one."""
+        """Loads the watched path for the actors that follow the default.
+
+        A pinned model stays in use. `chosen` says that the user has just named this path.
+        """
         if self._table.uses_local_model:
             self._check_no_learner()
             models = load_models(path, self._backend)
-            if is_news(path, models, self.models.values(), None if chosen else self._runs):
+            if should_replace(path, models, self.models.values(), None if chosen else self._runs):
                 self.set_default(models, [member for member in members if member.handle.follows])
                 logging.getLogger("relayrl").info("Loaded a new model from %s.", path)
 
     def update(self, source: ModelSource, members: Sequence[Member]) -> None:
-        """Gives these actors a model of their own. One that shares its handle changes it for all who do."""
+        """Gives these actors a model of their own. Actors that share a handle with one of them change too."""
         self._check_local(members, default=False)
         if any(member.handle.follows for member in members):
             self._check_no_learner()
@@ -131,7 +134,7 @@ class Team:
             handle.model, handle.policy, handle.follows = model, policy, handle in shared
 
     def pin(self, source: ModelSource | None, members: Sequence[Member]) -> None:
-        """None unpins."""
+        """Pins the following actors to the models at `source`. None unpins them."""
         if source is not None:
             self._check_local(members, default=True)
         models = {} if source is None else self._assign_all(load_models(source, self._backend))

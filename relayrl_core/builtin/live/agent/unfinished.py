@@ -1,4 +1,4 @@
-"""Gets unfinished episodes to the learner and onto the disk, at a cost that idle actors do not add to."""
+"""Gets unfinished episodes to the learner and onto the disk, without any work for idle actors."""
 
 import collections
 import sys
@@ -31,7 +31,7 @@ class Unfinished:
         self.pieces: collections.deque[tuple[Piece, int]] = collections.deque()
         """Actors' drafts, each with the step at which its trajectory begins."""
         self.batches: collections.deque[tuple[Batch, int]] = collections.deque()
-        """Those of actors' own environments, each with the length at which episodes are cut."""
+        """Batches from actors' own environments, each with the length at which episodes are cut."""
         self._unwritten: collections.deque[tuple[Batch, Integers]] = collections.deque()
 
     def send(self) -> None:
@@ -40,7 +40,7 @@ class Unfinished:
             self._visit_actors()
             self._unwritten += [*self._from_pieces(), *self._from_batches()]
             while self._unwritten:
-                self._sinks.call("draft", *self._unwritten[0])  # After a failure, a sink may get it twice.
+                self._sinks.call("draft", *self._unwritten[0])  # A sink may get a draft twice.
                 self._unwritten.popleft()
 
     def _visit_actors(self) -> None:

@@ -1,1 +1,1 @@
-"""Open decisions on disk, and the rewards that meet them."""
+"""Open decisions on disk, and the rewards that are matched to them."""

@@ -1,4 +1,4 @@
-"""Open decisions, and the rewards that meet them.
+"""Open decisions, and the rewards that are matched to them.
 
 A reward belongs to the last decision that was made under its key before it was given. The two are matched
 only when the decision closes, so the order in which processes deliver them makes no difference.
@@ -52,13 +52,13 @@ def _stored(key: str) -> bytes:
 
 
 def _digests(columns: Columns) -> list[int]:
-    """One for each row."""
+    """A digest of each row."""
     rows = np.hstack([np.ascontiguousarray(c).reshape(len(c), -1).view(np.uint8) for c in columns.values()])
     return list(map(zlib.crc32, rows))
 
 
 def _choice_digests(batch: Batch) -> list[int]:
-    """Of each action, with the options that its mask forbade."""
+    """A digest of each action, together with the options that its mask forbade."""
     if batch.masks is None:
         return _digests(batch.actions)
     forbidden = (np.flatnonzero(~mask).tobytes() for mask in batch.masks)
@@ -75,7 +75,7 @@ def _reward_checksum(reward: Any, given: Any) -> int:
 
 
 def _read_group(spaces: str, frame: bytes, checksum: int | None) -> Batch:
-    """Raises any kind of exception if it is damaged. A group of format version 1 has no checksum."""
+    """Raises any kind of exception if the group is damaged. A group of format version 1 has no checksum."""
     if checksum not in (None, _checksum(spaces, frame)):
         raise ValueError("its checksum is wrong")
     return read_own_batch(LOCAL_WIRE.decode(frame), Spaces.from_text(spaces))
@@ -99,7 +99,7 @@ def _owner(database: sqlite3.Connection, key: bytes, given: int) -> Any:
 
 
 class Ledger:
-    """Without a `path` it is a temporary file. Any thread may use it, and several processes may share the file."""
+    """Without a `path` the file is temporary. Any thread may use a ledger, and several processes may share the file."""
 
     def __init__(self, path: Path | None, config: RewardsConfig) -> None:
         import filelock  # It is slow to import.
@@ -108,7 +108,8 @@ class Ledger:
         self._closer: Any = threading.Lock() if path is None else filelock.FileLock(f"{path}.lock")
         self.counts = dict.fromkeys(("open_decisions", *_WARNINGS), 0)
         self.counts |= self._file.change(self._read_counts)
-        # Rewards that found nobody here are about to be sent again.
+        # Close nothing for a moment: rewards that were sent while no process had this ledger are about to be
+        # sent again.
         pause = min(config.window_seconds, _SECONDS_TO_RESEND) if self.counts["open_decisions"] else 0
         self._paused_until = time.time() + pause
 
@@ -128,12 +129,12 @@ class Ledger:
         return later - made < self._config.window_seconds * 1e9
 
     def find_open(self, key: str, observations: Columns) -> tuple[Batch, int] | None:
-        """The key's last decision, as a batch and a row of it, if it is open and has this observation's digest."""
+        """The key's last decision, as a batch and a row of it, if it is open and was made for these observations."""
         last = self._file.look_up(f"SELECT id, place, seen, closes {_LAST_BY}", _stored(key), _NEVER)
         if last is None or [last[2]] != _digests(observations):
             return None
         query = f"SELECT spaces, frame, checksum FROM groups WHERE id = ? AND state = {OPEN}"
-        with contextlib.suppress(Exception):  # A damaged group is named when it closes.
+        with contextlib.suppress(Exception):  # A damaged group is reported later, when it closes.
             if max(last[3], self._paused_until) > time.time() and (
                 group := self._file.look_up(query, last[0])
             ):
@@ -146,7 +147,7 @@ class Ledger:
         self._change(lambda database: database.execute(filler).rowcount)
 
     def add(self, experience: Experience, own: Flags) -> None:
-        """`own` marks the decisions of the learner's models. Whatever has come before changes nothing."""
+        """`own` marks the decisions of the learner's models. A decision or a reward that is a repeat is ignored."""
 
         def work(database: sqlite3.Connection) -> None:
             for batch in experience.batches.values():
@@ -185,7 +186,7 @@ class Ledger:
         state, rewarded = _owner(database, key, given)
         if isinstance(rewarded, int) and rewarded >= given:
             return
-        # A late one is kept too: it may belong to a newer decision, which another process has yet to deliver.
+        # A late reward is kept too: it may belong to a newer decision, which another process has yet to deliver.
         late = state not in (None, OPEN)
         seconds = max(self._config.window_seconds, _SECONDS_TO_REMEMBER if late else _SECONDS_TO_MATCH)
         row = (key, given, reward, time.time() + seconds, late, _reward_checksum(reward, given))
@@ -193,7 +194,7 @@ class Ledger:
             _count(database, "late_rewards", late)
 
     def end_rewarded_windows(self) -> None:
-        """Makes each group due whose decisions all have a reward."""
+        """Ends the window of each group whose decisions all have a reward, so that the group closes next."""
         unrewarded = """SELECT 1 FROM decisions AS d WHERE parent = id AND reward IS NULL AND NOT replaced
             AND NOT EXISTS (SELECT 1 FROM rewards WHERE key = d.key AND given >= d.made)"""
         update = (
@@ -202,16 +203,16 @@ class Ledger:
         self._change(lambda database: database.execute(update, (time.time() - 1,)).rowcount)
 
     def close_some(self, until: float, deliver: Callable[[Batch, Flags], None]) -> bool:
-        """Closes the first few decisions whose windows ended by that Unix time. False if there were none.
+        """Closes the first few decisions whose windows ended by the Unix time `until`. False if there were none.
 
-        `deliver` gets them with their rewards and `own`, and must store them safely. After a failure or a kill
-        they come again with the same ids and rewards.
+        `deliver` gets the decisions with their rewards and `own`, and must store them safely. After a failure or a kill
+        the decisions come again with the same ids and rewards.
         """
         if time.time() < self._paused_until and until != _NEVER:
             return False
         try:
             self._closer.acquire(**{} if self._file.path is None else {"blocking": False})
-        except TimeoutError:  # Another process is at it.
+        except TimeoutError:  # Another process is closing decisions.
             return False
         try:
             groups, batches, own = self._change(lambda database: self._seal(database, until))
@@ -294,7 +295,7 @@ class Ledger:
         )
 
     def _settle(self, database: sqlite3.Connection, group: int) -> None:
-        """Fixes each decision's reward. One that earned nothing is dropped if a retry got another answer."""
+        """Fixes each decision's reward. A decision without a reward is dropped if a retry got another answer."""
         run = database.execute
         concerned = f"""SELECT {", ".join(_Closing._fields)} FROM decisions AS d WHERE parent = ? AND NOT replaced
             AND (EXISTS (SELECT 1 FROM rewards WHERE key = d.key)
@@ -319,8 +320,11 @@ class Ledger:
     def _take_rewards(
         self, database: sqlite3.Connection, row: _Closing, until: float
     ) -> tuple[float, int, int | None] | None:
-        """Removes those given between this decision and the key's next. Returns the last, its time and checksum."""
-        # A key's first decision also takes those given before it, since clocks differ.
+        """Removes the rewards that were given between this decision and the key's next one.
+
+        Returns the last of those rewards, with its time and checksum.
+        """
+        # A key's first decision also takes the rewards dated before it, since machines' clocks differ.
         earlier = database.execute(
             "SELECT 1 FROM decisions WHERE key = ? AND made < ? LIMIT 1", (row.key, row.made)
         )
@@ -340,7 +344,7 @@ class Ledger:
 
 
 def closed_experience(policy: str, batch: Batch, versions: Any = None) -> Experience:
-    """Closed decisions as episodes. For a learner they get other `versions`, since their lag counts from now."""
+    """Closed decisions as episodes. A learner's copy gets new `versions`, since their lag counts from now."""
     if versions is not None:
         batch = attrs.evolve(
             batch, versions=versions.astype(np.int64), model_ids=np.zeros(len(batch), np.int64)

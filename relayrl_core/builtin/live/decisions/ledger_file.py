@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from relayrl_core import RelayError
 
 # The decisions of a group came together and close together. A group is open, then sealed, which fixes its
-# rewards, and then delivered. It is remembered for a while after that, to know repeats and late rewards.
+# rewards, and then delivered. A delivered group is remembered for a while, to recognise repeats and late rewards.
 OPEN, SEALED, DELIVERED = range(3)
 _SECONDS_TO_WAIT, _SECONDS_BETWEEN_REPAIRS = 60, 60
 _MIGRATIONS = (
@@ -37,15 +37,15 @@ _MIGRATIONS = (
     CREATE INDEX expiring ON rewards (expires);
     """,
 )
-"""Each takes a file from one format version to the next. A new file has version 0."""
+"""Each script takes a file from one format version to the next. A new file has version 0."""
 _TABLES = {"groups": "1 {0}", "decisions": "1 {0}, 2 {0}", "rewards": "1 {0}, 2 {0}", "counts": "1 {0}"}
-"""With the order in which their rows lie, to which a direction is added."""
+"""Each table with the ORDER BY clause that follows its rows on disk. {0} stands for ASC or DESC."""
 _log = logging.getLogger("relayrl")
 T = TypeVar("T")
 
 
 class DamageError(sqlite3.DatabaseError):
-    """Damage that SQLite has read past without an error. It leads to a repair, as SQLite's own errors do."""
+    """Damage that SQLite has read past without an error. Raising this leads to a repair, as SQLite's own errors do."""
 
 
 def _connect(path: Path | None) -> sqlite3.Connection:
@@ -71,7 +71,10 @@ def _is_damage(cause: Exception) -> bool:
 
 
 def _copy_table(damaged: sqlite3.Connection, fresh: sqlite3.Connection, table: str, source: str) -> list[Any]:
-    """A scan ends at a damaged page, so it reads from both ends. Returns the first column where each scan failed."""
+    """A scan ends at a damaged page, so the table is read from both ends.
+
+    Returns, for each scan that failed, the first column of its last good row.
+    """
     width, stops = len(fresh.execute(f"SELECT * FROM {table}").description), list[Any]()
     insert = f"INSERT OR IGNORE INTO {table} VALUES ({','.join('?' * width)})"
     for direction in ("ASC", "DESC"):
@@ -105,7 +108,7 @@ def _copy_readable_rows(damaged: sqlite3.Connection, fresh: sqlite3.Connection) 
 
 
 class LedgerFile:
-    """Without a `path` it is a temporary file. Any thread may use it, and several processes may share it."""
+    """Without a `path` the file is temporary. Any thread may use it, and several processes may share it."""
 
     def __init__(self, path: Path | None) -> None:
         import filelock  # It is slow to import.
@@ -113,7 +116,7 @@ class LedgerFile:
         self.path, self._using = path, threading.Lock()
         self._may_repair_at = 0.0
         # Before SQLite 3.51.3, a commit during another process's checkpoint can corrupt a WAL file.
-        # Checkpoints run inside commits and at closing, so this lock keeps them all apart.
+        # Checkpoints run inside commits and at closing, so this lock lets only one process commit or close at a time.
         self._writer = path and filelock.FileLock(f"{path}.write.lock", _SECONDS_TO_WAIT, thread_local=False)
         with self._explained():
             if path is not None:
@@ -160,7 +163,7 @@ class LedgerFile:
             return self._despite_damage(transact)
 
     def look_up(self, query: str, *values: Any) -> Any:
-        """The first row. None if there is none, or if it cannot be read, which the next change will report."""
+        """The first row. None if there is no row, or on damage, which the next `change` will report."""
         with self._reading:
             try:
                 return self._reader.execute(query, values).fetchone()
@@ -171,7 +174,7 @@ class LedgerFile:
         try:
             return work()
         except (sqlite3.DatabaseError, UnicodeDecodeError) as cause:
-            # Each repair leaves a copy, so a fault that it does not mend must not fill the disk.
+            # Each repair leaves a copy, so repairs are spaced out, or a lasting fault would fill the disk.
             if self.path is None or not _is_damage(cause) or time.monotonic() < self._may_repair_at:
                 raise
             self._repair(self.path, cause)
@@ -195,7 +198,7 @@ class LedgerFile:
             except sqlite3.DatabaseError as failure:
                 if not _is_damage(failure):
                     raise
-                self._database.close()  # Its header is damaged, so no process can be using it.
+                self._database.close()  # The file's header is damaged, so no process can be using the file.
                 for suffix in ("", "-wal", "-shm"):
                     Path(f"{path}{suffix}").unlink(missing_ok=True)
                 self._database = _connect(path)

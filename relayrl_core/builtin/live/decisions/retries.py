@@ -30,7 +30,7 @@ class _Remembered(NamedTuple):
 
 
 def _asks_the_same(step: Step, observations: Columns, masks: Flags | None) -> bool:
-    # Among steps that have masks, a batch gives one without a mask that allows everything.
+    # A batch gives an unmasked step a mask that allows everything, so such a mask counts as no mask.
     ours, theirs = (None if each is None or each.all() else each.tobytes() for each in (step.masks, masks))
     return (
         ours == theirs
@@ -40,7 +40,7 @@ def _asks_the_same(step: Step, observations: Columns, masks: Flags | None) -> bo
 
 
 def stored_answer(ledger: Ledger, key: str, asked: Step, spaces: Spaces) -> Action | None:
-    """That of the key's open decision in the ledger, if it had the observation and the mask of `asked`."""
+    """The answer of the key's open decision in the ledger, if that had the same observation and mask as `asked`."""
     if (found := ledger.find_open(key, asked.observations)) is None:
         return None
     batch, row = found
@@ -56,7 +56,7 @@ def stored_answer(ledger: Ledger, key: str, asked: Step, spaces: Spaces) -> Acti
 
 
 class RecentDecisions:
-    """Each key's last decision, for as long as no ledger here holds it. The oldest give way at 32 MiB."""
+    """Each key's last decision, until a ledger in this process holds it. The oldest are dropped at 32 MiB."""
 
     def __init__(self, window_seconds: float) -> None:
         self._window, self._size = window_seconds * 1e9, 0
@@ -81,6 +81,6 @@ class RecentDecisions:
             self._size -= self._by_key.popitem(last=False)[1].size
 
     def remove(self, key: str, made: int) -> None:
-        """A newer decision of that key stays."""
+        """Forgets the decision that was `made` at that time. A newer decision of the same key stays."""
         if (last := self._by_key.get(key)) is not None and last.made == made:
             self._size -= self._by_key.pop(key).size

@@ -28,7 +28,7 @@ class CollectorsFeed:
                 'A function cannot be sent to [collectors]. Name the environment as env.id = "file.py:Class".'
             )
         self._job = write_job(config, ("run", "env", "agent", "self_play"))
-        make_backend(config.backend)  # One that is missing is reported now, and not by each collector.
+        make_backend(config.backend)  # A missing backend is reported now, and not by each collector.
         self._env, self._opened = open_environment(config.with_one_copy()), contextlib.ExitStack()
         self._opened.callback(self._env.close)
         self.task, self.close = self._env.task, self._opened.close

@@ -1,4 +1,4 @@
-"""Opens a run that learns from programs that it does not control, and starts it from their model."""
+"""Opens a *live* run, which learns from programs that it does not control, and starts it from their model."""
 
 import contextlib
 import copy
@@ -30,13 +30,14 @@ def open_live_run(
     on_progress: Callable[[Report], Any] | None,
     endless: bool = False,
 ) -> Iterator[Run]:
-    """An `endless` run is an agent's own, and needs `run.steps` only for its schedules. Any other is a server's."""
+    """An `endless` run is an agent's own, and needs `run.steps` only for its schedules. Other runs are a server's."""
     config = config.for_training(live=True)
     assert config.run.out is not None
     folder, path = RunFolder(config.run.out), config[AgentConfig].model
     given = _given_models(config, folder)
     if given and path and not folder.checkpoint.exists():
-        # A run's last model comes with its critics. But if the actors have its best one, the learner needs that.
+        # A run's last model comes with its critics. But if the actors loaded the run's best model, the learner
+        # must start from that model too.
         source = RunFolder(path)
         start = source.best if source.preferred == source.best else path
         config, given = config.changed(RunConfig, start_from=start), {}
@@ -55,7 +56,7 @@ def open_live_run(
 
 
 def _given_models(config: Config, folder: RunFolder) -> Mapping[str, Model]:
-    """Those at `agent.model`, if the run is to take their weights."""
+    """The models at `agent.model`, if the run is to take their weights. Otherwise none."""
     table = config[AgentConfig]
     # A model that is only on the agents' machines comes over the link.
     if not table.learn or config.run.start_from or table.model is None or not table.model.exists():
@@ -79,7 +80,7 @@ def needs_seed(folder: RunFolder, given: Mapping[str, Model]) -> bool:
         return False
     if not counters.get("updates"):
         return True
-    if run is None:  # Nothing says what it started from, so it may well be this model.
+    if run is None:  # The checkpoint does not say what the run started from, so assume the given model.
         return False
     raise ConfigError(
         f"{folder.path} holds a run of {counters['steps']:,} steps that did not start from the given model, and "
@@ -89,7 +90,7 @@ def needs_seed(folder: RunFolder, given: Mapping[str, Model]) -> bool:
 
 
 def take_weights(run: Run, models: Mapping[str, Model]) -> None:
-    """Gives them to the learner. If they do not fit, it raises `InputError` and changes nothing."""
+    """Gives the models' weights to the learner. If they do not fit, this raises `InputError` and changes nothing."""
     learner, backend = run.trainer.learner, make_backend(run.config.backend)
     for model in models.values():
         model.open(backend)

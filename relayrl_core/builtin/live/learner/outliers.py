@@ -1,4 +1,4 @@
-"""Keeps absurd readings from the learner, while a real and lasting change of size still reaches it."""
+"""Keeps absurd readings from the learner, but lets a real and lasting change of scale through."""
 
 import collections
 import math
@@ -12,9 +12,10 @@ from gymnasium import spaces as gym
 from relayrl_core import Array, Batch, Experience, Flags, RunConfig, Trainer, take_rows
 from relayrl_core.builtin.live.learner.screening import keep_only
 
-# A value is absurd at so many times the largest before it. Rewards get more room, since a rare one may be the point.
+# A value is absurd if it is this many times the largest so far. Rewards get more room, since a rare large
+# reward may be the task's goal.
 _READING_FACTOR, _REWARD_FACTOR = 1e3, 1e4
-_UNHEARD_OF = 1e9  # The limit for an element that has only ever been zero.
+_LIMIT_AFTER_ZEROS = 1e9  # The limit for an element that has only ever been zero.
 # A new size is real once this share of the last so many steps have it.
 _LASTING_SHARE, _RECENT_STEPS, _FEWEST_TO_TRUST = 0.05, 256, 3
 # An absurd value costs the learner a piece of this many steps, and not its whole trajectory.
@@ -30,19 +31,21 @@ def _nth_largest(rows: Array, n: int) -> Array:
 
 
 class _Sizes:
-    """How large each element of a column has been. Its space's `bounds` always pass, and 0 stands for none."""
+    """How large each element of a column has been. Values within `bounds` always pass. A bound of 0 means unbounded."""
 
     def __init__(self, bounds: Array, factor: float, least: float) -> None:
         self._largest, self._factor, self._least = bounds, factor, least
         self._steps, self._doubted = 0, collections.deque[tuple[int, Array]](maxlen=_RECENT_STEPS)
 
     def _beyond(self, sizes: Array) -> Flags:
-        # An element that has only been faint noise beside the others may yet wake up.
+        # An element that has been tiny so far may still grow to the size of the others, so its limit has a floor.
         known = np.maximum(self._largest, max(min(self._largest.max(), 1), self._least))
-        return np.asarray((sizes > np.where(self._largest, self._factor * known, _UNHEARD_OF)).any(axis=1))
+        return np.asarray(
+            (sizes > np.where(self._largest, self._factor * known, _LIMIT_AFTER_ZEROS)).any(axis=1)
+        )
 
     def absurd(self, values: Array, finals: Array | None = None) -> Flags:
-        """A flag for each row of `values`, and then of `finals`. Those come again as the next steps' values."""
+        """A flag for each row of `values`, and then of `finals`. Sizes are learned from `values` alone."""
         sizes = _magnitudes(values)
         self._steps += len(sizes)
         if not self._largest.all():
@@ -58,7 +61,10 @@ class _Sizes:
 
 
 def _bounds(leaf: Any) -> Array:
-    """Some environments write "no bound" as the largest number that they have."""
+    """Each element's largest bound, or 0 if it has none.
+
+    Some environments write "no bound" as the largest number that they have.
+    """
     assert isinstance(leaf.space, gym.Box)
     largest = _magnitudes(np.array([leaf.space.low, leaf.space.high])).max(axis=0)
     return np.where(largest < (1e38 if leaf.dtype.kind == "f" else 2.0**63), largest, 0)
@@ -81,7 +87,7 @@ def _beyond_limit(batch: Batch, limit: float) -> Flags:
 
 
 def _cut(batch: Batch, starts: Flags) -> Batch:
-    """The same steps, with a trajectory beginning at each of `starts`, which include the present ones."""
+    """The same steps, with a trajectory beginning at each of `starts`, which must include the existing starts."""
     (first,) = starts.nonzero()
     source, last = batch.last_rows.searchsorted(first), np.append(first[1:], len(batch)) - 1
     inner = last != batch.last_rows[source]
@@ -101,12 +107,12 @@ def _cut(batch: Batch, starts: Flags) -> Batch:
 
 
 def _isolate(batch: Batch, absurd: Flags) -> tuple[Batch, Flags]:
-    """Cuts the trajectories that have an absurd value into pieces. Returns the batch, and which of them are sound."""
+    """Cuts the trajectories that have an absurd value into pieces. Returns the batch, and its sound pieces."""
     steps, ends = absurd[: len(batch)], absurd[len(batch) :]
     if not absurd.any():
         return batch, ~ends
     first = batch.last_rows + 1 - batch.lengths
-    steps = steps | batch.following(steps, ends)  # The step that led to an absurd reading has it too.
+    steps = steps | batch.following(steps, ends)  # A step that led to an absurd reading is unusable too.
     ages = np.arange(len(batch)) - first.repeat(batch.lengths)
     starts = (ages == 0) | (
         np.logical_or.reduceat(steps, first).repeat(batch.lengths) & (ages % _PIECE_STEPS == 0)
@@ -115,7 +121,7 @@ def _isolate(batch: Batch, absurd: Flags) -> tuple[Batch, Flags]:
 
 
 class ValueScreen:
-    """Nothing beyond `limit` passes. Unless the user has set that, neither does what dwarfs all before it."""
+    """Rejects values beyond `limit`. Unless the user has set the limit, also values far above all earlier ones."""
 
     def __init__(self, trainer: Trainer, limit: float, warn: Callable[[str], None]) -> None:
         self._trainer, self._limit, self._warn = trainer, limit, warn
@@ -124,7 +130,7 @@ class ValueScreen:
         self._largest_return = limit
 
     def screen(self, experience: Experience, source: str) -> Experience:
-        """What the learner is to see of it. The rest still counts as steps."""
+        """The part of the experience that the learner is to get. Rejected steps still count towards `run.steps`."""
         pieces = {
             name: _isolate(batch, self._absurd(name, batch)) for name, batch in experience.batches.items()
         }
@@ -140,7 +146,7 @@ class ValueScreen:
                 f"{self._limit:g}{dwarfing}. They are stored, but not learned from.{remedy}"
             )
             experience = kept
-        # An episode's earlier piece may have held such a reward, and then its return does too.
+        # An episode's earlier piece may have held an absurd reward, and then the episode's return is absurd too.
         return attrs.evolve(
             experience, returns=[each for each in experience.returns if abs(each) <= self._largest_return]
         )

@@ -31,13 +31,16 @@ def keep_only(experience: Experience, kept: Mapping[str, Flags]) -> Experience:
 
 
 class Repeats:
-    """Knows how far each stream has come. Its pieces arrive in order, also when another process sends them again."""
+    """Recognises repeats by how far each stream has come.
+
+    A stream's pieces arrive in order, also when another process sends them again.
+    """
 
     def __init__(self) -> None:
         self._reached: collections.OrderedDict[bytes, tuple[int, int]] = collections.OrderedDict()
 
     def note(self, batch: Batch) -> Flags:
-        """Returns which of its trajectories are new."""
+        """Returns which of the batch's trajectories are new."""
         new, streams = [], batch.stream_ids.tobytes()
         for index, place in enumerate(zip(batch.episodes.tolist(), batch.first_steps.tolist(), strict=True)):
             before = self._reached.pop(stream := streams[16 * index : 16 * index + 16], None)
@@ -49,7 +52,7 @@ class Repeats:
 
 
 class OwnModels:
-    """Tells the steps of the learner's models from those of a pinned one or a canary, whatever their versions say."""
+    """Tells the steps of the learner's models from the steps of a pinned or an actor's own model, by model id."""
 
     def __init__(self) -> None:
         self._versions: dict[int, int] = {}
@@ -73,7 +76,7 @@ class OwnModels:
         return attrs.evolve(batch, versions=np.where(batch.model_ids == 0, batch.versions, versions))
 
 
-class Forgiving:
+class SkipFailedUpdates:
     """A learner whose failed update is undone and reported, so that learning goes on."""
 
     def __init__(self, learner: Learner, report: Callable[[RelayError], None]) -> None:

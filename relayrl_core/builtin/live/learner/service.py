@@ -26,7 +26,7 @@ from relayrl_core import (
 from relayrl_core.builtin.live.decisions.ledger import FILE_NAME, Ledger, closed_experience
 from relayrl_core.builtin.live.learner.opening import take_weights
 from relayrl_core.builtin.live.learner.outliers import ValueScreen
-from relayrl_core.builtin.live.learner.screening import Forgiving, OwnModels, Repeats, keep_only
+from relayrl_core.builtin.live.learner.screening import OwnModels, Repeats, SkipFailedUpdates, keep_only
 from relayrl_core.builtin.live.link.payloads import Schema, model_message, read_seed
 from relayrl_core.builtin.live.link.receiver import Receiver
 from relayrl_core.builtin.live.link.sender import HEARTBEAT_SECONDS, Terms
@@ -45,7 +45,7 @@ class TrainingService:
         self._repeats, self._own, self._log = Repeats(), OwnModels(), ThrottledLog(first=100)
         self._values = ValueScreen(run.trainer, run.config.run.value_limit, self._warn)
         if live:
-            run.trainer.learner = cast(Learner, Forgiving(run.trainer.learner, self._skip_update))
+            run.trainer.learner = cast(Learner, SkipFailedUpdates(run.trainer.learner, self._skip_update))
         self._run, self._endpoint, self._wire = run, endpoint, wire
         played = {name: m.metadata.meaning for name, m in run.trainer.models().items() if m.metadata.meaning}
         schemas = {
@@ -100,7 +100,8 @@ class TrainingService:
             received = self._endpoint.receive(0 if receiver.owing else 0.05)
             changed = received is not None and self._take(*received)
             if self._ledger is not None and self._now() > closed + _SECONDS_TO_CLOSE and not self._draining:
-                # Whatever reward was on its way by the last turn has been read since, however busy the learner was.
+                # Close only the decisions that were due at the last pass. Any reward that was on its way then
+                # has been read by now, however busy the learner was.
                 changed |= self._close_decisions(self._ledger, heard_until)
                 heard_until, closed = time.time(), self._now()
             now = self._now()
@@ -124,7 +125,7 @@ class TrainingService:
         self._busy_seconds += max(time.monotonic() - began - HEARTBEAT_SECONDS, 0)
 
     def _take_seed(self, message: Message) -> None:
-        """Starts from a client's models, unless there is something to lose by now."""
+        """Starts from a client's models, unless the run has trained weights by now."""
         if self._live and self._run.saver.untrained:
             take_weights(self._run, read_seed(message))
             self._model_frame()  # Steps that the client took with those models then count as fresh.
@@ -173,7 +174,7 @@ class TrainingService:
         return run.trainer.version != version
 
     def _screen(self, experience: Experience, source: str) -> Experience:
-        """What the learner is to see of it."""
+        """The experience without absurd values and, for an on-policy learner, with versions that can be trusted."""
         experience = self._values.screen(experience, source)
         if self._run.trainer.learner.max_version_lag is None:
             return experience
@@ -205,7 +206,7 @@ class TrainingService:
             version=trainer.version,
             on_policy=lag is not None,
             steps=max(steps, _FEWEST_OFF_POLICY_STEPS) if lag is None else steps,
-            # Several collectors keep the learner busy by turns. A lone one must work a batch ahead to do so.
+            # Several collectors keep the learner busy by turns. A lone collector must work a batch ahead for that.
             ahead=0 if lag == 0 else 2 if paced == 1 else 1,
             draining=self._draining,
             limit=self._wire.limit,

@@ -1,1 +1,1 @@
-"""The protocol between actors and a learner. Its rules have no socket or thread, and `client` drives them."""
+"""The protocol between actors and a learner. The rules use no socket or thread; `client` drives them."""

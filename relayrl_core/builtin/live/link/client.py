@@ -37,7 +37,7 @@ _log = logging.getLogger("relayrl")
 class Client(Generic[Item]):
     """`pack` is shown the unsent items, and returns one message of the first few, and their number.
 
-    `use_models` runs on this thread. If it raises an `InputError`, the old models stay.
+    `use_models` runs on the client's thread. If that function raises an `InputError`, the old models stay.
     """
 
     def __init__(
@@ -54,11 +54,11 @@ class Client(Generic[Item]):
             uuid.uuid4().hex, greeting | {"process": f"{socket.gethostname()}-{os.getpid()}"}, pool
         )
         self.failure: RelayError | None = None
-        """What ended the thread."""
+        """The error that ended the client's thread."""
         self.has_model = False
         self.log_refusal = ThrottledLog(logging.ERROR)
         self.metrics: dict[str, Any] = {}
-        """The last that a child learner sent."""
+        """The metrics that a child learner last sent."""
         self._wire, self._pack, self._use_models, self._patience = wire, pack, use_models, patience
         self.outbox: Outbox[Item] = Outbox()
         self._in_flight: collections.deque[int] = collections.deque()
@@ -124,7 +124,7 @@ class Client(Generic[Item]):
         self.wait(lambda: self.outbox.acknowledged >= added, patient=False)
 
     def close(self) -> None:
-        """Leaves at once. To lose nothing, first wait for the backlog to empty."""
+        """Disconnects at once. To lose nothing, first wait for the backlog to empty."""
         self._closing = True
         if self._endpoint is not None:
             self._endpoint.wake()
@@ -166,7 +166,7 @@ class Client(Generic[Item]):
             self._in_flight.append(items)
         for message in sender.outgoing(now := time.monotonic()):
             endpoint.send(frame := self._wire.encode(message))
-            if len(frame) > self.limit:  # It would be sent again for ever, and hold up all behind it.
+            if len(frame) > self.limit:  # The frame would be resent for ever, and block later ones.
                 raise ConfigError(
                     f"A frame of {len(frame) / 2**20:.1f} MiB is over the limit of the learner, which is "
                     f"{self.limit >> 20} MiB. Raise its transport.max_megabytes."
@@ -207,7 +207,7 @@ class Client(Generic[Item]):
             )
             return
         reason = f"The learner refused what was sent: {message.fields.get('reason')!s:.2000}."
-        # Anyone could have sent an "unreadable", so it ends only a link that has never worked.
+        # Anyone could have sent an "unreadable", so a refusal is fatal only on a link that has never worked.
         if message.fields.get("final") and self.sender.terms is None:
             raise ConfigError(reason)
         self.log_refusal("%s", reason)

@@ -23,7 +23,7 @@ _log = logging.getLogger("relayrl")
 
 
 class Stored(NamedTuple):
-    """A frame in a file, or in memory if the disk refused it."""
+    """A frame in a file, or in memory if the frame could not be written."""
 
     place: QueueFile | bytes
     row: Row
@@ -44,7 +44,7 @@ class DiskQueue(Generic[Item]):
         self._waiting, self._pack = waiting, pack
         try:
             self.made = [parent for parent in self.folder.parents if not parent.exists()]
-            """The folders that were made for it."""
+            """The parent folders that were made for the queue."""
             self._own = self._create()
         except (OSError, sqlite3.Error) as cause:
             raise ConfigError(
@@ -53,12 +53,12 @@ class DiskQueue(Generic[Item]):
         self._files = {self._own.path: self._own}
         self._sent: collections.deque[Stored] = collections.deque()
         self._acknowledged, self._log_failure = 0, ThrottledLog(logging.ERROR)
-        self._passed_over: set[Path] = set()
+        self._unusable: set[Path] = set()
         self._lock, self._closing = threading.RLock(), threading.Event()
-        self._put_off: set[Path] = set()
+        self._postponed: set[Path] = set()
         self._hurried: queue.SimpleQueue[None] = queue.SimpleQueue()
         self.bytes = self.pieces = 0
-        """Of the frames that are not yet acknowledged."""
+        """The size of the frames that are not yet acknowledged, and the number of pieces in them."""
 
     def _create(self) -> QueueFile:
         path = self.folder / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}{SUFFIX}"
@@ -75,7 +75,10 @@ class DiskQueue(Generic[Item]):
             file.disown()
 
     def hurry(self) -> None:
-        """Has what waits stored at once. Unlike setting an Event, this is safe where a signal's handler may raise."""
+        """Wakes the thread to store the waiting items now.
+
+        Unlike setting an Event, this is safe where a signal's handler may raise.
+        """
         if self._hurried.empty():
             self._hurried.put(None)
 
@@ -97,7 +100,7 @@ class DiskQueue(Generic[Item]):
                 self._warn(cause)
 
     def work(self, adopt: bool = False) -> None:
-        """Stores what waits, and lets go of what is acknowledged."""
+        """Stores the waiting items and deletes acknowledged frames. With `adopt`, takes over dead agents' files."""
         with self._lock:
             if self._closing.is_set():
                 return
@@ -143,18 +146,18 @@ class DiskQueue(Generic[Item]):
                 self._files.pop(file.path).close()
 
     def _adopt(self) -> None:
-        for path in sorted(set(self.folder.glob(f"*{SUFFIX}")) - self._files.keys() - self._passed_over):
+        for path in sorted(set(self.folder.glob(f"*{SUFFIX}")) - self._files.keys() - self._unusable):
             try:
                 file = QueueFile(path, self._task)
             except TimeoutError:
                 continue
             except (OSError, sqlite3.OperationalError) as cause:  # Such as a full disk, which is no damage.
-                if path not in self._put_off:
-                    self._put_off.add(path)
+                if path not in self._postponed:
+                    self._postponed.add(path)
                     _log.warning("%s cannot be opened now (%s), and is tried every second.", path, cause)
                 continue
             except sqlite3.Error as cause:
-                self._passed_over.add(path)
+                self._unusable.add(path)
                 _log.warning("%s cannot be delivered (%s), and is left as it is.", path, cause)
                 continue
             if not file.rows:
@@ -169,7 +172,7 @@ class DiskQueue(Generic[Item]):
 
     @staticmethod
     def read(unsent: Iterator[Stored]) -> tuple[Message, int]:
-        """For the link's thread."""
+        """Reads the next frame as a message. The link's thread calls this as its `pack`."""
         place, row, adopted = next(unsent)
         try:
             message = LOCAL_WIRE.decode(place if isinstance(place, bytes) else place.read(row.number))
@@ -183,7 +186,7 @@ class DiskQueue(Generic[Item]):
                 row.pieces,
             )
             return experience_message(Experience({}, 0)), 1
-        # The file's last owner may have died after the learner took this frame, but before it was acknowledged.
+        # The file's last owner may have died after the learner took this frame, but before the acknowledgement came.
         message.fields["again"] = adopted
         return message, 1
 
@@ -194,7 +197,7 @@ class DiskQueue(Generic[Item]):
             return not self._waiting and not any(isinstance(stored.place, bytes) for stored in self._sent)
 
     def close(self) -> None:
-        """After the link has ended. What is left is for the next agent."""
+        """Call this after the link has ended. Frames that are still unacknowledged stay on disk for the next agent."""
         with self._lock:
             self.work()
             self._closing.set()

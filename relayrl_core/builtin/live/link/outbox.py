@@ -14,10 +14,10 @@ Item = TypeVar("Item")
 
 @attrs.define(eq=False)
 class Capacity:
-    """How many items an outbox holds, and what becomes of one more. Outboxes that share it count drops as one."""
+    """How many items an outbox holds, and what becomes of one more. Outboxes may share a capacity and its counts."""
 
     reader: str = ""
-    """Whom the items wait for, in messages."""
+    """Who the items wait for, as error messages name it: "sinks" or "learner"."""
     size: Callable[[], int] = lambda: sys.maxsize
     when_full: str = "wait"
     dropped_steps: int = 0
@@ -39,7 +39,7 @@ class Outbox(Generic[Item]):
         return len(self._items) < self.capacity.size()
 
     def make_room(self, wait: Callable[[], object]) -> None:
-        """Raises or calls `wait` if it is full, as `when_full` says. Call it before anything is changed."""
+        """If the outbox is full, raises or calls `wait`, as `when_full` says. Call this before recording anything."""
         if self.has_room() or self.capacity.when_full == "drop":
             return
         if self.capacity.when_full == "error":
@@ -54,7 +54,7 @@ class Outbox(Generic[Item]):
         """Returns False if the item's `steps` are dropped, which `force` forbids."""
         capacity = self.capacity
         if force or capacity.when_full != "drop" or self.has_room():
-            # A signal's handler may raise after any call, so there is none between these two.
+            # A signal's handler may raise after any call, so no call stands between these two lines.
             self.added += 1
             self._items.append(item)
             return True
@@ -65,7 +65,7 @@ class Outbox(Generic[Item]):
         return False
 
     def peek(self, skip: int = 0) -> Iterator[Item]:
-        """The items after the oldest `skip`. They stay where they are."""
+        """The items after the oldest `skip`. The items stay in the outbox."""
         return (self._items[index] for index in range(skip, len(self._items)))
 
     def acknowledge(self, count: int = 1) -> None:

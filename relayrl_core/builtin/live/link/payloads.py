@@ -1,4 +1,4 @@
-"""Experience and models as messages. What comes in is checked before anything uses it."""
+"""Experience and models as messages. Every message that arrives is checked before it is used."""
 
 import math
 from collections.abc import Mapping
@@ -103,10 +103,10 @@ class Schema:
                     (f"{name}/{path}", name, path, leaf.dtype, leaf.shape, leaf.categories())
                 )
         self._choices, self._zeros = np.array(head.choices), np.zeros(len(head.choices))
-        # Far below any draw's: the noise that chooses is under 40, and a normal one under 6 deviations.
+        # No sampled action is this unlikely: Gumbel noise stays under 40, and normal noise under 6 standard deviations.
         self._least_log_prob = -(80 + np.log(head.choices).sum() + 20 * head.parameters)
         self.step_bytes = sum(dtype.itemsize * math.prod(shape) for _, _, _, dtype, shape, _ in self._columns)
-        """The most that a step can take: as a trajectory of its own."""
+        """The most bytes that a step can take, which it does when it is a trajectory of its own."""
 
     def read(self, arrays: Mapping[str, Array], prefix: str, labels: Any = None) -> Batch:
         steps, ends = (
@@ -247,7 +247,7 @@ def read_seed(message: Message) -> dict[str, Model]:
 
 
 def read_models(message: Message) -> dict[str, Model]:
-    """They have yet to be opened, which checks their graphs and refuses external data."""
+    """The message's models. The caller must still open them, which checks the graphs and refuses external data."""
     models = {}
     for index, (name, fields) in enumerate(message.field("metadata", dict).items()):
         metadata, data = Metadata.from_json(fields), message.arrays.get(str(index))

@@ -1,4 +1,4 @@
-"""One agent's frames on disk, in SQLite. It belongs to whichever process holds its lock."""
+"""One agent's frames on disk, in SQLite. A file belongs to whichever process holds its lock."""
 
 import contextlib
 import ctypes
@@ -22,9 +22,9 @@ class Row(NamedTuple):
 
 
 class QueueFile:
-    """Raises `TimeoutError` if it has an owner, and `sqlite3.Error` if it is damaged or of another `task`.
+    """Raises `TimeoutError` if the file has an owner, and `sqlite3.Error` if it is damaged or of another `task`.
 
-    Only the owner ever opens it, since some releases of SQLite can corrupt a WAL file that has several writers.
+    Only the owner ever opens the file, since some releases of SQLite can corrupt a WAL file that has several writers.
     """
 
     def __init__(self, path: Path, task: str) -> None:
@@ -38,12 +38,12 @@ class QueueFile:
             self._database = sqlite3.connect(path, timeout=0, check_same_thread=False)
             on_failure.callback(self._database.close)
             self.rows = self._prepare(task)
-            """Those that it held when it was opened."""
+            """The rows that the file held when it was opened."""
             on_failure.pop_all()
         self.held = len(self.rows)
 
     def disown(self) -> None:
-        """For a fork, whose exit would close the connection, and so delete the log that the owner is writing."""
+        """Keeps a fork from ever closing the connection, which would delete the log that the parent is writing."""
         for kept in (self._database, self._owning):
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(kept))
 
@@ -107,7 +107,7 @@ class QueueFile:
         return found[2]
 
     def remove(self, numbers: Collection[int]) -> None:
-        """Even if this fails they no longer count as held, so a file whose frames are all delivered is deleted."""
+        """Deletes rows. Even if that fails they no longer count as held, so `close` can still delete the file."""
         self.held -= len(numbers)
         with self._using, self._database:
             self._database.executemany("DELETE FROM frames WHERE number = ?", [(n,) for n in numbers])

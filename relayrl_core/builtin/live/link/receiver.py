@@ -23,9 +23,9 @@ class SenderState:
     name: str
     paced: bool
     process: str = ""
-    """Its machine and process id, as it gave them."""
+    """The machine and the process id that the sender gave."""
     ticket: str = attrs.field(factory=lambda: secrets.token_hex(12))
-    """Every message must bear it. As it is new for each admission, frames recorded earlier are worthless."""
+    """Every message must bear the ticket. Each admission gets a new one, so recorded frames cannot be replayed."""
     peer: bytes = b""
     heard: float = 0.0
     received: int = 0
@@ -76,7 +76,10 @@ class Receiver:
         return bool(self._owed or self._notices)
 
     def receive(self, peer: bytes, message: Message, now: float) -> Experience | None:
-        """Returns a batch's experience the first time that its turn comes. Raises `FrameError`."""
+        """Returns a batch's experience if the batch is the sender's next one, and None otherwise.
+
+        Raises `FrameError`.
+        """
         name = message.field("sender", str)
         acked = message.field("acked", int)
         round_ = message.field("round", int)
@@ -155,7 +158,7 @@ class Receiver:
         return self._senders[name]
 
     def describe(self, message: Message) -> str:
-        """Its sender, for the log."""
+        """The message's sender, for the log."""
         return str(self._senders[message.field("sender", str)])
 
     def sweep(self, now: float) -> None:
@@ -168,7 +171,7 @@ class Receiver:
     def answers(self, terms: Terms) -> Iterator[tuple[bytes, Message | int | None]]:
         """What to send to whom; None stands for the present model, and a number for that member of the pool.
 
-        These acknowledge all that `receive` has returned, so store that safely first.
+        The answers acknowledge all the experience that `receive` has returned, so store the experience safely first.
         """
         notices, owed, self._notices, self._owed = self._notices, self._owed, [], {}
         yield from notices

@@ -1,7 +1,7 @@
 """The actors' side of the link.
 
 A sender says `hello` until it has a ticket, numbers its batches from 1, and keeps each until a
-`status` acknowledges it. It sends again only on evidence: a `ping` says how far it has sent, and
+`status` acknowledges it. A batch is resent only on evidence: a `ping` says how far the sender has sent, and
 the answer how far the receiver has got. So a slow learner is never buried in repeats.
 
 An untrained learner gets no batch until the sender has seen its model, and has had an answer to any `seed`:
@@ -40,21 +40,21 @@ class Terms:
     """How many of a paced sender's batches may be unacknowledged. 0 means: one per model."""
     draining: bool
     limit: int
-    """The bytes in the largest frame that it takes."""
+    """The bytes in the largest frame that the learner takes."""
     progress: float
     """From 0 to 1 over the run, for `[env.schedules]`."""
     untrained: bool
-    """Whether its model still has its first, random weights, and it would take a sender's in their place."""
+    """Whether the learner still has its first, random weights, and would take a sender's weights in their place."""
     counts: dict[str, int]
-    """Of decisions and their rewards, once there have been any."""
+    """The ledger's counts of open decisions and lost rewards. Empty until there has been a decision."""
     lineage: str
-    """Names its run across restarts."""
+    """The id of the learner's run, which stays the same across restarts."""
     own_steps: int
-    """The steps that it has learned from. -1 if it started from a trained model."""
+    """The steps that the learner has learned from. -1 if the learner started from a trained model."""
     pool: list[int]
-    """The members of the run's pool."""
+    """The members of the run's pool, by their step counts."""
     seed_refusal: str
-    """Why it cannot start from the seed that this sender offered, or empty."""
+    """Why the learner cannot start from the seed that this sender offered, or empty."""
 
     @classmethod
     def read(cls, message: Message) -> "Terms":
@@ -82,7 +82,7 @@ class Sender:
         self._wait = _FIRST_WAIT
         self._seed: Message | None = None
         self._offered: int | None = None
-        """The ping that followed the seed. Once that is answered, the seed has arrived or is lost."""
+        """The ping that followed the seed. Once that ping is answered, the seed has arrived or is lost."""
 
     @property
     def unacked(self) -> int:
@@ -105,7 +105,7 @@ class Sender:
 
     @property
     def _may_send(self) -> bool:
-        """Batches wait while a seed is undecided: once they had earned an update, the learner would refuse it."""
+        """Batches wait while a seed is undecided: after an update, the learner would refuse the seed."""
         if self._ticket is None or (terms := self.terms) is None:
             return False
         return not (terms.untrained and (self._held[0] != terms.run or self._seed is not None))
@@ -155,7 +155,7 @@ class Sender:
         return self._stamp("bye")
 
     def receive(self, message: Message, now: float) -> bool:
-        """Takes a `status`, an `unknown`, a `member` or a `model`. Returns whether it is a model to be used."""
+        """Takes a `status`, an `unknown`, a `member` or a `model`. Returns whether the message is a model to use."""
         if message.kind == "member" and self._pool is not None and self.terms is not None:
             run, steps = message.field("run", str), message.field("version", int)
             if (run, steps) == (self.terms.run, self._missing_member):
@@ -210,7 +210,8 @@ class Sender:
             self._ping_at = now
         if same_round and ack < message.field("expected", int):
             self._start_over()
-        # A model is sent before the status that answers its request, so by now it is lost.
+        # A model is sent before the status that answers the request for it. So if the model has not come by
+        # now, it is lost.
         if self._asked is not None and message.field("ping", int) >= self._asked:
             self._asked = None
 

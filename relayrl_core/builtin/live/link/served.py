@@ -37,13 +37,13 @@ class Question:
     observations: Columns
     masks: Flags | None
     group: tuple[bool, int | None]
-    """Whether it wants the graph's best action, and its masks' width. Equal groups can share a model call."""
+    """Whether the client wants the best action, and the masks' width. Equal groups can share a model call."""
     carries: Array | None = None
-    """A client keeps its own, so a request that comes twice, or to a new server, does no harm."""
+    """A client keeps its own carries, so a request that comes twice, or to a new server, does no harm."""
 
 
 class ServedModel:
-    """One version of a model, as an inference server offers it. `learned` says that a learner numbered it."""
+    """One version of a model, as an inference server offers it. `learned` says that the version is a learner's."""
 
     def __init__(self, policy: Policy, metadata: Metadata, learned: bool) -> None:
         self._policy, self.version = policy, policy.version
@@ -56,7 +56,8 @@ class ServedModel:
         if metadata.meaning is not None:
             metadata = attrs.evolve(metadata, meaning=attrs.evolve(metadata.meaning, origin={}, epsilon=0.0))
         self._sample = policy.tried
-        # Whatever batches the graph takes, the server takes any, so the ports it describes have a free axis.
+        # The server takes any number of rows, even if the graph does not, so the described ports have a free
+        # batch axis.
         dtypes = {port.name: port.dtype for port in runner.session.inputs}
         inputs = [[name, dtypes[name], layout.leaves[path].shape] for path, name, _ in runner.feeds]
         if runner.carry_size:
@@ -134,7 +135,7 @@ class ServedModel:
 class Description:
     """A served model, as its client knows it.
 
-    It is a backend and a session too, for one purpose: opening a policy runs its model on zeros, and the server
+    A description also serves as a backend and a session: opening a policy runs its model on zeros, and the server
     sends those results along. So a client makes the checks that it would make on a local model.
     """
 

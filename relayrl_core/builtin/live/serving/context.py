@@ -34,7 +34,7 @@ from relayrl_core.builtin.live.link.receiver import unknown_ticket
 from relayrl_core.builtin.live.link.served import ServedModel
 from relayrl_core.builtin.live.serving.served_agent import ServedAgent
 from relayrl_core.builtin.live.tables import AgentConfig, LinkConfig, ServerConfig
-from relayrl_core.builtin.live.watcher import Ticker, Watch, is_news
+from relayrl_core.builtin.live.watcher import Ticker, Watch, should_replace
 
 _log = logging.getLogger("relayrl")
 
@@ -49,7 +49,7 @@ class _CurrentModel:
 
     def load(self, path: Path) -> None:
         models, old = load_models(path, self._config.backend), self._handle.model
-        if is_news(path, models, [old] if old else []):
+        if should_replace(path, models, [old] if old else []):
             _log.info("Serving version %d, from %s.", self.take(models), path)
 
     def take(self, models: dict[str, Model]) -> int:
@@ -84,7 +84,10 @@ class ServerContext:
             yield endpoint
 
     def open_agent(self) -> ServedAgent:
-        """It learns if the config has an algorithm or a transport, but no model and no inference server."""
+        """An agent for this config.
+
+        It learns if the config has an algorithm or a transport, but no model and no inference server.
+        """
         config, tables = self._config, self._config.to_tables()
         table = tables["agent"]
         table["learn"] |= (
@@ -104,7 +107,7 @@ class ServerContext:
     def follow_model(self) -> Iterator[Callable[[], ServedModel | None]]:
         """Yields a function that gives the present model, which is swapped on another thread.
 
-        That is `agent.model`, or with `agent.learn` the training server's: None until the first arrives.
+        The model is `agent.model`. With `agent.learn` it is the training server's, and None until the first arrives.
         """
         config = self._config
         table, present = config[AgentConfig], _CurrentModel(config)
@@ -161,7 +164,8 @@ class ServerContext:
             folder.check_free()
             resumed, task = folder.checkpoint.exists(), self._find_task(endpoint, folder)
         with open_live_run(config, task, self._resume, self._on_progress) as run:
-            run.joiner = None  # A piece is acknowledged once it is stored, so none can be held back.
+            # A piece is acknowledged only once it is stored, so no piece may wait for its episode's end.
+            run.joiner = None
             run.ready()
             TrainingService(run, endpoint, self.wire).serve(
                 lambda: run.trainer.finished or run.stopping, self.interrupted, linger=resumed
@@ -169,7 +173,7 @@ class ServerContext:
         return run.reporter.report()
 
     def _find_task(self, endpoint: Endpoint, folder: RunFolder) -> Task:
-        """The config's, else the checkpoint's, else the first client's."""
+        """The task of the config, or else of the checkpoint, or else of the first client."""
         if (given := find_task(self._config)) is not None:
             return given
         if folder.checkpoint.exists():
@@ -178,7 +182,7 @@ class ServerContext:
         while not self.interrupted():
             if (received := endpoint.receive(0.1)) is not None:
                 try:
-                    # An "unreadable" passes no codec, so it does not show that its sender has the key.
+                    # An "unreadable" passes no codec, so only a "hello" shows that its sender has the key.
                     message = self.wire.decode(received[1])
                     if message.kind == "hello" and (task := message.fields.get("task")) is not None:
                         return Task.from_json(task)

@@ -7,18 +7,18 @@ from relayrl_core.builtin.live.tables import AgentConfig
 
 
 class ServedAgent(Agent):
-    """It also has what a server needs to describe it, and to answer for what it has taken."""
+    """Adds what a server needs: to describe the agent, and to store each request safely before it answers."""
 
     @property
     def spaces(self) -> Spaces:
-        """Waits for the first model."""
+        """The model's spaces. Waits for the first model."""
         actor = self._life.deciding().actor
         with actor.lock:
             return actor.prepare().spaces
 
     @property
     def model(self) -> Model | None:
-        """The one that `decide` uses. None if it is on an inference server."""
+        """The model that `decide` uses. None if the model is on an inference server."""
         return self._life.deciding().actor.handle.model
 
     def store(self) -> None:
@@ -29,7 +29,7 @@ class ServedAgent(Agent):
             learner.store()
 
     def withdraw(self) -> set[Action]:
-        """After `store` has failed, drops the decisions that it left. Returns their actions, to be refused."""
+        """After `store` has failed, drops the decisions that were not stored. Returns their actions, to be refused."""
         return self._life.deciding().withdraw()
 
     @property
