@@ -85,5 +85,5 @@ class Launcher(Protocol):
 class Server(Protocol):
     """A server that can do without `[transport]` has the attribute `needs_transport = False`."""
 
-    def serve(self, context: "core.ServerContext") -> "core.Report | Mapping[str, Any]":
-        """Works until it is done or `context.interrupted()`, and returns what `--json` prints."""
+    def serve(self, station: "core.ServerContext") -> "core.Report | Mapping[str, Any]":
+        """Works until it is done or `station.interrupted()`, and returns what `--json` prints."""
