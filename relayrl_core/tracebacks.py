@@ -103,14 +103,12 @@ def with_places(error: BaseException, text: str) -> str:
     causes = list(_causes(error))
     if isinstance(error, RelayError):
         # RelayRL's own message needs no lines, unless it was caused by an exception in someone else's code.
-        causes = [
-            cause for cause in causes if not isinstance(cause, RelayError) and _is_from_other_code(cause)
-        ]
+        causes = [cause for cause in causes if not isinstance(cause, RelayError) and _is_external(cause)]
     places = dict.fromkeys(place for cause in causes for place in _places(cause) if place not in text)
     return "\n".join([text, *places])
 
 
-def _is_from_other_code(error: BaseException) -> bool:
+def _is_external(error: BaseException) -> bool:
     frames = list(traceback.walk_tb(error.__traceback__))
     named = _frameless_places(error) or (isinstance(error, AttributeError) and hasattr(error.obj, "reset"))
     return bool(named) or any(

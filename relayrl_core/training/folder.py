@@ -188,11 +188,8 @@ class RunFolder:
     def first_version(self, saved: int) -> int:
         """The version to resume at: the checkpoint's, or a higher one if a killed run may have used later ones."""
         try:
-            leased = (
-                int(read_text(self._version_file, ConfigError, 1 << 20))
-                if self._version_file.exists()
-                else saved
-            )
+            file = self._version_file
+            leased = int(read_text(file, ConfigError)) if file.exists() else saved
             if leased >= 2**62:
                 raise ValueError(leased)
         except (ValueError, ConfigError):

@@ -196,13 +196,8 @@ class Run:
         trainer = self.trainer
         has_replay = trainer.learner.max_version_lag is None and trainer.steps >= _REPLAY_WORTH_KEEPING
         # If the learner itself failed, trying again would not help, and the first model is still good.
-        return bool(
-            self.resumed
-            or not trainer.is_consistent
-            or trainer.updates
-            or self.saver.saved_step
-            or has_replay
-        )
+        learner_failed = not trainer.is_consistent
+        return bool(self.resumed or learner_failed or trainer.updates or self.saver.saved_step or has_replay)
 
     def _close_sinks(self) -> None:
         try:

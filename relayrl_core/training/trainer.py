@@ -98,10 +98,8 @@ class Trainer:
         try:
             return self._note_update(self._learn_ahead(unseen, self.progress))
         except RelayError as cause:
-            self._failure, self.is_consistent = (
-                cause,
-                False,
-            )  # `add` raises it, after the sinks get the steps.
+            # `add` raises the failure later, once the sinks have the steps.
+            self._failure, self.is_consistent = cause, False
             return False
 
     def learn_from_data(self) -> None:

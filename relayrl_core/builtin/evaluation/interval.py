@@ -36,10 +36,7 @@ def _possible_returns(returns: Array) -> tuple[float, float]:
 
 
 def _quantile(shares: Array, values: Array, level: float) -> float:
-    """A quantile of the beta distribution that has the Bayesian bootstrap's mean and variance.
-
-    `values` are in [0, 1].
-    """
+    """A quantile of the beta distribution with the Bayesian bootstrap's mean and variance, for values in [0, 1]."""
     mean = float(shares @ values)
     variance = float(shares**2 @ (values - mean) ** 2 / (1 + shares @ shares))
     if not (0 < mean < 1 and variance > 1e-200):

@@ -31,10 +31,7 @@ _log = logging.getLogger("relayrl")
 
 
 def estimate(model: Model, path: Path, sample: bool, columns: TableColumns | None = None) -> dict[str, float]:
-    """The return of the model's best actions, or with `sample` of its sampled ones.
-
-    `low` and `high` span a 95% interval.
-    """
+    """The return of the model's best actions, or with `sample` of its sampled ones, and a 95% interval."""
     counts: collections.Counter[str] = collections.Counter()
     policy = None if columns is None else _open_for_table(model, columns, sample)
     log = read_trajectories(path) if policy is None else read_trajectories(path, columns, policy.spaces)

@@ -29,10 +29,7 @@ _RUN_CONFIG = "config.toml"
 
 
 def describe_environment(config: Config) -> dict[str, Any]:
-    """What a run's bundles record of its environment, without secrets.
-
-    The description is also remembered as this user's own.
-    """
+    """What a run's bundles record of its environment, without secrets. Also remembers it as this user's own."""
     whole = _describe(config)
     origin: dict[str, Any] = hide_secrets(whole)
     private = {}

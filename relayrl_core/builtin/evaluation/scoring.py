@@ -25,10 +25,7 @@ class Evaluation:
     success_rate: float | None = attrs.field(default=None, eq=False)
     """None if no episode ended with `info["is_success"]`."""
     mean_score: float | None = attrs.field(default=None, eq=False)
-    """The mean score of `episodes` whole games.
-
-    None unless a wrapper or an emulator may change the game's rewards or ends.
-    """
+    """The mean score of whole games. None unless a wrapper or an emulator may change a game's rewards or ends."""
     info: Mapping[str, float] = attrs.field(factory=dict, eq=False)
     """The mean of each key of `env.metrics`."""
     wins: int | None = attrs.field(default=None, eq=False)
@@ -50,10 +47,7 @@ class Evaluation:
 
 
 class _Shares:
-    """Counts a fixed share of the episodes and games from each copy.
-
-    Taking the first ones to end would favour short ones.
-    """
+    """Counts a fixed share of the episodes from each copy, since the first episodes to end would be the shortest."""
 
     def __init__(self, copies: int, episodes: int) -> None:
         self.episodes = [(episodes + index) // copies for index in range(copies)]

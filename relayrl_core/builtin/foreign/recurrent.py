@@ -58,10 +58,7 @@ def _by_rows(port: Port) -> Port:
 
 
 class _Carrying:
-    """A session with `carry` and `next_carry`.
-
-    Rows are run one at a time, since exporters put the batch on any axis.
-    """
+    """Wraps a session, and runs it one row at a time, since exporters put the batch on any axis of a state."""
 
     def __init__(self, session: Session, pairs: list[tuple[Port, Port]]) -> None:
         self._session, self._pairs = session, pairs

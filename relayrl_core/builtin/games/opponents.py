@@ -63,10 +63,7 @@ class _Game:
 
 
 def _judge(earned: Floats, seat: int) -> float:
-    """1 for a win, 0 for a draw and -1 for a loss.
-
-    All who earn the most win, as teammates do, unless everyone earns the same.
-    """
+    """1 for a win, 0 for a draw and -1 for a loss. Teammates who earn the most all win, unless everyone ties."""
     if earned[seat] < earned.max():
         return -1.0
     return float(earned[seat] > earned.min())

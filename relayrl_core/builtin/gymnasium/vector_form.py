@@ -31,14 +31,13 @@ def _signature_error(entry: Any, arguments: Mapping[str, Any]) -> TypeError | No
     return None
 
 
-def _arguments(spec: EnvSpec, kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """The vector form's arguments.
+def _own_arguments(spec: EnvSpec, kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in {**spec.kwargs, **kwargs}.items() if name not in _ONLY_FOR_MAKE}
 
-    As in `gymnasium.make`, a step limit of None is the registered limit, and -1 is no limit.
-    """
-    arguments = {
-        name: value for name, value in {**spec.kwargs, **kwargs}.items() if name not in _ONLY_FOR_MAKE
-    }
+
+def _arguments(spec: EnvSpec, kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """As in `gymnasium.make`, a step limit of None stands for the registered limit, and -1 for no limit."""
+    arguments = _own_arguments(spec, kwargs)
     if (limit := kwargs.get(_LIMIT)) is None:
         limit = spec.max_episode_steps or spec.kwargs.get(_LIMIT)
     return arguments if limit is None else arguments | {_LIMIT: _NO_LIMIT if limit == -1 else limit}
@@ -51,12 +50,9 @@ def choose_vector(spec: EnvSpec, kwargs: Mapping[str, Any], copies: int) -> bool
     """
     if spec.vector_entry_point is None or spec.additional_wrappers:
         return False
-    if copies == 1 and spec.entry_point is not None:
-        single = {
-            name: value for name, value in {**spec.kwargs, **kwargs}.items() if name not in _ONLY_FOR_MAKE
-        }
-        if not _signature_error(spec.entry_point, single):
-            return False
+    is_single = copies == 1 and spec.entry_point is not None
+    if is_single and not _signature_error(spec.entry_point, _own_arguments(spec, kwargs)):
+        return False
     cause = _signature_error(spec.vector_entry_point, {"num_envs": 1, **_arguments(spec, kwargs)})
     if cause is not None and copies > 1:
         logging.getLogger("relayrl").warning(

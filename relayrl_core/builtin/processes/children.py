@@ -22,9 +22,7 @@ from relayrl_core import Bytes, ConfigError, InputError, RelayError, explain
 from relayrl_core.builtin.processes.forks import after_fork
 from relayrl_core.builtin.processes.inbox import Inbox
 
-_PREFIX = struct.Struct(
-    "<Q?"
-)  # The length, and whether what follows describes the error that ends the child.
+_PREFIX = struct.Struct("<Q?")  # The frame's length, and whether the frame is the child's fatal error.
 _MAIN = f"from {__name__} import child_main; child_main()"
 _MOST_DEATHS, _WITHIN_SECONDS, _LONGEST_PAUSE = 5, 120.0, 30.0
 _log = logging.getLogger("relayrl")

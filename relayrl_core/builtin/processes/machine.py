@@ -21,8 +21,5 @@ def is_loopback(host: str) -> bool:
 
 
 def state_folder() -> Path:
-    """The folder for data that must outlive a program.
-
-    On Linux this is ~/.local/state/relayrl, or lies under XDG_STATE_HOME.
-    """
+    """The folder for data that outlives a program: on Linux, ~/.local/state/relayrl or under XDG_STATE_HOME."""
     return platformdirs.user_state_path("relayrl", appauthor=False)

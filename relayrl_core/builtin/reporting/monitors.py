@@ -53,10 +53,7 @@ class _Member:
             self._log_failure('The monitor "%s" failed, and the work goes on: %s', self._choice.name, cause)
 
     def _try_building(self) -> bool:
-        """Builds the monitor.
-
-        Returns false if another try is worthwhile: a port may become free, and a server may come back.
-        """
+        """Returns false if another try is worthwhile: a port may become free, and a server may come back."""
         settled = False
         with self._guard():
             try:

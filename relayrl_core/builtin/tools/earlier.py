@@ -47,10 +47,7 @@ def keep_earlier(run: RunFolder, steps: int, keep: int) -> None:
 
 
 def upgrade_bundles(folder: Path) -> list[Path]:
-    """Rewrites each masked bundle in or below `folder` as one model file, whose mask is required.
-
-    Returns the bundles that changed.
-    """
+    """Rewrites each masked bundle under `folder` as one file, whose mask is required. Returns the changed bundles."""
     changed = []
     for described in sorted(path for path in folder.rglob("*") if path.name.lower() == "metadata.json"):
         file, data, metadata = read_bundle(described)

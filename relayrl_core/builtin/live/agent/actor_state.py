@@ -54,7 +54,7 @@ class ActorState:
         A request calls `prepare` once the episode has `limit` steps. That is `_most` too, or 0 if the next
         request must mark the actor as active.
         """
-        self._has_undrafted_steps = self.due = False
+        self._needs_draft = self.due = False
         """`due` is set if the timer found the actor busy, so that the actor's own thread calls `send_unfinished`."""
         self.queue = self.outputs.new_queue()
         self._closing = False
@@ -111,7 +111,7 @@ class ActorState:
 
     def mark_active(self) -> None:
         """Has the timer visit this actor, and works out how long its next piece may be."""
-        self._has_undrafted_steps, most = True, self.longest - self.episode.held
+        self._needs_draft, most = True, self.longest - self.episode.held
         self.outputs.unfinished.active.add(self)
         self._most = min(most, learner.piece_steps) if (learner := self.outputs.learner) else most
         self.limit = self._most
@@ -156,10 +156,7 @@ class ActorState:
         self._hand_over()
 
     def send_unfinished(self) -> None:
-        """Cuts a piece for the learner and makes a draft for the sinks.
-
-        The timer then skips this actor until it acts again.
-        """
+        """Cuts a piece for the learner and a draft for the sinks. The timer then skips the actor until it acts."""
         if not self.lock.acquire(blocking=False):
             # An actor in a tight loop is hardly ever free, so its own thread does this at the end of its step.
             self.due, self.limit = True, 0
@@ -170,14 +167,9 @@ class ActorState:
                 outputs.unfinished.active.discard(self)
                 if outputs.learner is not None:
                     self._cut()
-            if (
-                outputs.drafts
-                and self._has_undrafted_steps
-                and self.episode.steps
-                and self.spaces is not None
-            ):
+            if outputs.drafts and self._needs_draft and self.episode.steps and self.spaces is not None:
                 outputs.unfinished.pieces.append(self.episode.draft(self.spaces, self.id))
-            self._has_undrafted_steps = False
+            self._needs_draft = False
         finally:
             self.lock.release()
 

@@ -65,10 +65,7 @@ def ledger_path(config: Config) -> Path | None:
 
 
 class Decisions:
-    """Decisions and rewards go to the training server as they come.
-
-    Without a server, a ledger in this process matches them.
-    """
+    """Decisions and rewards go to the training server. Without a server, a ledger in this process matches them."""
 
     def __init__(self, state: AgentState) -> None:
         config, self._state, self._outputs = state.config, state, state.outputs
@@ -197,9 +194,7 @@ class Decisions:
                     self._outputs.count(len(taken), ())
                 self._number += len(taken)
                 del self._decisions[: len(taken)], self._rewards[: len(rewards)]
-                if (
-                    len(taken) == len(waiting) < most
-                ):  # Any others came during this call, and can wait for the next.
+                if len(taken) == len(waiting) < most:  # Any others came during this call.
                     break
 
     @contextlib.contextmanager
@@ -269,9 +264,8 @@ class Decisions:
     def _close_due(self) -> None:
         with self._closing:
             if self.ledger and not self.actor.closed:
-                self.work(
-                    time.time() - 2 * _SECONDS_TO_GATHER
-                )  # Another process may hold back a reward for this long.
+                # Another process may hold back a reward for this long.
+                self.work(time.time() - 2 * _SECONDS_TO_GATHER)
 
     def _tick(self, work: Callable[[], None]) -> None:
         try:

@@ -50,9 +50,7 @@ class Outputs:
         self.monitors = Monitors(config, "agent")
         self.latencies = collections.deque(maxlen=4096) if self.monitors else None
         if self.monitors:
-            np.percentile(
-                [0.0], 50
-            )  # The first call imports modules, which would fail during the program's exit.
+            np.percentile([0.0], 50)  # The first call imports modules, which may fail at exit.
 
     def new_queue(self) -> Queue:
         """One actor's queue to the sinks."""

@@ -91,10 +91,7 @@ class Routers:
                 self._work.notify()
 
     def drain(self) -> None:
-        """Waits until the sinks have all that is queued so far.
-
-        Failed writes are tried again, and raise if they fail once more.
-        """
+        """Waits until the sinks have all that is queued. A failed write is tried once more before this raises."""
         with self._moved:
             self.failure = None
             self._retry()

@@ -320,10 +320,7 @@ class Ledger:
     def _take_rewards(
         self, database: sqlite3.Connection, row: _Closing, until: float
     ) -> tuple[float, int, int | None] | None:
-        """Removes the rewards that were given between this decision and the key's next one.
-
-        Returns the last of those rewards, with its time and checksum.
-        """
+        """Removes the rewards given before the key's next decision. Returns the last one, its time and checksum."""
         # A key's first decision also takes the rewards dated before it, since machines' clocks differ.
         earlier = database.execute(
             "SELECT 1 FROM decisions WHERE key = ? AND made < ? LIMIT 1", (row.key, row.made)

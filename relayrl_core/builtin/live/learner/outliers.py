@@ -15,7 +15,7 @@ from relayrl_core.builtin.live.learner.screening import keep_only
 # A value is absurd if it is this many times the largest so far. Rewards get more room, since a rare large
 # reward may be the task's goal.
 _READING_FACTOR, _REWARD_FACTOR = 1e3, 1e4
-_LIMIT_AFTER_ZEROS = 1e9  # The limit for an element that has only ever been zero.
+_ZERO_LIMIT = 1e9  # The limit for an element that has only ever been zero.
 # A new size is real once this share of the last so many steps have it.
 _LASTING_SHARE, _RECENT_STEPS, _FEWEST_TO_TRUST = 0.05, 256, 3
 # An absurd value costs the learner a piece of this many steps, and not its whole trajectory.
@@ -40,9 +40,7 @@ class _Sizes:
     def _beyond(self, sizes: Array) -> Flags:
         # An element that has been tiny so far may still grow to the size of the others, so its limit has a floor.
         known = np.maximum(self._largest, max(min(self._largest.max(), 1), self._least))
-        return np.asarray(
-            (sizes > np.where(self._largest, self._factor * known, _LIMIT_AFTER_ZEROS)).any(axis=1)
-        )
+        return np.asarray((sizes > np.where(self._largest, self._factor * known, _ZERO_LIMIT)).any(axis=1))
 
     def absurd(self, values: Array, finals: Array | None = None) -> Flags:
         """A flag for each row of `values`, and then of `finals`. Sizes are learned from `values` alone."""
@@ -61,10 +59,7 @@ class _Sizes:
 
 
 def _bounds(leaf: Any) -> Array:
-    """Each element's largest bound, or 0 if it has none.
-
-    Some environments write "no bound" as the largest number that they have.
-    """
+    """Each element's largest bound, or 0 for none. Some environments write "no bound" as a huge number."""
     assert isinstance(leaf.space, gym.Box)
     largest = _magnitudes(np.array([leaf.space.low, leaf.space.high])).max(axis=0)
     return np.where(largest < (1e38 if leaf.dtype.kind == "f" else 2.0**63), largest, 0)

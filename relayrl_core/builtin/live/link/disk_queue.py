@@ -75,10 +75,7 @@ class DiskQueue(Generic[Item]):
             file.disown()
 
     def hurry(self) -> None:
-        """Wakes the thread to store the waiting items now.
-
-        Unlike setting an Event, this is safe where a signal's handler may raise.
-        """
+        """Wakes the queue's thread. Unlike setting an Event, this is safe where a signal's handler may raise."""
         if self._hurried.empty():
             self._hurried.put(None)
 

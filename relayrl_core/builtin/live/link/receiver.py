@@ -76,10 +76,7 @@ class Receiver:
         return bool(self._owed or self._notices)
 
     def receive(self, peer: bytes, message: Message, now: float) -> Experience | None:
-        """Returns a batch's experience if the batch is the sender's next one, and None otherwise.
-
-        Raises `FrameError`.
-        """
+        """Returns a batch's experience if the batch is the sender's next one. Raises `FrameError`."""
         name = message.field("sender", str)
         acked = message.field("acked", int)
         round_ = message.field("round", int)

@@ -84,10 +84,7 @@ class ServerContext:
             yield endpoint
 
     def open_agent(self) -> ServedAgent:
-        """An agent for this config.
-
-        It learns if the config has an algorithm or a transport, but no model and no inference server.
-        """
+        """The agent learns if the config has an algorithm or a transport, but no model and no inference server."""
         config, tables = self._config, self._config.to_tables()
         table = tables["agent"]
         table["learn"] |= (
