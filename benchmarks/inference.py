@@ -24,7 +24,6 @@ import zmq
 
 from benchmarks.slices import hardware, median_rate, print_row, ratio
 from relayrl_core import Actor, Agent, Message, Wire, train
-from relayrl_core.builtin.live.link.served import Description
 from tests.processes import COMMAND, free_port, write_config
 
 Load = Callable[[float], list[float]]
@@ -63,7 +62,8 @@ def sockets(address: str, observations: np.ndarray) -> Iterator[Load]:
         client.rcvtimeo = 60_000
         client.connect(address)
         client.send(wire.encode(Message("describe", {"id": "describe"})))
-        request = Description(wire.decode(client.recv())).ask({"": observations[index, None]}, None, True)
+        form = wire.decode(client.recv()).fields["form"]
+        request = Message("ask", {"form": form, "best": True}, {"observations/": observations[index, None]})
         request.fields["id"] = f"{index:024}"
         requests[client] = (wire.encode(request), f'["answer",{{"id":"{index:024}"'.encode())
         poller.register(client, zmq.POLLIN)
