@@ -7,7 +7,7 @@ from pathlib import Path
 import attrs
 
 from relayrl_core import Import, Schedule, Secret, plain, registry
-from relayrl_core.builtin.tools.template import assignment
+from relayrl_core.builtin.defaults.toml_text import assignment
 from relayrl_core.config.config import declared_tables
 from relayrl_nets import NetworkConfig
 from relayrl_sweep.config import SweepConfig

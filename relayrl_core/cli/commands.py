@@ -1,17 +1,33 @@
 """The kernel's own commands, and those that plugins offer with a table."""
 
 import argparse
+import json
 
 from relayrl_core.cli.display import show_progress, summarize
 from relayrl_core.config.checking import TO_TRAIN, check_config
 from relayrl_core.config.document import read_document
+from relayrl_core.errors import InputError
 from relayrl_core.plugins.command import Answer, Command
 from relayrl_core.plugins.registry import registry
 from relayrl_core.training.train import train_checked
 
 
 def run_train(arguments: argparse.Namespace) -> Answer:
-    config = check_config(read_document(arguments.config, arguments.set), TO_TRAIN).with_folder(arguments.out)
+    flags = {"env.id": arguments.env, "run.steps": arguments.steps, "algorithm.name": arguments.algorithm}
+    flags["run.out"] = arguments.out and str(arguments.out)
+    overrides = [
+        *arguments.set,
+        *(f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in flags.items() if v is not None),
+    ]
+    if arguments.config is None:
+        if arguments.env is None or arguments.steps is None:
+            raise InputError(
+                "Give a config, or both --env and --steps: relayrl train --env CartPole-v1 --steps 50000"
+            )
+        overrides += registry().hook.relayrl_choose_settings(overrides=overrides)
+    config = check_config(read_document(arguments.config or {}, overrides), TO_TRAIN).with_folder(
+        arguments.out
+    )
     with show_progress() as show:
         return summarize(train_checked(config, arguments.resume, show))
 

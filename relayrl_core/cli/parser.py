@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import functools
 from collections.abc import Iterator, Sequence
 from importlib import metadata
 
@@ -12,13 +11,16 @@ from relayrl_core.plugins.catalogue import is_own_package, may_offer_commands
 from relayrl_core.plugins.command import Subcommand, add_config_arguments
 from relayrl_core.plugins.registry import Entry, Registry, registry
 
+
+def _add_train_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser, folder=True, optional=True)
+    parser.add_argument("--env", metavar="ID", help="env.id. With --steps, no config is needed")
+    parser.add_argument("--steps", type=int, metavar="N", help="run.steps")
+    parser.add_argument("--algorithm", metavar="NAME", help="algorithm.name. Without a config, one is chosen")
+
+
 _OWN = (
-    Subcommand(
-        "train",
-        "train a model",
-        "relayrl_core.cli.commands:run_train",
-        functools.partial(add_config_arguments, folder=True),
-    ),
+    Subcommand("train", "train a model", "relayrl_core.cli.commands:run_train", _add_train_arguments),
     Subcommand("plugins", "list what the installed plugins offer", "relayrl_core.cli.commands:run_list"),
 )
 

@@ -195,7 +195,7 @@ class _Checker:
         config = self._reader.table(rest, offer.config)
         if kind == "environment":
             config = change_arguments(config, self._reader.argument)
-        return Choice(str(name), offer, config, f"{self._label}: {key}")
+        return Choice(str(name), offer, config, f"{self._label}: {key}", rest)
 
     def read_eval_env(self, env: Mapping[str, Any]) -> None:
         """`[eval.env]` has the keys in which an evaluation's environment differs from `env`."""

@@ -22,6 +22,7 @@ from relayrl_core.config.tables import (
     RunConfig,
 )
 from relayrl_core.errors import ConfigError, InputError
+from relayrl_core.plugins.environment import Task
 from relayrl_core.plugins.offer import Context, Offer, Table
 from relayrl_core.plugins.registry import registry
 from relayrl_core.tracebacks import with_places
@@ -42,6 +43,8 @@ class Choice:
     config: Any
     where: str = attrs.field(eq=False)
     """The file and table, for errors."""
+    given: Mapping[str, Any] = attrs.field(factory=dict, eq=False, repr=False)
+    """The table as the user wrote it, without defaults."""
 
     def build(self, context: Context) -> Any:
         try:
@@ -167,6 +170,14 @@ class Config:
         hook = registry().hook.relayrl_prepare_run
         prepared: Config = registry().pass_through(hook, "config", config=self, live=live)
         return prepared
+
+    def for_task(self, task: Task) -> "Config":
+        """Lets the algorithm's config derive its defaults from the run, if it has a method `settled(context)`."""
+        if (choice := self.algorithm) is None or not hasattr(choice.config, "settled"):
+            return self
+        return self.choosing(
+            "algorithm", attrs.evolve(choice, config=choice.config.settled(self.context(task=task)))
+        )
 
     def for_evaluation(self) -> "Config":
         metrics = tuple(self.eval.env.get("metrics", self.copies.metrics))

@@ -3,7 +3,7 @@
 # mypy: disable-error-code="empty-body"
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -139,3 +139,8 @@ def relayrl_explain_model(data: bytes, file: Path | None) -> str | None:
 @hookspec(firstresult=True)
 def relayrl_upgrade_graph(data: bytes) -> bytes | None:
     """What to write in place of a stored ONNX file that is being saved again. The new graph must act the same."""
+
+
+@hookspec(firstresult=True)
+def relayrl_choose_settings(overrides: Sequence[str]) -> list[str] | None:
+    """Further `KEY=VALUE` pairs, such as the algorithm, for a run that has no config but these pairs."""

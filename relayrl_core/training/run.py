@@ -36,6 +36,7 @@ class Run:
     """
 
     def __init__(self, config: Config, task: Task, folder: RunFolder, make: MakeEnv | None = None) -> None:
+        config = config.for_task(task)
         self.config, self.task, self.folder, self.make_env = config, task, folder, make
         self.trainer = trainer = Trainer(build_learner(config, task, make), config)
         self.callbacks: list[Callback] = []

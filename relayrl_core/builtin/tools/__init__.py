@@ -13,14 +13,6 @@ PLUGIN_KINDS = ("backend", "algorithm", "environment", "transport", "sink")
 _TRUST = "run the code that a model from elsewhere names"
 
 
-def _init(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "file", type=Path, nargs="?", default=Path("relayrl.toml"), help="default: relayrl.toml"
-    )
-    parser.add_argument("--algorithm", metavar="NAME", help="by default, ppo, or else the first installed")
-    parser.add_argument("--env", metavar="ID", help="by default, one that the algorithm can train on")
-
-
 def _check(parser: ArgumentParser) -> None:
     add_config_arguments(parser)
     parser.add_argument("--step", action="store_true", help="also reset the environment and take some steps")
@@ -74,7 +66,6 @@ def _new_plugin(parser: ArgumentParser) -> None:
 @hookimpl
 def relayrl_commands() -> list[Subcommand]:
     commands = (
-        ("init", "write a commented config", "template", _init),
         ("check", "validate a config without running it", "check", _check),
         ("plot", "draw learning curves", "plot", _plot),
         ("rollback", "take a run back to an earlier checkpoint's weights", "rollback", _rollback),

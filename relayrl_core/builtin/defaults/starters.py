@@ -13,6 +13,7 @@ class Starter:
     env: dict[str, Any] | None
     """The table `[env]`. None for an algorithm that learns from `[data]`."""
     note: str = ""
+    needs_package: bool = False
 
 
 _SEEN = gym.Box(-1, 1, (4,))
@@ -33,6 +34,7 @@ _BY_TASK = (
         Starter(
             {"name": "pettingzoo", "id": "mpe2:mpe/simple_spread-v4"},
             "needs several agents, as simple_spread has: pip install relayrl-env-pettingzoo mpe2",
+            needs_package=True,
         ),
     ),
 )
