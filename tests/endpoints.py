@@ -1,12 +1,11 @@
 """Opens a transport from a table, as a config file would, and drives its endpoints."""
 
 import contextlib
-from pathlib import Path
 
 import pytest
 
-from relayrl_core import Context, RelayError, registry
-from relayrl_core.config.structure import Reader
+from relayrl_core import Context, RelayError
+from tests.parts import chosen
 from tests.processes import wait_for
 
 
@@ -15,13 +14,14 @@ class Endpoints(contextlib.ExitStack):
 
     def __init__(self, name, **table):
         super().__init__()
-        self._offer = registry().choose("transport", name)
+        self._name = name
         self.table = table
 
     def _transport(self, seconds=10, limit=64 << 20, **keys):
         table = {key: value for key, value in (self.table | keys).items() if value is not None}
-        config = Reader(Path.cwd()).table(table, self._offer.config)
-        return self._offer.build(config, Context(connect_seconds=seconds, frame_limit=limit))
+        return chosen("transport", name=self._name, **table).build(
+            Context(connect_seconds=seconds, frame_limit=limit)
+        )
 
     def listen(self, service="training", **keys):
         return self.enter_context(contextlib.closing(self._transport(**keys).listen(service)))

@@ -1,13 +1,14 @@
 """Real experience, and a client driven by hand, for the tests of the link."""
 
 import contextlib
-import subprocess
 import time
 
 import numpy as np
 
 from relayrl_core import Batch, Experience, Task
+from relayrl_core.builtin.live.link.payloads import experience_message
 from relayrl_core.builtin.live.link.sender import Sender
+from tests.forks import start_python
 from tests.processes import COMMAND, environment
 
 
@@ -38,6 +39,11 @@ def new_sender(spaces, name="tester", paced=False):
     return Sender(name, {"task": Task({"agent": spaces}).to_json(), "paced": paced})
 
 
+def enqueue(sender, sent):
+    """`converse` then sends this experience."""
+    sender.add(experience_message(sent))
+
+
 def converse(sender, endpoint, wire, until, seconds=90):
     """Drives `sender` until `until(message)` is true of an answer, and returns that answer."""
     deadline = time.monotonic() + seconds
@@ -56,11 +62,8 @@ def converse(sender, endpoint, wire, until, seconds=90):
 @contextlib.contextmanager
 def started(*arguments, log, env=None):
     """Runs a command with its standard error in the file `log`, and kills it if the block leaves it running."""
-    command = [*COMMAND, *map(str, arguments), "--json"]
     with log.open("a") as errors:
-        process = subprocess.Popen(
-            command, stdout=subprocess.PIPE, stderr=errors, text=True, env=env or environment()
-        )
+        process = start_python(*COMMAND[1:], *arguments, "--json", stderr=errors, env=env or environment())
     with process:
         try:
             yield process

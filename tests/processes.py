@@ -4,12 +4,13 @@ import contextlib
 import json
 import os
 import socket
-import subprocess
 import sys
 import time
 from pathlib import Path
 
 import tomli_w
+
+from tests.forks import run_python
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "relayrl_core"]
@@ -26,15 +27,9 @@ def environment(*folders):
     return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [ROOT, *folders]))}
 
 
-def relayrl(*arguments, status=0, env=None, cwd=None):
-    done = subprocess.run(
-        [*COMMAND, *map(str, arguments)],
-        capture_output=True,
-        text=True,
-        env=env or environment(),
-        cwd=cwd,
-        timeout=240,
-    )
+def relayrl(*arguments, status=0, env=None, cwd=None, fresh=False):
+    """The command runs in a fork, or with `fresh` in a new interpreter."""
+    done = run_python(*COMMAND[1:], *arguments, env=env or environment(), cwd=cwd, fresh=fresh)
     assert done.returncode == status, done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     return done

@@ -1,14 +1,14 @@
 """Installs plugin projects into a folder of their own, and runs their tests."""
 
-import subprocess
-import sys
-
+from tests.forks import run_python
 from tests.processes import environment
+
+# A project's author need not have the plugins of pytest that we have, and they are slow to load.
+_ONLY_PYTEST = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
 
 
 def python(*arguments, site, cwd=None):
-    command = [sys.executable, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, env=environment(site), cwd=cwd)
+    done = run_python(*arguments, env=environment(site) | _ONLY_PYTEST, cwd=cwd)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 

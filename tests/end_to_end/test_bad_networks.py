@@ -5,12 +5,9 @@ import socket
 import threading
 import time
 
-from relayrl_core import Context, Secret
-from relayrl_transport_nats.config import NatsConfig
-from relayrl_transport_nats.transport import NatsTransport
-from relayrl_transport_zmq.config import ZmqConfig
-from relayrl_transport_zmq.transport import ZmqTransport
+from relayrl_core import Context
 from tests.nats_server import NatsServer
+from tests.parts import chosen
 from tests.processes import free_port, wait_for
 
 
@@ -52,7 +49,7 @@ def test_zmq_dials_again_when_its_connection_goes_silent(monkeypatch):
     monkeypatch.setattr("relayrl_transport_zmq.client._FIRST_SILENCE_SECONDS", 0.5)
 
     def transport(port):
-        return ZmqTransport(ZmqConfig(address=f"tcp://127.0.0.1:{port}"), Context())
+        return chosen("transport", name="zmq", address=f"tcp://127.0.0.1:{port}").build(Context())
 
     with (
         contextlib.closing(server := transport(port := free_port()).listen("training")),
@@ -79,7 +76,7 @@ def test_nats_paces_a_large_frame_for_a_slow_reader():
         contextlib.closing(Proxy(broker.port, 6e6)) as proxy,
     ):
         near, far = (
-            NatsTransport(NatsConfig(address=f"nats://127.0.0.1:{p}"), Context())
+            chosen("transport", name="nats", address=f"nats://127.0.0.1:{p}").build(Context())
             for p in (broker.port, proxy.port)
         )
         with (
@@ -95,9 +92,8 @@ def test_nats_keeps_to_an_accounts_smaller_payload(monkeypatch):
     monkeypatch.setenv("PASSWORD", "p")
     account = "accounts { A: { jetstream: enabled, users: [{user: u, password: p}], limits: { max_payload: 65536 } } }"
     with NatsServer(config=account) as broker:
-        transport = NatsTransport(
-            NatsConfig(address=broker.address, user="u", password=Secret(env="PASSWORD")), Context()
-        )
+        login = {"user": "u", "password": {"env": "PASSWORD"}}
+        transport = chosen("transport", name="nats", address=broker.address, **login).build(Context())
         with (
             contextlib.closing(transport.listen("training")) as server,
             contextlib.closing(transport.connect("training")) as client,

@@ -6,9 +6,9 @@ from tests.processes import ROOT, relayrl_json
 
 
 def test_the_demo_learns_and_plain_onnxruntime_scores_the_same(tmp_path):
-    result = relayrl_json("train", ROOT / "examples" / "cartpole.toml", "--out", tmp_path)
+    result = relayrl_json("train", ROOT / "examples" / "cartpole.toml", "--out", tmp_path, fresh=True)
     assert {"steps", "episodes", "updates", "seconds", "mean_return", "model"} <= result.keys()
-    score = relayrl_json("eval", result["model"], "--episodes", 5)
+    score = relayrl_json("eval", result["model"], "--episodes", 5, fresh=True)
     assert score["mean_return"] >= 495
 
     session = onnxruntime.InferenceSession(

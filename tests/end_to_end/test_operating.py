@@ -24,10 +24,8 @@ from relayrl_core import (
     read_trajectories,
     train,
 )
-from relayrl_core.builtin.live.link.payloads import experience_message
-from relayrl_transport_zmq.config import ZmqConfig
-from relayrl_transport_zmq.transport import ZmqTransport
-from tests.links import converse, experience, new_sender, started
+from tests.links import converse, enqueue, experience, new_sender, started
+from tests.parts import chosen
 from tests.processes import COMMAND, free_port, wait_for, write_config
 from tests.tasks import Counter, small_run
 
@@ -112,7 +110,7 @@ def test_an_absurd_trajectory_is_stored_and_named_but_not_learned_from(server, a
 
 def test_an_update_that_overflows_is_undone_and_an_impossible_log_probability_is_refused(server):
     own, wire = Spaces(SEEN, CHOICE), Wire()
-    endpoint = ZmqTransport(ZmqConfig(address=server.link["address"]), Context()).connect("training")
+    endpoint = chosen("transport", **server.link).build(Context()).connect("training")
     with server.running(PPO | {"batch_size": 4}, value_limit=1e38), contextlib.closing(endpoint):
         sender = new_sender(own)
         converse(sender, endpoint, wire, lambda message: message.kind == "status")
@@ -121,7 +119,7 @@ def test_an_update_that_overflows_is_undone_and_an_impossible_log_probability_is
             sent = experience(own, 16, episode=episode)
             log_probs = np.float32([-0.7] * 15 + [log_prob])
             sent.batches["default"] = attrs.evolve(sent.batches["default"], log_probs=log_probs)
-            sender.add(experience_message(sent))
+            enqueue(sender, sent)
             converse(
                 sender, endpoint, wire, lambda m, kind=answer: m.kind == kind and m.fields.get("ack", 2) == 2
             )

@@ -1,4 +1,6 @@
 import ast
+import contextlib
+import functools
 import json
 import re
 import subprocess
@@ -7,10 +9,11 @@ import tomllib
 import zipfile
 from importlib import metadata
 
+import hatchling.build
 import pytest
 
 from relayrl_core import train
-from tests.processes import ROOT, write_config
+from tests.processes import ROOT, relayrl_json, write_config
 
 PROJECTS = [ROOT, *sorted(path.parent for path in ROOT.glob("plugins/*/pyproject.toml"))]
 RUST_FLAGS = """client metadata zerocopy onnx-model tch-backend tch-model ndarray-backend zmq-transport nats-transport
@@ -32,6 +35,12 @@ def run(*command, cwd):
     return done.stdout
 
 
+@functools.cache
+def providers():
+    """By top-level module, the distributions that have it."""
+    return metadata.packages_distributions()
+
+
 def imports(project):
     """Each imported module, with the names taken from it."""
     package = "relayrl_core" if project == ROOT else f"relayrl_{project.name}"
@@ -47,7 +56,7 @@ def imports(project):
 
 @pytest.mark.parametrize("project", PROJECTS, ids=lambda path: path.name if path != ROOT else "core")
 def test_a_package_imports_only_what_it_declares_and_only_our_public_names(project):
-    table, providers = described(project), metadata.packages_distributions()
+    table = described(project)
     declared = {
         normal(r)
         for group in (table["dependencies"], *table.get("optional-dependencies", {}).values())
@@ -59,7 +68,7 @@ def test_a_package_imports_only_what_it_declares_and_only_our_public_names(proje
             assert module == top
             assert set(names) <= set(__import__(top).__all__)
         if top not in sys.stdlib_module_names:
-            assert declared & set(map(normal, providers.get(top, [top]))), module
+            assert declared & set(map(normal, providers().get(top, [top]))), module
 
 
 def test_every_rust_flag_is_an_extra_that_names_real_packages():
@@ -81,7 +90,12 @@ def test_only_the_torch_backend_brings_torch():
 @pytest.mark.timeout(600)
 def test_the_wheels_act_and_train_without_torch(tmp_path):
     dist, venv, pip = tmp_path / "dist", tmp_path / "venv", [sys.executable, "-m", "pip"]
-    run(*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", dist, *PROJECTS, cwd=tmp_path)
+    for project in PROJECTS:
+        assert tomllib.loads((project / "pyproject.toml").read_text())["build-system"]["build-backend"] == (
+            hatchling.build.__name__
+        )
+        with contextlib.chdir(project):  # pip would start two processes for each of these calls.
+            hatchling.build.build_wheel(str(dist))
     wheels = {wheel.name.partition("-")[0].replace("_", "-"): wheel for wheel in dist.glob("*.whl")}
     assert len(wheels) == len(PROJECTS)
     for wheel in wheels.values():
@@ -110,7 +124,7 @@ def test_the_wheels_act_and_train_without_torch(tmp_path):
         tmp_path / "run.toml", {"run": {"steps": 300}, "env": {"id": "Pendulum-v1"}, "algorithm": algorithm}
     )
     train(tmp_path / "run.toml", tmp_path / "here")
-    score = json.loads(run(sys.executable, "-m", "relayrl_core", "eval", "here", "--json", cwd=tmp_path))
+    score = relayrl_json("eval", "here", cwd=tmp_path)
 
     run(sys.executable, "-m", "venv", "--without-pip", venv, cwd=tmp_path)
     install("core", "backend-onnx")

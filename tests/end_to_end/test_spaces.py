@@ -133,14 +133,23 @@ class Signpost(gymnasium.Env):
         return self.seen, float(action == self.answer), True, False, {}
 
 
-@pytest.mark.parametrize("channels_last", [True, False])
-def test_a_task_that_needs_an_image_and_a_discrete_field_is_solved(channels_last, tmp_path):
+def trained_on_signposts(steps, folder, channels_last=True):
     env = {"id": f"{__file__}:Signpost", "kwargs": {"channels_last": channels_last}, "count": 8}
     algorithm = {"learning_rate": 1e-3, "n_epochs": 4, "network": {}}
-    assert (
-        evaluate(train(small_run(8000, env=env, algorithm=algorithm), tmp_path).model, 100).mean_return
-        >= 0.95
-    )
+    return train(small_run(steps, run={"threads": 1}, env=env, algorithm=algorithm), folder).model
+
+
+def test_a_task_that_needs_an_image_and_a_discrete_field_is_solved(tmp_path):
+    assert evaluate(trained_on_signposts(8000, tmp_path), 100).mean_return >= 0.95
+
+
+def test_the_same_is_learned_from_an_image_whose_channels_come_first(tmp_path):
+    outputs = []
+    for channels_last in (True, False):
+        model = load_model(trained_on_signposts(512, tmp_path / str(channels_last), channels_last))
+        outputs.append(model.forward([Signpost(channels_last).reset(seed=seed)[0] for seed in range(20)]))
+    assert np.ptp(outputs[0], axis=0).min() > 1e-3
+    np.testing.assert_allclose(*outputs, atol=1e-5)
 
 
 class Echo(gymnasium.Env):

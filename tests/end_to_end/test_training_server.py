@@ -16,9 +16,8 @@ from relayrl_core import (
     read_progress,
     read_trajectories,
 )
-from relayrl_core.builtin.live.link.payloads import experience_message
 from tests.audit import assert_sound, audited, with_audit
-from tests.links import converse, experience, new_sender, started
+from tests.links import converse, enqueue, experience, new_sender, started
 from tests.processes import free_port, relayrl, wait_for, write_config
 from tests.tasks import small_run
 
@@ -139,9 +138,9 @@ def test_a_bad_frame_is_refused_its_sender_is_told_and_the_server_carries_on(tmp
             assert (
                 reason in converse(sender, endpoint, wire, lambda m: m.kind == "unreadable").fields["reason"]
             )
-        sender.add(experience_message(experience(CARTPOLE, reward=np.nan)))
+        enqueue(sender, experience(CARTPOLE, reward=np.nan))
         assert "NaN" in converse(sender, endpoint, wire, lambda m: m.kind == "refused").fields["reason"]
-        sender.add(experience_message(experience(CARTPOLE, reward=2)))
+        enqueue(sender, experience(CARTPOLE, reward=2))
         converse(sender, endpoint, wire, lambda _: sender.acked == 2)
     assert [episode.rewards.tolist() for episode in read_trajectories(tmp_path / "episodes")] == [[2, 2, 2]]
     assert all(reason in (tmp_path / "log").read_text() for reason in [*frames, "NaN"])
@@ -158,7 +157,7 @@ def test_a_20_megabyte_model_and_batch_cross(tmp_path, start, transport):
             converse(sender, endpoint, wire, lambda message: message.kind == "model").arrays["0"].nbytes
             > 20 << 20
         )
-        sender.add(experience_message(experience(spaces, steps=1024)))
+        enqueue(sender, experience(spaces, steps=1024))
         converse(sender, endpoint, wire, lambda _: sender.acked)
     (episode,) = read_trajectories(tmp_path / "episodes")
     assert episode.observations.nbytes > 20 << 20

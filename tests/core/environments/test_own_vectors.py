@@ -10,12 +10,13 @@ from relayrl_core import (
     ConfigError,
     GymnasiumVector,
     RelayError,
+    check_config,
     evaluate,
     load_models,
     make_backend,
+    read_document,
     train,
 )
-from relayrl_core.config.tables import CopiesConfig
 from tests.tasks import small_run
 
 
@@ -69,7 +70,8 @@ def test_a_fixed_size_must_be_the_count(tmp_path):
 @pytest.mark.parametrize(("key", "steps", "final"), [("final_observation", 3, 3), ("other", 2, 2)])
 def test_a_truncation_never_bootstraps_from_the_next_episode(tmp_path, key, steps, final):
     models = load_models(train(small_run(8), tmp_path, env=lambda: Clocks(4, key)).model)
-    collector = Collector.start(GymnasiumVector(Clocks(1, key)), make_backend(None), CopiesConfig(), 0)
+    copies = check_config(read_document({})).copies
+    collector = Collector.start(GymnasiumVector(Clocks(1, key)), make_backend(None), copies, 0)
     collector.use(models)
     for _ in range(3):
         collector.step()

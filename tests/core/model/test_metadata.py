@@ -7,7 +7,6 @@ from gymnasium import spaces as gym
 from hypothesis import given, settings, strategies as st
 
 from relayrl_core import Meaning, Metadata, ModelError, Spaces, load_model
-from relayrl_core.model.metadata import DTYPES, FORMAT_VERSION
 from tests.core.model.graphs import fields, linear
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
@@ -42,8 +41,8 @@ spaces = st.recursive(
 meanings = st.builds(Meaning, spaces=st.builds(Spaces, spaces, spaces), head=st.just("gaussian"))
 metadatas = st.builds(
     Metadata,
-    input_dtype=st.sampled_from(list(DTYPES.values())),
-    output_dtype=st.sampled_from(list(DTYPES.values())),
+    input_dtype=st.sampled_from(Metadata.dtypes),
+    output_dtype=st.sampled_from(Metadata.dtypes),
     input_shape=shapes,
     output_shape=shapes,
     default_device=st.sampled_from([None, "cpu", "mps", "cuda:3"]),
@@ -115,8 +114,8 @@ def test_the_lower_case_device_of_real_files_is_read():
 
 
 def test_a_newer_format_is_refused_by_name_whatever_else_changed():
-    with pytest.raises(ModelError, match=f"format version {FORMAT_VERSION + 1}.*Upgrade"):
-        Metadata.from_json({"relayrl": {"format_version": FORMAT_VERSION + 1}})
+    with pytest.raises(ModelError, match=r"format version 3.*Upgrade"):
+        Metadata.from_json({"relayrl": {"format_version": 3}})
 
 
 def test_a_vast_space_is_refused_before_it_is_allocated():

@@ -9,8 +9,7 @@ import pytest
 import relayrl_algo_ppo
 import relayrl_core.testing as suites
 from relayrl_core import Context, GymnasiumCopies, Schedule, State, make_backend
-from relayrl_core.builtin.live.memory import MemorySink
-from relayrl_core.builtin.live.tables import MemoryConfig
+from tests.parts import built
 
 
 def cartpole(copies):
@@ -27,7 +26,7 @@ def test_a_backend_that_copies_live_weights_fails():
 
 
 def test_a_sink_that_forgets_truncation_fails():
-    sink = MemorySink(MemoryConfig())
+    sink = built("sink", "memory")
 
     def read_back():
         return [attrs.evolve(each, truncated=False) for held in sink.read(True).values() for each in held]

@@ -4,8 +4,7 @@ import imageio.v2 as imageio
 import numpy as np
 import pytest
 
-from relayrl_core import InputError, evaluate, read_progress, train
-from relayrl_core.builtin.tools.plot import plot
+from relayrl_core import evaluate, read_progress, train
 from tests.processes import relayrl, relayrl_json
 from tests.tasks import Counter, small_run
 
@@ -53,5 +52,5 @@ def test_a_plot_names_each_run_as_typed(judged, tmp_path):
     train(small_run(), other := tmp_path / "_$odd$")
     relayrl("plot", judged, other, "--out", tmp_path / "curves.svg")
     assert all(name in (tmp_path / "curves.svg").read_text() for name in (judged.name, "_$odd$"))
-    with pytest.raises(InputError, match="value_loss"):
-        plot([judged], tmp_path / "curves.png", "steps", "loss")
+    refusal = relayrl("plot", judged, "--out", tmp_path / "curves.png", "--y", "loss", status=2)
+    assert "value_loss" in refusal.stderr

@@ -1,11 +1,10 @@
 import pytest
 
 from relayrl_algo_ppo import PpoConfig, TeamConfig, build, build_team
-from relayrl_core import Import, Schedule
+from relayrl_core import Schedule
 from relayrl_core.testing import AlgorithmSuite
-from relayrl_env_pettingzoo import build as build_pettingzoo
-from relayrl_env_pettingzoo.config import PettingZooConfig
 from relayrl_nets import NetworkConfig
+from tests.parts import chosen
 
 QUICK = {"n_steps": 16, "n_epochs": 4, "learning_rate": Schedule.constant(0.01)}
 QUICK["network"] = NetworkConfig(hidden=(16,))
@@ -22,7 +21,7 @@ class TestTeams(AlgorithmSuite):
 
     @pytest.fixture
     def build_environment(self):
-        return lambda context: build_pettingzoo(PettingZooConfig(id=Import("tests.teams", "Guess")), context)
+        return chosen("env", name="pettingzoo", id="tests.teams:Guess").build
 
     @pytest.fixture(params=["ippo", "mappo"])
     def build_learner(self, request):

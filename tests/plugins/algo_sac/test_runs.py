@@ -37,7 +37,9 @@ def test_a_masked_hybrid_task_is_solved(tmp_path, prioritized):
 
 
 def test_a_task_that_needs_an_image_and_a_field_is_solved(tmp_path):
-    result = train(small_run(500, batch_size=32, learning_rate=2e-3), out=tmp_path, env=Picture)
+    result = train(
+        small_run(500, run={"threads": 1}, batch_size=32, learning_rate=2e-3), out=tmp_path, env=Picture
+    )
     assert evaluate(result.model, episodes=40, env=Picture).mean_return == 1
 
 
@@ -74,6 +76,6 @@ def test_bad_settings_are_named(tmp_path, setting):
 @pytest.mark.parametrize("name", ["pendulum", "cartpole", "platform"])
 def test_the_examples_train_without_torch(tmp_path, name):
     changes = ["--set", "run.steps=30", "--set", "algorithm.learning_starts=20", "--out", str(tmp_path)]
-    code = "import sys; from relayrl_core.cli.main import main; assert not main(); assert 'torch' not in sys.modules"
+    code = "import sys; from relayrl_core import main; assert not main(); assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code, "train", EXAMPLES / f"sac_{name}.toml", *changes], check=True)
     assert load_model(tmp_path).metadata.meaning.epsilon == 0

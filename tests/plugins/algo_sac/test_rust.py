@@ -8,10 +8,11 @@ import safetensors.numpy
 from gymnasium import spaces as gym
 from hypothesis import given, strategies as st
 
-from relayrl_algo_sac.rust_format import RustCheckpoints
 from relayrl_core import SOLE_POLICY, ConfigError, InputError, ModelError, load_model, main
+from tests.parts import built
 from tests.plugins.algo_sac.stock import BOX, make_learner
 
+FORMAT = built("format", "rust-sac")
 HEADER = {"state_dim": 300, "algorithm": "SAC", "training_episodes": 42, "hyperparameters": {"gamma": 0.95}}
 NETWORK = {"hidden": (9, 8, 7), "layer_norm": True}
 
@@ -64,7 +65,7 @@ def source(request, tmp_path):
 
 @pytest.fixture
 def converted(source, tmp_path):
-    RustCheckpoints().convert(source, tmp_path / "bundle")
+    FORMAT.convert(source, tmp_path / "bundle")
     return load_model(tmp_path / "bundle")
 
 
@@ -86,8 +87,8 @@ def test_the_commands_describe_it_and_say_what_is_left_behind(source, tmp_path, 
     assert main(["convert", str(source), str(tmp_path / "bundle")]) == 0
     assert "critics are left behind" in capsys.readouterr().out
     with pytest.raises(InputError, match="already exists"):
-        RustCheckpoints().convert(source, tmp_path / "bundle")
-    assert not RustCheckpoints().recognises(tmp_path / "bundle" / "model.onnx")
+        FORMAT.convert(source, tmp_path / "bundle")
+    assert not FORMAT.recognises(tmp_path / "bundle" / "model.onnx")
 
 
 def test_loading_it_unconverted_says_to_convert_it(source):
@@ -133,9 +134,9 @@ def test_start_from_refuses_other_sizes(converted):
 )
 def test_a_damaged_checkpoint_is_refused(tmp_path, data, problem):
     (file := tmp_path / "agent.onnx").write_bytes(data)
-    assert RustCheckpoints().recognises(file)
+    assert FORMAT.recognises(file)
     with pytest.raises(ModelError, match=problem):
-        RustCheckpoints().convert(file, tmp_path / "bundle")
+        FORMAT.convert(file, tmp_path / "bundle")
     assert not (tmp_path / "bundle").exists()
 
 
@@ -144,4 +145,4 @@ def test_any_damage_gives_facts_or_a_model_error(tmp_path_factory, name, place, 
     file = tmp_path_factory.getbasetemp() / name
     file.write_bytes(FILES[name][:place] + noise + FILES[name][place + len(noise) :])
     with contextlib.suppress(ModelError):
-        assert RustCheckpoints().describe(file)["num_actions"] == 4
+        assert FORMAT.describe(file)["num_actions"] == 4

@@ -7,11 +7,23 @@ import torch
 from gymnasium import spaces as gym
 
 from relayrl_core import ConfigError, ModelError, load_model
-from relayrl_core.model.metadata import DTYPES
 from tests.core.model.graphs import WEIGHTS, fields, linear
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*", "ignore::torch.jit.TracerWarning")
 ROWS = np.arange(10.0).reshape(5, 2)
+# By the tag in a bundle's metadata.
+DTYPES = {
+    "F16": "float16",
+    "F32": "float32",
+    "F64": "float64",
+    "Bf16": "bfloat16",
+    "Bool": "bool",
+    "I8": "int8",
+    "I16": "int16",
+    "I32": "int32",
+    "I64": "int64",
+    "U8": "uint8",
+}
 
 
 class Weighted(torch.nn.Module):

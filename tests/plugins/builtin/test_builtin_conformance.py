@@ -1,23 +1,20 @@
 import pytest
 
-from relayrl_core.builtin.gymnasium.config import GymnasiumConfig
-from relayrl_core.builtin.gymnasium.provider import build
-from relayrl_core.builtin.live.memory import MemorySink
-from relayrl_core.builtin.live.tables import MemoryConfig
 from relayrl_core.testing import EnvironmentSuite, SinkSuite
+from tests.parts import built, chosen
 
-CONFIGS = {
-    "vector": GymnasiumConfig(id="CartPole-v1"),
-    "continuous": GymnasiumConfig(id="Pendulum-v1", kwargs={"max_episode_steps": 9}),
-    "nested": GymnasiumConfig(id="Blackjack-v1"),
-    "masks": GymnasiumConfig(id="Taxi-v4", kwargs={"max_episode_steps": 9}),
+TABLES = {
+    "vector": {"id": "CartPole-v1"},
+    "continuous": {"id": "Pendulum-v1", "kwargs": {"max_episode_steps": 9}},
+    "nested": {"id": "Blackjack-v1"},
+    "masks": {"id": "Taxi-v4", "kwargs": {"max_episode_steps": 9}},
 }
 
 
 class TestGymnasium(EnvironmentSuite):
-    @pytest.fixture(params=CONFIGS)
+    @pytest.fixture(params=TABLES)
     def build_environment(self, request):
-        return lambda context: build(CONFIGS[request.param], context)
+        return chosen("env", **TABLES[request.param]).build
 
 
 class TestMemory(SinkSuite):
@@ -30,7 +27,7 @@ class TestMemory(SinkSuite):
     @pytest.fixture
     def build_sink(self, sinks):
         def build(_):
-            sinks.append(MemorySink(MemoryConfig()))
+            sinks.append(built("sink", "memory"))
             return sinks[-1]
 
         return build

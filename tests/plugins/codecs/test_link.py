@@ -9,9 +9,8 @@ import gymnasium
 import pytest
 
 from relayrl_core import Message, Spaces, Task, Wire, check_config, read_document, read_trajectories
-from relayrl_core.builtin.live.link.payloads import experience_message
 from tests.audit import assert_sound, audited, with_audit
-from tests.links import converse, experience, new_sender, started
+from tests.links import converse, enqueue, experience, new_sender, started
 from tests.processes import free_port, relayrl, write_config
 from tests.tasks import small_run
 
@@ -62,7 +61,7 @@ def test_a_changed_or_replayed_frame_never_reaches_the_learner_even_after_a_rest
         return converse(sender, endpoint, wire, lambda message: message.kind == kind)
 
     def frame_of(steps):
-        sender.add(experience_message(experience(CARTPOLE, steps)))
+        enqueue(sender, experience(CARTPOLE, steps))
         return next(wire.encode(message) for message in sender.outgoing(0) if message.kind == "batch")
 
     def settle():
@@ -120,7 +119,7 @@ def test_a_client_is_told_what_differs_and_gets_nothing_through(tmp_path, start)
         task = Task({"agent": Spaces(CARTPOLE.action, CARTPOLE.action)}).to_json()
         endpoint.send(Wire().encode(Message("unreadable", {"task": task})))
         sender = new_sender(CARTPOLE)
-        sender.add(experience_message(experience(CARTPOLE, 7)))
+        enqueue(sender, experience(CARTPOLE, 7))
         converse(sender, endpoint, wire, lambda _: not sender.unacked)
     assert [len(piece) for piece in read_trajectories(tmp_path / "episodes")] == [7]
 

@@ -1,19 +1,26 @@
+import functools
+
 import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 from hypothesis.extra import numpy as arrays
 
-from relayrl_codecs.quantization import Quantize
-from relayrl_core import InputError
+from relayrl_core import Context, InputError
+from tests.parts import chosen
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 FORMATS = ["float16", "bfloat16", "int8_symmetric", "int8_asymmetric"]
 
 
+@functools.cache
+def quantizer(name):
+    return chosen("codecs", name="quantize", format=name).build(Context())
+
+
 def round_trip(name, array):
-    data = Quantize(name).encode(array)
+    data = quantizer(name).encode(array)
     # A receiver reads every format, whichever it would send.
-    back = Quantize("float16").decode(data, array.dtype, array.shape)
+    back = quantizer("float16").decode(data, array.dtype, array.shape)
     assert (back.dtype, back.shape) == (array.dtype, array.shape)
     return back, len(data)
 
@@ -101,7 +108,7 @@ def test_what_a_format_cannot_hold_or_shrink_goes_as_it_is(name, array):
 def test_any_bytes_give_an_array_of_the_shape_or_a_refusal(data, number, shape):
     for length in range(len(data) + 1):
         try:
-            back = Quantize("float16").decode(data[:length] + bytes([number]), np.dtype("f4"), shape)
+            back = quantizer("float16").decode(data[:length] + bytes([number]), np.dtype("f4"), shape)
         except InputError:
             continue
         assert (back.dtype, back.shape) == (np.float32, shape)

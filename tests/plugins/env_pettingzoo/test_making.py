@@ -1,18 +1,11 @@
-import json
-import subprocess
-import sys
-from pathlib import Path
-
 import gymnasium
 import pettingzoo
 import pytest
 
 from relayrl_core import ConfigError, Context, evaluate, train
-from relayrl_env_pettingzoo.config import PettingZooConfig
-from relayrl_env_pettingzoo.making import open_copies
+from tests.parts import chosen
+from tests.processes import ROOT, relayrl_json
 from tests.teams import Guess
-
-ROOT = Path(__file__).parents[3]
 
 
 def run(out, algorithm="ippo", **env):
@@ -63,15 +56,11 @@ def test_a_function_takes_the_place_of_the_id_but_must_make_new_copies(tmp_path)
 
 @pytest.mark.parametrize("example", ["ippo_spread", "mappo_spread", "mappo_speaker_listener"])
 def test_the_examples_train_and_evaluate_from_the_command_line(tmp_path, example):
-    def relayrl(*arguments):
-        command = [sys.executable, "-m", "relayrl_core", *map(str, arguments), "--json"]
-        return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-
-    result = relayrl(
+    result = relayrl_json(
         "train", ROOT / "examples" / f"{example}.toml", "--set", "run.steps=200", "--out", tmp_path
     )
     assert (result["steps"], result["episodes"]) == (200, 8)
-    assert relayrl("eval", result["model"], "--episodes", 2)["mean_return"] < 0
+    assert relayrl_json("eval", result["model"], "--episodes", 2)["mean_return"] < 0
 
 
 def test_an_environment_needs_neither_a_state_nor_metadata():
@@ -83,5 +72,5 @@ def test_an_environment_needs_neither_a_state_nor_metadata():
             self.agents = ["only"]
             return {"only": 0}, {}
 
-    env = open_copies(PettingZooConfig(id="bare"), Context(make_env=Bare))
+    env = chosen("env", name="pettingzoo", id="bare").build(Context(make_env=Bare))
     assert env.reset([0])["only"].states.tolist() == [[1, 0, 1]]

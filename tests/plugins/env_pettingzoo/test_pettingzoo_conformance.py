@@ -1,12 +1,10 @@
 import pytest
 
-from relayrl_core import Import
 from relayrl_core.testing import EnvironmentSuite
-from relayrl_env_pettingzoo import build
-from relayrl_env_pettingzoo.config import PettingZooConfig
+from tests.parts import chosen
 
 
 class TestPettingZoo(EnvironmentSuite):
     @pytest.fixture(params=["Relay", "Guess", "Fenced"])
     def build_environment(self, request):
-        return lambda context: build(PettingZooConfig(id=Import("tests.teams", request.param)), context)
+        return chosen("env", name="pettingzoo", id=f"tests.teams:{request.param}").build

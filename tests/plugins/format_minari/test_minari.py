@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from relayrl_core import InputError, evaluate, read_trajectories, train
-from relayrl_format_minari.format import MinariDatasets
+from tests.parts import built
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -27,7 +27,7 @@ def collected(request, tmp_path, monkeypatch):
 
 def test_a_collected_data_set_is_read_and_trains(collected, tmp_path):
     path, episodes = collected
-    assert MinariDatasets().describe(path)["steps"] == 600
+    assert built("format", "minari").describe(path)["steps"] == 600
     for found, seen in zip(read_trajectories(path), episodes, strict=True):
         np.testing.assert_array_equal([*found.observations, found.final_observation], seen)
         assert (found.truncated, found.terminated) == (True, False)

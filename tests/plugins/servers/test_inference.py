@@ -1,6 +1,6 @@
 import concurrent.futures
 import contextlib
-import subprocess
+import sys
 import threading
 import time
 import types
@@ -29,9 +29,10 @@ from relayrl_core import (
     train,
 )
 from relayrl_core.plugins.registry import Entry
-from relayrl_servers.inference import InferenceServer
 from tests.core.model import graphs
+from tests.forks import start_python
 from tests.nats_server import NatsServer
+from tests.parts import built
 from tests.processes import COMMAND, environment, free_port, relayrl, wait_for, write_config
 from tests.tasks import linear_onnx, small_run
 
@@ -77,7 +78,7 @@ def serving(transport, model=None, agent=(), **tables):
     stop, metrics = threading.Event(), {}
     context = ServerContext(config, False, None, stop.is_set, Wire.of(config))
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
-        server = pool.submit(InferenceServer().serve, context)
+        server = pool.submit(built("server", "inference").serve, context)
         try:
             yield metrics
         finally:
@@ -87,12 +88,12 @@ def serving(transport, model=None, agent=(), **tables):
 
 @contextlib.contextmanager
 def command(*arguments):
-    process = subprocess.Popen([*COMMAND, *map(str, arguments)], env=environment())
-    try:
-        yield process
-    finally:
-        process.kill()
-        process.wait()
+    process = start_python(*COMMAND[1:], *arguments, env=environment(), stderr=sys.__stderr__)
+    with process:
+        try:
+            yield process
+        finally:
+            process.kill()
 
 
 def served(transport, **agent):

@@ -7,8 +7,7 @@ import tomllib
 import psutil
 import pytest
 
-from relayrl_core import ConfigError, check, train
-from relayrl_core.builtin.tools.plot import plot
+from relayrl_core import ConfigError, check, main, train
 from relayrl_sweep.space import Space
 from tests.links import started
 from tests.processes import relayrl, relayrl_json, wait_for, write_config
@@ -22,6 +21,10 @@ HOPELESS = {
 }
 
 
+def plot(runs, picture, x):
+    assert main(["plot", *map(str, runs), "--out", str(picture), "--x", x, "--y", "mean_return"]) == 0
+
+
 def test_seeds_give_a_mean_an_interval_and_one_band(tmp_path):
     config, out = write_config(tmp_path / "run.toml", small_run(1024)), tmp_path / "a?b%20"
     found = relayrl_json("sweep", config, "--seeds", 3, "--out", out)
@@ -30,7 +33,7 @@ def test_seeds_give_a_mean_an_interval_and_one_band(tmp_path):
     assert (found["runs"], found["high"] - found["mean_return"]) == (3, pytest.approx(margin))
     assert "--resume" in relayrl("sweep", config, "--out", out, status=2).stderr
     train(small_run(1024, algorithm={"gamma": 0.9}), tmp_path / "other")
-    plot([out, tmp_path / "other"], picture := tmp_path / "curves.svg", "seconds", "mean_return")
+    plot([out, tmp_path / "other"], picture := tmp_path / "curves.svg", "seconds")
     assert "a?b%20 (3 seeds)" in picture.read_text()
     assert "other" in picture.read_text()
 
@@ -39,7 +42,7 @@ def test_many_trials_get_a_legend_beside_the_curves_in_their_order(tmp_path):
     for trial in range(24):
         (folder := tmp_path / "trials" / str(trial)).mkdir(parents=True)
         (folder / "progress.csv").write_text("steps,mean_return\n1000,0.1\n2000,0.2\n")
-    plot([tmp_path / "trials"], picture := tmp_path / "curves.svg", "steps", "mean_return")
+    plot([tmp_path / "trials"], picture := tmp_path / "curves.svg", "steps")
     text = picture.read_text()
     assert re.findall(r"<!-- (\d+) -->", text.partition('id="legend_1"')[2]) == [str(n) for n in range(24)]
     assert float(re.search(r'width="([\d.]+)pt"', text)[1]) > 8 * 72

@@ -1,13 +1,12 @@
 import pytest
 
-from relayrl_core.testing.transport import TransportSuite
-from relayrl_transport_nats import build
-from relayrl_transport_nats.config import NatsConfig
+from relayrl_core.testing import TransportSuite
 from tests.nats_server import NatsServer
+from tests.parts import chosen
 
 
 class TestNats(TransportSuite):
     @pytest.fixture
     def build_transport(self):
         with NatsServer() as broker:
-            yield lambda context: build(NatsConfig(address=broker.address), context)
+            yield chosen("transport", name="nats", address=broker.address).build
