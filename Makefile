@@ -6,7 +6,7 @@ PROJECTS := pyproject.toml $(PLUGINS:%=%/pyproject.toml) constraints.txt
 SOURCE := relayrl_core $(wildcard examples/*/relayrl_*) $(foreach plugin,$(PLUGINS),$(plugin)/relayrl_$(notdir $(plugin)))
 export ORT_DISABLE_TELEMETRY ?= 1
 
-.PHONY: nats demo setup test lint docs dist bench
+.PHONY: nats demo setup quick test lint collect docs dist bench
 
 demo: .venv/.demo
 	rm -rf runs/demo
@@ -15,9 +15,20 @@ demo: .venv/.demo
 
 setup: .venv/.setup
 
-test: lint docs
+quick: setup
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/pytest --quiet -m 'not slow' --numprocesses 2 --dist worksteal
+
+# Many tests wait for other processes, so four workers keep two cores busy.
+test: setup
+	$(MAKE) --no-print-directory --jobs 2 lint collect docs
+	$(BIN)/pytest --numprocesses 4 --dist worksteal
+
+# In a new environment this compiles what the tests import. Otherwise each worker would do so at the same time.
+collect: setup
 	scripts/nats-server.sh
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --collect-only --quiet --quiet --quiet --disable-warnings
 
 nats:
 	server=$$(scripts/nats-server.sh) && "$$server" --addr 127.0.0.1 --port 4222 --jetstream --store_dir .tools/nats-store

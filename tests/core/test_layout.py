@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from tests.processes import ROOT, environment, write_config
 from tests.tasks import small_run
 
@@ -50,6 +52,7 @@ def test_the_help_imports_no_numpy():
     assert "relayrl_core.builtin.tools" in loaded and "numpy" not in loaded
 
 
+@pytest.mark.slow
 def test_only_the_conformance_suites_import_pytest():
     every_other_module = """
 import importlib, pkgutil, relayrl_core

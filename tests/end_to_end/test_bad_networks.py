@@ -5,6 +5,8 @@ import socket
 import threading
 import time
 
+import pytest
+
 from relayrl_core import Context
 from tests.nats_server import NatsServer
 from tests.parts import chosen
@@ -45,6 +47,7 @@ def greet(client, server):
     return wait_for(lambda: client.send(b"hello") or server.receive(0.1))[0]
 
 
+@pytest.mark.slow
 def test_zmq_dials_again_when_its_connection_goes_silent(monkeypatch):
     monkeypatch.setattr("relayrl_transport_zmq.client._FIRST_SILENCE_SECONDS", 0.5)
 
@@ -70,6 +73,7 @@ def test_zmq_dials_again_when_its_connection_goes_silent(monkeypatch):
         )
 
 
+@pytest.mark.slow
 def test_nats_paces_a_large_frame_for_a_slow_reader():
     with (
         NatsServer(config='write_deadline: "1s"') as broker,

@@ -1,10 +1,12 @@
 import gymnasium
 import numpy as np
 import onnxruntime
+import pytest
 
 from tests.processes import ROOT, relayrl_json
 
 
+@pytest.mark.slow
 def test_the_demo_learns_and_plain_onnxruntime_scores_the_same(tmp_path):
     result = relayrl_json("train", ROOT / "examples" / "cartpole.toml", "--out", tmp_path, fresh=True)
     assert {"steps", "episodes", "updates", "seconds", "mean_return", "model"} <= result.keys()

@@ -43,12 +43,14 @@ def first_agent(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_the_first_tutorial_leaves_the_files_that_it_names(first_agent):
     for name in ("model/model.onnx", "progress.csv", "checkpoint.safetensors"):
         assert (first_agent / "runs" / "cartpole" / name).is_file()
     assert (first_agent / "cartpole.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.stem)
 def test_a_pages_examples_print_what_it_shows(page, tmp_path, request):
     if "first-agent.md" in page.read_text():

@@ -2,9 +2,13 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from relayrl_core import train
 from tests.processes import ROOT
 from tests.tasks import small_run
+
+pytestmark = pytest.mark.slow
 
 
 def numbers(example, *arguments):

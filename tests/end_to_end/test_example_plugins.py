@@ -27,11 +27,13 @@ def site(tmp_path_factory):
     return site
 
 
+@pytest.mark.slow
 @each_example
 def test_an_example_passes_its_own_tests(site, name):
     run_tests(EXAMPLES / name, site)
 
 
+@pytest.mark.slow
 @each_example
 def test_an_example_learns_cartpole(site, name, tmp_path):
     config = EXAMPLES / name / "cartpole.toml"
@@ -39,6 +41,7 @@ def test_an_example_learns_cartpole(site, name, tmp_path):
     assert report["mean_return"] > GOOD_RETURNS[name]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "steps", "lag"), [("reinforce", 12_288, 0), ("dqn", 16_000, None)])
 def test_behind_a_server_an_example_learns_from_what_its_own_models_did(site, name, steps, lag, tmp_path):
     transport = {"name": "zmq", "address": f"tcp://127.0.0.1:{free_port()}", "connect_seconds": 120}

@@ -74,6 +74,7 @@ def server(tmp_path):
     return Server(tmp_path)
 
 
+@pytest.mark.slow
 def test_short_runs_from_one_first_model_add_up_and_another_model_is_refused(good, tmp_path):
     run, other = tmp_path / "run", trained(tmp_path / "other", seed=8)
     for model, updates in ((good, 0), (good, 1), (run, 1)):
@@ -89,6 +90,7 @@ def test_short_runs_from_one_first_model_add_up_and_another_model_is_refused(goo
     assert load_model(tmp_path / "next").id == load_model(other).id
 
 
+@pytest.mark.slow
 def test_a_run_that_has_learned_nothing_takes_the_given_model(good, tmp_path):
     for model in (None, good):
         with with_child(tmp_path, model) as agent:
@@ -97,6 +99,7 @@ def test_a_run_that_has_learned_nothing_takes_the_given_model(good, tmp_path):
     assert load_model(tmp_path).id == load_model(good).id
 
 
+@pytest.mark.slow
 def test_a_program_that_is_killed_with_its_learner_keeps_its_update_and_its_rollout(tmp_path):
     program = f"""
 import sys
@@ -123,6 +126,7 @@ sys.stdin.read()
     assert not (tmp_path / "earlier").exists()  # No timed save has entered the history.
 
 
+@pytest.mark.slow
 def test_a_fresh_server_starts_from_the_given_model_and_the_next_from_what_that_learned(
     server, good, tmp_path
 ):
@@ -148,6 +152,7 @@ def test_a_server_starts_from_the_agent_model_of_its_own_config(server, good, tm
         assert play(agent, 1) == chance_of(good)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("older", [False, True])
 def test_a_server_that_would_undo_the_given_model_is_refused(server, good, tmp_path, older):
     wider = PPO | {"network": {"hidden": [9]}}
@@ -163,6 +168,7 @@ def test_a_server_that_would_undo_the_given_model_is_refused(server, good, tmp_p
             assert play(agent, 1) == chance_of(tmp_path / "run")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("team", [False, True])
 def test_a_watched_folder_is_followed_as_its_run_resumes_but_a_new_run_only_at_its_end(good, tmp_path, team):
     run, seen = shutil.copytree(good, tmp_path / "run"), []
@@ -184,6 +190,7 @@ def test_a_watched_folder_is_followed_as_its_run_resumes_but_a_new_run_only_at_i
             seen.clear()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", [".", "model"])
 def test_dqn_goes_on_exploring_at_the_rate_of_the_model_that_it_starts_from(tmp_path, source):
     dqn = {"name": "dqn", "learning_starts": 8, "network": {"hidden": [8]}}
@@ -195,6 +202,7 @@ def test_dqn_goes_on_exploring_at_the_rate_of_the_model_that_it_starts_from(tmp_
         assert 0.12 < fields["relayrl"]["epsilon"] < 0.125
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["sac", "td3"])
 def test_untrained_critics_do_not_move_a_trained_actor(tmp_path, name):
     algorithm = {"name": name, "learning_starts": 8, "batch_size": 8, "network": {"hidden": [8]}}
@@ -209,6 +217,7 @@ def test_untrained_critics_do_not_move_a_trained_actor(tmp_path, name):
     assert moved == [False, True]
 
 
+@pytest.mark.slow
 def test_a_child_learner_takes_the_critics_of_the_run_that_it_is_given(good, tmp_path):
     with with_child(tmp_path, good) as agent:
         play(agent, 1)
@@ -217,6 +226,7 @@ def test_a_child_learner_takes_the_critics_of_the_run_that_it_is_given(good, tmp
     np.testing.assert_array_equal(ours["value.1.weight"], theirs["value.1.weight"])
 
 
+@pytest.mark.slow
 def test_a_restart_into_another_folder_takes_the_learned_model_along(good, tmp_path):
     with with_child(tmp_path / "first", good) as agent:
         agent.restart({"run": {"out": tmp_path / "second"}, "agent": {"learn": True}, "algorithm": PPO})
@@ -224,6 +234,7 @@ def test_a_restart_into_another_folder_takes_the_learned_model_along(good, tmp_p
     assert chance_of(tmp_path / "second") == pytest.approx(chance_of(good), abs=1e-6)
 
 
+@pytest.mark.slow
 def test_an_inference_server_seeds_a_fresh_training_server_with_the_model_that_it_followed(
     server, good, tmp_path
 ):

@@ -42,6 +42,7 @@ def has_ended(process):
     return True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transport", ["child", "zmq", "nats"], indirect=True)
 def test_one_program_learns_in_all_three_ways_without_torch(tmp_path, transport):
     tables = (
@@ -79,6 +80,7 @@ def test_the_child_gets_every_step_saves_and_is_resumed(tmp_path):
     assert load_model(tmp_path / "run").act(ZERO) in (0, 1)
 
 
+@pytest.mark.slow
 def test_a_child_that_dies_is_restarted_and_never_reuses_a_version(tmp_path):
     with Agent(learning(tmp_path), **SPACES) as agent:
         actor = agent.new_actor()
@@ -95,6 +97,7 @@ def test_the_childs_refusal_reaches_the_application(tmp_path):
         Agent(learning(tmp_path) | {"run": {"out": __file__}}, **SPACES)
 
 
+@pytest.mark.slow
 def test_no_process_outlives_its_parent(tmp_path):
     program = f"""
 from relayrl_core import Agent
@@ -117,6 +120,7 @@ input()
     wait_for(lambda: all(map(has_ended, children)))
 
 
+@pytest.mark.slow
 def test_a_dead_collector_is_replaced(tmp_path):
     killed = []
 
@@ -133,6 +137,7 @@ def test_a_dead_collector_is_replaced(tmp_path):
     assert sum(map(len, read_trajectories(tmp_path / "episodes"))) == result.steps >= 2000
 
 
+@pytest.mark.slow
 def test_a_collector_that_raises_fails_the_run_with_its_cause(tmp_path):
     config = small_run(
         5000, collectors={"count": 2}, env={"id": "tests.tasks:Counter", "kwargs": {"nan_at": 50}}
@@ -142,6 +147,7 @@ def test_a_collector_that_raises_fails_the_run_with_its_cause(tmp_path):
     assert workers(None, "run_collector") == []
 
 
+@pytest.mark.slow
 def test_an_outage_fills_a_bounded_queue_and_loses_nothing(tmp_path):
     link = {"name": "zmq", "address": f"tcp://127.0.0.1:{free_port()}", "connect_seconds": 60}
     served = learning(tmp_path, transport=link, sinks=[{"name": "arrow", "directory": "episodes"}])
@@ -163,6 +169,7 @@ def test_an_outage_fills_a_bounded_queue_and_loses_nothing(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_an_agent_whose_learner_failed_says_so_once_and_can_then_restart(tmp_path):
     model = train(small_run(128), tmp_path / "first", env=Counter).model
     broken = learning(tmp_path, algorithm={"network": {"hidden": [9]}}, sinks=[{"name": "memory"}])
@@ -177,6 +184,7 @@ def test_an_agent_whose_learner_failed_says_so_once_and_can_then_restart(tmp_pat
     agent.shutdown()
 
 
+@pytest.mark.slow
 def test_an_actor_that_waits_out_an_outage_can_be_removed(tmp_path):
     model = train(small_run(128), tmp_path / "first", env=Counter).model
     link = {"name": "zmq", "address": f"tcp://127.0.0.1:{free_port()}"}
@@ -204,6 +212,7 @@ def play_for(actor, steps, size=1):
     actor.flag_last_action(1.0)
 
 
+@pytest.mark.slow
 def test_a_folder_that_the_agent_and_the_server_share_holds_each_step_once(tmp_path):
     model = train(small_run(128), tmp_path / "first", env=Counter).model
     link = {"name": "zmq", "address": f"tcp://127.0.0.1:{free_port()}", "connect_seconds": 120}
@@ -221,6 +230,7 @@ def test_a_folder_that_the_agent_and_the_server_share_holds_each_step_once(tmp_p
     assert sum(map(len, read_trajectories(folder))) == 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "steps"), [(10_000, 60), (300_000, 1)])
 def test_a_client_keeps_to_the_servers_lower_limit_or_says_that_it_cannot(tmp_path, size, steps):
     link = {"name": "zmq", "address": f"tcp://127.0.0.1:{free_port()}", "connect_seconds": 120}
@@ -238,6 +248,7 @@ def test_a_client_keeps_to_the_servers_lower_limit_or_says_that_it_cannot(tmp_pa
     assert steps == 1 or "refused" not in (tmp_path / "log").read_text()
 
 
+@pytest.mark.slow
 def test_an_agent_finds_a_broker_that_starts_late(tmp_path, caplog):
     model, broker = train(small_run(128), tmp_path / "first", env=Counter).model, NatsServer()
     link = {"name": "nats", "address": broker.address, "connect_seconds": 0.5}
@@ -252,6 +263,7 @@ def test_an_agent_finds_a_broker_that_starts_late(tmp_path, caplog):
             agent.shutdown()
 
 
+@pytest.mark.slow
 def test_a_childs_figures_reach_the_agent_and_agents_explore_differently(tmp_path):
     def explore():
         with Agent(learning(tmp_path / str(len(seen))), **SPACES) as agent:

@@ -74,6 +74,7 @@ def solve(folder, name=f"{__file__}:Strict", **kwargs):
     return train(small_run(3000, env=env, algorithm=algorithm), folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "form"),
     [
@@ -101,12 +102,14 @@ def test_a_task_that_raises_on_any_masked_action_is_solved_and_played(source, fo
     np.testing.assert_array_equal(episode.masks[:, :4], shown)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
 @pytest.mark.parametrize(("source", "form"), [("info", f) for f in FORMS] + [("observation", "named")])
 def test_a_vector_environments_masks_apply(source, form, mode, tmp_path):
     assert solve(tmp_path, "StrictVector-v0", mode=mode, source=source, form=form).mean_return > 4.5
 
 
+@pytest.mark.slow
 def test_plain_onnxruntime_obeys_the_mask_input_and_the_observations_mask(tmp_path):
     def session(source, form):
         file = solve(tmp_path / source, source=source, form=form).model / "model.onnx"
@@ -160,6 +163,7 @@ def test_an_environments_faulty_mask_stops_the_run(mask, message, tmp_path):
         train(small_run(), tmp_path, env=make)
 
 
+@pytest.mark.slow
 def test_taxi_learns_with_its_own_masks(tmp_path):
     # Never delivering gives -200 with masks and about -770 without. The best policy gets about 8.
     config = ROOT / "examples" / "taxi.toml"

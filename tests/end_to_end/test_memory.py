@@ -65,6 +65,7 @@ def outputs_in_onnxruntime(bundle):
     return np.array(outputs)
 
 
+@pytest.mark.slow
 def test_memory_learns_what_a_plain_policy_cannot(trained, tmp_path):
     assert evaluate(trained, 100).mean_return > 0.95
     plain = train(
@@ -73,6 +74,7 @@ def test_memory_learns_what_a_plain_policy_cannot(trained, tmp_path):
     assert evaluate(plain.model, 100).mean_return < 0.7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memory", ["lstm", "gru"])
 @pytest.mark.parametrize("make", [lambda: Recall(5, True), lambda: Recall(90), Targets, Picture])
 def test_the_learner_starts_from_the_actors_log_probabilities(make, memory):
@@ -119,6 +121,7 @@ def test_a_truncated_episode_is_valued_with_its_memory():
     assert learner.policy.prepare(episode)["returns"][-1] == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_over_the_link_too(tmp_path):
     algorithm = PPO | {"n_steps": 40, "learning_rate": 0.0}
     tables = {
@@ -202,6 +205,7 @@ def test_it_resumes_and_starts_from_its_bundle(trained, tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ippo", "mappo"])
 def test_teams_remember(name, tmp_path):
     env = {"name": "pettingzoo", "id": "mpe2:mpe/simple_speaker_listener-v4", "count": 2}
@@ -258,6 +262,7 @@ def test_other_tools_recurrent_exports_act_as_they_do_there(inputs, outputs, tmp
             )
 
 
+@pytest.mark.slow
 def test_correlated_noise_keeps_its_spread_and_needs_version_2(tmp_path):
     algorithm = {"name": "ppo", "noise_correlation": 0.9, "log_std_init": -2}
     bundle = train(

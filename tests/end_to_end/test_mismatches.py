@@ -106,6 +106,7 @@ def test_what_an_environment_gets_wrong_is_named(tmp_path, parts, message):
         trained(tmp_path, **parts)
 
 
+@pytest.mark.slow
 def test_an_encoder_need_not_take_zeros(tmp_path):
     (file := tmp_path / "logs.py").write_text(
         "import torch\n"
@@ -142,6 +143,7 @@ def test_a_truncated_observation_outside_the_space_is_refused(tmp_path):
         train(small_run(128), tmp_path, env=lambda: Beyond(seeing=Discrete(4), seen=0))
 
 
+@pytest.mark.slow
 def test_a_terminal_observation_outside_the_space_can_be_replayed(tmp_path):
     class Beyond(Still):
         def step(self, action):

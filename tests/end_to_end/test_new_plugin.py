@@ -21,6 +21,7 @@ def home(tmp_path_factory):
     return home
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_new_plugin_passes_its_suite(home, kind):
     assert int(re.search(r"(\d+) passed", run_tests(home / f"relayrl-my-{kind}", home / "site"))[1]) > 5
@@ -33,6 +34,7 @@ def test_new_plugins_are_listed(home):
         assert {"kind": kind, "name": f"my-{kind}", "distribution": f"relayrl-my-{kind}"} in listed
 
 
+@pytest.mark.slow
 def test_new_plugins_train_together(home, tmp_path):
     tables = {
         "run": {"steps": 4000, "out": "run"},
@@ -74,6 +76,7 @@ def test_nothing_is_overwritten(tmp_path, monkeypatch):
     assert readme.read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_the_skeletons_ship_in_the_wheel(tmp_path):
     python("-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path, site=tmp_path, cwd=ROOT)
     skeletons = {path.relative_to(ROOT).as_posix() for path in (ROOT / "relayrl_core").rglob("*.tmpl")}

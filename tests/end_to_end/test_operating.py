@@ -83,6 +83,7 @@ def play(actor, episodes, seen=1.0, reward=1.0):
     return actions
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", [PPO | {"normalize_rewards": True}, SAC], ids=["ppo", "sac"])
 def test_an_absurd_trajectory_is_stored_and_named_but_not_learned_from(server, algorithm):
     algorithm = algorithm | {"normalize_observations": True}
@@ -140,6 +141,7 @@ def test_a_replay_that_is_already_poisoned_resumes(tmp_path, caplog):
     assert Checkpoint.read(tmp_path / "checkpoint.safetensors").state.arrays["features.mean"] < 2
 
 
+@pytest.mark.slow
 def test_clients_find_a_new_server_that_knows_no_spaces(server):
     with server.agent() as agent:
         actor = agent.new_actor()
@@ -150,6 +152,7 @@ def test_clients_find_a_new_server_that_knows_no_spaces(server):
     assert server.saved().counters["steps"] == 8
 
 
+@pytest.mark.slow
 def test_the_next_agent_delivers_what_was_left_once(server, good, tmp_path, caplog):
     queue = tmp_path / "queue"
     with (
@@ -193,6 +196,7 @@ def test_a_full_queue_follows_when_full(server, good, tmp_path, when_full):
         assert (agent.get_stats()["dropped_steps"] >= 4) == (when_full == "drop")
 
 
+@pytest.mark.slow
 def test_pins_and_canaries_act_on_their_model_and_stored_steps_say_so(server, good):
     tags = {"arm": '=canary, "é"\n'}
     with server.running(), server.agent() as agent:
@@ -226,6 +230,7 @@ def test_checkpoint_seconds_saves_while_nothing_comes(server):
         wait_for(lambda: server.saved().counters["steps"] == 4)
 
 
+@pytest.mark.slow
 def test_two_agents_overlap_on_one_learners_folder(tmp_path):
     def agent():
         tables = {"agent": {"learn": True}, "algorithm": SAC, "run": {"out": tmp_path}}
@@ -243,6 +248,7 @@ def test_two_agents_overlap_on_one_learners_folder(tmp_path):
     assert Checkpoint.read(tmp_path / "checkpoint.safetensors").counters["steps"] == 40
 
 
+@pytest.mark.slow
 def test_acting_goes_on_however_often_the_learner_dies(tmp_path, good, monkeypatch, caplog):
     monkeypatch.setattr("relayrl_core.builtin.processes.children._LONGEST_PAUSE", 0.05)
     others = set(psutil.Process().children())
@@ -258,6 +264,7 @@ def test_acting_goes_on_however_often_the_learner_dies(tmp_path, good, monkeypat
     assert Checkpoint.read(tmp_path / "checkpoint.safetensors").counters["steps"] == 24
 
 
+@pytest.mark.slow
 def test_the_surplus_of_clients_waits_at_the_limit_of_open_files(server):
     def limit():
         resource.setrlimit(resource.RLIMIT_NOFILE, (40, 40))
@@ -280,6 +287,7 @@ def test_the_surplus_of_clients_waits_at_the_limit_of_open_files(server):
             process.kill()
 
 
+@pytest.mark.slow
 def test_stored_steps_name_their_agent(tmp_path):
     env = {"name": "pettingzoo", "id": "tests.teams:Guess", "kwargs": {"names": ["red", "blue"]}, "count": 1}
     sinks = [{"name": "csv", "directory": tmp_path / "episodes"}]

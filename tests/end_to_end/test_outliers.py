@@ -40,6 +40,7 @@ def usual(steps=600):
     return np.linspace(0.5, 1, steps, dtype=np.float32), np.ones(steps, np.float32)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("bound", "place"), [(1, 0), (np.inf, 20), (np.inf, 316)])
 def test_an_absurd_reading_or_reward_is_stored_but_costs_the_learner_only_the_steps_around_it(
     tmp_path, bound, place
@@ -58,6 +59,7 @@ def test_an_absurd_reading_or_reward_is_stored_but_costs_the_learner_only_the_st
     np.testing.assert_allclose(gaps[~np.isnan(gaps)], 0.5 / 599, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_lasting_shift_and_a_rare_large_reward_are_learned_from(tmp_path):
     readings, rewards = usual()
     readings[195:] *= 1e7
@@ -68,6 +70,7 @@ def test_a_lasting_shift_and_a_rare_large_reward_are_learned_from(tmp_path):
     assert arrays["features.mean"] > 1e6
 
 
+@pytest.mark.slow
 def test_the_remedy_in_the_warning_lets_such_values_through(tmp_path):
     readings, rewards = usual(100)
     rewards[70] = 1e6

@@ -69,6 +69,7 @@ def configure(project, env, steps=1024, **network):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "module"),
     [("world.py:Sign", "world.py"), ("world:Sign-v0", "world"), ("pack:Sign-v0", "pack.outer")],
@@ -107,6 +108,7 @@ def test_a_faulty_environment_or_wrapper_is_named(env, message, project):
         train(configure(project, env))
 
 
+@pytest.mark.slow
 def test_an_encoder_beside_the_config_learns_resumes_and_is_checked_on_resuming(project, tmp_path):
     env, encoder = {"id": "networks_world.py:Sign"}, "networks.py:Wide"
     (project / "networks_world.py").write_text(WORLD)
@@ -123,12 +125,14 @@ def test_an_encoder_beside_the_config_learns_resumes_and_is_checked_on_resuming(
         train(configure(project, env, 2000, encoder=encoder, encoder_kwargs={"width": 6}), resume=True)
 
 
+@pytest.mark.slow
 def test_an_encoder_that_cannot_be_exported_fails_before_the_run_begins(project):
     with pytest.raises(ConfigError, match="cannot be exported"):
         train(configure(project, {}, encoder="networks:Branching"))
     assert not (project / "out").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["first", "first/model"])
 def test_a_run_with_images_starts_from_a_run_or_a_bundle(source, tmp_path):
     first = train(small_run(128), tmp_path / "first", env=Signpost).model

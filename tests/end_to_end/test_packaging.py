@@ -54,6 +54,7 @@ def imports(project):
                 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("project", PROJECTS, ids=lambda path: path.name if path != ROOT else "core")
 def test_a_package_imports_only_what_it_declares_and_only_our_public_names(project):
     table = described(project)
@@ -87,6 +88,7 @@ def test_only_the_torch_backend_brings_torch():
     assert [project.name for project in PROJECTS + examples if brings_torch(project)] == ["backend_torch"]
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_the_wheels_act_and_train_without_torch(tmp_path):
     dist, venv, pip = tmp_path / "dist", tmp_path / "venv", [sys.executable, "-m", "pip"]

@@ -12,6 +12,8 @@ from relayrl_core import ConfigError, evaluate, load_model, train
 from tests.processes import ROOT, relayrl
 from tests.tasks import small_run
 
+pytestmark = pytest.mark.slow
+
 
 def trained(folder, env, algorithm="ppo"):
     train(small_run(32, env={"count": 2} | env, algorithm={"name": algorithm, "n_epochs": 1}), folder)

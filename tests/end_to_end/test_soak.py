@@ -3,6 +3,7 @@ import pytest
 from benchmarks.soak import soak
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("way", "kills"), [("zmq", 2), ("nats", 3), ("child", 2), ("http", 1)])
 def test_every_covered_step_is_stored_once_whatever_is_killed(tmp_path, way, kills):
     found = soak(tmp_path, way, kills)

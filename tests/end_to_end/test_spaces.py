@@ -64,6 +64,7 @@ class Anything(gymnasium.Env):
         return self.seen, 1.0, len(self.got) % 4 == 0, False, {}
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(nested(LEAVES | IMAGES), nested(LEAVES), st.booleans())
 def test_any_nested_spaces_survive_flattening_the_bundle_and_the_arrow_sink(observation, action, normalize):
@@ -139,10 +140,12 @@ def trained_on_signposts(steps, folder, channels_last=True):
     return train(small_run(steps, run={"threads": 1}, env=env, algorithm=algorithm), folder).model
 
 
+@pytest.mark.slow
 def test_a_task_that_needs_an_image_and_a_discrete_field_is_solved(tmp_path):
     assert evaluate(trained_on_signposts(8000, tmp_path), 100).mean_return >= 0.95
 
 
+@pytest.mark.slow
 def test_the_same_is_learned_from_an_image_whose_channels_come_first(tmp_path):
     outputs = []
     for channels_last in (True, False):
@@ -169,6 +172,7 @@ class Echo(gymnasium.Env):
         return self.seen, -float(np.abs(seen - done).sum()), True, False, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "space",
     [

@@ -7,6 +7,8 @@ import pytest
 
 from relayrl_core import train
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("steps", "algorithm"),

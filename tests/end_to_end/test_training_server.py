@@ -69,6 +69,7 @@ def stored_once(folder):
     return sum(reached.values())
 
 
+@pytest.mark.slow
 @each_transport
 def test_two_collectors_that_start_first_act_on_each_model_and_every_step_is_learned_from(
     tmp_path, start, transport
@@ -85,6 +86,7 @@ def test_two_collectors_that_start_first_act_on_each_model_and_every_step_is_lea
     assert_sound(report, lag=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("transport", "victim"),
     [("zmq", "server"), ("nats", "server"), ("nats", "broker")],
@@ -109,6 +111,7 @@ def test_after_a_kill_every_step_is_stored_exactly_once(tmp_path, start, transpo
     assert sum(result(collector)["steps"] for collector in collectors) == stored_once(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transport", ["zmq"], indirect=True)
 def test_a_killed_collector_stalls_nobody_and_a_slow_learner_paces_the_rest(tmp_path, start, transport):
     config = configure(tmp_path, small_run(4000, algorithm={"n_epochs": 200}), transport)
@@ -146,6 +149,7 @@ def test_a_bad_frame_is_refused_its_sender_is_told_and_the_server_carries_on(tmp
     assert all(reason in (tmp_path / "log").read_text() for reason in [*frames, "NaN"])
 
 
+@pytest.mark.slow
 @each_transport
 def test_a_20_megabyte_model_and_batch_cross(tmp_path, start, transport):
     spaces = Spaces(gymnasium.spaces.Box(-1, 1, (5200,)), CARTPOLE.action)
@@ -184,6 +188,7 @@ def test_a_missing_server_or_broker_is_an_error_within_the_deadline(tmp_path, na
     assert expected in relayrl("collect", configure(tmp_path, small_run(), absent), status=1).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transport", ["zmq"], indirect=True)
 def test_several_policies_learn_behind_a_server(tmp_path, start, transport):
     tables = {

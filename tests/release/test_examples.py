@@ -8,6 +8,8 @@ from tests.processes import environment, relayrl_json
 from tests.projects import python
 from tests.release import stored
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("examples", stored.each("examples"))
 def test_the_plugins_pass_their_own_tests(examples, tmp_path):

@@ -68,6 +68,7 @@ def served(service, tables, messages, folder, *flags):
         yield say
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", stored.each("runs/ppo_masked"))
 def test_a_released_client_gets_its_model_and_has_its_batch_stored(run, tmp_path):
     messages = released_messages(run.parents[1])
@@ -86,6 +87,7 @@ def test_a_released_client_gets_its_model_and_has_its_batch_stored(run, tmp_path
         stored.assert_holds(np.concatenate([getattr(p, name.rstrip("/")) for p in pieces]), sent[f"0/{name}"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", stored.each("runs/ppo_masked"))
 def test_a_released_client_gets_the_same_answers_from_the_inference_server(run, tmp_path):
     messages = released_messages(run.parents[1])

@@ -55,6 +55,7 @@ def test_the_best_and_earlier_bundles_and_the_pool_act_the_same(run, expected):
     assert_acts_the_same(models, {"acting": expected["others"]})
 
 
+@pytest.mark.slow
 @each_run
 def test_a_bundle_is_saved_again_whole(run, tmp_path):
     for name, bundle in stored.bundles(run).items():
@@ -74,6 +75,7 @@ def assert_same_but_for_a_required_mask(file, released):
         assert file.read_bytes() == released.read_bytes()
 
 
+@pytest.mark.slow
 @each_run
 def test_a_run_that_is_converted_in_place_has_one_file_a_bundle_and_acts_the_same(run, expected, tmp_path):
     copy = shutil.copytree(run, tmp_path / "run")
@@ -85,6 +87,7 @@ def test_a_run_that_is_converted_in_place_has_one_file_a_bundle_and_acts_the_sam
     assert_acts_the_same({name: load_model(path) for name, path in stored.bundles(copy).items()}, expected)
 
 
+@pytest.mark.slow
 @each_run
 def test_a_restored_learner_holds_all_that_was_stored_and_exports_the_same_graph(run, expected):
     learner = stored.restored_learner(run)
@@ -113,6 +116,7 @@ def assert_same_ports(models, run, expected):
         assert_holds(present.run(names, inputs), released.run(names, inputs), 1e-5, policy)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", going_on(each("runs/*")))
 def test_the_next_update_is_the_one_that_the_release_made(run, expected):
     """Adam's moments and its count of steps decide where each weight goes, so this shows them restored."""
@@ -141,6 +145,7 @@ def test_the_next_update_is_the_one_that_the_release_made(run, expected):
     assert moved >= 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", going_on(own_runs))
 def test_a_run_resumes_where_it_stopped(run, tmp_path):
     copy = shutil.copytree(run, tmp_path / "run")
@@ -190,6 +195,7 @@ def test_a_run_rolls_back_to_its_earlier_weights(run, expected, tmp_path):
     assert_holds(stored.read_checkpoint(copy)[1], stored.without_moments(arrays))
 
 
+@pytest.mark.slow
 @each_own_run
 @pytest.mark.parametrize("source", ["", "model"], ids=["run", "bundle"])
 def test_a_new_run_starts_from_it(run, expected, source, tmp_path):

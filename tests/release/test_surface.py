@@ -37,6 +37,7 @@ def is_announced(name):
     return bool(gone & {name, parts[1], ".".join(parts[1:]), ".".join(parts[:2])})
 
 
+@pytest.mark.slow
 def test_python_names_keep_their_members_and_parameters(released):
     present = surface.describe_names(released["members"])
     assert [name for name in released["names"] if name not in present and not is_announced(name)] == []

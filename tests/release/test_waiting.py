@@ -20,6 +20,7 @@ def assert_same_trajectories(trajectories, released):
     stored.assert_holds(present, released)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("queue", stored.each("queue"))
 def test_the_experience_in_a_queue_is_delivered_once(queue, tmp_path):
     run, waiting = queue.parent / "runs" / "ppo_masked", stored.load(queue.parent / "expected" / "queue.npz")

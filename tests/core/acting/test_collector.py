@@ -78,6 +78,7 @@ def test_no_stored_step_goes_from_a_final_observation_to_a_first(make):
     assert set(returns) == {6, 10}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1", "Blackjack-v1", "Taxi-v4"])
 def test_a_backend_that_binds_its_arrays_collects_the_same_steps_as_one_that_cannot(tmp_path, env):
     model = load_model(train(small_run(env={"id": env}), tmp_path).model)
@@ -146,6 +147,7 @@ def test_a_large_model_is_copied_for_its_actors_after_every_update(tmp_path):
     assert max(report.metrics["approx_kl"] for report in reports) < 1e-8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("user", ["collector", "agent"])
 def test_a_replaced_model_is_freed_without_the_garbage_collector(tmp_path, user):
     path = train(small_run(), tmp_path).model

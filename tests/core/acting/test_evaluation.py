@@ -74,6 +74,7 @@ def test_an_endless_episode_is_cut_and_one_with_a_time_limit_is_not(model, monke
         assert actor.run_env_eval(4).mean_return == 600
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_an_evaluation_that_is_stuck_in_a_step(tmp_path, number):
     stuck = {"id": "tests.simulators:Endless", "kwargs": {"marker": str(marker := tmp_path / "stepping")}}

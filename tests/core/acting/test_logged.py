@@ -28,6 +28,7 @@ def log(seed, count=400, first=0.7):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sample", "truth"), [(False, 0.45), (True, 0.15 + 0.3 / (1 + np.exp(-1)))])
 def test_the_interval_covers_the_truth(sample, truth, monkeypatch, caplog):
     monkeypatch.setattr(logged, "read_trajectories", log)
@@ -38,6 +39,7 @@ def test_the_interval_covers_the_truth(sample, truth, monkeypatch, caplog):
     assert not caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("count", "chances", "clicks"),
     [
@@ -77,6 +79,7 @@ def test_a_thin_log_gets_a_warning(options, words, monkeypatch, caplog):
     assert words in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ppo", "sac"])
 def test_a_model_on_its_own_episodes_has_equal_weights(name, tmp_path):
     algorithm = {"name": name, "log_std_init": -3} | (
@@ -101,6 +104,7 @@ def test_a_model_on_its_own_episodes_has_equal_weights(name, tmp_path):
         logged.estimate(load_model(model), tmp_path / "log", False)
 
 
+@pytest.mark.slow
 def test_the_command_needs_log_probabilities(tmp_path):
     (model := tmp_path / "model.onnx").write_bytes(linear_onnx())
     for folder in ("drawn", "best"):

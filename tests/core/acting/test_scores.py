@@ -22,6 +22,7 @@ def has(metrics, wanted):
     return {name: float(metrics[name]) for name in wanted} == wanted
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", [{}, {"env": {"workers": 2}}, {"collectors": {"count": 1}}], ids=str)
 def test_length_success_and_info_reach_every_report(tmp_path, more):
     log = {"name": "log", "format": "json", "file": tmp_path / "log"}
@@ -81,6 +82,7 @@ def test_clip_rewards_changes_what_is_learned_and_nothing_else(tmp_path):
     assert next(read_trajectories(tmp_path / "episodes")).rewards.tolist() == [1, 2, 3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", [{}, {"env": {"workers": 2}}, {"collectors": {"count": 1}}], ids=str)
 def test_a_schedule_moves_the_training_copies_alone(tmp_path, more):
     env = WALK | {"schedules": {"bonus": {"start": 100, "end": 200}}} | more.get("env", {})

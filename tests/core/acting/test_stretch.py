@@ -49,6 +49,7 @@ def config(algorithm, steps, folder=None, count=1, **run):
     return {"run": {"steps": steps, **run}, "env": {"count": count}, "algorithm": algorithm, "sinks": sinks}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "algorithm",
     [
@@ -85,6 +86,7 @@ def test_a_fault_within_a_stretch_is_named_and_the_steps_before_it_are_stored(fa
     assert [each.final_observation[0] for each in read_trajectories(tmp_path / "steps")] == [10, 10]
 
 
+@pytest.mark.slow
 def test_sinks_and_checkpoints_change_no_weight_and_come_at_round_numbers(tmp_path):
     algorithm = {"name": "sac", "normalize_observations": True, **OFF_POLICY}
     plain = train(config(algorithm, 1503), tmp_path / "plain", env=Counter)
@@ -95,6 +97,7 @@ def test_sinks_and_checkpoints_change_no_weight_and_come_at_round_numbers(tmp_pa
     assert sorted(int(each.name) for each in (tmp_path / "busy" / "earlier").iterdir()) == [500, 1000, 1500]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "network", "discrete"),
     [
@@ -126,6 +129,7 @@ def test_the_saved_file_gives_the_probabilities_that_the_run_acted_with(name, ne
     assert checked > 10
 
 
+@pytest.mark.slow
 def test_compiled_choices_follow_epsilon(tmp_path):
     algorithm = {
         "name": "dqn",

@@ -197,6 +197,7 @@ def test_a_damaged_reward_is_not_stored_as_another_number(tmp_path, caplog):
     assert "the reward for b'1' is damaged" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_retry_gets_the_same_answer_also_after_its_reward_and_a_restart(model, tmp_path):
     config = {"run": {"out": str(tmp_path)}, "sinks": [{"name": "memory"}], "rewards": {"window_seconds": 3}}
     config["monitors"] = [{"name": "log", "file": str(tmp_path / "figures.txt")}]
@@ -220,6 +221,7 @@ def test_a_retry_gets_the_same_answer_also_after_its_reward_and_a_restart(model,
     assert sorted(stored) == sorted([(action, action) for action, _ in first] + [(0, 0)] * 40)
 
 
+@pytest.mark.slow
 def test_without_a_folder_a_killed_program_finds_its_decisions_again(tmp_path):
     (tmp_path / "model.onnx").write_bytes(linear_onnx())
     (tmp_path / "shop.py").write_text("""
@@ -258,6 +260,7 @@ def test_a_reward_without_a_decision_is_counted(ledger, monkeypatch, caplog):
     assert "Check the keys" in caplog.text
 
 
+@pytest.mark.slow
 def test_any_text_is_a_key_and_a_late_reward_is_reported(model, tmp_path, caplog):
     sinks = [{"name": "csv", "directory": str(tmp_path / "log")}]
     with Agent(
@@ -283,6 +286,7 @@ def test_any_text_is_a_key_and_a_late_reward_is_reported(model, tmp_path, caplog
     assert "rewards.window_seconds" in caplog.text
 
 
+@pytest.mark.slow
 def test_open_decisions_survive_a_kill_and_another_process_rewards_them(tmp_path):
     (tmp_path / "model.onnx").write_bytes(linear_onnx())
     tables = {"agent": {"model": "model.onnx"}, "run": {"out": "run"}, "sinks": [{"name": "memory"}]}
@@ -313,6 +317,7 @@ def test_with_only_a_memory_sink_they_close_at_shutdown(model):
     assert [each.rewards[0] for own in agent.get_trajectory_memory().values() for each in own] == [2]
 
 
+@pytest.mark.slow
 def test_a_server_joins_two_agents_and_never_finds_a_decision_stale(tmp_path):
     tables = {
         "run": {"out": "run"},
@@ -343,6 +348,7 @@ def test_a_server_joins_two_agents_and_never_finds_a_decision_stale(tmp_path):
     assert {row["stale_steps"] for row in read_progress(tmp_path / "run/progress.csv")} == {"0"}
 
 
+@pytest.mark.slow
 def test_learning_nothing_is_said(tmp_path, capfd):
     tables = {"run": {"out": str(tmp_path)}, "spaces": SPACES, "algorithm": {"name": "ppo", "n_steps": 64}}
     with Agent(tables | {"agent": {"learn": True}}) as agent:
@@ -355,6 +361,7 @@ def test_learning_nothing_is_said(tmp_path, capfd):
 JSON = st.recursive(st.integers() | st.floats() | st.text(max_size=2) | st.none(), st.lists, max_leaves=4)
 
 
+@pytest.mark.slow
 @given(st.sampled_from(["decisions", "rewards"]), JSON)
 def test_a_frame_with_decisions_is_version_2_and_is_checked(name, value):
     batch = make_batch(CHOICE, [1])

@@ -28,6 +28,7 @@ def gated(when_full):
     return Agent(config, load_model(linear_onnx()))
 
 
+@pytest.mark.slow
 def test_every_step_arrives_once_while_models_routers_and_actors_change(agent):
     actors, taken = agent.new_actors(8, max_traj_length=7), {}
 
@@ -73,6 +74,7 @@ ENDINGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_an_unfinished_episode_is_flushed(tmp_path, ending):
     program = f"""
@@ -138,6 +140,7 @@ def test_the_memory_sink_says_when_it_drops(caplog):
     assert "dropped" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_signal_handler_can_shut_down_in_the_middle_of_a_request(tmp_path):
     program = """
 import signal, numpy
@@ -164,6 +167,7 @@ except RelayError as error:
     assert "shut down" in said
 
 
+@pytest.mark.slow
 def test_dropping_strands_no_part_of_an_episode_that_was_cut_for_a_learner(gate, tmp_path):
     model = train(small_run(128), tmp_path / "first", env=Counter).model
     table = {"learn": True, "buffer_size": 1, "when_full": "drop", "max_traj_length": 5, "send_seconds": 999}

@@ -29,6 +29,7 @@ def test_a_busy_actor_refuses_a_second_run():
         assert actor.run_env_eval(1).mean_return == 6
 
 
+@pytest.mark.slow
 def test_an_actor_learns_in_process_and_keeps_the_result():
     algorithm = {"name": "ppo", "n_steps": 32, "batch_size": 256, "n_epochs": 20, "learning_rate": 1e-3}
     with Agent({"sinks": [{"name": "memory"}]}) as agent:

@@ -13,6 +13,8 @@ from relayrl_core import Agent, Checkpoint, read_trajectories, train
 from tests.processes import environment
 from tests.tasks import Counter, small_run
 
+pytestmark = pytest.mark.slow
+
 RECORDING = tuple(
     f"relayrl_core.{part}" for part in ("builtin.live", "training.sinks", "data.steps", "data.metrics")
 )

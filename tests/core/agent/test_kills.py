@@ -53,6 +53,7 @@ def counted(folder):
     return [int(step) for piece in pieces for step in piece.observations[:, 0]]
 
 
+@pytest.mark.slow
 def test_an_unfinished_episode_is_hidden_while_its_writer_lives_and_one_trajectory_after_a_kill(tmp_path):
     program = """
 seen = spaces.Dict(at=spaces.Box(0, 99, (1,)), pair=spaces.Tuple([spaces.Discrete(2)] * 2))
@@ -86,6 +87,7 @@ actor.override(2)
         assert not list((tmp_path / name).glob("*unfinished*"))
 
 
+@pytest.mark.slow
 def test_a_team_that_is_never_idle_and_an_actors_own_environment_are_kept(tmp_path, model):
     program = f"""
 import threading, numpy
@@ -142,6 +144,7 @@ def test_episodes_that_are_cut_for_a_learner_reach_the_sink_whole_and_leave_noth
     assert not (tmp_path / "run" / "queue").exists() and not list(tmp_path.glob("episodes/*unfinished*"))
 
 
+@pytest.mark.slow
 def test_the_same_program_delivers_what_it_acted_before_its_server_ever_answered(tmp_path, model, state_home):
     link = {"transport": {"name": "zmq", "address": f"tcp://127.0.0.1:{free_port()}", "connect_seconds": 60}}
     table = {"learn": True, "buffer_size": 2, "when_full": "error"}

@@ -37,6 +37,7 @@ def test_it_needs_spaces():
         agent.new_actor().record(SEEN, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "figures"),
     [

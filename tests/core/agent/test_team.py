@@ -33,6 +33,7 @@ def play(agent, rng):
     return np.mean(earned[-100:], 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("served", [False, True])
 def test_a_team_learns_and_its_models_are_used_again(served, tmp_path):
     algorithm = {"name": "mappo", "n_steps": 64, "learning_rate": 5e-3, "gamma": 0.0}
@@ -65,6 +66,7 @@ def test_a_team_learns_and_its_models_are_used_again(served, tmp_path):
     assert [each.agent for each in agent.get_trajectory_memory()[tank.id]] == ["tank"]
 
 
+@pytest.mark.slow
 def test_the_example_runs():
     program = [sys.executable, Path(__file__).parents[3] / "examples/team_loop.py", "2000"]
     assert (

@@ -25,6 +25,7 @@ def config(tmp_path):
     return write_config(tmp_path / "run.toml", small_run(run={"out": "out"}))
 
 
+@pytest.mark.slow
 def test_init_writes_a_config_that_checks_even_with_its_comments_switched_on(tmp_path):
     relayrl("init", cwd=tmp_path)
     file = tmp_path / "relayrl.toml"
@@ -35,6 +36,7 @@ def test_init_writes_a_config_that_checks_even_with_its_comments_switched_on(tmp
     assert "relayrl.toml" in relayrl("init", cwd=tmp_path, status=2).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("setting", "expected"),
     [
@@ -54,6 +56,7 @@ def test_bad_input_exits_2_before_a_folder_is_made(config, setting, expected):
     assert not (config.parent / "out").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_leaves_a_run_that_resumes(config, number):
     out, every = config.parent / "out", 256 if number == signal.SIGKILL else 10**9

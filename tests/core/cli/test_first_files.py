@@ -19,6 +19,7 @@ def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ppo", "dqn", "sac", "td3", "ippo", "mappo", "bc", "iql"])
 def test_what_init_writes_checks_and_trains(name):
     assert main(["init", "--algorithm", name]) == 0

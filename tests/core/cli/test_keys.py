@@ -1,3 +1,4 @@
+import pytest
 import zmq
 
 from tests.processes import relayrl, relayrl_json
@@ -21,6 +22,7 @@ def test_a_shared_key_is_32_bytes_of_hex(tmp_path):
     assert (tmp_path / "link.key").stat().st_mode & 0o777 == 0o600
 
 
+@pytest.mark.slow
 def test_a_failure_overwrites_nothing_and_leaves_nothing(tmp_path):
     (tmp_path / "b.pub").write_text("mine")
     assert "b.pub exists" in relayrl("keys", "pair", "a", "b", cwd=tmp_path, status=2).stderr

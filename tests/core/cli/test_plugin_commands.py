@@ -31,6 +31,7 @@ def relayrl_commands():
     install(folder, distribution, source)
 
 
+@pytest.mark.slow
 def test_the_documented_command_is_listed_and_runs_on_its_own_table(tmp_path):
     install(tmp_path, "repeater", DOCUMENTED)
     env, config = (
@@ -64,6 +65,7 @@ def test_the_help_loads_none_of_our_plugins_that_have_no_command(tmp_path):
     assert "loaded" in relayrl("plugins", env=environment(tmp_path)).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["plugins", "env"])
 def test_a_name_of_the_cores_stays_the_cores(tmp_path, name):
     install_command_called(tmp_path, "theirs", name)

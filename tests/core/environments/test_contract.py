@@ -105,6 +105,7 @@ def test_a_wrong_value_is_refused_everywhere_in_the_same_words(ways, place, valu
             play(Odd(place, lambda _: value))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
 @pytest.mark.parametrize(("count", "workers"), [(2, 0), (3, 2)])
 def test_a_run_is_evaluated_on_the_vector_form_that_it_trained_on(tmp_path, mode, count, workers):
@@ -133,6 +134,7 @@ def test_a_list_becomes_the_tuple_that_a_wrapper_wants(tmp_path):
     assert load_model(model).metadata.input_shape == (1, 8 * 12 * 3)
 
 
+@pytest.mark.slow
 def test_a_tuple_from_python_stays_one_in_workers_reruns_and_evaluation(tmp_path):
     env = {"id": "tests.simulators:Goal", "kwargs": {"goal": (1, 2), "start": [3, 4]}, "workers": 1}
     assert train(small_run(16, env=env), tmp_path / "a").mean_return == 3

@@ -23,6 +23,7 @@ def first_game(table):
             returns += [0.0] * int(outcome.over[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "table",
     [

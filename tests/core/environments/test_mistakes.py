@@ -37,6 +37,7 @@ def config(folder, name, **tables):
     return str(write_config(folder / "c.toml", small_run(32, run={"out": "run"}, **tables)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tables", [{}, {"env": {"workers": 1}}, {"collectors": {"count": 1}}], ids=str)
 @pytest.mark.parametrize(
     ("name", "line", "words", "status"),
@@ -54,6 +55,7 @@ def test_the_users_line_is_shown_and_no_folder_is_left(tmp_path, capfd, tables, 
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_check_steps_only_when_asked_and_shows_the_traceback_when_asked(tmp_path, capsys):
     file = config(tmp_path, "Steps")
     relayrl("check", file)

@@ -86,6 +86,7 @@ def play(table):
         return record
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "table",
     [
@@ -109,6 +110,7 @@ def test_workers_step_at_the_same_time_and_close_their_copies(simulators, tmp_pa
     assert len(pids) == 2 and not any(map(psutil.pid_exists, pids))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [("raise", "the solver diverged"), ("die", "status 3"), ("leave", "status 0"), ("fork", "status 3")],
@@ -128,6 +130,7 @@ def test_a_config_error_in_a_worker_exits_2_before_the_folder_is_made(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_a_busy_worker_does_not_outlive_a_killed_parent(simulators, tmp_path):
     table = {"id": f"{simulators}:Meeting", "kwargs": {"folder": str(tmp_path), "size": 2}, "workers": 1}
     config = write_config(tmp_path / "run.toml", small_run(env=table))
@@ -142,6 +145,7 @@ def test_a_busy_worker_does_not_outlive_a_killed_parent(simulators, tmp_path):
         wait_for(lambda: worker.status() == psutil.STATUS_ZOMBIE)
 
 
+@pytest.mark.slow
 def test_training_gives_the_same_model_and_an_actor_can_use_workers(tmp_path):
     models = [
         train(small_run(env={"vector": False, "workers": workers}), tmp_path / str(workers)).model

@@ -47,6 +47,7 @@ def greeted():
     return sender, receiver, hello
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(20))
 def test_each_batch_is_stored_once_however_messages_are_lost_repeated_delayed_and_reordered(seed):
     """The server also crashes, and loses what it had not flushed. Its store, like a file sink, keeps an id once."""

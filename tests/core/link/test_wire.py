@@ -42,6 +42,7 @@ def test_arrays_cross_exactly_and_are_read_where_they_lie(sent):
         assert not array.flags.owndata
 
 
+@pytest.mark.slow
 @settings(max_examples=1500)
 @given(
     st.lists(

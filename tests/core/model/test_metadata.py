@@ -66,6 +66,7 @@ def test_metadata_survives_strict_json(metadata):
     assert again.meaning.spaces.observation == metadata.meaning.spaces.observation
 
 
+@pytest.mark.slow
 @settings(quick, max_examples=500)
 @given(metadatas, st.data(), junk)
 def test_damaged_metadata_is_refused_or_is_whole(metadata, data, replacement):

@@ -50,6 +50,7 @@ FILES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", FILES)
 def test_a_file_that_is_no_model_is_named_for_what_it_is(kind, tmp_path, capsys):
     write, words = FILES[kind]

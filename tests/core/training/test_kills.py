@@ -5,6 +5,8 @@ import signal
 import subprocess
 import sys
 
+import pytest
+
 from relayrl_core import load_model, train
 from tests.processes import environment
 
@@ -39,6 +41,7 @@ train({CONFIG!r}, "run")
 """
 
 
+@pytest.mark.slow
 def test_every_moment_leaves_whole_bundles_and_a_full_pool(tmp_path):
     done = subprocess.run([sys.executable, "-c", PROGRAM], cwd=tmp_path, env=environment(), timeout=120)
     assert done.returncode == -signal.SIGKILL

@@ -37,6 +37,7 @@ def test_a_resumed_run_drops_a_score_from_another_environment(tmp_path):
     assert (origin["steps"], origin["eval_return"]) == (512, 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".gif", ".mp4"])
 def test_a_video_shows_the_first_episode(judged, tmp_path, suffix):
     score = relayrl_json("eval", judged, "--episodes", 1, "--video", tmp_path / f"episode{suffix}")

@@ -108,6 +108,7 @@ def zeros(file):
         opened.truncate(20 * 10**9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "words"),
     [
@@ -135,6 +136,7 @@ def test_gigabytes_of_zeros_are_refused_by_name_in_little_memory(run, name, word
     assert done.returncode == 2 and name.rpartition("/")[2] in done.stderr and "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "damage"),
     [
@@ -156,6 +158,7 @@ def test_a_damaged_side_file_does_not_block_resuming(run, name, damage):
     assert (run / CHECKPOINT).stat().st_mode == (run / "config.toml").stat().st_mode
 
 
+@pytest.mark.slow
 def test_a_full_disk_names_the_run_and_leaves_the_last_checkpoint(run):
     size = (run / CHECKPOINT).stat().st_size
 
@@ -185,6 +188,7 @@ def test_a_csv_without_our_header_is_told_what_it_lacks(tmp_path, capsys, name, 
     assert words in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_program_that_ends_without_shutdown_imports_nothing_more(tmp_path):
     model = train(small_run(8), tmp_path / "run").model
     program = f"""

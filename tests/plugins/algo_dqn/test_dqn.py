@@ -19,6 +19,7 @@ def make_learner(action=CHOICE, steps=None, autograd=False, **settings):
     return build(config, Context(task=Task({"agent": Spaces(OBSERVATION, action)}), steps=steps))
 
 
+@pytest.mark.slow
 class TestDqn(AlgorithmSuite):
     steps = 2000
 
@@ -36,6 +37,7 @@ class TestDqn(AlgorithmSuite):
         return lambda context: build(config, context)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, *({key: value} for key, value in ALL.items()), ALL])
 def test_recorded_gradients_are_autograds(settings):
     results = []
@@ -128,12 +130,14 @@ def test_other_actions_are_refused(action, remedy):
         make_learner(action)
 
 
+@pytest.mark.slow
 def test_it_learns_from_images(tmp_path):
     algorithm = {"name": "dqn", "buffer_size": 1000, "learning_rate": 3e-3, "train_freq": 2}
     result = train({"run": {"steps": 800}, "algorithm": algorithm}, tmp_path, env=Picture)
     assert evaluate(result.model, 50, env=Picture).mean_return > 0.9
 
 
+@pytest.mark.slow
 def test_hindsight_learns_what_plain_replay_does_not(tmp_path):
     def success(name, **her):
         algorithm = {

@@ -43,6 +43,7 @@ def clone(swings, tmp_path_factory):
     return train(tables(swings, 2000), tmp_path_factory.mktemp("clone")).model
 
 
+@pytest.mark.slow
 def test_a_clone_needs_no_environment_and_plays_as_the_rule(clone):
     rows = list(read_progress(clone.parent / "progress.csv"))
     assert (rows[-1]["steps"], rows[-1]["updates"]) == ("2000", "2000")
@@ -50,6 +51,7 @@ def test_a_clone_needs_no_environment_and_plays_as_the_rule(clone):
     assert evaluate(clone, 20, env="Pendulum-v1").mean_return > -250
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["bc", "iql"])
 def test_hybrid_actions_with_masks(name, tmp_path):
     record(Targets(), aim, 300, tmp_path / "log", "csv")
@@ -61,6 +63,7 @@ def test_hybrid_actions_with_masks(name, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_images(tmp_path):
     record(env := Picture(), lambda *_: env.answer, 200, tmp_path / "log")
     assert (
@@ -71,12 +74,14 @@ def test_images(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_memory(tmp_path):
     record(env := Recall(), lambda *_: env.cue, 100, tmp_path / "log")
     config = tables(tmp_path / "log", 200, batch_size=32, network={"memory": "gru", "memory_size": 16})
     assert evaluate(train(config, tmp_path / "run").model, 50, env=Recall).mean_return == 1
 
 
+@pytest.mark.slow
 def test_iql_beats_its_data_and_a_clone(tmp_path):
     own = record(gymnasium.make("Pendulum-v1"), mixture(0), 100, tmp_path / "log")
     bc, iql = (
@@ -119,6 +124,7 @@ def test_the_losses_by_hand(tmp_path):
     assert figures == pytest.approx({"value_loss": 0.8 * 4, "critic_loss": 0, "loss": np.log(3)}, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_resumed_run_is_the_same_run(swings, tmp_path):
     config, seen = tables(swings) | {"env": PENDULUM}, np.float32([[0.6, 0.8, 1]])
     config["run"] |= {"eval_steps": 400, "eval_episodes": 1}
@@ -129,6 +135,7 @@ def test_a_resumed_run_is_the_same_run(swings, tmp_path):
     assert (tmp_path / "whole/best").is_dir()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("normalize", [False, True])
 @pytest.mark.parametrize("name", ["ppo", "sac", "td3"])
 def test_a_learner_starts_as_the_clone_and_stays_so_while_its_critic_warms_up(
@@ -173,6 +180,7 @@ def test_wrong_data_is_named(swings, tmp_path, monkeypatch):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_the_commands(swings, tmp_path):
     config = write_config(tmp_path / "clone.toml", tables(swings, 200))
     assert "would also need" not in relayrl("check", config).stdout

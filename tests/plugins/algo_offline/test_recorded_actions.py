@@ -24,6 +24,7 @@ def clone(path, out, name="bc", updates=600, resume=False, run=(), **algorithm):
     return load_model(train(tables | {"algorithm": algorithm}, out, resume=resume).model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["bc", "iql"])
 def test_actions_without_bounds_are_cloned_at_any_scale(name, tmp_path):
     space = gym.Box(np.float32([-np.inf, -np.inf, 0, -np.inf, -4]), np.float32([np.inf] * 3 + [900, 4]))
@@ -38,6 +39,7 @@ def test_actions_without_bounds_are_cloned_at_any_scale(name, tmp_path):
         np.testing.assert_allclose((action - offset) / scale, 3 * x, atol=0.2)
 
 
+@pytest.mark.slow
 def test_a_clones_scale_survives_a_resume_and_a_new_start(tmp_path):
     path = record(tmp_path, FREE, lambda x: [3000 * x + 500])
     first = clone(path, tmp_path / "run").act([0.8])
@@ -55,6 +57,7 @@ def read(path, action_space):
     return (np.concatenate([getattr(b, field)[""] for b in batches]) for field in ("observations", "actions"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("low", "high"), [(-1, 1), (0, np.inf), (-np.inf, 0.5)])
 def test_actions_past_their_bounds_are_clipped(low, high, tmp_path):
     seen, actions = read(record(tmp_path, FREE, lambda x: [1.5 * x]), gym.Box(low, high, (1,)))

@@ -40,6 +40,7 @@ def weights(learner):
     return np.array(learner.policy.adam.parameters.values.tolist())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("saved_by", "restored_by"), [(False, False), (True, True), (False, True), (True, False)]
 )
@@ -64,6 +65,7 @@ def test_the_seed_decides_the_weights(make_learner, learn):
     assert first == same != other
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [
@@ -122,6 +124,7 @@ def test_a_checkpoint_that_does_not_fit_names_the_setting(make_learner, change, 
         make_learner(**{"action": ACTION} | change).restore(stored(make_learner(ACTION).state()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("with_state", [False, True])
 def test_start_from_takes_the_policy_and_from_a_run_the_critic(make_learner, learn, with_state, tmp_path):
     source, target = (make_learner(ACTION, seed=seed, **SETTINGS) for seed in (0, 1))
@@ -160,6 +163,7 @@ class Target(gymnasium.Env):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("autograd", [False, True])
 def test_it_learns_a_hybrid_action(autograd, tmp_path):
     algorithm = {
@@ -180,6 +184,7 @@ def test_it_learns_a_hybrid_action(autograd, tmp_path):
     assert evaluate(result.model, episodes=50, env=Target).mean_return > 0.8
 
 
+@pytest.mark.slow
 def test_heavy_imports_wait_and_the_onnx_engine_never_imports_torch(tmp_path):
     program = """
 import sys, relayrl_algo_ppo, relayrl_core

@@ -22,6 +22,7 @@ def differentiate(learner, batch, rows, ent_coef, **columns):
     return figures, first_moments(policy.adam)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", CUDA])
 @pytest.mark.parametrize("rows", [slice(3, 60), slice(10, 900)], ids=["one chunk", "several"])
 @pytest.mark.parametrize(
@@ -98,6 +99,7 @@ def acted(learner, make_batch, folder, shift=0):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shift", [0, 3])
 def test_an_update_begins_with_ratios_of_one_even_when_the_observations_shift(
     make_learner, make_batch, tmp_path, shift

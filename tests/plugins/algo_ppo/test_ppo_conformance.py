@@ -16,6 +16,7 @@ class TestPpo(AlgorithmSuite):
         return lambda context: build(PpoConfig(**QUICK), context)
 
 
+@pytest.mark.slow
 class TestTeams(AlgorithmSuite):
     steps, good_return = 1000, 0.9
 

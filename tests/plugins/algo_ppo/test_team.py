@@ -20,6 +20,7 @@ def config(name, steps=1024, *, env="Guess", kwargs=None, run=None, **algorithm)
     }
 
 
+@pytest.mark.slow
 def test_mappos_critic_uses_the_state_and_its_exported_actor_cannot(tmp_path):
     # Only the state shows the coin, and what the coin is worth depends on who asks.
     hidden = {"shown": False, "bonus": 4.0}
@@ -35,6 +36,7 @@ def test_mappos_critic_uses_the_state_and_its_exported_actor_cannot(tmp_path):
     assert guessed.mean_return == pytest.approx(0.5, abs=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "autograd"), [("ippo", False), ("mappo", False), ("mappo", True)])
 def test_separate_policies_learn_and_are_ordinary_bundles(tmp_path, name, autograd):
     result = train(config(name, share_policies=False, network={"autograd": autograd}), tmp_path)
@@ -77,6 +79,7 @@ def test_a_policy_name_that_is_no_safe_folder_is_refused(names):
         check_names(None, None, dict(enumerate(names)))
 
 
+@pytest.mark.slow
 def test_resuming_restores_every_policy_and_keeps_earlier_ones(tmp_path):
     settings = {"share_policies": False, "normalize_rewards": True, "run": {"keep": 1}}
     first = train(config("mappo", kwargs={"bonus": 4.0}, **settings), tmp_path)
@@ -91,6 +94,7 @@ def test_resuming_restores_every_policy_and_keeps_earlier_ones(tmp_path):
         train(config("mappo", 2048, normalize_rewards=True), tmp_path, resume=True)
 
 
+@pytest.mark.slow
 def test_start_from_takes_each_agents_weights(tmp_path):
     source = train(config("mappo", 128, env="Relay"), tmp_path / "source").model
     for name, start in [("mappo", source.parent), ("mappo", source), ("ippo", source.parent)]:
@@ -102,6 +106,7 @@ def test_start_from_takes_each_agents_weights(tmp_path):
         evaluate(source / "early")
 
 
+@pytest.mark.slow
 def test_a_shared_policy_starts_a_larger_team_but_separate_ones_cannot_be_merged(tmp_path):
     train(config("mappo"), tmp_path / "shared")
     larger = {"kwargs": {"names": ["a", "b", "c"]}, "run": {"start_from": tmp_path / "shared"}}
@@ -111,6 +116,7 @@ def test_a_shared_policy_starts_a_larger_team_but_separate_ones_cannot_be_merged
         train(config("mappo", **larger | {"run": {"start_from": split.model}}), tmp_path / "merged")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", [True, False])
 def test_an_actor_trains_a_team_and_carries_it_into_another_algorithm(share):
     with Agent() as agent:

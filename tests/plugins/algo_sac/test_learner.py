@@ -32,6 +32,7 @@ def test_targets_move_by_tau_at_their_interval(autograd):
         np.testing.assert_allclose(now[f"target.{name}"], 0.9 * first[name] + 0.1 * now[name], atol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("choice_rises", [False, True])
 @pytest.mark.parametrize("parameters_rise", [False, True])
 def test_each_temperature_moves_towards_its_own_target(choice_rises, parameters_rise):
@@ -66,6 +67,7 @@ def test_a_time_limit_is_not_the_end(ending, value):
     assert -figures["actor_loss"] == pytest.approx(value, rel=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("gradient_steps", "expected"), [(3, 18), (-1, 50)])
 @pytest.mark.parametrize("sizes", [[60], [1] * 60, [7, 2, 40, 11]])
 def test_gradient_steps_depend_on_the_count_of_steps_alone(sizes, gradient_steps, expected):
@@ -84,6 +86,7 @@ def test_actions_are_uniform_until_learning_starts():
     assert epsilon(learner) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("autograd", [False, True])
 @pytest.mark.parametrize("prioritized", [False, True])
 def test_a_restored_learner_makes_the_same_updates(prioritized, autograd):
@@ -114,6 +117,7 @@ def test_a_checkpoint_resumes_on_the_other_path_with_priorities_and_more_room():
     assert (figures["replay_steps"], figures["gradient_steps"]) == (32, 32)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "named"),
     [
@@ -129,6 +133,7 @@ def test_a_checkpoint_that_does_not_fit_names_the_setting(change, named):
         make_learner(BOX, **change).restore(saved(learner))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("with_state", [False, True])
 def test_start_from_takes_weights_but_no_replay_and_acts_with_them(with_state):
     first, second = make_learner(HYBRID), make_learner(HYBRID, seed=1, learning_starts=100)

@@ -52,6 +52,7 @@ def test_the_log_density_is_that_of_torch_distributions():
     torch.testing.assert_close(log_density, expected.sum(dim=1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [1, 40, 500])
 @pytest.mark.parametrize("network", [{}, {"layer_norm": True}, {"activation": "tanh"}, {"hidden": ()}])
 @pytest.mark.parametrize(
@@ -70,6 +71,7 @@ def test_recorded_gradients_are_autograds(action, masked, network, rows):
     assert_alike(*results, 1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [256, 500])
 def test_recorded_gradients_are_autograds_in_wide_layers_with_dead_units(rows):
     results = []
@@ -141,6 +143,7 @@ def test_importance_weights_scale_the_critics_gradient(autograd):
     np.testing.assert_allclose(quarter["critic1.0.weight"], whole["critic1.0.weight"] / 4, atol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("action", "masked"), [(BOX, False), (CHOICE, True), (HYBRID, True)])
 def test_quantile_critics_gradients_are_autograds(action, masked):
     batch = make_batch(action, [20, 1, 30], masked=masked, terminated=np.array([True, True, False]))

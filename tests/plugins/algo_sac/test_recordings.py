@@ -24,6 +24,7 @@ def record(folder, **fields):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sink", ["csv", "arrow"])
 def test_recorded_play_fills_the_replay_once_and_counts_as_exploration(tmp_path, sink):
     played = tmp_path / "played"
@@ -76,6 +77,7 @@ def test_a_missing_folder_is_refused_before_the_run_is_made(tmp_path):
     assert not (tmp_path / "run" / "config.toml").exists()
 
 
+@pytest.mark.slow
 def test_the_weights_do_not_depend_on_whether_the_empty_folder_exists(tmp_path):
     sinks = [{"name": "csv", "directory": tmp_path / "played"}]
     first = train(

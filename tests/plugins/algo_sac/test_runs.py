@@ -23,6 +23,7 @@ class Front(torch.nn.Module):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prioritized", [False, True])
 def test_a_masked_hybrid_task_is_solved(tmp_path, prioritized):
     model = load_model(train(small_run(1500, prioritized=prioritized), out=tmp_path, env=Targets).model)
@@ -36,6 +37,7 @@ def test_a_masked_hybrid_task_is_solved(tmp_path, prioritized):
                 assert action["levers"][shown].item() == pytest.approx(4 + 4 * x, abs=0.4)
 
 
+@pytest.mark.slow
 def test_a_task_that_needs_an_image_and_a_field_is_solved(tmp_path):
     result = train(
         small_run(500, run={"threads": 1}, batch_size=32, learning_rate=2e-3), out=tmp_path, env=Picture
@@ -48,6 +50,7 @@ def test_taxi_trains_with_its_own_masks(tmp_path):
     assert 0 < result.metrics["choice_entropy"] < np.log(4)
 
 
+@pytest.mark.slow
 def test_a_users_encoder_trains_and_exports(tmp_path):
     (tmp_path / "front.py").write_text(ENCODER)
     network = {"hidden": [8], "encoder": f"{tmp_path}/front.py:Front", "encoder_kwargs": {"width": 5}}
@@ -73,6 +76,7 @@ def test_bad_settings_are_named(tmp_path, setting):
         train(small_run(10, **setting) | PENDULUM, out=tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["pendulum", "cartpole", "platform"])
 def test_the_examples_train_without_torch(tmp_path, name):
     changes = ["--set", "run.steps=30", "--set", "algorithm.learning_starts=20", "--out", str(tmp_path)]

@@ -35,6 +35,7 @@ class Echo(gymnasium.Env):
         return self.shown[0], reward, len(self.shown) == 1, False, {}
 
 
+@pytest.mark.slow
 class TestTd3(AlgorithmSuite):
     steps = 2000
 
@@ -49,6 +50,7 @@ class TestTd3(AlgorithmSuite):
         return lambda context: build(config, context)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, DDPG, {"n_steps": 3, "prioritized": True, "n_critics": 3}])
 def test_recorded_gradients_are_autograds(settings):
     results = []

@@ -9,6 +9,7 @@ from relayrl_core import ConfigError, ModelError, load_model, train
 from tests.core.model.graphs import WEIGHTS, linear, serialise, value
 
 
+@pytest.mark.slow
 def test_it_acts_where_onnxruntime_and_torch_cannot_be_imported():
     program = (
         "import sys\n"
@@ -37,6 +38,7 @@ def test_what_it_cannot_do_is_refused():
         load_model(linear(), "numpy").backend.open(linear(), None, {"v": WEIGHTS})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1", "Blackjack-v1"])
 def test_a_trained_model_acts_as_on_onnxruntime(tmp_path, env):
     algorithm = {

@@ -14,6 +14,7 @@ def test_a_device_that_onnxruntime_lacks_is_refused_and_auto_is_not():
     assert load_model(linear(), "onnx", device="auto").act([1, 2]).tolist() == [1, 4, 1]
 
 
+@pytest.mark.slow
 def test_acting_is_quiet_sends_no_telemetry_and_needs_neither_torch_nor_onnx():
     program = (
         "import os, sys, relayrl_core\n"

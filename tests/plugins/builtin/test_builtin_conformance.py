@@ -11,6 +11,7 @@ TABLES = {
 }
 
 
+@pytest.mark.slow
 class TestGymnasium(EnvironmentSuite):
     @pytest.fixture(params=TABLES)
     def build_environment(self, request):

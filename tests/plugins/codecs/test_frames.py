@@ -95,6 +95,7 @@ def test_every_changed_bit_and_every_cut_is_refused(name, encrypt):
             link.decode(frame[:place])
 
 
+@pytest.mark.slow
 def test_no_key_stream_repeats_across_restarts_forks_and_senders():
     # The ciphertext of zeros is the key stream, which repeats exactly when a key and nonce do.
     script = """
@@ -136,6 +137,7 @@ def test_the_oversized_frames_are_otherwise_sound():
     assert Zstd(3).decode(zstd_zeros(1 << 20, True), 1 << 20) == bytes(1 << 20)
 
 
+@pytest.mark.slow
 def test_a_frame_that_would_inflate_past_the_limit_is_refused_under_a_memory_cap(tmp_path):
     size = 1 << 29
     honest = zstd_zeros(size, True)

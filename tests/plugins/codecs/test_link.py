@@ -14,6 +14,8 @@ from tests.links import converse, enqueue, experience, new_sender, started
 from tests.processes import free_port, relayrl, write_config
 from tests.tasks import small_run
 
+pytestmark = pytest.mark.slow
+
 CARTPOLE = Spaces(
     *(getattr(gymnasium.make("CartPole-v1"), name) for name in ("observation_space", "action_space"))
 )

@@ -47,6 +47,7 @@ def observations(draw):
     return draw(arrays.arrays(dtype, shape, elements=elements))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FORMATS)
 @given(observations())
 def test_the_error_is_within_the_stated_bound_and_nothing_grows(name, array):

@@ -17,6 +17,7 @@ def opened(**table):
     return contextlib.closing(open_environment(config))
 
 
+@pytest.mark.slow
 def test_each_copy_starts_from_its_own_seed():
     with opened(count=3) as env:
         first, second = (env.reset(seeds)["agent"].observations[""] for seeds in ([5, 6, 7], [7, 2**40, 5]))
@@ -37,6 +38,7 @@ def test_an_ending_is_told_from_a_time_limit_and_the_reset_after_it_is_no_step()
     assert steps[13].truncated[1] and not steps[13].following.active[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 2])
 def test_training_records_only_real_steps_and_the_model_can_be_evaluated(tmp_path, workers):
     table = {"name": "envpool", "id": "Pendulum-v1", "kwargs": {"max_episode_steps": 10}, "workers": workers}

@@ -6,6 +6,7 @@ from relayrl_core.testing import EnvironmentSuite
 from relayrl_env_envpool import EnvPoolConfig, build
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*precision lowered")
 class TestEnvPool(EnvironmentSuite):
     @pytest.fixture

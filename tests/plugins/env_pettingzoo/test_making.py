@@ -13,6 +13,7 @@ def run(out, algorithm="ippo", **env):
     return train({"run": {"steps": 6}, **tables}, out)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["mpe2:mpe/simple_spread-v4", "mpe2.simple_spread.simple_spread:parallel_env"]
 )
@@ -54,6 +55,7 @@ def test_a_function_takes_the_place_of_the_id_but_must_make_new_copies(tmp_path)
         train(config, tmp_path / "b", env=lambda: sole)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", ["ippo_spread", "mappo_spread", "mappo_speaker_listener"])
 def test_the_examples_train_and_evaluate_from_the_command_line(tmp_path, example):
     result = relayrl_json(

@@ -59,6 +59,7 @@ def champion(tmp_path_factory):
     return train(tables, tmp_path_factory.mktemp("run")).model
 
 
+@pytest.mark.slow
 def test_the_video_shows_the_game_against_the_opponent(champion, tmp_path):
     def darkest(**options):
         evaluate(champion, 1, video=tmp_path / "game.gif", **options)
@@ -81,6 +82,7 @@ def test_the_opponent_runs_on_the_named_backend(champion, monkeypatch):
     assert found.wins + found.draws + found.losses == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("served", [False, True])
 def test_collectors_play_against_the_learners_pool(served, tmp_path):
     tables = {

@@ -4,6 +4,7 @@ from relayrl_core.testing import EnvironmentSuite
 from tests.parts import chosen
 
 
+@pytest.mark.slow
 class TestPettingZoo(EnvironmentSuite):
     @pytest.fixture(params=["Relay", "Guess", "Fenced"])
     def build_environment(self, request):

@@ -38,6 +38,7 @@ class Fixed(pettingzoo.AECEnv):
 CONFIG = {"run": {"steps": 8}, "algorithm": {"name": "ppo", "n_steps": 8}, "self_play": {}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("prizes", "results"),
     [((1, -1), (1, 0, 1)), ((1, -1, 1, -1), (2, 0, 2)), ((2, 2, 2), (0, 3, 0)), ((3, 2, 1), (1, 0, 2))],

@@ -22,6 +22,7 @@ def open_copies(make, copies=1, **settings):
     return build(PettingZooConfig(id="test", **settings), Context(copies=copies, make_env=make))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_steps", [1, 2, 3, 8])
 def test_every_step_and_the_last_reward_of_agents_that_come_and_go_are_recorded(n_steps):
     episodes, mean_return = record(Relay, n_steps)
@@ -82,12 +83,14 @@ def test_a_huge_state_is_kept_only_when_asked_for():
     assert [open_copies(Pictured, state=s).task.state_size for s in sources] == [0, 120_002, 4, 0]
 
 
+@pytest.mark.slow
 def test_masks_are_obeyed_in_training_and_evaluation(tmp_path):
     config = {"run": {"steps": 200}, "env": {"count": 3}, "algorithm": {"name": "mappo", "n_steps": 7}}
     result = train(config, tmp_path, env=Fenced)
     assert evaluate(result.model, 20, env=Fenced).episodes == 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sink", ["csv", "arrow"])
 def test_file_sinks_store_agents_whose_spaces_differ(tmp_path, sink):
     config = {"run": {"steps": 16}, "env": {"count": 2}, "algorithm": {"name": "ippo", "n_steps": 3}}

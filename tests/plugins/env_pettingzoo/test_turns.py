@@ -118,6 +118,7 @@ def played(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_self_play_learns_keeps_its_pool_small_and_reports_wins(played):
     assert [int(each.name) // 1000 for each in sorted((played / "pool").iterdir())] == [7, 8, 9]
     *_, last = read_progress(played / "progress.csv")
@@ -129,6 +130,7 @@ def test_self_play_learns_keeps_its_pool_small_and_reports_wins(played):
     assert found["mean_return"] == pytest.approx((found["wins"] - found["losses"]) / 200)
 
 
+@pytest.mark.slow
 def test_a_person_can_play_it(played):
     program = [sys.executable, Path(__file__).parents[3] / "examples/play.py", played]
     done = subprocess.run(
@@ -142,6 +144,7 @@ def test_a_person_can_play_it(played):
     assert done.stdout.splitlines()[-1] in ("You win.", "You lose.", "A draw.")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "env", [TICTACTOE | {"workers": 2}, {"name": "pettingzoo", "id": "classic/rps-v2", "count": 4}]
 )

@@ -73,6 +73,7 @@ def assert_same(ours, theirs, space, count=1000, prepare=lambda observation: obs
     np.testing.assert_allclose([ours.act(each) for each in observations], expected, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", POLICIES)
 @pytest.mark.parametrize("name", ACTIONS)
 def test_a_converted_model_acts_as_it_did(name, policy, tmp_path):

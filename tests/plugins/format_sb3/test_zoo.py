@@ -89,6 +89,7 @@ def test_anchors_wrappers_and_what_is_left(tmp_path):
     assert trains(tables, tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "copies"), [("ppo", 2), ("dqn", 1)])
 def test_the_atari_entry_trains(name, copies, tmp_path):
     tables, _ = convert(
@@ -99,6 +100,7 @@ def test_the_atari_entry_trains(name, copies, tmp_path):
     assert trains(tables, tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a2c", "ppo_lstm", "dqn", "qrdqn", "sac", "tqc", "td3", "ddpg"])
 def test_every_algorithm_trains(name, tmp_path):
     env = "CartPole-v1" if "dqn" in name else "Pendulum-v1"
@@ -154,6 +156,7 @@ def test_the_atari_entry_ends_episodes_at_lives_but_plays_whole_games(tmp_path):
     assert (tables["env"]["kwargs"]["life_loss_info"], tables["algorithm"]["clip_rewards"]) == (False, False)
 
 
+@pytest.mark.slow
 def test_the_command(tmp_path):
     (source := tmp_path / "ppo.yml").write_text(PPO)
     assert relayrl_json("convert", source, tmp_path / "a.toml", "--env", "Pendulum-v1")["notes"]

@@ -59,6 +59,7 @@ def log(tmp_path):
 NUMBERS = st.floats(width=32, allow_nan=False, allow_infinity=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".parquet"])
 @settings(max_examples=12, derandomize=True, deadline=None, database=None)
 @given(
@@ -169,6 +170,7 @@ def heating(tmp_path):
     return str(write(tmp_path / "heating.csv", rows))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["bc", "iql"])
 def test_a_policy_is_learned_with_the_spaces_of_the_columns(name, heating, tmp_path, caplog):
     caplog.set_level(logging.INFO, "relayrl")
@@ -204,6 +206,7 @@ def test_iql_needs_the_rewards(heating, tmp_path):
         train({"run": {"updates": 1}, "data": data, "algorithm": {"name": "iql"}}, tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_a_model_is_judged_on_a_table_once_its_columns_are_named(log, tmp_path):
     (model := tmp_path / "model.onnx").write_bytes(linear_onnx())
     # The model takes action 1 here, which earned 1 with the weight 2, and 4 with the weight 4.

@@ -60,6 +60,7 @@ def nodes(folder):
     return {int(mark.stem): mark.read_text() for mark in folder.glob("*.node")}
 
 
+@pytest.mark.slow
 def test_two_nodes_feed_the_learner_soundly_although_a_collector_is_killed(namespace, tmp_path):
     cluster = namespace.start(sys.executable, "-c", TWO_NODES, log=tmp_path / "nodes")
     assert "ready\n" in cluster.stdout, (tmp_path / "nodes").read_text()
@@ -85,6 +86,7 @@ def test_two_nodes_feed_the_learner_soundly_although_a_collector_is_killed(names
     assert "Ray has started no collector in 1 s" in errors
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_saves_and_leaves_nothing_running(namespace, tmp_path, number):
     # This model is large enough to go through Ray's object store.
@@ -99,6 +101,7 @@ def test_an_interrupt_saves_and_leaves_nothing_running(namespace, tmp_path, numb
     wait_for(lambda: not namespace.processes())
 
 
+@pytest.mark.slow
 def test_ray_stays_off_a_programs_output_and_ends_when_the_program_is_killed(namespace, tmp_path):
     script = "import sys, relayrl_core; relayrl_core.train(sys.argv[1], on_progress=lambda _: print('.', flush=True))"
     config = configure(tmp_path, small_run(10**8))
@@ -111,6 +114,7 @@ def test_ray_stays_off_a_programs_output_and_ends_when_the_program_is_killed(nam
     wait_for(lambda: not namespace.processes())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("fault", "cause"), [("raise", "the pole is gone"), ("exit", "died 5 times")])
 def test_a_collector_that_cannot_work_fails_the_run_with_its_cause(namespace, tmp_path, fault, cause):
     output, errors = finish(train(namespace, configure(tmp_path, small_run(), fault)), tmp_path, 1)
@@ -119,6 +123,7 @@ def test_a_collector_that_cannot_work_fails_the_run_with_its_cause(namespace, tm
     wait_for(lambda: not namespace.processes())
 
 
+@pytest.mark.slow
 def test_an_absent_cluster_is_named(namespace, tmp_path):
     errors = finish(train(namespace, configure(tmp_path, small_run(), address=HEAD)), tmp_path, 1)[1]
     assert f'collectors.address = "{HEAD}" cannot be joined' in errors
@@ -131,6 +136,7 @@ def test_bad_settings_are_refused_before_ray_starts(tmp_path, keys, reason):
     assert reason in relayrl("check", configure(tmp_path, small_run(), **keys), status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_sweep_names_an_absent_cluster(namespace, tmp_path):
     config = write_config(
         tmp_path / "run.toml", small_run() | {"sweep": {"launcher": "ray", "address": HEAD}}
@@ -139,6 +145,7 @@ def test_a_sweep_names_an_absent_cluster(namespace, tmp_path):
     assert f'sweep.address = "{HEAD}" cannot be joined' in finish(sweep, tmp_path, 1)[1]
 
 
+@pytest.mark.slow
 def test_a_sweep_runs_on_ray(namespace, tmp_path):
     config = write_config(tmp_path / "run.toml", small_run() | {"sweep": {"launcher": "ray"}})
     arguments = ("sweep", config, "--seeds", "2", "--out", tmp_path / "out", "--json")

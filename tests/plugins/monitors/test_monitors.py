@@ -66,6 +66,7 @@ def test_training_is_logged_charted_scraped_and_profiled(tmp_path):
         scrape(port, "train")
 
 
+@pytest.mark.slow
 def test_an_agent_shows_its_returns_and_latency(tmp_path):
     model, port = train(small_run(128), tmp_path / "run").model, free_port()
     monitors = [
@@ -83,6 +84,7 @@ def test_an_agent_shows_its_returns_and_latency(tmp_path):
     assert scalars(next((tmp_path / "tb").glob("agent-*")), "mean_return")[-1] == (1, 7)
 
 
+@pytest.mark.slow
 def test_a_training_server_and_its_collector_share_one_config(tmp_path):
     transport = {"name": "zmq", "address": f"tcp://127.0.0.1:{free_port()}", "connect_seconds": 200}
     monitors = [{"name": "log", "format": "json", "file": "figures.jsonl"}, {"name": "tensorboard"}]
@@ -101,6 +103,7 @@ def test_a_training_server_and_its_collector_share_one_config(tmp_path):
     assert scalars(next(charts.glob("collector-*")), "episodes")[-1][1] == collected["episodes"]
 
 
+@pytest.mark.slow
 def test_a_training_server_shows_that_its_client_has_left(tmp_path):
     transport = {"name": "zmq", "address": f"tcp://127.0.0.1:{free_port()}", "connect_seconds": 200}
     config, port = write_config(tmp_path / "run.toml", small_run(10**6, transport=transport)), free_port()
@@ -157,6 +160,7 @@ def test_prometheus_has_valid_names_and_leaves_the_default_registry_alone():
         assert b"relayrl" not in prometheus_client.generate_latest()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("platform", "reuses"), [("linux", True), ("win32", False)])
 def test_prometheus_does_not_share_its_port_on_windows(platform, reuses, monkeypatch):
     monkeypatch.setattr("relayrl_monitors.prometheus.sys", types.SimpleNamespace(platform=platform))
@@ -164,6 +168,7 @@ def test_prometheus_does_not_share_its_port_on_windows(platform, reuses, monkeyp
         assert bool(monitor._server.socket.getsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR)) == reuses
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("suffix", "mark"), [(".txt", "Samples:"), (".json", "speedscope")])
 def test_the_suffix_chooses_the_kind_of_profile(tmp_path, suffix, mark):
     with opened(name="profile", file=str(file := tmp_path / f"report{suffix}"), seconds=0.0001):

@@ -56,6 +56,7 @@ def otlp(port, protocol="grpc", **keys):
     return [{"name": "otlp", "endpoint": f"http://127.0.0.1:{port}", "protocol": protocol, **keys}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("protocol", "receiver"), [("grpc", grpc_receiver), ("http", http_receiver)])
 def test_metrics_arrive_during_a_run_and_at_its_end(tmp_path, protocol, receiver):
     def wait_for_the_first(_):
@@ -72,6 +73,7 @@ def test_metrics_arrive_during_a_run_and_at_its_end(tmp_path, protocol, receiver
     assert points["relayrl.step"].attributes[0].value.string_value == "train"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", ["grpc", "http"])
 @pytest.mark.parametrize("silent", [False, True])
 def test_an_absent_or_silent_receiver_is_reported_and_the_run_ends(tmp_path, caplog, protocol, silent):

@@ -11,6 +11,8 @@ from tests.plugins.monitors.test_monitors import opened, scrape
 from tests.processes import wait_for
 from tests.tasks import small_run
 
+pytestmark = pytest.mark.slow
+
 
 class Tracker(http.server.BaseHTTPRequestHandler):
     """Answers as MLflow does, but only once `is_up` is set. It fails the first metrics, once `may_fail` is set."""

@@ -1,6 +1,8 @@
 import json
 import sqlite3
 
+import pytest
+
 from relayrl_monitors.settings import read_settings
 from tests.processes import environment, relayrl, write_config
 from tests.tasks import small_run
@@ -25,6 +27,7 @@ def test_settings_leave_out_secrets(tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_both_real_clients_record_metrics_and_settings(tmp_path):
     monitors = [
         {"name": "wandb", "mode": "offline"},

@@ -83,6 +83,7 @@ programs = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(
     expression=programs,
@@ -111,6 +112,7 @@ def test_a_random_program_has_autograds_values_and_gradients(each_cpu, expressio
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "reference", "ulps"),
     [
@@ -189,6 +191,7 @@ NETWORKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("network", "rows"), NETWORKS.values(), ids=NETWORKS)
 def test_a_network_learns_as_in_torch_and_alike_on_any_number_of_threads(each_cpu, network, rows):
     found = [learn("compiled", network, rows, threads) for threads in (1, 2, 5)]
@@ -202,6 +205,7 @@ def test_forty_layers_with_layer_norm_and_gelu():
     np.testing.assert_allclose(gradient, wanted, atol=1e-3 * abs(wanted).max())
 
 
+@pytest.mark.slow
 def test_all_kinds_of_kernel_compile_for_arm64_and_avx512_and_call_no_library(monkeypatch):
     texts, load = [], machine.load
     monkeypatch.setattr(machine, "load", lambda cpu, given: texts.extend(given) or load(cpu, given))
@@ -266,6 +270,7 @@ def test_other_numbers_of_rows_compile_nothing(monkeypatch):
         assert step.run([{"x": np.arange(rows, dtype=float)}])["mean"] == pytest.approx((rows - 1) / 2)
 
 
+@pytest.mark.slow
 def test_a_recurrent_policy_trains_without_torch_and_one_without_llvmlite_says_that_torch_does(tmp_path):
     program = """
 import sys

@@ -49,6 +49,7 @@ def learn(name, device, folder, learning_rate=0.01):
     return np.concatenate([array.ravel() for _, array in arrays if array.dtype == np.float32])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RUNS)
 def test_weights_on_cuda_are_the_cpus(name, request, tmp_path, caplog):
     expected = learn(name, "cpu", tmp_path / "cpu")

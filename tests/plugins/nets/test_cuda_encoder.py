@@ -51,6 +51,7 @@ def learn(encoder, device):
     return [np.concatenate([w.ravel() for w in each.values()]) for each in (initial, parameters.arrays())]
 
 
+@pytest.mark.slow
 def test_it_learns_as_on_the_cpu_and_its_recurrent_layer_without_cudnn(encoder, cuda, monkeypatch):
     initial, expected = learn(encoder, "cpu")
     assert np.abs(expected - initial).max() > 0.02

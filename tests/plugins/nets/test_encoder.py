@@ -117,6 +117,7 @@ def test_other_boxes_stay_on_the_tuned_path(space):
     assert Compute(Context(task=Task({"a": Spaces(space, VECTOR)})), NetworkConfig()).tuned
 
 
+@pytest.mark.slow
 def test_a_module_learns_exports_and_loads_without_touching_the_callers_generator(tmp_path, capfd):
     settings = {"encoder": Import(__file__, "Everything"), "encoder_kwargs": {"width": 6}, "normalize": True}
     before = torch.get_rng_state()
@@ -139,6 +140,7 @@ def test_a_module_learns_exports_and_loads_without_touching_the_callers_generato
         Network(MIXED, normalize=True).exporter.load(load_model(tmp_path))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "kwargs", "message"),
     [

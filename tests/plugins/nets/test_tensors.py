@@ -98,6 +98,7 @@ def compare(expression, rows):
     return gradient
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("expression", EXPRESSIONS)
 def test_a_method_is_torchs(each_cpu, expression):
     assert compare(expression, 37).any()
@@ -118,6 +119,7 @@ FORMS = [
 ]
 
 
+@pytest.mark.slow
 @given(
     st.recursive(
         st.sampled_from(["x", "y", "v", "p[:, :1]", "(-0.5 * x)", "x.detach()"]),

@@ -82,6 +82,7 @@ def test_a_loss_that_only_real_shapes_show_to_need_torch_is_refused_at_its_first
 OFF_POLICY = {"learning_starts": 8, "batch_size": 8, "buffer_size": 100, "network": {"hidden": [8]}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "algorithm"),
     [

@@ -100,6 +100,7 @@ def test_a_bad_request_names_its_field(client, body, status, words):
     assert words in answer["detail"]
 
 
+@pytest.mark.slow
 def test_episodes_retries_limits_and_expiry(client, folder):
     first, second, _ = (
         f"/v1/actors/{client('POST /v1/actors', {'tags': {'n': str(n)}})[1]['id']}" for n in range(3)
@@ -179,6 +180,7 @@ def test_a_long_text_among_numbers_is_refused(acting):
         assert client("POST /v1/decisions", body)[0] == 422
 
 
+@pytest.mark.slow
 def test_a_full_disk_refuses_decisions_stores_none_of_them_and_shows_in_the_health(acting):
     server, client, folder = acting
 
@@ -197,6 +199,7 @@ def test_a_full_disk_refuses_decisions_stores_none_of_them_and_shows_in_the_heal
     assert [each.observations[0, 0] for each in stored(folder)] == [0, 6]
 
 
+@pytest.mark.slow
 def test_the_health_says_that_a_frozen_learner_learns_nothing(tmp_path):
     with serving(write_config(tmp_path / "run.toml", TABLES), free_port()) as (server, client):
         assert client("GET /healthz") == (200, {"status": "ok"})
@@ -251,6 +254,7 @@ def best_actions(model):
     return onnxruntime.InferenceSession(model).run(["action"], inputs)[0].tolist()
 
 
+@pytest.mark.slow
 def test_late_clicks_are_learned_from_through_a_kill(tmp_path):
     config = write_config(
         tmp_path / "run.toml",
@@ -291,6 +295,7 @@ def test_late_clicks_are_learned_from_through_a_kill(tmp_path):
     assert len(stored(tmp_path, a="b")) == 1  # SIGTERM has stored the unfinished episode.
 
 
+@pytest.mark.slow
 def test_the_recommender_example():
     done = subprocess.run(
         [sys.executable, EXAMPLES / "recommender.py"],
@@ -302,6 +307,7 @@ def test_the_recommender_example():
     assert int(done.stdout.split()[-3].rstrip("%")) > 50
 
 
+@pytest.mark.slow
 def test_the_javascript_example(tmp_path):
     (config := tmp_path / "a/b/run.toml").parent.mkdir(parents=True)
     shutil.copy(EXAMPLES / "http/corridor.toml", config)

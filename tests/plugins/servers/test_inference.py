@@ -114,6 +114,7 @@ def endpoint_of(transport, side):
     return contextlib.closing(getattr(config.choice("transport").build(config.context()), side)("inference"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("deterministic", [True, False])
 def test_actions_masks_and_records_are_those_of_local_inference(transport, trained, deterministic):
     observations = np.random.default_rng(0).normal(size=(30, 4)).astype(np.float32)
@@ -157,6 +158,7 @@ def test_a_model_from_elsewhere_serves_many_actors_in_one_request(tmp_path, data
     assert (metrics["requests"], metrics["observations"], metrics["model_calls"]) == (2, 4, 3)
 
 
+@pytest.mark.slow
 def test_threads_get_their_own_answers_and_versions_while_models_are_swapped(transport, linear):
     def play(actor, number):
         versions = []
@@ -198,6 +200,7 @@ def test_a_bad_model_leaves_the_old_one(linear, caplog, data):
     assert (action.output.tolist(), action.version) == ([1, 2], 0)
 
 
+@pytest.mark.slow
 def test_a_late_request_records_nothing_and_a_restarted_server_is_found(transport, linear):
     with Agent(served(transport, deadline_seconds=1)) as agent:
         actor = agent.new_actor()
@@ -231,6 +234,7 @@ def test_a_server_that_comes_back_with_another_kind_of_model_is_described_again(
             actor.request_action(SEEN)
 
 
+@pytest.mark.slow
 def test_the_local_model_stands_in_until_the_server_answers(transport, linear, caplog):
     config = served(transport, deadline_seconds=0.3, when_late="local")
     with Agent(config, load_model(linear_onnx(50))) as agent:
@@ -250,6 +254,7 @@ def test_an_absent_broker_does_not_stretch_the_deadline():
         agent.new_actor().request_action(SEEN)
 
 
+@pytest.mark.slow
 def test_a_lost_request_is_sent_again_and_a_replayed_reply_is_ignored(linear):
     outer, inner, replies, stop = zmq(), zmq(), [], threading.Event()
 
@@ -281,6 +286,7 @@ def test_a_lost_request_is_sent_again_and_a_replayed_reply_is_ignored(linear):
             stop.set()
 
 
+@pytest.mark.slow
 def test_a_malformed_request_harms_no_other(transport, tmp_path):
     lookup = graphs.serialise(
         [helper.make_node("Gather", ["table", "input"], ["output"])],
@@ -360,6 +366,7 @@ def test_shutdown_ends_a_request_in_flight():
             request.result()
 
 
+@pytest.mark.slow
 def test_an_agent_learns_through_a_server_that_follows_the_learner(transport, tmp_path):
     agent_table = {"learn": True, "inference": "server", "deadline_seconds": 60, "send_seconds": 0.1}
     tables = small_run(10**6, transport=transport | {"connect_seconds": 60}, agent=agent_table)
@@ -407,6 +414,7 @@ def test_configs_that_cannot_work_are_refused(tmp_path):
     assert "agent.model" in relayrl("serve", "inference", config, status=2).stderr
 
 
+@pytest.mark.slow
 def test_monitors_are_shown_metrics_while_it_serves(linear):
     shown, transport = [], zmq()
     monitor = types.SimpleNamespace(record=lambda *metrics: shown.append(metrics), close=lambda: None)

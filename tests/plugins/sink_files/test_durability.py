@@ -55,6 +55,7 @@ def files_limited_to(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_what_was_flushed_survives_a_kill_and_is_not_stored_again(layout, tmp_path):
     with writer(layout, tmp_path, 0, 10**6) as child:
@@ -71,6 +72,7 @@ def test_what_was_flushed_survives_a_kill_and_is_not_stored_again(layout, tmp_pa
     assert copies(tmp_path) == sorted(named(flushed + 5))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_processes_share_a_folder_and_store_an_id_once(layout, tmp_path):
     with writer(layout, tmp_path, 0, 60) as one, writer(layout, tmp_path, 20, 80) as other:

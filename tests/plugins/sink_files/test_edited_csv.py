@@ -87,6 +87,7 @@ def test_a_lost_row_is_noticed(lost, terminated, tmp_path):
         read(file)
 
 
+@pytest.mark.slow
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
 @given(where=st.floats(0, 1), cut=st.integers(0, 9), text=st.text('",[]{}:-09e.\n\\', max_size=3))
 def test_any_edit_is_read_or_refused_as_input(where, cut, text):

@@ -31,6 +31,7 @@ def stored(folder):
     return [int(each.id) for each in read_trajectories(folder)]
 
 
+@pytest.mark.slow
 @SINKS
 def test_the_oldest_files_go_first_to_keep_a_size(tmp_path, build, config):
     write(build(config(directory=tmp_path, keep_gigabytes=0.0002), Context()), range(200))

@@ -57,6 +57,7 @@ def trajectories(draw):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
 @given(written=st.lists(trajectories(), min_size=1, max_size=3, unique_by=lambda each: each.id))

@@ -9,6 +9,8 @@ from relayrl_core import main
 from tests.processes import COMMAND, environment, write_config
 from tests.tasks import small_run
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def swept(tmp_path_factory):

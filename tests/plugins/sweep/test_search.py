@@ -10,6 +10,7 @@ from tests.tasks import small_run
 STACK = {"name": "gymnasium.wrappers:FrameStackObservation", "kwargs": {"stack_size": 2}}
 
 
+@pytest.mark.slow
 def test_a_finite_space_is_tried_once_side_by_side_and_across_an_interruption(tmp_path):
     tables = check(small_run())
     given = {

@@ -25,6 +25,7 @@ def plot(runs, picture, x):
     assert main(["plot", *map(str, runs), "--out", str(picture), "--x", x, "--y", "mean_return"]) == 0
 
 
+@pytest.mark.slow
 def test_seeds_give_a_mean_an_interval_and_one_band(tmp_path):
     config, out = write_config(tmp_path / "run.toml", small_run(1024)), tmp_path / "a?b%20"
     found = relayrl_json("sweep", config, "--seeds", 3, "--out", out)
@@ -48,6 +49,7 @@ def test_many_trials_get_a_legend_beside_the_curves_in_their_order(tmp_path):
     assert float(re.search(r'width="([\d.]+)pt"', text)[1]) > 8 * 72
 
 
+@pytest.mark.slow
 def test_a_killed_search_resumes_and_mends_a_hopeless_rate(tmp_path):
     config, out = write_config(tmp_path / "run.toml", HOPELESS), tmp_path / "a?b"
     arguments = ["sweep", config, "--trials", 10, "--seeds", 2, "--jobs", 2, "--out", out, "--resume"]
@@ -73,6 +75,7 @@ def test_a_killed_search_resumes_and_mends_a_hopeless_rate(tmp_path):
     assert "threads" not in tomllib.loads((out / "best.toml").read_text())["run"]
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_no_child(tmp_path):
     config, out = write_config(tmp_path / "run.toml", small_run(10**9)), tmp_path / "out"
     with started("sweep", config, "--jobs", 2, "--out", out, log=tmp_path / "log") as sweep:
@@ -85,6 +88,7 @@ def test_ctrl_c_leaves_no_child(tmp_path):
     assert "Traceback" not in (tmp_path / "log").read_text()
 
 
+@pytest.mark.slow
 def test_a_failed_trial_is_recorded_and_the_rest_go_on(tmp_path):
     tables = small_run(256) | {"sweep": {"space": {"algorithm": {"noise_correlation": [0.0, 0.5]}}}}
     found = relayrl_json(

@@ -1,5 +1,6 @@
 import struct
 
+import pytest
 from hypothesis import given, strategies as st
 
 from relayrl_transport_nats.fragments import Assembler, split
@@ -25,6 +26,7 @@ FRAGMENTS = st.binary(max_size=30) | st.builds(
 )
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(st.sampled_from([b"a", b"b", b"c", b"d"]), FRAGMENTS), min_size=10))
 def test_any_bytes_stay_within_the_limits(messages):
     assembler = Assembler(8, 600)

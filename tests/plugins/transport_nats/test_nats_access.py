@@ -152,6 +152,7 @@ def test_tls_is_never_given_up_for_a_broker_without_it():
     check_access(TOKEN, {"token": RIGHT}, [({"token": RIGHT, "tls_ca": "broker.pem"}, "does not offer TLS")])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "address", ["nats://ann:hunter2@127.0.0.1", "nats://hunter2/x@127.0.0.1", "hunter2@localhost"]
 )

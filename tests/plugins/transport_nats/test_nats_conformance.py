@@ -5,6 +5,7 @@ from tests.nats_server import NatsServer
 from tests.parts import chosen
 
 
+@pytest.mark.slow
 class TestNats(TransportSuite):
     @pytest.fixture
     def build_transport(self):

@@ -40,6 +40,7 @@ def ask_jetstream(broker, method):
     return asyncio.run(ask())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("service", ["training", "inference"])
 def test_both_sides_survive_a_broker_killed_in_mid_frame(broker, ends, service, caplog):
     server, client = ends.listen(service), ends.connect(service)
@@ -61,6 +62,7 @@ def test_a_deleted_stream_is_made_again(broker, ends):
     exchange(server, client)
 
 
+@pytest.mark.slow
 def test_a_killed_server_leaves_neither_a_lock_nor_a_backlog(broker, ends):
     command = [sys.executable, "-c", HOLD, broker.address]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment()) as first:
@@ -76,6 +78,7 @@ def test_a_killed_server_leaves_neither_a_lock_nor_a_backlog(broker, ends):
     exchange(server, ends.connect())
 
 
+@pytest.mark.slow
 def test_the_stream_holds_what_a_busy_server_has_no_room_for(broker, ends):
     server, client = ends.listen(limit=1 << 20, buffer_megabytes=8), ends.connect()
     frames = []

@@ -40,6 +40,7 @@ def test_each_side_reads_only_its_own_keys(ends):
     exchange(server, client, bytes(2000))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "advice"),
     [

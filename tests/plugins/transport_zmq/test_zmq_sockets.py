@@ -36,6 +36,7 @@ def test_frames_do_not_pile_up_for_an_absent_server(ends):
     assert len(drain(server)) < 10
 
 
+@pytest.mark.slow
 def test_large_frames_for_a_deaf_client_are_bounded_in_bytes(ends):
     server, client = ends.listen(limit=1 << 20), ends.connect()
     peer, frame = exchange(server, client), bytes(1 << 20)
@@ -44,6 +45,7 @@ def test_large_frames_for_a_deaf_client_are_bounded_in_bytes(ends):
     assert 60 <= drain(client, 1).count(frame) < 200
 
 
+@pytest.mark.slow
 def test_a_client_reconnects_after_an_oversized_frame(ends):
     server, client = ends.listen(), ends.connect(limit=1000)
     peer = exchange(server, client)
