@@ -29,7 +29,7 @@ import attrs
 from tests.links import started
 from tests.processes import free_port
 
-_FENCED = re.compile(r"(?ms)(?P<prose>.*?)^```(?P<language>\w*)\n(?P<code>.*?)^```")
+_FENCED = re.compile(r"(?ms)^```(?P<language>\w*)\n(?P<code>.*?)^```")
 _FILE_NAME = re.compile(r"Save\s[^`.]*\sas\s`([\w.]+)`")
 _PORT = re.compile(r"(?:(?<=127\.0\.0\.1:)|(?<=port = ))\d+")
 _NUMBER = r"-?\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?"
@@ -50,12 +50,13 @@ class Block:
 
 
 def read_blocks(text):
-    blocks = []
+    blocks, last_end = [], 0
     for found in _FENCED.finditer(text):
+        prose, last_end = text[last_end : found.start()], found.end()
         if found["language"] == "output":
             blocks[-1] = attrs.evolve(blocks[-1], output=found["code"])
             continue
-        named = _FILE_NAME.search(found["prose"].rstrip().rpartition("\n\n")[2])
+        named = _FILE_NAME.search(prose.rstrip().rpartition("\n\n")[2])
         blocks.append(Block(found["language"], found["code"], named and named[1], output=None))
     return blocks
 

@@ -1,4 +1,4 @@
-"""Builds a plugin's part by its name, as a config does."""
+"""Builds a plugin's part by its name, as a config does, and looks into an opened model."""
 
 from relayrl_core import Choice, Context, check_config, read_document
 
@@ -12,3 +12,8 @@ def chosen(table, **keys):
 def built(kind, name):
     """A part with its default settings."""
     return Choice.default(kind, name, kind).build(Context())
+
+
+def first_output(policy, columns):
+    """What `Model.forward` gives, from a session that is already open."""
+    return policy.runner.run([policy.runner.first_output], columns)[0]

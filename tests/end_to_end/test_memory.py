@@ -150,6 +150,7 @@ def test_over_the_link_too(tmp_path):
     assert max(divergences) < 1e-10
 
 
+@pytest.mark.slow
 def test_step_and_batched_actors_carry_as_onnxruntime_does(trained, tmp_path):
     expected, model, carry = outputs_in_onnxruntime(trained), load_model(trained), None
     for observation, output in zip(SEEN, expected, strict=True):

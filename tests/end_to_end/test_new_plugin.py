@@ -28,6 +28,7 @@ def test_a_new_plugin_passes_its_suite(home, kind):
     assert (home / "site" / f"relayrl_my_{kind}" / "py.typed").is_file()
 
 
+@pytest.mark.slow
 def test_new_plugins_are_listed(home):
     listed = relayrl_json("plugins", env=environment(home / "site"))
     for kind in KINDS:

@@ -180,6 +180,7 @@ def test_a_port_in_use_and_other_spaces_are_clear_errors(tmp_path, start, transp
     assert not (tmp_path / "second").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "scheme", "expected"), [("zmq", "tcp", "has not answered"), ("nats", "nats", "nats-server")]
 )

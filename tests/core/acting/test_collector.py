@@ -127,6 +127,7 @@ def test_wherever_a_swap_is_overtaken_each_step_comes_from_the_weights_of_its_ve
     np.testing.assert_allclose(batch.log_probs, np.choose(batch.versions, expected), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_threads_that_share_a_policy_each_get_the_answer_to_their_own_observation(tmp_path):
     model = load_model(train(small_run(env={"id": "Pendulum-v1"}), tmp_path).model)
     observations = np.random.default_rng(0).normal(size=(4000, 3)).astype(np.float32)
@@ -137,6 +138,7 @@ def test_threads_that_share_a_policy_each_get_the_answer_to_their_own_observatio
             np.testing.assert_allclose(outputs, model.forward(observations), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_large_model_is_copied_for_its_actors_after_every_update(tmp_path):
     # With one minibatch an update, the policy that learns is the one that acted, unless that was an old copy.
     algorithm = {"n_steps": 128, "n_epochs": 1, "batch_size": 512, "network": {"hidden": [512, 512]}}

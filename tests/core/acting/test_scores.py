@@ -59,6 +59,7 @@ def test_a_key_that_is_absent_or_no_number_is_named(tmp_path, caplog):
         train(small_run(64, env=WALK | {"metrics": ["deep"]}), tmp_path / "b")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 2])
 def test_the_games_score_is_kept_beneath_clipping_and_lives(tmp_path, workers):
     wrappers = [{"name": "tests.simulators:Lives"}, CLIP]

@@ -124,6 +124,7 @@ for step in range(999):
     assert 10 < len(counted(tmp_path / "team")) < 999
 
 
+@pytest.mark.slow
 def test_episodes_that_are_cut_for_a_learner_reach_the_sink_whole_and_leave_nothing_behind(tmp_path, model):
     sinks = [{"name": "arrow", "directory": tmp_path / "episodes"}]
     table = {"learn": True, "send_seconds": 999, "max_traj_length": 10}
@@ -190,6 +191,7 @@ def test_a_state_folder_that_cannot_be_written_is_refused_with_a_remedy(tmp_path
     Agent(link | {"agent": {"learn": True, "queue_directory": tmp_path / "queue"}}, model).shutdown()
 
 
+@pytest.mark.slow
 def test_an_episode_that_has_just_ended_is_on_disk_as_soon_as_an_unfinished_one(tmp_path):
     program = """
 import relayrl_core.builtin.live.agent.routers

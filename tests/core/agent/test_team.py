@@ -97,6 +97,7 @@ def output_of(run, policy, observation):
     return load_model(bundle).forward([observation])[0]
 
 
+@pytest.mark.slow
 def test_some_actors_of_a_team_take_their_own_policies_from_a_run(teams):
     with Agent(model=teams[0], spaces=SPACES) as agent:
         scout, tank, other = (agent.new_actor(policy=name) for name in ("scout", "tank", "tank"))

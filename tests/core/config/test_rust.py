@@ -147,6 +147,7 @@ def slots(node):
             yield from slots(child)
 
 
+@pytest.mark.slow
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
 @given(
     st.data(), st.sampled_from([None, True, -1, 3, 1e999, 10**400, "", "²", "\0", [], [None], {}, {"a": {}}])

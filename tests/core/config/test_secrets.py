@@ -117,6 +117,7 @@ def test_a_password_in_a_monitors_address_is_not_shown(tmp_path, caplog, capsys)
         assert f"<hidden>@{address}" in text and "s3cr3t" not in text
 
 
+@pytest.mark.slow
 def test_a_sweep_writes_no_secret_and_its_winner_trains(tmp_path):
     config, out = config_with(tmp_path, {"api_key": "s3cr3t-one"}), tmp_path / "sweep"
     assert main(["sweep", str(config), "--seeds", "1", "--out", str(out), "--set", "sweep.episodes=1"]) == 0

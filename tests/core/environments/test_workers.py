@@ -101,6 +101,7 @@ def test_workers_give_the_steps_of_one_process(table, simulators):
     np.testing.assert_equal(play(table | {"workers": 2}), play(table))
 
 
+@pytest.mark.slow
 def test_workers_step_at_the_same_time_and_close_their_copies(simulators, tmp_path):
     kwargs = {"folder": str(tmp_path), "size": 2}
     with opened(id=f"{simulators}:Meeting", kwargs=kwargs, count=2, workers=3) as env:

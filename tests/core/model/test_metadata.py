@@ -58,6 +58,7 @@ def slots(node):
             yield from slots(node[key])
 
 
+@pytest.mark.slow
 @quick
 @given(metadatas)
 def test_metadata_survives_strict_json(metadata):

@@ -68,6 +68,7 @@ def test_a_file_that_is_no_model_is_named_for_what_it_is(kind, tmp_path, capsys)
         assert ("damaged" if kind == "stable-baselines" else words) in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_torchscript_without_metadata_is_still_told_to_bring_it(tmp_path):
     torch.jit.trace(torch.nn.Linear(2, 3), torch.zeros(1, 2)).save(tmp_path / "policy.pt")
     with pytest.raises(ModelError, match=r"Put a metadata\.json beside it"):

@@ -51,6 +51,7 @@ def fallen(trained, tmp_path):
     return shutil.copytree(trained, tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_a_fallen_runs_folder_gives_its_best_and_says_how_to_get_the_last(fallen, tmp_path, caplog):
     with caplog.at_level(logging.WARNING):
         assert evaluate(fallen, 1, trust=True).mean_return == 1

@@ -60,6 +60,7 @@ def test_every_moment_leaves_whole_bundles_and_a_full_pool(tmp_path):
         assert (run / "best").exists() == had_best
 
 
+@pytest.mark.slow
 def test_a_pool_with_a_half_removed_member_resumes(tmp_path, caplog):
     train(CONFIG, tmp_path)
     shutil.rmtree(oldest := min(tmp_path.glob("pool/[0-9]*")))

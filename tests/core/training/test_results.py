@@ -19,6 +19,7 @@ def judged(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_the_best_model_is_kept_beside_the_last_and_training_is_undisturbed(judged, tmp_path):
     scores = [
         float(row["eval_return"]) for row in read_progress(judged / "progress.csv") if row["eval_return"]
@@ -49,6 +50,7 @@ def test_a_video_shows_the_first_episode(judged, tmp_path, suffix):
     assert [file.name for file in tmp_path.iterdir()] == [f"episode{suffix}"]
 
 
+@pytest.mark.slow
 def test_a_plot_names_each_run_as_typed(judged, tmp_path):
     train(small_run(), other := tmp_path / "_$odd$")
     relayrl("plot", judged, other, "--out", tmp_path / "curves.svg")

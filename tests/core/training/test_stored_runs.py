@@ -34,6 +34,7 @@ def run(trained, tmp_path):
     return shutil.copytree(trained, tmp_path / "run")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_critics", [True, False])
 def test_a_rollback_takes_the_earlier_weights_and_keeps_the_replay_and_the_counts(run, capsys, has_critics):
     before, earlier = Checkpoint.read(run / CHECKPOINT), run / "earlier" / f"{100:012d}"

@@ -163,6 +163,7 @@ def test_a_learner_starts_as_the_clone_and_stays_so_while_its_critic_warms_up(
     assert changes[0] < 1e-4 < changes[1]
 
 
+@pytest.mark.slow
 def test_wrong_data_is_named(swings, tmp_path, monkeypatch):
     (tmp_path / "empty").mkdir()
     for config, words in [

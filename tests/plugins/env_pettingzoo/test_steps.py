@@ -37,6 +37,7 @@ def test_every_step_and_the_last_reward_of_agents_that_come_and_go_are_recorded(
     assert mean_return == pytest.approx((3 + 90 + 1000) / 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("leaving", "terminated"), [("dropped", True), ("cut off", False)])
 def test_an_agent_that_leaves_without_a_final_observation_keeps_its_last_reward(leaving, terminated):
     (early, *_), _ = record(lambda: Relay(leaving))

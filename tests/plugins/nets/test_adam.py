@@ -48,6 +48,7 @@ def test_a_bad_gradient_changes_nothing(parameters, bad):
     assert not any(array.any() for array in adam.state().values())
 
 
+@pytest.mark.slow
 def test_moments_never_turn_denormal(parameters):
     adam = Adam(parameters)
     move = stepper(adam, 0.1)

@@ -63,6 +63,7 @@ def test_it_learns_as_on_the_cpu_and_its_recurrent_layer_without_cudnn(encoder, 
     assert not any(weight.grad_fn for weight in encoder.module._module.gru._flat_weights)
 
 
+@pytest.mark.slow
 def test_a_tensor_outside_the_module_is_named_and_a_buffer_mends_it(encoder, cuda, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(encoder.module._module, "uses_the_global", True)

@@ -9,6 +9,7 @@ from torch import nn
 import relayrl_nets as nets
 from relayrl_core import ConfigError, Context, Head, Import, Layout, Spaces, Task, load_model
 from relayrl_nets import Compute, Encoder, Exporter, Mlp, NetworkConfig, Parameters
+from tests.parts import first_output
 
 
 def image(*shape, low=0, high=255):
@@ -85,7 +86,7 @@ class Network:
     def check_export(self, folder):
         self.exporter.model().save(folder)
         live = self.exporter.model().open(load_model(folder).backend)
-        np.testing.assert_allclose(live.forward(self.columns), self(), atol=1e-4)
+        np.testing.assert_allclose(first_output(live, self.columns), self(), atol=1e-4)
         for backend in ("onnx", "numpy"):
             found = load_model(folder, backend=backend).forward(self.samples)
             np.testing.assert_allclose(found, self(), atol=1e-4)

@@ -8,6 +8,7 @@ from gymnasium import spaces as gym
 
 from relayrl_core import ConfigError, Context, Head, Spaces, load_model
 from relayrl_nets import Compute, Exporter, Features, Mlp, Network, NetworkConfig, Parameters
+from tests.parts import first_output
 
 FLAT = gym.Box(-50, 90, (3,))
 NESTED = gym.Dict(
@@ -127,9 +128,9 @@ def test_an_open_session_changes_only_when_a_model_is_handed_out(tmp_path):
     policy = first.open(load_model(first.save(tmp_path)).backend)
     rig.parameters.values *= 0.5
     rig.features.update({"": rig.observations[""] + 30})
-    np.testing.assert_allclose(policy.forward(rig.observations), before, atol=1e-4)
+    np.testing.assert_allclose(first_output(policy, rig.observations), before, atol=1e-4)
     second = rig.exporter.model(epsilon=0.25)
-    np.testing.assert_allclose(policy.forward(rig.observations), rig.outputs(), atol=1e-4)
+    np.testing.assert_allclose(first_output(policy, rig.observations), rig.outputs(), atol=1e-4)
     assert second.data is first.data and second.live is first.live
     assert second.metadata.meaning.epsilon == 0.25
 

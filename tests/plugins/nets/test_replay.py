@@ -14,6 +14,7 @@ PIECES = st.tuples(
 )
 
 
+@pytest.mark.slow
 @given(
     st.lists(st.lists(PIECES, min_size=1, max_size=5), min_size=1, max_size=12),
     st.integers(2, 60),

@@ -115,6 +115,7 @@ def test_a_stop_ends_the_run_before_its_step_and_counts_its_figures(engine):
     np.testing.assert_allclose(rig.weights(), twin.weights(), atol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "named"),
     [

@@ -5,6 +5,7 @@ from tests.parts import chosen
 from tests.processes import free_port
 
 
+@pytest.mark.slow
 class TestZmq(TransportSuite):
     @pytest.fixture
     def build_transport(self):
