@@ -112,7 +112,8 @@ def with_audit(folder, *others):
 def audited(steps, config=ROOT / "examples" / "cartpole.toml"):
     """A shipped config for CartPole, shortened and under audit."""
     tables = tomllib.loads(config.read_text())
-    tables["algorithm"]["name"] = f"audited-{tables['algorithm']['name']}"
+    name = tables["algorithm"]["name"].rpartition(":")[2]  # Without its distribution.
+    tables["algorithm"]["name"] = f"audited-{name}"
     return tables | {"run": tables["run"] | {"steps": steps, "out": "run"}}
 
 
