@@ -28,7 +28,7 @@ test: setup
 # In a new environment this compiles what the tests import. Otherwise each worker would do so at the same time.
 collect: setup
 	scripts/nats-server.sh
-	$(BIN)/pytest --collect-only --quiet --quiet --quiet --disable-warnings
+	$(BIN)/pytest --collect-only >/dev/null || true  # The run itself reports any error.
 
 nats:
 	server=$$(scripts/nats-server.sh) && "$$server" --addr 127.0.0.1 --port 4222 --jetstream --store_dir .tools/nats-store

@@ -39,9 +39,7 @@ def test_a_masked_hybrid_task_is_solved(tmp_path, prioritized):
 
 @pytest.mark.slow
 def test_a_task_that_needs_an_image_and_a_field_is_solved(tmp_path):
-    result = train(
-        small_run(500, run={"threads": 1}, batch_size=32, learning_rate=2e-3), out=tmp_path, env=Picture
-    )
+    result = train(small_run(500, batch_size=32, learning_rate=2e-3), out=tmp_path, env=Picture)
     assert evaluate(result.model, episodes=40, env=Picture).mean_return == 1
 
 
