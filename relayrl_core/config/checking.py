@@ -1,4 +1,4 @@
-"""Checks a document against the core's tables and the chosen plugins', and words each mistake."""
+"""Checks a document against the declared tables and the chosen offers, and describes each mistake."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -82,7 +82,7 @@ def _check_required(
 
 
 def _shared_keys(name: str) -> set[str]:
-    """The table's own keys, which no offer that it chooses gets."""
+    """The keys that a table has whichever offer it chooses, such as `count` in `[env]`."""
     classes = (table.keys for table in declared_tables() if table.name == name and table.keys)
     return {key for keys in classes for key in attrs.fields_dict(keys)}
 
@@ -148,16 +148,15 @@ class _Checker:
                 self._note_keys(field.type, f"{table}.{field.name}")
 
     def word(self, mistake: Mistake) -> str:
-        return (
-            f"{self._label}: {mistake.key} {self._unknown(mistake) if mistake.unknown else mistake.problem}"
-        )
+        problem = self._unknown(mistake) if mistake.unknown else mistake.problem
+        return f"{self._label}: {mistake.key} {problem}"
 
     def _unknown(self, mistake: Mistake) -> str:
         table, _, name = mistake.key.rpartition(".")
         if advice := registry().hook.relayrl_explain_key(key=mistake.key, known=self._keys):
             return f"is not a known key. {advice}"
         homes = [key for key in self._keys if key.rpartition(".")[2] == name]
-        # An [agent] key may only share its name with one that a learner has elsewhere.
+        # If [algorithm] and another table both have a key of this name, the user most likely meant [algorithm].
         homes.sort(key=lambda key: not key.startswith("algorithm."))
         if table == "algorithm" and self._algorithm and not any(k.startswith("algorithm.") for k in homes):
             offers = registry().offers("algorithm")
@@ -165,11 +164,10 @@ class _Checker:
                 return f"is a key of {', '.join(others)}, but not of {self._algorithm.name}. Remove it."
         if homes:
             return f"is in the wrong table. Move it to [{homes[0].rpartition('.')[0]}], as {homes[0]}."
-        siblings = [key.rpartition(".")[2] for key in self._keys if key.rpartition(".")[0] == table]
-        if any(
-            each.name == table for each in self._tables
-        ):  # One class has only some of such a table's keys.
-            chooses = any(each.name == table and each.chooses for each in self._tables)
+        # Several classes may share a declared table, so the suggestion must come from all of their keys.
+        if owners := [each for each in self._tables if each.name == table]:
+            siblings = [key.rpartition(".")[2] for key in self._keys if key.rpartition(".")[0] == table]
+            chooses = any(each.chooses for each in owners)
             return unknown_key(name, dict.fromkeys(["name"] * chooses + siblings)).problem
         return mistake.problem
 

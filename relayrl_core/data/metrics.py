@@ -9,7 +9,7 @@ from relayrl_core.data.values import one_number
 from relayrl_core.errors import InputError
 
 MOST_KEYS, LONGEST_KEY = 64, 100
-"""The limits of `env.metrics`."""
+"""How many keys `env.metrics` may have, and how many characters each."""
 _EPISODES_AVERAGED = 100
 
 EpisodeMetrics = Mapping[str, Sequence[float]]
@@ -40,13 +40,15 @@ class RecentMetrics:
     """The last 100 episodes' values of each metric. One thread may add while another reads."""
 
     def __init__(self) -> None:
-        self._values: dict[str, collections.deque[float]] = {}
+        self._values = collections.defaultdict[str, collections.deque[float]](
+            lambda: collections.deque(maxlen=_EPISODES_AVERAGED)
+        )
 
     def add(self, metrics: EpisodeMetrics) -> None:
         for name, values in metrics.items():
             # Clients choose the names, and each becomes a column of progress.csv, so their number is limited.
             if values and (name in self._values or len(self._values) < 2 * MOST_KEYS):
-                self._values.setdefault(name, collections.deque(maxlen=_EPISODES_AVERAGED)).extend(values)
+                self._values[name].extend(values)
 
     def values(self) -> dict[str, list[float]]:
         return {name: list(values) for name, values in self._values.copy().items()}
@@ -56,7 +58,7 @@ class RecentMetrics:
 
 
 def format_figure(value: float, usual: str = ".2f") -> str:
-    """In the `usual` format, unless that would hide a small number's first three digits or spell out a huge one."""
+    """A number in the `usual` format. A small one keeps three significant digits, and a huge one gets an exponent."""
     text, significant = format(value, usual), f"{value:.3g}"
     if abs(value) >= 1e12:
         return f"{value:.6g}"

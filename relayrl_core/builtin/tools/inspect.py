@@ -23,7 +23,6 @@ from relayrl_core import (
     hide_secrets,
     load_model,
     missing_file_sinks,
-    models_folder,
     plain,
     read_bundle,
     read_document,
@@ -52,7 +51,7 @@ def run(arguments: argparse.Namespace) -> Answer:
 
 
 def _file_facts(path: Path, backend: str | None, trust: bool) -> dict[str, Any]:
-    """A bare graph is described even if it cannot act, and TorchScript without being run."""
+    """A bare graph is described even if it cannot act. Without `trust`, TorchScript is described but not run."""
     file, data, described = read_bundle(*find_bundles(path).values())
     if not trust and described is not None and described.model_type != "onnx":
         remedy = (
@@ -133,7 +132,7 @@ def _run_facts(folder: RunFolder, backend: str | None, trust: bool) -> dict[str,
         **{key: _number(last.get(key)) for key in ("steps", "episodes", "updates", "seconds", "mean_return")},
         "resumable": folder.checkpoint.is_file() and bool(Checkpoint.read(folder.checkpoint)),
         "earlier": earlier_steps(folder),
-        "gives": models_folder(folder.path).name if folder.model.is_dir() else None,
+        "gives": folder.preferred.name if folder.model.is_dir() else None,
         "models": _models_facts(folder.model, backend, trust) if folder.model.is_dir() else {},
         "config": tables,
     }

@@ -55,7 +55,7 @@ class LocalLearning:
     def __init__(self, actor: ActorState, environments: ActorEnvironments) -> None:
         self._actor, self._environments = actor, environments
         self._last: tuple[object, Trainer] | None = None
-        """The last call's trainer, with what it was made for."""
+        """The last call's trainer, with the algorithm, environment and model that it was made for."""
 
     def learn(self, algorithm: str | Mapping[str, Any], steps: int) -> Learned:
         check_count("steps", steps)
@@ -88,23 +88,24 @@ class LocalLearning:
         return chosen, self._environments.count, self._environments.source(), self._actor.handle.model
 
     def _trainer(self, chosen: Config) -> Trainer:
-        """The last one, if nothing has changed since. Otherwise a new one, which starts from the actor's model."""
+        """The last trainer, if nothing has changed since. Otherwise a new one, which starts from the actor's model."""
         last, self._last, own = self._last, None, self._environments
         if last is not None and last[0] == self._purpose(chosen):
             return last[1]
         task = own.environment().task
         config = own.config.choosing("algorithm", chosen.algorithm)
         config = config.changed(type(chosen.learning), **attrs.asdict(chosen.learning))
-        trainer = Trainer(build_learner(config, task, own.make), config)
-        if models := own.models():
-            trainer.version = max(model.version for model in models.values()) + 1
+        learner, models = build_learner(config, task, own.make), own.models()
+        if models:
             try:
-                trainer.learner.start_from(models, None)
+                learner.start_from(models, None)
             except InputError as cause:
                 logging.getLogger("relayrl").warning(
                     "%s learns from scratch, since its model cannot be continued: %s", self._actor, cause
                 )
-                trainer.learner = build_learner(config, task, own.make)
+                learner = build_learner(config, task, own.make)
+        trainer = Trainer(learner, config)
+        trainer.version = max((model.version + 1 for model in models.values()), default=0)
         return trainer
 
     def _adopt(self, live: Mapping[str, Model]) -> Mapping[str, Model]:

@@ -1,4 +1,4 @@
-"""Experience and models as messages. What comes in is checked before anything uses it."""
+"""Experience and models as messages. Every message that arrives is checked before it is used."""
 
 import math
 from collections.abc import Mapping
@@ -103,19 +103,18 @@ class Schema:
                     (f"{name}/{path}", name, path, leaf.dtype, leaf.shape, leaf.categories())
                 )
         self._choices, self._zeros = np.array(head.choices), np.zeros(len(head.choices))
-        # Far below any draw's: the noise that chooses is under 40, and a normal one under 6 deviations.
+        # No sampled action is this unlikely: Gumbel noise stays under 40, and normal noise under 6 standard deviations.
         self._least_log_prob = -(80 + np.log(head.choices).sum() + 20 * head.parameters)
         self.step_bytes = sum(dtype.itemsize * math.prod(shape) for _, _, _, dtype, shape, _ in self._columns)
-        """The most that a step can take: as a trajectory of its own."""
+        """The most bytes that a step can take, which it does when it is a trajectory of its own."""
 
     def read(self, arrays: Mapping[str, Array], prefix: str, labels: Any = None) -> Batch:
         steps, ends = (
             arrays[prefix + name].size if prefix + name in arrays else 0 for name in ("rewards", "lengths")
         )
         absent = {name for pair in _OPTIONAL if prefix + pair[0] not in arrays for name in pair}
-        if np.shape(arrays.get(f"{prefix}carries", ()))[1:] != (
-            self._carry_size,
-        ):  # A canary's may be of another size.
+        # An actor with a model of its own may have carries of another size, which the learner cannot use.
+        if np.shape(arrays.get(f"{prefix}carries", ()))[1:] != (self._carry_size,):
             absent |= {"carries", "final_carries"}
         fields: dict[str, Any] = {"observations": {}, "final_observations": {}, "actions": {}}
         for key, name, path, dtype, shape, categories in self._columns:
@@ -248,7 +247,7 @@ def read_seed(message: Message) -> dict[str, Model]:
 
 
 def read_models(message: Message) -> dict[str, Model]:
-    """They have yet to be opened, which checks their graphs and refuses external data."""
+    """The message's models. The caller must still open them, which checks the graphs and refuses external data."""
     models = {}
     for index, (name, fields) in enumerate(message.field("metadata", dict).items()):
         metadata, data = Metadata.from_json(fields), message.arrays.get(str(index))

@@ -23,9 +23,9 @@ class SenderState:
     name: str
     paced: bool
     process: str = ""
-    """Its machine and process id, as it gave them."""
+    """The machine and the process id that the sender gave."""
     ticket: str = attrs.field(factory=lambda: secrets.token_hex(12))
-    """Every message must bear it. As it is new for each admission, frames recorded earlier are worthless."""
+    """Every message must bear the ticket. Each admission gets a new one, so recorded frames cannot be replayed."""
     peer: bytes = b""
     heard: float = 0.0
     received: int = 0
@@ -76,7 +76,7 @@ class Receiver:
         return bool(self._owed or self._notices)
 
     def receive(self, peer: bytes, message: Message, now: float) -> Experience | None:
-        """Returns a batch's experience the first time that its turn comes. Raises `FrameError`."""
+        """Returns a batch's experience if the batch is the sender's next one. Raises `FrameError`."""
         name = message.field("sender", str)
         acked = message.field("acked", int)
         round_ = message.field("round", int)
@@ -115,7 +115,9 @@ class Receiver:
                 sender.expected, number if message.kind == "batch" else message.field("sent", int)
             )
         if message.kind == "ping":
-            sender.ping, sender.wants_member = max(sender.ping, number), message.fields.get("member")
+            sender.ping = max(sender.ping, number)
+            if message.fields.get("member") is not None:
+                sender.wants_member = message.field("member", int)
             if message.field("want", bool):
                 sender.wants_model, sender.held = True, held
             return None
@@ -153,7 +155,7 @@ class Receiver:
         return self._senders[name]
 
     def describe(self, message: Message) -> str:
-        """Its sender, for the log."""
+        """The message's sender, for the log."""
         return str(self._senders[message.field("sender", str)])
 
     def sweep(self, now: float) -> None:
@@ -166,7 +168,7 @@ class Receiver:
     def answers(self, terms: Terms) -> Iterator[tuple[bytes, Message | int | None]]:
         """What to send to whom; None stands for the present model, and a number for that member of the pool.
 
-        These acknowledge all that `receive` has returned, so store that safely first.
+        The answers acknowledge all the experience that `receive` has returned, so store the experience safely first.
         """
         notices, owed, self._notices, self._owed = self._notices, self._owed, [], {}
         yield from notices
