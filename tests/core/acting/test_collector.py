@@ -78,6 +78,7 @@ def test_no_stored_step_goes_from_a_final_observation_to_a_first(make):
     assert set(returns) == {6, 10}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1", "Blackjack-v1", "Taxi-v4"])
 def test_a_backend_that_binds_its_arrays_collects_the_same_steps_as_one_that_cannot(tmp_path, env):
     model = load_model(train(small_run(env={"id": env}), tmp_path).model)
@@ -126,6 +127,7 @@ def test_wherever_a_swap_is_overtaken_each_step_comes_from_the_weights_of_its_ve
     np.testing.assert_allclose(batch.log_probs, np.choose(batch.versions, expected), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_threads_that_share_a_policy_each_get_the_answer_to_their_own_observation(tmp_path):
     model = load_model(train(small_run(env={"id": "Pendulum-v1"}), tmp_path).model)
     observations = np.random.default_rng(0).normal(size=(4000, 3)).astype(np.float32)
@@ -136,6 +138,7 @@ def test_threads_that_share_a_policy_each_get_the_answer_to_their_own_observatio
             np.testing.assert_allclose(outputs, model.forward(observations), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_large_model_is_copied_for_its_actors_after_every_update(tmp_path):
     # With one minibatch an update, the policy that learns is the one that acted, unless that was an old copy.
     algorithm = {"n_steps": 128, "n_epochs": 1, "batch_size": 512, "network": {"hidden": [512, 512]}}
@@ -146,6 +149,7 @@ def test_a_large_model_is_copied_for_its_actors_after_every_update(tmp_path):
     assert max(report.metrics["approx_kl"] for report in reports) < 1e-8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("user", ["collector", "agent"])
 def test_a_replaced_model_is_freed_without_the_garbage_collector(tmp_path, user):
     path = train(small_run(), tmp_path).model

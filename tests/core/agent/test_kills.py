@@ -53,6 +53,7 @@ def counted(folder):
     return [int(step) for piece in pieces for step in piece.observations[:, 0]]
 
 
+@pytest.mark.slow
 def test_an_unfinished_episode_is_hidden_while_its_writer_lives_and_one_trajectory_after_a_kill(tmp_path):
     program = """
 seen = spaces.Dict(at=spaces.Box(0, 99, (1,)), pair=spaces.Tuple([spaces.Discrete(2)] * 2))
@@ -86,6 +87,7 @@ actor.override(2)
         assert not list((tmp_path / name).glob("*unfinished*"))
 
 
+@pytest.mark.slow
 def test_a_team_that_is_never_idle_and_an_actors_own_environment_are_kept(tmp_path, model):
     program = f"""
 import threading, numpy
@@ -122,6 +124,7 @@ for step in range(999):
     assert 10 < len(counted(tmp_path / "team")) < 999
 
 
+@pytest.mark.slow
 def test_episodes_that_are_cut_for_a_learner_reach_the_sink_whole_and_leave_nothing_behind(tmp_path, model):
     sinks = [{"name": "arrow", "directory": tmp_path / "episodes"}]
     table = {"learn": True, "send_seconds": 999, "max_traj_length": 10}
@@ -142,6 +145,7 @@ def test_episodes_that_are_cut_for_a_learner_reach_the_sink_whole_and_leave_noth
     assert not (tmp_path / "run" / "queue").exists() and not list(tmp_path.glob("episodes/*unfinished*"))
 
 
+@pytest.mark.slow
 def test_the_same_program_delivers_what_it_acted_before_its_server_ever_answered(tmp_path, model, state_home):
     link = {"transport": {"name": "zmq", "address": f"tcp://127.0.0.1:{free_port()}", "connect_seconds": 60}}
     table = {"learn": True, "buffer_size": 2, "when_full": "error"}
@@ -187,6 +191,7 @@ def test_a_state_folder_that_cannot_be_written_is_refused_with_a_remedy(tmp_path
     Agent(link | {"agent": {"learn": True, "queue_directory": tmp_path / "queue"}}, model).shutdown()
 
 
+@pytest.mark.slow
 def test_an_episode_that_has_just_ended_is_on_disk_as_soon_as_an_unfinished_one(tmp_path):
     program = """
 import relayrl_core.builtin.live.agent.routers

@@ -4,8 +4,7 @@ import imageio.v2 as imageio
 import numpy as np
 import pytest
 
-from relayrl_core import InputError, evaluate, read_progress, train
-from relayrl_core.builtin.tools.plot import plot
+from relayrl_core import evaluate, read_progress, train
 from tests.processes import relayrl, relayrl_json
 from tests.tasks import Counter, small_run
 
@@ -20,6 +19,7 @@ def judged(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_the_best_model_is_kept_beside_the_last_and_training_is_undisturbed(judged, tmp_path):
     scores = [
         float(row["eval_return"]) for row in read_progress(judged / "progress.csv") if row["eval_return"]
@@ -38,6 +38,7 @@ def test_a_resumed_run_drops_a_score_from_another_environment(tmp_path):
     assert (origin["steps"], origin["eval_return"]) == (512, 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".gif", ".mp4"])
 def test_a_video_shows_the_first_episode(judged, tmp_path, suffix):
     score = relayrl_json("eval", judged, "--episodes", 1, "--video", tmp_path / f"episode{suffix}")
@@ -49,9 +50,10 @@ def test_a_video_shows_the_first_episode(judged, tmp_path, suffix):
     assert [file.name for file in tmp_path.iterdir()] == [f"episode{suffix}"]
 
 
+@pytest.mark.slow
 def test_a_plot_names_each_run_as_typed(judged, tmp_path):
     train(small_run(), other := tmp_path / "_$odd$")
     relayrl("plot", judged, other, "--out", tmp_path / "curves.svg")
     assert all(name in (tmp_path / "curves.svg").read_text() for name in (judged.name, "_$odd$"))
-    with pytest.raises(InputError, match="value_loss"):
-        plot([judged], tmp_path / "curves.png", "steps", "loss")
+    refusal = relayrl("plot", judged, "--out", tmp_path / "curves.png", "--y", "loss", status=2)
+    assert "value_loss" in refusal.stderr
