@@ -14,6 +14,7 @@ from relayrl_core.processes.children import Children
 from relayrl_core.processes.jobs import write_job
 from relayrl_core.training.folder import RunFolder
 from relayrl_core.training.lineage import needs_seed
+from relayrl_core.training.settling import keep_stored_settings
 
 SECONDS_TO_ANSWER = 120.0
 
@@ -57,7 +58,9 @@ class ChildLearner:
 
     def _write_job(self, seed: bool) -> bytes:
         tables, start = ("run", "env", "eval", "algorithm"), str(self.folder.start) if seed else None
-        return write_job(self._config, tables, task=self._task.to_json(), start=start)
+        # A job spells out every default, so the child could not tell which keys the user left out.
+        config = keep_stored_settings(self._config, self.folder)
+        return write_job(config, tables, task=self._task.to_json(), start=start)
 
     def _try_starting(self) -> None:
         with self._lock:

@@ -194,7 +194,7 @@ class _Checker:
         config = self.reader.table(rest, offer.config)
         if kind == "environment":
             config = change_arguments(config, self.reader.argument)
-        return Choice(str(name), offer, config, f"{self._label}: {key}")
+        return Choice(str(name), offer, config, f"{self._label}: {key}", rest)
 
     def evaluation(self, scoring: EvalConfig, env: Mapping[str, Any]) -> dict[str, Any]:
         """The fields of `Config`. `env` is the training environment's table, without the core's keys."""

@@ -69,6 +69,8 @@ class Choice:
     config: Any
     where: str = attrs.field(eq=False)
     """The file and table, for errors."""
+    given: Mapping[str, Any] = attrs.field(factory=dict, eq=False, repr=False)
+    """The table as the user wrote it, without defaults."""
 
     def build(self, context: Context) -> Any:
         try:

@@ -19,6 +19,7 @@ from relayrl_core.training.evaluator import PeriodicEvaluator
 from relayrl_core.training.folder import RunFolder
 from relayrl_core.training.lineage import needs_seed
 from relayrl_core.training.run import OnProgress, Run, writing
+from relayrl_core.training.settling import keep_stored_settings, settle
 
 _log = logging.getLogger("relayrl")
 
@@ -42,6 +43,7 @@ def open_run(
     with contextlib.closing(RunFolder(config.run.out)) as folder, contextlib.ExitStack() as stack:
         folder.check_free(resume)
         _check_start(config, folder)
+        config = settle(keep_stored_settings(config, folder), task)
         live = endless or source == "training_server"
         if not live:  # A live run's programs make their own environments, wrappers and all.
             config, _ = move_into_model(config)

@@ -15,6 +15,7 @@ from relayrl_core.plugins.learner import State
 from relayrl_core.training.checkpoint import REPLAY, Checkpoint, in_replay
 from relayrl_core.training.folder import WEIGHTS_FILE, RunFolder
 from relayrl_core.training.run import Run, build_learner
+from relayrl_core.training.settling import keep_stored_settings
 
 
 def roll_back(path: Path, steps: int) -> dict[str, int]:
@@ -33,7 +34,7 @@ def roll_back(path: Path, steps: int) -> dict[str, int]:
         document = read_document(folder.config).without(
             "sinks", "monitors", "transport", "codecs", "collectors"
         )
-        config = check_config(document, ["algorithm.name"])
+        config = keep_stored_settings(check_config(document, ["algorithm.name"]), folder)
         task = Task.from_json(Checkpoint.read(folder.checkpoint, lambda _: False).task)
         if (weights := folder.earlier(steps) / WEIGHTS_FILE).is_file():
             earlier = Checkpoint.read(weights).state
