@@ -48,6 +48,7 @@ nav:
   - Reference:
       - commands.md
       - configuration.md
+      - defaults.md
       - figures.md
       - ppo.md
       - sac.md

@@ -13,6 +13,7 @@ from gymnasium.envs.box2d.lunar_lander import heuristic
 
 from benchmarks.slices import ROOT
 from relayrl_core import evaluate, train
+from relayrl_format_sb3.defaults import SB3_DEFAULTS
 from tests.plugins.algo_sac.stock import Targets
 from tests.rules import aim, mixture, record, swing_up
 
@@ -85,14 +86,14 @@ def onward(folder: Path, name: str) -> None:
     env.action_space.seed(0)
     chance, network = (
         record(env, lambda *_: env.action_space.sample(), 20, folder / "random"),
-        {"hidden": [64, 64], "activation": "relu"},
+        {"hidden": [64, 64], "activation": "relu", "layer_norm": False},
     )
     for seed in SEEDS:
         clone, tables, scores = learn(folder, seed, network=network), ONWARD[name], list[Any]()
         config = {
             "run": tables["run"] | {"seed": seed, "start_from": str(clone), "eval_episodes": 20},
             "env": tables["env"] | {"id": PENDULUM},
-            "algorithm": tables["algorithm"] | {"name": name, "network": network},
+            "algorithm": SB3_DEFAULTS[name] | tables["algorithm"] | {"name": name, "network": network},
         }
         train(
             config,

@@ -17,12 +17,15 @@ Act = Callable[[Any], Any]
 
 
 def our_config(work: Workload, threads: int | None = None) -> dict[str, Any]:
-    settings = {
+    """With Stable-Baselines3's value for each key that the workload leaves out, so that all do the same work."""
+    from relayrl_format_sb3.defaults import SB3_DEFAULTS
+
+    settings = SB3_DEFAULTS[work.algorithm] | {
         k: {"start": v[0], "end": v[1]} if isinstance(v, tuple) else v for k, v in work.settings.items()
     }
-    network = {"hidden": work.hidden, "activation": work.activation, **work.network}
+    network = {"hidden": work.hidden, "activation": work.activation, "layer_norm": False, **work.network}
     return {
-        "run": {"steps": work.steps, "threads": threads, "device": DEVICE},
+        "run": {"steps": work.steps, "device": DEVICE} | ({"threads": threads} if threads else {}),
         "env": {"id": work.env, "count": work.copies},
         "algorithm": {"name": work.algorithm, **settings, "network": network},
     }

@@ -10,10 +10,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
-from benchmarks.sides import DEVICE
+import tomli_w
+
+from benchmarks.sides import DEVICE, our_config
 from benchmarks.slices import ROOT, alternate, hardware, median_rate, print_row, python_for, ratio
-from benchmarks.workloads import GPU_RATES, RATES
+from benchmarks.workloads import GPU_RATES, RATES, WHOLE
 
 THREADS = sorted({1, min(os.cpu_count() or 1, 4)})
 
@@ -59,16 +62,13 @@ def whole(rounds: int) -> None:
     ours, theirs = [], []
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as folder:
+            (config := Path(folder, "whole.toml")).write_text(tomli_w.dumps(our_config(WHOLE)))
             ours.append(
-                seconds(
-                    sys.executable, "-m", "relayrl_core", "train", "examples/cartpole.toml", "--out", folder
-                )
+                seconds(sys.executable, "-m", "relayrl_core", "train", str(config), "--out", f"{folder}/run")
             )
         theirs.append(min(seconds(python_for("sb3"), "-m", *worker("whole", "sb3", n)) for n in THREADS))
     mine, sb3 = statistics.median(ours), statistics.median(theirs)
-    print(
-        f"\nWhole process, examples/cartpole.toml: {mine:.1f} s; SB3 {sb3:.1f} s; {sb3 / mine:.2f}x quicker."
-    )
+    print(f"\nWhole process, CartPole: {mine:.1f} s; SB3 {sb3:.1f} s; {sb3 / mine:.2f}x quicker.")
 
 
 def main() -> None:

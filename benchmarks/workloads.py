@@ -104,7 +104,7 @@ GPU_RATES = {
 WHOLE = Workload(
     "ppo", "CartPole-v1", 8, _SMALL | {"learning_rate": (1e-3, 0.0), "clip_range": (0.2, 0.0)}, steps=100_000
 )
-"""The same as examples/cartpole.toml."""
+"""RL Zoo's whole run for CartPole."""
 QUALITY = {
     "lander": Workload("ppo", "LunarLander-v3", 16, _LANDER, steps=1_000_000),
     "cheetah": Workload(

@@ -9,8 +9,7 @@ from relayrl_core import Actor, Agent, train
 
 
 def trained(steps: int, folder: Path) -> Path:
-    algorithm = {"name": "ppo", "n_steps": 32, "batch_size": 256, "n_epochs": 20, "learning_rate": 1e-3}
-    config = {"run": {"steps": steps}, "env": {"id": "CartPole-v1", "count": 8}, "algorithm": algorithm}
+    config = {"run": {"steps": steps}, "env": {"id": "CartPole-v1", "count": 8}, "algorithm": {"name": "ppo"}}
     return train(config, out=folder / str(steps)).model
 
 

@@ -109,9 +109,25 @@ def with_audit(folder, *others):
     return environment(folder, *others)
 
 
+_FREQUENT_UPDATES = {
+    "n_steps": 32,
+    "batch_size": 256,
+    "n_epochs": 20,
+    "gamma": 0.98,
+    "gae_lambda": 0.8,
+    "learning_rate": {"start": 1e-3, "end": 0.0},
+    "clip_range": {"start": 0.2, "end": 0.0},
+    "ent_coef": 0.0,
+    "normalize_observations": False,
+    "normalize_rewards": False,
+}
+
+
 def audited(steps, config=ROOT / "examples" / "cartpole.toml"):
     """A shipped config for CartPole, shortened and under audit."""
     tables = tomllib.loads(config.read_text())
+    if tables["algorithm"] == {"name": "ppo"}:
+        tables["algorithm"] |= _FREQUENT_UPDATES
     tables["algorithm"]["name"] = f"audited-{tables['algorithm']['name']}"
     return tables | {"run": tables["run"] | {"steps": steps, "out": "run"}}
 

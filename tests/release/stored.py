@@ -216,7 +216,11 @@ def _configure(defaults, table):
     changes = {}
     for key, value in table.items():
         default = getattr(defaults, key)
-        if isinstance(default, Schedule) or key == "value_learning_rate":
+        if (
+            isinstance(default, Schedule)
+            or key.endswith("learning_rate")
+            or (key == "ent_coef" and default is None)
+        ):
             value = Schedule(**value) if isinstance(value, dict) else Schedule.constant(value)
         elif attrs.has(type(default)):
             value = _configure(default, value)
@@ -257,6 +261,9 @@ def restored_learner(run, changed=(), rows=WHOLE_REPLAY):
         self_play="self_play" in tables,
         open_env=lambda: make_env(tables["env"]),
     )
+    # As a resumed run does, for the keys that the release did not have.
+    former = getattr(found.config, "former_defaults", {})
+    table = {key: value for key, value in former.items() if "." not in key} | table
     learner = found.build(_configure(found.config(), table), context)
     learner.restore(State(arrays | dict(changed), header["state"]))
     return learner

@@ -11,6 +11,7 @@ import pytest
 
 from relayrl_core import Layout, load_model, train
 from relayrl_core.cli.main import main
+from tests.processes import write_config
 from tests.release import stored
 from tests.release.stored import assert_holds, each
 
@@ -213,3 +214,22 @@ def test_a_new_run_starts_from_it(run, expected, source, tmp_path):
 @pytest.mark.parametrize("bundle", each("runs/*/best") + each("runs/*/earlier/*"))
 def test_the_best_and_earlier_models_play(bundle):
     assert np.isfinite(stored.answer("eval", bundle, "--episodes", 1, "--trust")["mean_return"])
+
+
+@pytest.mark.parametrize("run", going_on(each("runs/[psdt]*") + each("runs/mappo")))
+def test_a_run_resumes_with_its_own_settings_where_its_config_relied_on_defaults(run, tmp_path):
+    copy, released = shutil.copytree(run, tmp_path / "run"), stored.read_config(run)["algorithm"]
+    tables = stored.read_config(copy)
+    former = stored.offer("algorithm", released["name"], False).config.former_defaults
+    for key in former:
+        table = tables["algorithm"]["network"] if key.startswith("network.") else tables["algorithm"]
+        table.pop(key.removeprefix("network."), None)
+    tables["run"].pop("eval_steps", None)
+    write_config(copy / "mine.toml", tables)
+    stored.answer("train", copy / "mine.toml", "--resume")
+    resumed = stored.read_config(copy)["algorithm"]
+    assert_holds(resumed, {key: value for key, value in released.items() if key != "network"})
+    assert all(resumed["network"][key] == released["network"][key] for key in ("hidden", "layer_norm"))
+    if released["name"] == "sac" and "policy_delay" not in released:
+        added = ("n_steps", "policy_delay", "normalize_rewards", "batch_norm", "noise_correlation")
+        assert [resumed[key] for key in added] == [1, 1, False, False, 0]

@@ -1,5 +1,6 @@
 """What a program written against a release uses is still there. A later release may only add what is optional."""
 
+import itertools
 import json
 import re
 from importlib import metadata
@@ -87,10 +88,29 @@ def test_commands_keep_the_keys_of_their_answers(release, released, tmp_path):
         assert set(keys) <= answers[command].keys(), command
 
 
-def test_toml_keys_keep_their_defaults(released):
-    present = surface.describe_keys()
+def announced_defaults():
+    """From the changelog's table of changed defaults: the values before and now, by config table and key."""
+    rows = upgrade_steps().partition("### Changed defaults")[2].splitlines()
+    changes = {}
+    for algorithms, keys, before, now in (row.split("|")[1:5] for row in rows if row.startswith("| `")):
+        for algorithm, key in itertools.product(
+            *(re.findall(r"`(.+?)`", cell) for cell in (algorithms, keys))
+        ):
+            # A default that follows from the run is told in words, and is blank in the table of keys.
+            values = (re.fullmatch(r"`(.+)`|.*", cell.strip())[1] or "" for cell in (before, now))
+            changes[f"[algorithm] {algorithm}", key] = tuple(values)
+    return changes
+
+
+def test_toml_keys_keep_their_defaults_unless_the_changelog_gives_the_change(released):
+    present, announced = surface.describe_keys(), announced_defaults()
     for table, keys in released["keys"].items():
-        stored.assert_holds(present[table], {k: v for k, v in keys.items() if v != "required"}, where=table)
+        changed = {
+            (table, key): (old, present[table].get(key))
+            for key, old in keys.items()
+            if old not in ("required", present[table].get(key))
+        }
+        assert changed == {place: announced.get(place) for place in changed}
         assert keys.keys() <= present[table].keys(), table
         required = [key for key, default in present[table].items() if default == "required"]
         # A key within a new table is required only of those who use that table.
@@ -101,3 +121,8 @@ def test_plugins_keep_their_names_and_the_core_its_extras(released):
     offers = [(each["kind"], each["name"], each["distribution"]) for each in stored.answer("plugins")]
     assert [each for each in released["offers"] if tuple(each.values()) not in offers] == []
     assert set(released["extras"]) <= set(metadata.metadata("relayrl-core").get_all("Provides-Extra"))
+
+
+def test_a_resumed_run_is_spared_each_changed_default():
+    for (table, key), _ in announced_defaults().items():
+        assert key in stored.offer("algorithm", table.split()[1], False).config.former_defaults, (table, key)

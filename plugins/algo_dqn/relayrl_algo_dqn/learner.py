@@ -22,6 +22,7 @@ class DqnLearner(nets.OffPolicy):
             raise ConfigError(
                 f"dqn makes one discrete choice, but the action space is {head.actions.space}. Use {other}."
             )
+        config = config.settled(context)
         self.config, self._has_end = config, context.steps is not None
         self._epsilon_at_start = 1.0
         """The share of uniform actions of the model that the run started from."""

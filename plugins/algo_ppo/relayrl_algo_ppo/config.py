@@ -1,27 +1,55 @@
-"""The table `[algorithm]` for PPO, IPPO and MAPPO. Names and defaults are Stable-Baselines3's."""
+"""The table `[algorithm]` for PPO, IPPO and MAPPO. Names and meanings are Stable-Baselines3's."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
 
 import attrs
 
 from relayrl_algo_ppo.sharing import check_names
-from relayrl_core import Schedule, setting, within
-from relayrl_nets import NetworkConfig
+from relayrl_core import Context, Schedule, setting, within
+from relayrl_nets import NetworkConfig, falling_rate, fill_in
+
+_SHORTEST_ROLLOUT, _ROLLOUT_WITHOUT_END = 128, 1024
+_FEWEST_STEPS_A_COPY = 16  # With fewer, an advantage is little but the critic's own guess.
+_FEWEST_MINIBATCHES, _MOST_MINIBATCHES, _SMALLEST_MINIBATCH = 4, 64, 64
 
 
 @attrs.frozen(kw_only=True)
 class PpoConfig:
-    learning_rate: Schedule = setting(Schedule.constant(3e-4), "Adam's step size.", within(0))
-    n_steps: int = setting(2048, "Steps of each environment copy between updates.", within(1))
-    batch_size: int = setting(64, "Steps in a minibatch.", within(1))
+    """Keys that are None wait for `settled`."""
+
+    former_defaults: ClassVar[Mapping[str, Any]] = {
+        "learning_rate": 3e-4,
+        "n_steps": 2048,
+        "batch_size": 64,
+        "gamma": 0.99,
+        "gae_lambda": 0.95,
+        "ent_coef": 0.0,
+        "normalize_observations": False,
+        "normalize_rewards": False,
+    }
+    weights_depend_on: ClassVar[tuple[str, ...]] = ("normalize_observations", "normalize_rewards")
+
+    learning_rate: Schedule = setting(None, "Adam's step size. By default 2e-3, falling to 0.", within(0))
+    n_steps: int = setting(
+        None,
+        "Steps of each environment copy between updates. By default it follows `run.steps` and `env.count`.",
+        within(1),
+    )
+    batch_size: int = setting(None, "Steps in a minibatch. By default a quarter of a rollout.", within(1))
     n_epochs: int = setting(10, "Passes over the steps in an update.", within(1))
-    gamma: float = setting(0.99, "The discount.", within(0, 1))
-    gae_lambda: float = setting(0.95, "Lower gives advantages less variance and more bias.", within(0, 1))
+    gamma: float = setting(0.995, "The discount.", within(0, 1))
+    gae_lambda: float = setting(0.92, "Lower gives advantages less variance and more bias.", within(0, 1))
     clip_range: Schedule = setting(
         Schedule.constant(0.2), "How far from 1 a probability ratio is rewarded for moving.", within(0)
     )
     clip_range_vf: Schedule | None = setting(
         None, "How far a value is rewarded for moving in an update. By default any way.", within(0)
     )
-    ent_coef: Schedule = setting(Schedule.constant(0.0), "The weight of the entropy bonus.", within(0))
+    ent_coef: Schedule = setting(
+        None, "The weight of the entropy bonus. By default 0.01, falling to 0.", within(0)
+    )
     vf_coef: float = setting(0.5, "The weight of the value loss.", within(0))
     max_grad_norm: float = setting(
         0.5, "The limit on the gradient's norm, over both networks.", within(above=0)
@@ -34,10 +62,10 @@ class PpoConfig:
         0.0, "The first log standard deviation of continuous actions, whose bounds are ±1.", within(-20, 5)
     )
     normalize_observations: bool = setting(
-        False, "Standardise Box observations by running moments; clip them to ±10."
+        True, "Standardise Box observations by running moments; clip them to ±10."
     )
     normalize_rewards: bool = setting(
-        False, "Divide rewards by the running spread of the discounted return; clip them to ±10."
+        True, "Divide rewards by the running spread of the discounted return; clip them to ±10."
     )
     value_learning_rate: Schedule | None = setting(
         None, "The value network's step size, if not learning_rate.", within(0)
@@ -52,6 +80,24 @@ class PpoConfig:
         1, "Steps from models more versions old than this are left out.", within(0)
     )
     network: NetworkConfig = setting(NetworkConfig(), "The policy network, and the separate value network.")
+
+    def settled(self, context: Context) -> Self:
+        """With a value for each key whose default follows from the run."""
+        wanted = _ROLLOUT_WITHOUT_END
+        if context.steps is not None:
+            # A longer run gets both more updates and less noisy ones: a power of two near 2 sqrt(steps).
+            wanted = max(2 ** round(math.log2(2 * math.sqrt(context.steps))), _SHORTEST_ROLLOUT)
+        n_steps = self.n_steps or max(round(wanted / context.copies), _FEWEST_STEPS_A_COPY)
+        rollout = n_steps * context.copies
+        # Many copies make rollouts larger than wanted, and so few. More minibatches make up for that.
+        batch_size = math.ceil(max(min(rollout, wanted) / _FEWEST_MINIBATCHES, rollout / _MOST_MINIBATCHES))
+        return fill_in(
+            self,
+            learning_rate=falling_rate(2e-3, 64, self.network, context),
+            n_steps=n_steps,
+            batch_size=max(batch_size, _SMALLEST_MINIBATCH),
+            ent_coef=Schedule.constant(0.003) if context.steps is None else Schedule(0.01, 0.0),
+        )
 
 
 @attrs.frozen(kw_only=True)

@@ -9,6 +9,7 @@ from relayrl_core import SOLE_POLICY, Batch, Context, Model, State
 
 class PpoLearner:
     def __init__(self, config: PpoConfig, context: Context) -> None:
+        config = config.settled(context)
         self.interval = config.n_steps * context.copies
         self.max_version_lag = config.max_version_lag
         self.policy = PpoPolicy(config, make_parts(config, context))

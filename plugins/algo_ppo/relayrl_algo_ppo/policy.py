@@ -94,6 +94,11 @@ class PpoPolicy:
             self._warmup_left -= steps
         spans = split(len(batch), nominal, config.batch_size)
         with self.parts.compute.learning():
+            # A new normaliser knows nothing of the units. The first policy hardly depends on its input, so moving
+            # the normaliser first still leaves the policy that acted.
+            moments = self.parts.encoder.features.moments
+            if is_first := moments is not None and not moments.count:
+                self.parts.observe(batch)
             rollout = self.prepare(batch, critic_inputs)
             # The figures are the last epoch's, and with target_kl any epoch may be the last.
             runs = [config.n_epochs] if config.target_kl is None else [1] * config.n_epochs
@@ -102,7 +107,7 @@ class PpoPolicy:
                 if self.adam.steps < before + done * epochs * len(spans):
                     break
             # Only now does the normaliser move, so that the update began from the policy that acted.
-            self.parts.observe(batch, normalize=not warming_up)
+            self.parts.observe(batch, normalize=not (warming_up or is_first))
             variance = _variance(rollout["returns"])
             return figures | {
                 "explained_variance": 1 - _variance(rollout["advantages"]) / variance if variance else 0.0,
@@ -181,7 +186,7 @@ class PpoPolicy:
         self.parts.start_from(models, state)
         self._warmup_left = self._config.critic_warmup_steps if state is None else 0
         if state is not None and self._rewards is not None:
-            self._rewards.moments.restore(state.arrays)
+            self._rewards.restore_scale(state.arrays)
 
 
 def _variance(values: Floats) -> float:

@@ -39,6 +39,7 @@ class TeamLearner:
                 'Use "ippo". Or, with "pettingzoo", set env.state to "environment" or "observations": '
                 '"auto" leaves out a very large state.'
             )
+        config = config.settled(context)
         self.interval = config.n_steps * context.copies
         self.max_version_lag = config.max_version_lag
         self._groups = group_agents(task, config.share_policies, config.policies)

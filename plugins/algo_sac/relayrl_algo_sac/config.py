@@ -1,13 +1,17 @@
-"""The table `[algorithm]` for SAC. Names and defaults are Stable-Baselines3's."""
+"""The table `[algorithm]` for SAC. Names and meanings are Stable-Baselines3's."""
 
 import contextlib
 import math
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, Self
 
 import attrs
 
-from relayrl_core import Schedule, setting, within
-from relayrl_nets import NetworkConfig, ReplayConfig
+from relayrl_core import Context, Head, Schedule, setting, within
+from relayrl_nets import TunedReplayConfig, fill_in, usual_correlation
+
+_INPUTS_FOR_BATCH_NORM = 24
+"""A critic with fewer inputs learns no better with batch normalisation, which adds about half to a step's time."""
 
 
 def first_temperature(ent_coef: str) -> float:
@@ -28,19 +32,38 @@ def _check_ent_coef(config: Any, field: "attrs.Attribute[Any]", value: Schedule 
 
 
 @attrs.frozen(kw_only=True)
-class SacConfig(ReplayConfig):
-    tau: float = setting(0.005, "How far the target critics move to the critics.", within(high=1, above=0))
+class SacConfig(TunedReplayConfig):
+    former_defaults: ClassVar[Mapping[str, Any]] = {
+        **TunedReplayConfig.former_defaults,
+        "tau": 0.005,
+        "ent_coef": "auto",
+        "target_entropy": "auto",
+        "target_choice_entropy": 0.2,
+        "policy_delay": 1,
+        "batch_norm": False,
+        "noise_correlation": 0.0,
+    }
+    weights_depend_on: ClassVar[tuple[str, ...]] = (*TunedReplayConfig.weights_depend_on, "batch_norm")
+
+    tau: float = setting(0.02, "How far the target critics move to the critics.", within(high=1, above=0))
     target_update_interval: int = setting(1, "Gradient steps between moves of the targets.", within(1))
     ent_coef: Schedule | str = setting(
-        "auto", 'The temperatures: fixed, "auto" to learn them from 1, or like "auto_0.1".', _check_ent_coef
+        None,
+        'The temperatures: fixed, "auto" to learn them from 1, or like "auto_0.03", the default without a choice.',
+        _check_ent_coef,
     )
     target_entropy: float | Literal["auto"] = setting(
-        "auto", 'The entropy to keep in the continuous actions, with bounds of ±1; "auto" is -1 for each.'
+        None,
+        'The entropy to keep in the continuous actions, with bounds of ±1. By default -0.5 for each; "auto" is -1.',
     )
     target_choice_entropy: float = setting(
-        0.2, "The entropy to keep in the choice, as a share of ln K for K allowed options.", within(0, 1)
+        0.5, "The entropy to keep in the choice, as a share of ln K for K allowed options.", within(0, 1)
     )
-    policy_delay: int = setting(1, "Gradient steps of the critics for each one of the actor.", within(1))
+    policy_delay: int = setting(2, "Gradient steps of the critics for each one of the actor.", within(1))
+    batch_norm: bool = setting(
+        None,
+        "The critics standardise their layers over the minibatch. By default if they have 24 inputs or more.",
+    )
     n_quantiles: int | None = setting(
         None, "Quantiles that each critic learns, as in TQC. By default one mean.", within(1, 1024)
     )
@@ -53,17 +76,29 @@ class SacConfig(ReplayConfig):
         within(-20, 2),
     )
     noise_correlation: float = setting(
-        0.0, "How much of an actor's normal draw carries over to its next step.", within(0, 1)
+        None,
+        "How much of an actor's normal draw carries over to its next step. By default 0.9, 0.45 or 0, by its size.",
+        within(0, 1),
     )
     critic_warmup_steps: int = setting(
         0,
         "After a start from a policy alone, the steps in which only the critics learn. 0 chooses for you.",
         within(0),
     )
-    network: NetworkConfig = setting(
-        NetworkConfig(hidden=(256, 256), activation="relu"), "The actor, and each of the two critics."
-    )
 
     def __attrs_post_init__(self) -> None:
         if self.n_quantiles is not None and self.top_quantiles_to_drop_per_net >= self.n_quantiles:
             raise ValueError("top_quantiles_to_drop_per_net must be less than n_quantiles")
+
+    def settled(self, context: Context) -> Self:
+        head, leaves = Head(context.spaces.actions), context.spaces.observations.leaves.values()
+        parameters = head.parameters
+        inputs = parameters + sum(leaf.size for leaf in leaves)
+        return fill_in(
+            super().settled(context),
+            # A softmax that has settled on an option hardly leaves it, so a choice begins hot.
+            ent_coef="auto" if head.choices else "auto_0.03",
+            target_entropy=-0.5 * parameters,
+            batch_norm=parameters > 0 and inputs >= _INPUTS_FOR_BATCH_NORM,
+            noise_correlation=usual_correlation(context),
+        )

@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+import attrs
+
 import relayrl_nets as nets
 from relayrl_algo_sac.config import SacConfig
-from relayrl_algo_sac.loss import Pair, actor_loss, critic_loss, temperature_loss
-from relayrl_algo_sac.networks import Networks
+from relayrl_algo_sac.loss import Pair, actor_loss, critic_loss, temperature_loss, with_statistics
+from relayrl_algo_sac.networks import Critics, Networks
 from relayrl_algo_sac.rust_bundle import fit_converted
 from relayrl_core import Batch, ConfigError, Context, Head, Model, State
 from relayrl_nets import Tensor
@@ -19,7 +21,7 @@ class SacLearner(nets.OffPolicy):
                 f"The action space {head.actions.space} has {len(head.choices)} discrete choices, but sac takes "
                 'at most one. Wrap the environment to merge them into one Discrete, or use "ppo".'
             )
-        self.config = config
+        self.config = config = config.settled(context)
         parts = nets.Parts(
             context,
             config.network,
@@ -61,13 +63,18 @@ class SacLearner(nets.OffPolicy):
         learned = networks.temperatures().detach().exp()
         temperatures = Pair(*learned) if ent_coef is None else Pair(ent_coef, ent_coef)
 
-        loss, errors = critic_loss(
-            head, networks.actor, networks.critics, networks.target_critics, steps, config.gamma, temperatures
-        )
-        networks.critic_adam.minimize(loss, rate)
+        critics, targets = networks.critics, networks.target_critics
+        if config.batch_norm:
+            critics, targets = with_statistics(head, networks.actor, steps, critics, targets)
+        loss, errors = critic_loss(head, networks.actor, critics, targets, steps, config.gamma, temperatures)
         figures = {"critic_loss": loss}
+        # Batch statistics hold only until the critics move, so with them the actor goes first.
+        if not config.batch_norm:
+            networks.critic_adam.minimize(loss, rate)
         if improve:
-            figures |= self._improve(steps, rate, temperatures, ent_coef is None, anchor)
+            figures |= self._improve(steps, critics.held(), rate, temperatures, ent_coef is None, anchor)
+        if config.batch_norm:
+            networks.critic_adam.minimize(loss, rate)
         if follow:
             networks.targets.follow(config.tau)
         if config.prioritized:
@@ -75,11 +82,17 @@ class SacLearner(nets.OffPolicy):
         return figures
 
     def _improve(
-        self, steps: nets.Steps, rate: Tensor, temperatures: Pair, tuning: bool, anchor: Tensor | None
+        self,
+        steps: nets.Steps,
+        critics: Critics,
+        rate: Tensor,
+        temperatures: Pair,
+        tuning: bool,
+        anchor: Tensor | None,
     ) -> dict[str, Tensor]:
         config, head, networks = self.config, self.parts.head, self.networks
         log_temperatures = Pair(*networks.temperatures())
-        loss, entropies = actor_loss(head, networks.actor, networks.critics, steps, temperatures, anchor)
+        loss, entropies = actor_loss(head, networks.actor, critics, steps, temperatures, anchor)
         networks.actor_adam.minimize(loss, rate)
         figures = {"actor_loss": loss}
         if tuning:
@@ -102,7 +115,21 @@ class SacLearner(nets.OffPolicy):
             figures |= {name: schedule(progress) for name in figures if name.endswith("ent_coef")}
         return figures
 
+    def state(self) -> State:
+        state = super().state()
+        return attrs.evolve(state, values={**state.values, "batch_norm": self.config.batch_norm})
+
+    def restore(self, state: State) -> None:
+        nets.check_setting(
+            "algorithm.batch_norm", self.config.batch_norm, state.values.get("batch_norm", False)
+        )
+        super().restore(state)
+
     def start_from(self, models: Mapping[str, Model], state: State | None) -> None:
+        if state is not None:
+            nets.check_setting(
+                "algorithm.batch_norm", self.config.batch_norm, state.values.get("batch_norm", False)
+            )
         parts = self.parts
         fitted = {
             n: fit_converted(m, parts.spaces, parts.head, parts.encoder.features) for n, m in models.items()

@@ -25,6 +25,21 @@ class Pair(NamedTuple):
     parameters: Tensor
 
 
+def draw_parameters(head: Head, outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """Continuous parameters from the actor's `outputs`, and their log density."""
+    means_end = head.logits + head.parameters
+    return nets.squashed_gaussian(outputs[:, head.logits : means_end], outputs[:, means_end:], noise)
+
+
+def with_statistics(head: Head, actor: Network, steps: Steps, *critics: Critics) -> list[Critics]:
+    """Each of `critics`, ready to normalise by this minibatch."""
+    taken = following = None
+    if head.parameters:
+        taken = steps.actions[:, len(head.choices) :]
+        following = draw_parameters(head, actor(steps.next_observations), steps.next_noise)[0].detach()
+    return [each.measured(steps, taken, following) for each in critics]
+
+
 def soft_value(
     head: Head,
     actor: Network,
@@ -39,9 +54,7 @@ def soft_value(
     outputs = actor(observations)
     parameters = choice_entropy = entropy = None
     if head.parameters:
-        means_end = head.logits + head.parameters
-        mean, log_std = outputs[:, head.logits : means_end], outputs[:, means_end:]
-        parameters, log_density = nets.squashed_gaussian(mean, log_std, noise)
+        parameters, log_density = draw_parameters(head, outputs, noise)
         entropy = -log_density
     first, second = critics(observations, parameters)
     if quantiles:

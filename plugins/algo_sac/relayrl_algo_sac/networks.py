@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import attrs
 import numpy as np
@@ -23,11 +24,31 @@ class Critics:
     levels: Callable[[], Tensor] | None = None
     dropped: int = 0
     """How many of the twins' highest quantiles a target leaves out."""
+    statistics: Sequence[Any] = ((), ())
+    """Each twin's, for batch normalisation."""
+
+    def measured(self, steps: nets.Steps, taken: Tensor | None, following: Tensor | None) -> "Critics":
+        """These critics, with batch statistics over the steps and their next steps together.
+
+        The `following` parameters come from the present actor, and the `taken` ones from earlier actors. Statistics
+        of the two apart would value the same action differently in a target and in its prediction (Bhatt et al.
+        2024, arXiv:1902.05605).
+        """
+        batches = self._inputs(steps.observations, taken), self._inputs(steps.next_observations, following)
+        return attrs.evolve(self, statistics=[twin.measure(*batches) for twin in self.twins])
+
+    def held(self) -> "Critics":
+        """With statistics that no gradient passes through, for the actor's loss."""
+        held = [[(mean.detach(), scale.detach()) for mean, scale in own] for own in self.statistics]
+        return attrs.evolve(self, statistics=held)
+
+    def _inputs(self, observations: Tensor, parameters: Tensor | None) -> Tensor:
+        features = self.encoder(observations)
+        return features if parameters is None else nets.cat([features, parameters], 1)
 
     def __call__(self, observations: Tensor, parameters: Tensor | None) -> list[Tensor]:
-        features = self.encoder(observations)
-        inputs = features if parameters is None else nets.cat([features, parameters], 1)
-        values = [twin(inputs) for twin in self.twins]
+        inputs = self._inputs(observations, parameters)
+        values = [twin(inputs, own) for twin, own in zip(self.twins, self.statistics, strict=True)]
         if self.levels is None:
             return values
         count = self.levels().shape[0]
@@ -47,8 +68,11 @@ class Networks:
             self.actor.parameters.load(arrays)
         count = config.n_quantiles or 1
         levels = parts.constant((np.arange(count) + 0.5) / count) if config.n_quantiles else None
-        sizes = {"outputs": max(head.logits, 1) * count, "inputs": parts.encoder.size + head.parameters}
-        twins = [parts.network(f"critic{n}", **sizes, scheme="uniform") for n in (1, 2)]  # type: ignore[arg-type]
+        outputs, inputs = max(head.logits, 1) * count, parts.encoder.size + head.parameters
+        twins = [
+            parts.network(name, outputs, inputs=inputs, scheme="uniform", batch_norm=config.batch_norm)
+            for name in ("critic1", "critic2")
+        ]
         self.critics = Critics(
             parts.network("critics", None), twins, levels, 2 * config.top_quantiles_to_drop_per_net
         )

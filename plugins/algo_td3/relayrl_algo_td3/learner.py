@@ -20,7 +20,7 @@ class Td3Learner(nets.OffPolicy):
             raise ConfigError(
                 f"td3 takes only continuous actions, but the action space is {head.actions.space}. Use {other}."
             )
-        self.config = config
+        self.config = config = config.settled(context)
         parts = nets.Parts(
             context,
             config.network,

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from relayrl_core import ConfigError, InputError, check
+from relayrl_format_sb3.defaults import SB3_DEFAULTS
 from relayrl_format_sb3.zoo_env import convert_env, is_atari
 from relayrl_format_sb3.zoo_file import check_size, literal, read_entries
 from relayrl_format_sb3.zoo_network import convert_policy
@@ -19,7 +20,7 @@ _QUANTILE = {
     "exploration_final_eps": 0.01,
     "max_grad_norm": 1e30,  # It clips no gradient, and a config's numbers are finite.
 }
-# Ours, and the values in which that algorithm's defaults differ from it.
+# Our algorithm, and the values in which theirs differs from the plain one of `SB3_DEFAULTS`.
 _ALGORITHMS: dict[str, tuple[str, dict[str, Any]]] = {
     "ppo": ("ppo", {}),
     "ppo_lstm": ("ppo", {"n_steps": 128, "batch_size": 128}),
@@ -28,8 +29,8 @@ _ALGORITHMS: dict[str, tuple[str, dict[str, Any]]] = {
     "qrdqn": ("dqn", _QUANTILE),
     "sac": ("sac", {}),
     "tqc": ("sac", {"n_quantiles": 25}),
-    "td3": ("td3", {"noise_std": 0.0}),
-    "ddpg": ("td3", {"noise_std": 0.0, "policy_delay": 1, "target_policy_noise": 0.0, "n_critics": 1}),
+    "td3": ("td3", {}),
+    "ddpg": ("td3", {"policy_delay": 1, "target_policy_noise": 0.0, "n_critics": 1}),
 }
 _REPLAY = "learning_rate buffer_size learning_starts batch_size gamma tau train_freq gradient_steps n_steps "
 _SAME = {
@@ -86,7 +87,8 @@ def check_converted(tables: dict[str, Any], path: Path) -> list[str]:
 def _convert(entry: dict[str, Any], env_id: str, theirs: str) -> tuple[dict[str, Any], list[str]]:
     """Takes from `entry` each setting that it deals with."""
     (name, defaults), notes = _ALGORITHMS[theirs], list[str]()
-    algorithm, steps = {"name": name, **defaults}, _number("n_timesteps", entry.pop("n_timesteps", None))
+    algorithm = {"name": name} | SB3_DEFAULTS[name] | defaults
+    steps = _number("n_timesteps", entry.pop("n_timesteps", None))
     env = convert_env(entry, env_id, algorithm, notes)
     if isinstance(every := literal(entry.get("train_freq")), list):
         entry["train_freq"], unit = every
@@ -139,7 +141,7 @@ def _setting(key: str, value: Any) -> Any:
 def _convert_adam(entry: dict[str, Any], theirs: str, algorithm: dict[str, Any]) -> None:
     options = entry.get(key := "policy_kwargs.optimizer_kwargs")
     if theirs == "qrdqn" and "policy_kwargs.optimizer_class" not in entry:
-        algorithm["adam_eps"] = 0.01 / algorithm.get("batch_size", 32)
+        algorithm["adam_eps"] = 0.01 / algorithm["batch_size"]
     elif isinstance(options, dict) and options.keys() == {"eps"}:
         algorithm["adam_eps"] = _number("eps", entry.pop(key)["eps"])
 

@@ -29,6 +29,8 @@ def convert_policy(
         raise ValueError(f"policy_kwargs is {options!r:.100}, but it must be like dict(net_arch=[64, 64])")
     options = {key: literal(value) for key, value in options.items()}
     network: dict[str, Any] = {"hidden": _HIDDEN[name], "activation": "tanh" if name == "ppo" else "relu"}
+    if name != "ppo":
+        network["layer_norm"] = False
     if not policy.startswith("Mlp"):
         network |= {
             "cnn": "nature",

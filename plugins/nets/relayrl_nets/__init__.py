@@ -8,6 +8,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from relayrl_nets.config import NetworkConfig as NetworkConfig, ReplayConfig as ReplayConfig
+from relayrl_nets.defaults import (
+    TunedReplayConfig as TunedReplayConfig,
+    falling_rate as falling_rate,
+    fill_in as fill_in,
+    usual_correlation as usual_correlation,
+)
 
 if TYPE_CHECKING:
     from relayrl_nets.public import *  # noqa: F403

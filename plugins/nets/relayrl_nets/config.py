@@ -76,8 +76,8 @@ class HindsightConfig:
     )
 
 
-def _check_gradient_steps(config: Any, field: "attrs.Attribute[Any]", value: int) -> None:
-    if value < 1 and value != -1:
+def check_gradient_steps(config: Any, field: "attrs.Attribute[Any]", value: int | None) -> None:
+    if value is not None and value < 1 and value != -1:
         raise ValueError("it must be at least 1, or -1 for one per environment step")
 
 
@@ -94,7 +94,7 @@ class ReplayConfig:
     gamma: float = setting(0.99, "The discount.", within(0, 1))
     train_freq: int = setting(1, "Steps of each environment copy between updates.", within(1))
     gradient_steps: int = setting(
-        1, "Minibatches in an update; -1 for one per environment step.", _check_gradient_steps
+        1, "Minibatches in an update; -1 for one per environment step.", check_gradient_steps
     )
     n_steps: int = setting(1, "Rewards that a target adds up before it bootstraps.", within(1, 1000))
     prioritized: bool = setting(False, "Replay steps with large errors more often.")

@@ -109,18 +109,23 @@ class OffPolicy:
         self._fill()
         config, before = self._config, (self._exploring, self.parts.masked)
         counted, self._progress = max(self.seen, config.learning_starts), progress
+        features = self.parts.encoder.features
+        # The normaliser is part of the model, which stays as it is until the first gradient step.
+        moves = features.moments is not None and self.gradient_steps > 0 and not self.warming_up
         if (batch := batches.get(SOLE_POLICY)) is not None:
-            self._store(batch.learnable())
+            self._store(batch.learnable(), normalize=moves)
         if self.parts.masked != before[1]:
             self._drawn.left = 0  # The minibatches that were drawn ahead lack the new mask columns.
         self._owed += max(self.seen - counted, 0) * self.update_steps
         due = self._due(0) if len(self.replay) else 0
+        if due and features.moments is not None and not features.moments.count:
+            features.refit(self.replay.observations())
         figures: dict[str, float] = {}
         while due:
             count = 1 if config.prioritized else due
             due, self._owed = due - count, self._owed - count * self.interval
             figures = self._update(count, progress)
-        if not figures and before == (self._exploring, self.parts.masked):
+        if not (figures or moves) and before == (self._exploring, self.parts.masked):
             return None
         # A figure that only some steps report, such as a delayed actor's, stays until the next of them.
         self._figures = self._figures | figures
@@ -177,11 +182,11 @@ class OffPolicy:
             )
         return columns
 
-    def _store(self, batch: Batch) -> None:
+    def _store(self, batch: Batch, *, normalize: bool) -> None:
         if steps := len(batch):
-            self.parts.observe(batch, normalize=not self.warming_up)
+            self.parts.observe(batch, normalize=normalize)
             for relabelled in self._hindsight.relabel(batch) if self._hindsight else ():
-                self.parts.observe(relabelled)
+                self.parts.observe(relabelled, normalize=normalize)
             if self._rewards is not None:
                 self._rewards(batch)
             self.seen += steps
@@ -191,7 +196,7 @@ class OffPolicy:
         if self._unread is not None:
             before = self.seen
             for batch in read_batches(self._unread, self.parts.spaces, self.parts.head, columns=self._table):
-                self._store(batch)
+                self._store(batch, normalize=not self.warming_up)
             self._unread, self._warm_at = None, self._warm_at and self._warm_at + self.seen - before
 
     def models(self) -> dict[str, Model]:
@@ -229,7 +234,7 @@ class OffPolicy:
         if state is not None:
             self._check_rewards(state)
             if self._rewards is not None:
-                self._rewards.moments.restore(state.arrays)
+                self._rewards.restore_scale(state.arrays)
         self.parts.start_from(models, state)
         self._exploring = False
         first_update = max(self.seen, self._config.learning_starts)

@@ -124,15 +124,17 @@ class Parts:
         scheme: Scheme = "orthogonal",
         output_gain: float = 1.0,
         weights: Mapping[str, Array] | None = None,
+        batch_norm: bool = False,
     ) -> Network:
         """A further network. It takes observations through an encoder of its own, or else `inputs` numbers.
 
         Without `outputs` it is only the encoder, for several networks to share. `weights` are added to its own.
         With `share_encoder` or `memory`, the encoder is the policy's. Its widths are `value_hidden`, if that is set.
+        One that takes `inputs` may have `batch_norm`: see `Network.measure`.
         """
         own = self._config.value_hidden
         config = self._config if own is None else attrs.evolve(self._config, hidden=own)
-        return self._networks.build(name, outputs, inputs, config, scheme, output_gain, weights)
+        return self._networks.build(name, outputs, inputs, config, scheme, output_gain, weights, batch_norm)
 
     def vector(self, name: str, initial: Array) -> Vector:
         """Weights that belong to no network, such as a temperature."""

@@ -1,6 +1,7 @@
 """The public names of `relayrl_nets`, which imports this module when one of them is first used."""
 
 from relayrl_nets.config import NetworkConfig, ReplayConfig
+from relayrl_nets.defaults import TunedReplayConfig, falling_rate, fill_in, usual_correlation
 from relayrl_nets.engines.minibatch import Minibatch, Steps
 from relayrl_nets.engines.step import GradientStep
 from relayrl_nets.export.exporter import Exporter
@@ -26,6 +27,7 @@ from relayrl_nets.replay.ram import available_bytes
 from relayrl_nets.replay.recordings import read_batches
 from relayrl_nets.replay.replay import Replay, Transitions
 from relayrl_nets.replay.rewards import RewardScaler, discounted_sums
+from relayrl_nets.saved import check_setting
 from relayrl_nets.tensors.functions import Tensor, cat, softplus, stack, where
 from relayrl_nets.weights.adam import Adam
 from relayrl_nets.weights.compute import Compute
@@ -56,12 +58,16 @@ __all__ = [
     "Targets",
     "Tensor",
     "Transitions",
+    "TunedReplayConfig",
     "Vector",
     "add_activation",
     "available_bytes",
     "bootstrap",
     "cat",
+    "check_setting",
     "discounted_sums",
+    "falling_rate",
+    "fill_in",
     "find_device",
     "finish_policy",
     "huber",
@@ -73,5 +79,6 @@ __all__ = [
     "squashed_gaussian",
     "stack",
     "stop_above",
+    "usual_correlation",
     "where",
 ]

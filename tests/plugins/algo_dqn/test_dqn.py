@@ -6,7 +6,7 @@ from relayrl_algo_dqn import DqnConfig, build
 from relayrl_core import ConfigError, Context, Schedule, Spaces, Task, evaluate, load_model, train
 from relayrl_core.testing import AlgorithmSuite
 from relayrl_nets import NetworkConfig
-from tests.plugins.algo_sac.stock import BOX, CHOICE, OBSERVATION, Picture, feed, make_batch
+from tests.plugins.algo_sac.stock import BOX, CHOICE, OBSERVATION, PLAIN, Picture, feed, make_batch
 from tests.plugins.algo_sac.test_loss import assert_alike, set_outputs
 from tests.tasks import BitFlip
 
@@ -15,7 +15,9 @@ ALL = {"double": True, "dueling": True, "n_quantiles": 5, "n_steps": 3, "priorit
 
 def make_learner(action=CHOICE, steps=None, autograd=False, **settings):
     network = NetworkConfig(hidden=(16, 12), activation="relu", autograd=autograd)
-    config = DqnConfig(network=network, **{"buffer_size": 500, "learning_starts": 0} | settings)
+    plain = {"double": False, "target_update_interval": 10_000}
+    plain |= {"exploration_fraction": 0.1, "exploration_final_eps": 0.05}
+    config = DqnConfig(network=network, **PLAIN | plain | settings)
     return build(config, Context(task=Task({"agent": Spaces(OBSERVATION, action)}), steps=steps))
 
 
@@ -28,6 +30,7 @@ class TestDqn(AlgorithmSuite):
         config = DqnConfig(
             learning_rate=rate,
             buffer_size=1000,
+            learning_starts=100,
             gamma=0.5,
             target_update_interval=50,
             network=network,

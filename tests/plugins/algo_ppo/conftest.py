@@ -12,7 +12,14 @@ OBSERVATION = gym.Box(-np.inf, np.inf, (3,))
 def make_learner():
     def make(action, *, seed=0, device="cpu", **settings):
         task = Task({"agent": Spaces(OBSERVATION, action)})
-        return build(PpoConfig(**settings), Context(seed=seed, device=device, task=task))
+        # Hand-worked values need rewards and observations as they are.
+        plain = {
+            "normalize_observations": False,
+            "normalize_rewards": False,
+            "n_steps": 2048,
+            "batch_size": 64,
+        }
+        return build(PpoConfig(**plain | settings), Context(seed=seed, device=device, task=task))
 
     return make
 

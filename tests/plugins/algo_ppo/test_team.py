@@ -92,9 +92,10 @@ def test_resuming_restores_every_policy_and_keeps_earlier_ones(tmp_path):
 
 
 def test_start_from_takes_each_agents_weights(tmp_path):
-    source = train(config("mappo", 128, env="Relay"), tmp_path / "source").model
+    fixed = {"env": "Relay", "normalize_observations": False}  # A normaliser moves even at a rate of 0.
+    source = train(config("mappo", 128, **fixed), tmp_path / "source").model
     for name, start in [("mappo", source.parent), ("mappo", source), ("ippo", source.parent)]:
-        copied = config(name, 4, env="Relay", learning_rate=0, run={"start_from": start, "seed": 5})
+        copied = config(name, 4, learning_rate=0, run={"start_from": start, "seed": 5}, **fixed)
         target = train(copied, tmp_path / f"{name}-{start.name}").model
         for agent, seen in [("early", [[1.0]]), ("late", [3]), ("anchor", [[1.0]])]:
             np.testing.assert_array_equal(*(load_model(m / agent).forward(seen) for m in (source, target)))

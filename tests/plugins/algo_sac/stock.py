@@ -5,22 +5,37 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from relayrl_algo_sac import SacConfig, build
-from relayrl_core import SOLE_POLICY, Batch, Context, Head, Spaces, Task
+from relayrl_core import SOLE_POLICY, Batch, Context, Head, Schedule, Spaces, Task
 from relayrl_nets import NetworkConfig
 
 OBSERVATION = gym.Box(-np.inf, np.inf, (3,))
 BOX = gym.Box(2, 10, (2,))
 CHOICE = gym.Discrete(3)
 HYBRID = gym.Tuple((CHOICE, gym.Dict({"a": gym.Box(0, 5, (1,)), "b": gym.Box(-1, 1, (2,))})))
+# Hand-worked values need rewards and observations as they are, one-step targets and a constant rate.
+PLAIN = {
+    "normalize_observations": False,
+    "normalize_rewards": False,
+    "n_steps": 1,
+    "learning_rate": Schedule.constant(3e-4),
+    "buffer_size": 500,
+    "batch_size": 32,
+    "learning_starts": 0,
+}
+_PLAIN_SAC = PLAIN | {
+    "policy_delay": 1,
+    "tau": 0.005,
+    "ent_coef": "auto",
+    "target_entropy": "auto",
+    "target_choice_entropy": 0.2,
+}
 
 
 def make_learner(
     action, *, observation=OBSERVATION, seed=0, copies=1, device="cpu", network=None, **settings
 ):
     network = NetworkConfig(**{"hidden": (16, 12), "activation": "relu"} | (network or {}))
-    config = SacConfig(
-        network=network, **{"buffer_size": 500, "batch_size": 32, "learning_starts": 0} | settings
-    )
+    config = SacConfig(network=network, **_PLAIN_SAC | settings)
     task = Task({"agent": Spaces(observation, action)})
     return build(config, Context(seed=seed, copies=copies, device=device, task=task))
 

@@ -105,6 +105,14 @@ def test_a_restored_learner_makes_the_same_updates(prioritized, autograd):
     assert first.models()[SOLE_POLICY].snapshot().data == second.models()[SOLE_POLICY].snapshot().data
 
 
+def test_critics_with_batch_norm_are_not_taken_for_ones_with_layer_norm():
+    first, second = (
+        make_learner(BOX, network={"layer_norm": True}, batch_norm=each) for each in (True, False)
+    )
+    with pytest.raises(ConfigError, match=r"algorithm\.batch_norm is false"):
+        second.restore(saved(first))
+
+
 def test_a_checkpoint_resumes_on_the_other_path_with_priorities_and_more_room():
     first = make_learner(BOX)
     feed(first, make_batch(BOX, [30]))

@@ -172,3 +172,29 @@ def test_an_anchor_adds_the_distance_from_the_replays_actions():
         )
     distance = math.log(3) + np.square(columns["actions"][0, 1:]).mean()
     assert losses[1] == pytest.approx(losses[0] + 0.5 * abs(losses[0]) * distance, abs=1e-5)
+
+
+@pytest.mark.parametrize(("action", "masked"), [(BOX, False), (CHOICE, True), (HYBRID, True)])
+def test_gradients_with_batch_norm_are_autograds(action, masked):
+    batch = make_batch(action, [20, 1, 30], masked=masked, terminated=np.array([True, True, False]))
+    learners = [make_learner(action, network={"autograd": each}, batch_norm=True) for each in (False, True)]
+    assert_alike(*(differentiate(learner, batch, 40) for learner in learners), 1e-5)
+    assert learners[0].step.engine == "compiled"
+
+
+def test_batch_norm_is_torchs_over_steps_and_next_steps_as_one_batch():
+    learner = make_learner(BOX, network={"hidden": (16,)}, batch_norm=True)
+    critic = learner.networks.critics.twins[0]
+    now, following = np.random.default_rng(0).normal([[[0]], [[3]]], 2, (2, 21, 5)).astype(np.float32)
+    step = learner.parts.gradient_step(
+        lambda s: {"values": critic(s.now, critic.measure(s.now, s.following))}
+    )
+    found = step.run([{"now": now, "following": following}])["values"]
+
+    def normalized(rows):
+        return torch.nn.functional.batch_norm(rows, None, None, training=True, eps=1e-3)
+
+    own = {name.removeprefix("critic1."): torch.tensor(a) for name, a in critic.parameters.arrays().items()}
+    hidden = normalized(torch.tensor(np.vstack([now, following]))) @ own["0.weight"].T + own["0.bias"]
+    expected = normalized(hidden).relu() @ own["1.weight"].T + own["1.bias"]
+    np.testing.assert_allclose(found, expected[:21], atol=1e-5)

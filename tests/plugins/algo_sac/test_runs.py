@@ -37,7 +37,10 @@ def test_a_masked_hybrid_task_is_solved(tmp_path, prioritized):
 
 
 def test_a_task_that_needs_an_image_and_a_field_is_solved(tmp_path):
-    result = train(small_run(500, batch_size=32, learning_rate=2e-3), out=tmp_path, env=Picture)
+    plain = {"policy_delay": 1, "tau": 0.005, "normalize_rewards": False, "target_choice_entropy": 0.2}
+    network = {"hidden": [32, 32], "layer_norm": False}
+    config = small_run(500, batch_size=32, learning_rate=2e-3, network=network, **plain)
+    result = train(config, out=tmp_path, env=Picture)
     assert evaluate(result.model, episodes=40, env=Picture).mean_return == 1
 
 

@@ -15,6 +15,7 @@ class TestSac(AlgorithmSuite):
             learning_rate=Schedule.constant(0.01),
             buffer_size=1000,
             batch_size=32,
+            learning_starts=100,
             gamma=0.5,
             train_freq=8,
             gradient_steps=4,

@@ -6,7 +6,7 @@ from relayrl_algo_td3 import Td3Config, build
 from relayrl_core import ConfigError, Context, GymnasiumCopies, Schedule, Spaces, Task
 from relayrl_core.testing import AlgorithmSuite
 from relayrl_nets import NetworkConfig
-from tests.plugins.algo_sac.stock import BOX, HYBRID, OBSERVATION, feed, make_batch
+from tests.plugins.algo_sac.stock import BOX, HYBRID, OBSERVATION, PLAIN, feed, make_batch
 from tests.plugins.algo_sac.test_loss import assert_alike, set_outputs
 
 DDPG = {"policy_delay": 1, "target_policy_noise": 0.0, "n_critics": 1}
@@ -14,9 +14,7 @@ DDPG = {"policy_delay": 1, "target_policy_noise": 0.0, "n_critics": 1}
 
 def make_learner(action=BOX, autograd=False, **settings):
     network = NetworkConfig(hidden=(16, 12), activation="relu", autograd=autograd)
-    config = Td3Config(
-        network=network, **{"buffer_size": 500, "learning_starts": 0, "batch_size": 32} | settings
-    )
+    config = Td3Config(network=network, **PLAIN | settings)
     return build(config, Context(task=Task({"agent": Spaces(OBSERVATION, action)})))
 
 
@@ -45,7 +43,14 @@ class TestTd3(AlgorithmSuite):
     @pytest.fixture
     def build_learner(self):
         rate, network = Schedule.constant(0.005), NetworkConfig(hidden=(16,))
-        config = Td3Config(learning_rate=rate, buffer_size=1000, batch_size=32, gamma=0.5, network=network)
+        config = Td3Config(
+            learning_rate=rate,
+            buffer_size=1000,
+            batch_size=32,
+            gamma=0.5,
+            learning_starts=100,
+            network=network,
+        )
         return lambda context: build(config, context)
 
 

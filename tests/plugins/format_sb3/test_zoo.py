@@ -1,14 +1,17 @@
 import contextlib
+import inspect
 import tomllib
 
+import attrs
 import gymnasium
 import pytest
 from hypothesis import given, strategies as st
 
-from relayrl_core import InputError, train
+from relayrl_core import InputError, check, train
 from relayrl_format_sb3.formats import ZooSettings
 from relayrl_format_sb3.zoo_file import Code, literal
 from tests.processes import relayrl_json
+from tests.release.stored import offer
 
 PPO = """
 atari:
@@ -71,6 +74,10 @@ def test_an_entry_is_carried_over(encoding, tmp_path):
             "n_steps": 16,
             "learning_rate": {"start": 1e-3, "end": 0},
             "clip_range": 0.2,
+            "batch_size": 64,
+            "gamma": 0.99,
+            "gae_lambda": 0.95,
+            "ent_coef": 0.0,
             "normalize_observations": True,
             "normalize_rewards": False,
             "noise_correlation": 0.75,
@@ -107,6 +114,19 @@ def test_every_algorithm_trains(name, tmp_path):
     assert "train_freq" in notes
     assert "noise_type" in notes
     assert trains(tables, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["ppo", "dqn", "sac", "td3"])
+def test_what_an_entry_leaves_out_has_the_default_of_stable_baselines3(name, tmp_path):
+    env = "CartPole-v1" if name == "dqn" else "Pendulum-v1"
+    ours = check(convert(tmp_path, f"{env}: {{n_timesteps: 5}}", name)[0])["algorithm"]
+    signature = inspect.signature(getattr(pytest.importorskip("stable_baselines3"), name.upper()))
+    theirs = {key: each.default for key, each in signature.parameters.items()}
+    fields = attrs.fields_dict(offer("algorithm", name, False).config)
+    shared = theirs.keys() & fields.keys()
+    assert len(shared) > 10
+    assert {key: ours.get(key) for key in shared} == {key: theirs[key] for key in shared}
+    assert not (ours["normalize_observations"] or ours["normalize_rewards"] or ours["network"]["layer_norm"])
 
 
 def test_qrdqn_keeps_its_optimiser(tmp_path):

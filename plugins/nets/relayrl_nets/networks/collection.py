@@ -41,12 +41,14 @@ class NetworkCollection:
         scheme: Scheme,
         output_gain: float,
         weights: Mapping[str, Array] | None,
+        batch_norm: bool = False,
     ) -> Network:
         encoder = self._encoder if inputs is None else None
         owner = self.policy if encoder and (config.share_encoder or config.memory) else None
         if config.ortho_init is not None:
             scheme, output_gain = ("orthogonal", output_gain) if config.ortho_init else ("uniform", 1.0)
-        mlp = None if outputs is None else Mlp(name, inputs or self._encoder.size, outputs, config)
+        size = inputs or self._encoder.size
+        mlp = None if outputs is None else Mlp(name, size, outputs, config, batch_norm)
         initial: dict[str, Array] = {}
         with self._compute.learning():
             initial |= mlp.initial(self._rng, scheme=scheme, output_gain=output_gain) if mlp else {}

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
 import attrs
@@ -12,6 +12,10 @@ from relayrl_nets.arrays import Array, Floats
 from relayrl_nets.config import NetworkConfig
 from relayrl_nets.networks.operations import ON_TENSORS
 from relayrl_nets.tensors.functions import Tensor
+
+Statistics = Sequence[tuple[Tensor, Tensor]]
+"""For each batch normalisation of a network, in order: what it takes away, and what it then multiplies by."""
+_LEAST_VARIANCE = 1e-3
 
 
 @attrs.frozen
@@ -30,37 +34,70 @@ class Layer:
 
 @attrs.frozen
 class Mlp:
-    """Each hidden layer is linear, then LayerNorm if set, then the activation. The last is only linear."""
+    """Each hidden layer is linear, then LayerNorm if set, then the activation. The last is only linear.
+
+    With `batch_norm` (Ioffe and Szegedy 2015, arXiv:1502.03167), the input and each hidden layer are standardised
+    over rows, in place of LayerNorm. No running statistics are kept, so such a network cannot be a policy.
+    """
 
     name: str
     """Its parameters' names start with this and a dot."""
     inputs: int
     outputs: int
     config: NetworkConfig
+    batch_norm: bool = False
 
     @property
     def layers(self) -> list[Layer]:
         last, widths = len(self.config.hidden), (self.inputs, *self.config.hidden, self.outputs)
+        norm = self.config.layer_norm or self.batch_norm
         return [
-            Layer(f"{self.name}.{n}", *sizes, hidden=n < last, norm=self.config.layer_norm and n < last)
+            Layer(f"{self.name}.{n}", *sizes, hidden=n < last, norm=norm and n < last)
             for n, sizes in enumerate(itertools.pairwise(widths))
         ]
 
     def operations(self) -> Iterator[tuple[str, list[str]]]:
         """What the network does, in order: each operation's name, and the names of its weights."""
+        if self.batch_norm:
+            yield "batch_norm", []
         for layer in self.layers:
             yield "linear", layer.keys[:2]
             if layer.norm:
-                yield "layer_norm", layer.keys[2:]
+                yield "batch_norm" if self.batch_norm else "layer_norm", layer.keys[2:]
             if layer.hidden:
                 yield self.config.activation, []
 
-    def __call__(self, weight: Callable[[str], Tensor], inputs: Tensor) -> Tensor:
-        """[rows, inputs] to [rows, outputs]. `weight` gives a parameter by its name."""
-        values = inputs
+    def __call__(
+        self, weight: Callable[[str], Tensor], inputs: Tensor, statistics: Statistics = ()
+    ) -> Tensor:
+        """[rows, inputs] to [rows, outputs]. `weight` gives a parameter by its name.
+
+        With `batch_norm`, it needs the `statistics` that `measure` gave.
+        """
+        if self.batch_norm and not statistics:
+            raise TypeError(
+                f'The network "{self.name}" has batch_norm, so pass it the statistics from measure.'
+            )
+        values, unused = inputs, iter(statistics)
         for operation, keys in self.operations():
-            values = ON_TENSORS[operation](values, *map(weight, keys))
+            if operation == "batch_norm":
+                values = _standardise(values, *next(unused), *map(weight, keys))
+            else:
+                values = ON_TENSORS[operation](values, *map(weight, keys))
         return values
+
+    def measure(self, weight: Callable[[str], Tensor], batches: Sequence[Tensor]) -> Statistics:
+        """The statistics of `batch_norm` over the rows of all `batches`, which have equally many."""
+        statistics: list[tuple[Tensor, Tensor]] = []
+        for operation, keys in self.operations() if self.batch_norm else ():
+            if operation == "batch_norm":
+                mean: Tensor = sum(each.mean(0) for each in batches) / len(batches)
+                variance: Tensor = sum((each - mean).square().mean(0) for each in batches) / len(batches)
+                statistics.append((mean, 1 / (variance + _LEAST_VARIANCE).sqrt()))
+                batches = [_standardise(each, *statistics[-1], *map(weight, keys)) for each in batches]
+            else:
+                batches = [ON_TENSORS[operation](each, *map(weight, keys)) for each in batches]
+        return statistics
 
     def initial(
         self,
@@ -82,6 +119,13 @@ class Mlp:
             values = (affine[:, :-1], affine[:, -1], np.ones(layer.outputs), np.zeros(layer.outputs))
             arrays |= {key: value.astype(np.float32) for key, value in zip(layer.keys, values, strict=False)}
         return arrays
+
+
+def _standardise(
+    values: Tensor, mean: Tensor, scale: Tensor, gain: Tensor | None = None, shift: Tensor | None = None
+) -> Tensor:
+    standard = (values - mean) * scale
+    return standard if gain is None else standard * gain + shift
 
 
 def orthogonal(rng: np.random.Generator, rows: int, columns: int) -> Array:

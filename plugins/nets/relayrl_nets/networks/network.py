@@ -10,7 +10,7 @@ from relayrl_nets.arrays import Array, Floats
 from relayrl_nets.engines.minibatch import Minibatch, count_rows, cut_columns, describe
 from relayrl_nets.engines.step import GradientStep
 from relayrl_nets.networks.encoder import PREFIX, Encoder
-from relayrl_nets.networks.mlp import Mlp
+from relayrl_nets.networks.mlp import Mlp, Statistics
 from relayrl_nets.tensors.functions import Tensor, cat
 from relayrl_nets.weights.parameters import Parameters, polyak
 from relayrl_nets.weights.running import maybe_running, running
@@ -41,15 +41,19 @@ class Network:
         self.name, self.encoder, self.mlp, self.parameters = name, encoder, mlp, parameters
         self._frozen = frozen
 
-    def __call__(self, inputs: Any) -> Tensor:
+    def __call__(self, inputs: Any, statistics: Statistics = ()) -> Tensor:
         """From what `Parts.inputs` gave, or without an encoder from [rows, inputs], to [rows, outputs]."""
         if self.encoder and self.encoder.learned:
             inputs = (self.owner or self)._encode(inputs)
             inputs = inputs.detach() if self._frozen else inputs
-        outputs = self.mlp(self._read, inputs) if self.mlp else inputs
+        outputs = self.mlp(self._read, inputs, statistics) if self.mlp else inputs
         if (start := self.bounded_from) is None:
             return outputs
         return cat([outputs[:, :start], outputs[:, start:].tanh()], 1) if start else outputs.tanh()
+
+    def measure(self, *batches: Tensor) -> Statistics:
+        """With `batch_norm`, what to call it with: the statistics over all these rows, with their gradients."""
+        return self.mlp.measure(self._read, batches) if self.mlp else ()
 
     def _encode(self, inputs: Mapping[str, Tensor]) -> Tensor:
         shared, prefix = running().shared, f"{self.name}.{PREFIX}"

@@ -11,6 +11,7 @@ from relayrl_nets.arrays import Flags, Floats
 from relayrl_nets.networks.moments import RunningMoments
 
 _CLIP = 10.0
+_MEAN_SHARE = 0.2
 # An actor may vanish in mid-episode. Beyond this many, the longest silent is forgotten.
 _MOST_STREAMS = 1 << 16
 
@@ -29,11 +30,16 @@ def discounted_sums(terms: NDArray[Any], last: Flags, discount: float) -> NDArra
 
 
 class RewardScaler:
-    """Divides rewards by the running standard deviation of the discounted return so far."""
+    """Divides rewards by the running standard deviation of the discounted return so far.
+
+    The divisor is at least a fifth of the mean return's size. Otherwise rewards that are all far from zero, as
+    with one-step episodes that pay 100 ± 1, would all be clipped to the same value.
+    """
 
     def __init__(self, gamma: float) -> None:
         self._gamma = gamma
         self.moments = RunningMoments(1, "returns")
+        self._mean_share = _MEAN_SHARE
         self._carried: dict[bytes, float] = {}
         """The return at which each stream's episode was cut."""
 
@@ -59,15 +65,23 @@ class RewardScaler:
         return self.scale(batch.rewards)
 
     def scale(self, rewards: Floats) -> Floats:
-        return (rewards / self.moments.std).clip(-_CLIP, _CLIP).astype(np.float32)
+        divisor = np.maximum(self.moments.std, self._mean_share * np.abs(self.moments.mean))
+        return (rewards / divisor).clip(-_CLIP, _CLIP).astype(np.float32)
 
     def state(self) -> dict[str, NDArray[Any]]:
         return self.moments.state() | {
+            "returns.mean_share": np.array([self._mean_share]),
             "returns.streams": np.frombuffer(b"".join(self._carried), np.uint8).reshape(-1, 16),
             "returns.carried": np.array(list(self._carried.values()), np.float64),
         }
 
-    def restore(self, arrays: Mapping[str, NDArray[Any]]) -> None:
+    def restore_scale(self, arrays: Mapping[str, NDArray[Any]]) -> None:
+        """Takes the scale that saved critics learned with, but not the episodes that were under way."""
         self.moments.restore(arrays)
+        # Critics that were saved without this entry learned with the standard deviation alone.
+        self._mean_share = float(arrays.get("returns.mean_share", [0.0])[0])
+
+    def restore(self, arrays: Mapping[str, NDArray[Any]]) -> None:
+        self.restore_scale(arrays)
         streams = (stream.tobytes() for stream in arrays["returns.streams"])
         self._carried = dict(zip(streams, arrays["returns.carried"].tolist(), strict=True))
