@@ -110,6 +110,16 @@ def linear_onnx(offset=0.0, inputs=4, outputs=2):
     ).SerializeToString()
 
 
+# A constant rate and no normalisers, so that a model changes only by its gradient steps.
+PLAIN_PPO = {
+    "learning_rate": 3e-4,
+    "gamma": 0.99,
+    "ent_coef": 0.0,
+    "normalize_observations": False,
+    "normalize_rewards": False,
+}
+
+
 def small_run(steps=512, **tables):
     config = {
         "run": {"steps": steps},
@@ -119,6 +129,7 @@ def small_run(steps=512, **tables):
             "n_steps": 32,
             "batch_size": 64,
             "n_epochs": 2,
+            **PLAIN_PPO,
             "network": {"hidden": [8]},
         },
     }

@@ -18,7 +18,7 @@ def our_tables(task: Task) -> dict[str, Any]:
     from relayrl_core import Spaces
 
     with contextlib.closing(gymnasium.make(task.env)) as env:
-        return choose(Spaces(env.observation_space, env.action_space))
+        return choose(Spaces(env.observation_space, env.action_space), env.spec.max_episode_steps)
 
 
 def train_ours(task: Task, seed: int, algorithm: str, referee: Referee) -> dict[str, Any]:
@@ -26,7 +26,8 @@ def train_ours(task: Task, seed: int, algorithm: str, referee: Referee) -> dict[
     from relayrl_core import load_model, train
 
     tables = our_tables(task)
-    tables["algorithm"]["name"] = algorithm
+    if algorithm != tables["algorithm"]["name"]:
+        tables["algorithm"] = {"name": algorithm}
     tables["env"]["id"] = task.env
     tables["run"] = {"steps": task.steps, "seed": seed, "threads": 1, "checkpoint_steps": referee.every}
     with tempfile.TemporaryDirectory() as folder:

@@ -31,16 +31,18 @@ def keep_stored_settings(config: Config, folder: RunFolder) -> Config:
     if (choice := config.algorithm) is None:
         return config
     former = getattr(choice.config, "former_defaults", {})
-    if not folder.checkpoint.exists():
+    if not (resuming := folder.checkpoint.exists()):
         if (start := config.run.start_from or (config.agent.model if config.agent.learn else None)) is None:
             return config
-        folder = RunFolder(start)
+        folder = RunFolder(start.parent if start.name in ("model", "best") else start)
         former = {key: former[key] for key in getattr(choice.config, "weights_depend_on", ())}
     if not (former and folder.checkpoint.exists() and folder.config.exists()):
         return config
     stored = read_document(folder.config).tables.get("algorithm", {})
     if stored.get("name") != choice.name:
-        return config  # The checkpoint's own check refuses another algorithm.
+        if resuming:
+            return config  # The checkpoint's own check refuses another algorithm.
+        former = {key: value for key, value in former.items() if _look_up(stored, key) is not None}
     table, kept = plain(choice.config), []
     for key, former_value in former.items():
         if _look_up(choice.given, key) is None:

@@ -13,9 +13,9 @@ from relayrl_core import Agent, ConfigError, RelayError, load_model, train
 from relayrl_core.training.checkpoint import Checkpoint
 from tests.links import started
 from tests.processes import environment, free_port, wait_for, write_config
-from tests.tasks import Counter
+from tests.tasks import PLAIN_PPO, Counter
 
-PPO = {"name": "ppo", "n_steps": 16, "n_epochs": 2, "network": {"hidden": [8]}}
+PPO = {**PLAIN_PPO, "name": "ppo", "n_steps": 16, "n_epochs": 2, "network": {"hidden": [8]}}
 SPACES = {"observation_space": Counter.observation_space, "action_space": Counter.action_space}
 
 

@@ -30,10 +30,11 @@ from tests.links import started
 from tests.plugins.algo_sac.stock import Picture, Targets
 from tests.plugins.servers.test_inference import serving, zmq
 from tests.processes import wait_for, write_config
-from tests.tasks import Recall
+from tests.tasks import PLAIN_PPO, Recall
 
 NETWORK = {"hidden": [16], "memory": "lstm", "memory_size": 16}
 PPO = {
+    **PLAIN_PPO,
     "name": "ppo",
     "n_steps": 32,
     "batch_size": 128,
@@ -41,6 +42,7 @@ PPO = {
     "learning_rate": 5e-3,
     "network": NETWORK,
 }
+UNSCALED = {"normalize_observations": False, "normalize_rewards": False}
 RECALL = {"id": "tests.tasks:Recall", "count": 8}
 SEEN = np.random.default_rng(0).uniform(-1, 1, (6, 2)).astype(np.float32)
 
@@ -78,7 +80,7 @@ def test_memory_learns_what_a_plain_policy_cannot(trained, tmp_path):
 def test_the_learner_starts_from_the_actors_log_probabilities(make, memory):
     env, network = GymnasiumCopies(make, 3), NetworkConfig(hidden=(8,), memory=memory, memory_size=8)
     config = PpoConfig(
-        n_steps=75, batch_size=50, n_epochs=1, learning_rate=Schedule(0.03, 0), network=network
+        n_steps=75, batch_size=50, n_epochs=1, learning_rate=Schedule(0.03, 0), network=network, **UNSCALED
     )
     learner, collector = (
         build(config, Context(copies=3, task=env.task)),
@@ -106,7 +108,9 @@ def test_the_learner_starts_from_the_actors_log_probabilities(make, memory):
 
 def test_a_truncated_episode_is_valued_with_its_memory():
     env = GymnasiumCopies(lambda: Recall(3, True), 1)
-    learner = build(PpoConfig(network=NetworkConfig(memory="gru")), Context(task=env.task))
+    learner = build(
+        PpoConfig(network=NetworkConfig(memory="gru"), gamma=0.99, **UNSCALED), Context(task=env.task)
+    )
     collector = Collector(env, make_backend(None), np.random.default_rng(0))
     collector.reset([0])
     collector.use(learner.models())

@@ -111,15 +111,16 @@ class OffPolicy:
         counted, self._progress = max(self.seen, config.learning_starts), progress
         features = self.parts.encoder.features
         # The normaliser is part of the model, which stays as it is until the first gradient step.
-        moves = features.moments is not None and self.gradient_steps > 0 and not self.warming_up
+        features.held = not self.gradient_steps
+        moves = features.moments is not None and not (features.held or self.warming_up)
         if (batch := batches.get(SOLE_POLICY)) is not None:
-            self._store(batch.learnable(), normalize=moves)
+            self._store(batch.learnable())
         if self.parts.masked != before[1]:
             self._drawn.left = 0  # The minibatches that were drawn ahead lack the new mask columns.
         self._owed += max(self.seen - counted, 0) * self.update_steps
         due = self._due(0) if len(self.replay) else 0
-        if due and features.moments is not None and not features.moments.count:
-            features.refit(self.replay.observations())
+        if due and features.held:
+            features.release()
         figures: dict[str, float] = {}
         while due:
             count = 1 if config.prioritized else due
@@ -182,11 +183,11 @@ class OffPolicy:
             )
         return columns
 
-    def _store(self, batch: Batch, *, normalize: bool) -> None:
+    def _store(self, batch: Batch) -> None:
         if steps := len(batch):
-            self.parts.observe(batch, normalize=normalize)
+            self.parts.observe(batch, normalize=not self.warming_up)
             for relabelled in self._hindsight.relabel(batch) if self._hindsight else ():
-                self.parts.observe(relabelled, normalize=normalize)
+                self.parts.observe(relabelled)
             if self._rewards is not None:
                 self._rewards(batch)
             self.seen += steps
@@ -196,7 +197,7 @@ class OffPolicy:
         if self._unread is not None:
             before = self.seen
             for batch in read_batches(self._unread, self.parts.spaces, self.parts.head, columns=self._table):
-                self._store(batch, normalize=not self.warming_up)
+                self._store(batch)
             self._unread, self._warm_at = None, self._warm_at and self._warm_at + self.seen - before
 
     def models(self) -> dict[str, Model]:

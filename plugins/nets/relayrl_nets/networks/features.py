@@ -87,6 +87,8 @@ class Features:
                     self._offset[part.span] = (high + low) / 2
                     self._scale[part.span] = 2 / np.maximum(high - low, 1)
         self.moments = RunningMoments(self.size, name) if normalize and self.size else None
+        self.held = False
+        """While it is set, `update` moves the moments, but observations are still scaled as before."""
         self._follow_moments()
         self._is_one_box = layout.flat and bool(self.size and self._boxed.all())
         self._untouched = not self.scales
@@ -131,7 +133,13 @@ class Features:
         """Moves the running moments, if there are any."""
         if self.moments is not None:
             self.moments.update(self.flatten(observations))
-            self._follow_moments()
+            if not self.held:
+                self._follow_moments()
+
+    def release(self) -> None:
+        """Ends `held`, and scales by the moments as they are by now."""
+        self.held = False
+        self._follow_moments()
 
     def refit(self, parts: Iterable[Columns]) -> None:
         """Makes the running moments those of these observations alone."""
