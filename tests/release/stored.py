@@ -219,7 +219,7 @@ def _configure(defaults, table):
         if (
             isinstance(default, Schedule)
             or key.endswith("learning_rate")
-            or (key == "ent_coef" and default is None)
+            or (key == "ent_coef" and not isinstance(value, str))
         ):
             value = Schedule(**value) if isinstance(value, dict) else Schedule.constant(value)
         elif attrs.has(type(default)):
