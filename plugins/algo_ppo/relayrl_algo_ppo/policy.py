@@ -85,7 +85,8 @@ class PpoPolicy:
             "rate": rate,
             "value_rate": None if value_rate is None else value_rate(progress),
             "clip_range": config.clip_range(progress),
-            "ent_coef": config.ent_coef(progress) or None,
+            # A schedule that only ends at 0 keeps its term, or the last update would be compiled anew.
+            "ent_coef": config.ent_coef(progress) if config.ent_coef.start or config.ent_coef.end else None,
         }
         if config.clip_range_vf is not None:
             numbers["clip_range_vf"] = config.clip_range_vf(progress)
