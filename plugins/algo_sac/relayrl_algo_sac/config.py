@@ -41,7 +41,7 @@ class SacConfig(TunedReplayConfig):
         "target_choice_entropy": 0.2,
         "policy_delay": 1,
         "batch_norm": False,
-        "noise_correlation": 0.0,
+        "random_correlation": 0.0,
     }
     weights_depend_on: ClassVar[tuple[str, ...]] = (*TunedReplayConfig.weights_depend_on, "batch_norm")
 
@@ -76,8 +76,11 @@ class SacConfig(TunedReplayConfig):
         within(-20, 2),
     )
     noise_correlation: float = setting(
+        0.0, "How much of an actor's normal draw carries over to its next step.", within(0, 1)
+    )
+    random_correlation: float = setting(
         None,
-        "How much of an actor's normal draw carries over to its next step. By default 0.9, 0.45 or 0, by its size.",
+        "The least of that before `learning_starts`. By default 0.9 for one or two numbers, else 0.",
         within(0, 1),
     )
     critic_warmup_steps: int = setting(
@@ -100,5 +103,5 @@ class SacConfig(TunedReplayConfig):
             ent_coef="auto" if head.choices else "auto_0.03",
             target_entropy=-0.5 * parameters,
             batch_norm=parameters > 0 and inputs >= _INPUTS_FOR_BATCH_NORM,
-            noise_correlation=usual_correlation(context),
+            random_correlation=usual_correlation(context),
         )

@@ -39,6 +39,7 @@ class SacLearner(nets.OffPolicy):
             self._schedule,
             noises=("next_noise", "noise"),
             warmup_steps=config.critic_warmup_steps or None,
+            random_correlation=config.random_correlation,
         )
 
     def _schedule(self, number: int, progress: float) -> dict[str, Any]:

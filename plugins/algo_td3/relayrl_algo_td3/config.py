@@ -16,7 +16,7 @@ class Td3Config(TunedReplayConfig):
         "learning_rate": 1e-3,
         "tau": 0.005,
         "noise_std": 0.1,
-        "noise_correlation": 0.0,
+        "random_correlation": 0.0,
         "network.hidden": [400, 300],
     }
 
@@ -29,8 +29,11 @@ class Td3Config(TunedReplayConfig):
         0.2, "The spread of an actor's noise, for actions with bounds of ±1.", within(0)
     )
     noise_correlation: float = setting(
+        0.0, "How much of an actor's normal draw carries over to its next step.", within(0, 1)
+    )
+    random_correlation: float = setting(
         None,
-        "How much of an actor's normal draw carries over to its next step. By default 0.9, 0.45 or 0, by its size.",
+        "The least of that before `learning_starts`. By default 0.9 for one or two numbers, else 0.",
         within(0, 1),
     )
     critic_warmup_steps: int = setting(
@@ -40,4 +43,4 @@ class Td3Config(TunedReplayConfig):
     )
 
     def settled(self, context: Context) -> Self:
-        return fill_in(super().settled(context), noise_correlation=usual_correlation(context))
+        return fill_in(super().settled(context), random_correlation=usual_correlation(context))

@@ -49,6 +49,7 @@ class Td3Learner(nets.OffPolicy):
             self._delay,
             noises=("noise",),
             warmup_steps=config.critic_warmup_steps or None,
+            random_correlation=config.random_correlation,
         )
 
     def _set_noise(self) -> None:

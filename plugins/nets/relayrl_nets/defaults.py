@@ -42,13 +42,13 @@ def falling_rate(rate: float, width: int, network: NetworkConfig, context: Conte
 
 
 def usual_correlation(context: Context) -> float:
-    """A `noise_correlation` for a learner with a replay.
+    """A correlation for the random actions before the first update. Later it would upset an unstable plant.
 
     One or two actuators mostly drive something slow, on which fresh noise at each step cancels out. Many are
     mostly a body's joints, and lasting noise throws that over.
     """
     count = Head(context.spaces.actions).parameters
-    return 0.9 / count if count in (1, 2) else 0.0
+    return 0.9 if count in (1, 2) else 0.0
 
 
 def _random_steps(context: Context) -> int:

@@ -32,6 +32,7 @@ class OffPolicy:
     reports `errors`. `epsilon` gives the share of uniform actions after `learning_starts`, from the progress.
     With `whole_updates`, gradient steps wait until all of an update's `gradient_steps` have been earned.
     `warmup_steps` is for critics that begin anew beside a trained actor. None takes a cautious schedule.
+    `random_correlation` is the least `noise_correlation` of the uniform actions before `learning_starts`.
     """
 
     max_version_lag = None
@@ -49,6 +50,7 @@ class OffPolicy:
         epsilon: Callable[[float], float] | None = None,
         warmup_steps: int | None = 0,
         whole_updates: bool = False,
+        random_correlation: float = 0.0,
     ) -> None:
         if config.buffer_size < 2 * context.copies:
             raise ConfigError(
@@ -57,6 +59,7 @@ class OffPolicy:
             )
         self._config, self.parts, self.step = config, parts, parts.gradient_step(step)
         self._numbers, self._noises, self._epsilon = numbers, noises, epsilon
+        self._random_correlation = random_correlation
         self._cautious = warmup_steps is None
         self._warmup_steps = _USUAL_WARMUP_STEPS if warmup_steps is None else warmup_steps
         self._figures: dict[str, float] = {}
@@ -202,7 +205,8 @@ class OffPolicy:
 
     def models(self) -> dict[str, Model]:
         self._fill()
-        return self.parts.models(epsilon=self._uniform_share())
+        least = self._random_correlation if self._exploring else 0.0
+        return self.parts.models(epsilon=self._uniform_share(), least_correlation=least)
 
     def state(self) -> State:
         self._fill()

@@ -233,12 +233,14 @@ class Parts:
             distribution=acting,
         )
 
-    def models(self, *, epsilon: float = 0.0) -> dict[str, Model]:
+    def models(self, *, epsilon: float = 0.0, least_correlation: float = 0.0) -> dict[str, Model]:
         """The policy as it is now. Its actors take a share `epsilon` of their actions uniformly."""
         # A run asks for its first models before it makes its folder, so a loss that cannot run stops it there.
         while self._unchecked_steps:
             self._unchecked_steps.pop().check_runnable()
-        model = self._exporter.model(masked=self.masked, epsilon=epsilon, units=self.action_units)
+        model = self._exporter.model(
+            masked=self.masked, epsilon=epsilon, units=self.action_units, least_correlation=least_correlation
+        )
         return {SOLE_POLICY: model}
 
     def state(self, arrays: Mapping[str, Array] | None = None, **values: Any) -> State:

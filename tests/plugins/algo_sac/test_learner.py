@@ -173,3 +173,10 @@ def test_a_gpu_makes_the_same_updates():
         feed(make_learner(HYBRID, device=device, prioritized=True), batch) for device in ("cpu", "cuda")
     ]
     assert figures[1] == pytest.approx(figures[0], rel=1e-2)
+
+
+def test_only_the_random_actions_are_correlated_by_default():
+    learner = make_learner(BOX, learning_starts=5)
+    assert learner.models()[SOLE_POLICY].metadata.meaning.noise_correlation == 0.9
+    feed(learner, make_batch(BOX, [6]))
+    assert learner.models()[SOLE_POLICY].metadata.meaning.noise_correlation == 0

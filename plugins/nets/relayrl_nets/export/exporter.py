@@ -66,18 +66,29 @@ class Exporter:
             noise_correlation=noise_correlation if head.parameters else 0.0,
             carry_size=memory.carry_size if memory else 0,
         )
-        self._models: dict[tuple[bool, bool], Model] = {}
+        self._models: dict[tuple[bool, bool, float], Model] = {}
         self._views = self._learned(parameters.arrays()) if parameters.compute.device == "cpu" else None
 
-    def model(self, *, masked: bool = False, epsilon: float = 0.0, units: ActionUnits | None = None) -> Model:
+    def model(
+        self,
+        *,
+        masked: bool = False,
+        epsilon: float = 0.0,
+        units: ActionUnits | None = None,
+        least_correlation: float = 0.0,
+    ) -> Model:
         """The present weights. With `masked`, the graph has the input `mask`.
 
         `units` are those that the network learned its actions in. The model has the head's.
+        `least_correlation` raises this model's `noise_correlation` to that value.
 
         Each call overwrites the live weights of the model before, so that an actor keeps its
         session. `Model.snapshot` gives one that stays as it is.
         """
-        if (key := (masked and bool(self._head.logits), self.bounded)) not in self._models:
+        correlation = max(
+            self._meaning.noise_correlation, least_correlation if self._head.parameters else 0.0
+        )
+        if (key := (masked and bool(self._head.logits), self.bounded, correlation)) not in self._models:
             self._models[key] = self._build(key[0])
         model = self._models[key]
         assert model.live is not None
@@ -88,8 +99,10 @@ class Exporter:
             live[name][...] = value
         if units is not None:
             units.fold(live, self._last_layer)
-        if epsilon != model.metadata.meaning.epsilon:  # type: ignore[union-attr]
-            meaning = attrs.evolve(self._meaning, epsilon=epsilon)
+        said = model.metadata.meaning
+        assert said is not None
+        if (epsilon, correlation) != (said.epsilon, said.noise_correlation):
+            meaning = attrs.evolve(self._meaning, epsilon=epsilon, noise_correlation=correlation)
             self._models[key] = model = attrs.evolve(
                 model, metadata=attrs.evolve(model.metadata, meaning=meaning)
             )
