@@ -46,6 +46,7 @@ nav:
   - Reference:
       - commands.md
       - configuration.md
+      - defaults.md
       - ppo.md
       - sac.md
       - dqn-td3.md

@@ -20,7 +20,7 @@ class Td3Learner(nets.OffPolicy):
             raise ConfigError(
                 f"td3 takes only continuous actions, but the action space is {head.actions.space}. Use {other}."
             )
-        self.config = config
+        self.config = config = config.settled(context)
         parts = nets.Parts(
             context,
             config.network,
@@ -49,6 +49,7 @@ class Td3Learner(nets.OffPolicy):
             self._delay,
             noises=("noise",),
             warmup_steps=config.critic_warmup_steps or None,
+            random_correlation=config.random_correlation,
         )
 
     def _set_noise(self) -> None:

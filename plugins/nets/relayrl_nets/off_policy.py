@@ -32,6 +32,7 @@ class OffPolicy:
     reports `errors`. `epsilon` gives the share of uniform actions after `learning_starts`, from the progress.
     With `whole_updates`, gradient steps wait until all of an update's `gradient_steps` have been earned.
     `warmup_steps` is for critics that begin anew beside a trained actor. None takes a cautious schedule.
+    `random_correlation` is the least `noise_correlation` of the uniform actions before `learning_starts`.
     """
 
     max_version_lag = None
@@ -49,6 +50,7 @@ class OffPolicy:
         epsilon: Callable[[float], float] | None = None,
         warmup_steps: int | None = 0,
         whole_updates: bool = False,
+        random_correlation: float = 0.0,
     ) -> None:
         if config.buffer_size < 2 * context.copies:
             raise ConfigError(
@@ -57,6 +59,7 @@ class OffPolicy:
             )
         self._config, self.parts, self.step = config, parts, parts.gradient_step(step)
         self._numbers, self._noises, self._epsilon = numbers, noises, epsilon
+        self._random_correlation = random_correlation
         self._cautious = warmup_steps is None
         self._warmup_steps = _USUAL_WARMUP_STEPS if warmup_steps is None else warmup_steps
         self._figures: dict[str, float] = {}
@@ -109,18 +112,24 @@ class OffPolicy:
         self._fill()
         config, before = self._config, (self._exploring, self.parts.masked)
         counted, self._progress = max(self.seen, config.learning_starts), progress
+        features = self.parts.encoder.features
+        # The normaliser is part of the model, which stays as it is until the first gradient step.
+        features.held = not self.gradient_steps
+        moves = features.moments is not None and not (features.held or self.warming_up)
         if (batch := batches.get(SOLE_POLICY)) is not None:
             self._store(batch.learnable())
         if self.parts.masked != before[1]:
             self._drawn.left = 0  # The minibatches that were drawn ahead lack the new mask columns.
         self._owed += max(self.seen - counted, 0) * self.update_steps
         due = self._due(0) if len(self.replay) else 0
+        if due and features.held:
+            features.release()
         figures: dict[str, float] = {}
         while due:
             count = 1 if config.prioritized else due
             due, self._owed = due - count, self._owed - count * self.interval
             figures = self._update(count, progress)
-        if not figures and before == (self._exploring, self.parts.masked):
+        if not (figures or moves) and before == (self._exploring, self.parts.masked):
             return None
         # A figure that only some steps report, such as a delayed actor's, stays until the next of them.
         self._figures = self._figures | figures
@@ -196,7 +205,8 @@ class OffPolicy:
 
     def models(self) -> dict[str, Model]:
         self._fill()
-        return self.parts.models(epsilon=self._uniform_share())
+        least = self._random_correlation if self._exploring else 0.0
+        return self.parts.models(epsilon=self._uniform_share(), least_correlation=least)
 
     def state(self) -> State:
         self._fill()
@@ -229,7 +239,7 @@ class OffPolicy:
         if state is not None:
             self._check_rewards(state)
             if self._rewards is not None:
-                self._rewards.moments.restore(state.arrays)
+                self._rewards.restore_scale(state.arrays)
         self.parts.start_from(models, state)
         self._exploring = False
         first_update = max(self.seen, self._config.learning_starts)

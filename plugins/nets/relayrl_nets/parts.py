@@ -122,15 +122,17 @@ class Parts:
         scheme: Scheme = "orthogonal",
         output_gain: float = 1.0,
         weights: Mapping[str, Array] | None = None,
+        batch_norm: bool = False,
     ) -> Network:
         """A further network. It takes observations through an encoder of its own, or else `inputs` numbers.
 
         Without `outputs` it is only the encoder, for several networks to share. `weights` are added to its own.
         With `share_encoder` or `memory`, the encoder is the policy's. Its widths are `value_hidden`, if that is set.
+        One that takes `inputs` may have `batch_norm`: see `Network.measure`.
         """
         own = self._config.value_hidden
         config = self._config if own is None else attrs.evolve(self._config, hidden=own)
-        return self._networks.build(name, outputs, inputs, config, scheme, output_gain, weights)
+        return self._networks.build(name, outputs, inputs, config, scheme, output_gain, weights, batch_norm)
 
     def vector(self, name: str, initial: Array) -> Vector:
         """Weights that belong to no network, such as a temperature."""
@@ -229,12 +231,14 @@ class Parts:
             distribution=acting,
         )
 
-    def models(self, *, epsilon: float = 0.0) -> dict[str, Model]:
+    def models(self, *, epsilon: float = 0.0, least_correlation: float = 0.0) -> dict[str, Model]:
         """The policy as it is now. Its actors take a share `epsilon` of their actions uniformly."""
         # A run asks for its first models before it makes its folder, so a loss that cannot run stops it there.
         while self._unchecked_steps:
             self._unchecked_steps.pop().check_runnable()
-        model = self._exporter.model(masked=self.masked, epsilon=epsilon, units=self.action_units)
+        model = self._exporter.model(
+            masked=self.masked, epsilon=epsilon, units=self.action_units, least_correlation=least_correlation
+        )
         return {SOLE_POLICY: model}
 
     def state(self, arrays: Mapping[str, Array] | None = None, **values: Any) -> State:

@@ -1,9 +1,10 @@
-"""Chooses the algorithm and the number of copies, from the spaces and the run's length."""
+"""Chooses the algorithm and the number of copies, from the spaces, the episode's length and the run's."""
 
+import contextlib
 import json
 import logging
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from relayrl_core import (
     Config,
@@ -11,7 +12,8 @@ from relayrl_core import (
     RunFolder,
     Task,
     check_config,
-    find_task,
+    leaves,
+    open_environment,
     plain,
     read_document,
     registry,
@@ -21,6 +23,7 @@ from relayrl_core.builtin.defaults.toml_text import assignment
 # Several copies share the cost of each call into Python. A learner with a replay spends its time learning anyway.
 _COPIES = {"ppo": 8, "ippo": 8, "mappo": 8}
 _OTHER_COPIES = 4
+_SHORT_EPISODE = 500
 _MOST_STEPS_FOR_SAC = 2_000_000
 """SAC takes a gradient step for each step. In a longer run PPO has steps enough, and takes a twentieth of the time."""
 _log = logging.getLogger("relayrl")
@@ -51,35 +54,40 @@ def advise(task: Task, steps: int) -> Advice:
 
 
 def choose(overrides: Sequence[str], in_folder: bool = True) -> list[str]:
-    """`algorithm.name` and `env.count` as overrides, for a run that has no config but these. It says what it chose.
+    """The further overrides for a run that has no config but these. It logs what it chose.
 
-    With `in_folder`, a run that is already in the folder keeps its own.
+    With `in_folder`, a run that is already in the folder keeps its own choices, whatever its new length.
     """
     document = read_document({}, overrides)
     config = check_config(document.without("algorithm"), ["run.steps", "env.id"]).with_folder(None)
-    task, stored = find_task(config), _stored_choices(config) if in_folder else {}
-    assert task is not None
-    given = table.get("name") if isinstance(table := document.tables.get("algorithm"), dict) else None
-    name, reason = given or stored.get("name"), None
+    with contextlib.closing(open_environment(config.with_one_copy())) as env:
+        spec = getattr(getattr(env, "first", None), "spec", None)
+        task, time_limit = env.task, getattr(spec, "max_episode_steps", None)
+    given, stored = dict(leaves(document.tables)), _stored_settings(config) if in_folder else {}
+    name, reason = (stored | given).get("algorithm.name"), None
     if name is None:
         name, reason = _best_installed(advise(task, config.run.steps or 0))
-    count = (
-        document.tables["env"].get("count") or stored.get("count") or _COPIES.get(str(name), _OTHER_COPIES)
-    )
-    chosen = [f"env.count={count}"] + ([] if given else [f"algorithm.name={json.dumps(name)}"])
+    chosen = {"algorithm.name": name, "env.count": _COPIES.get(str(name), _OTHER_COPIES)}
+    if name == "ppo":
+        # A short episode needs only a short horizon, and PPO learns more surely with one.
+        chosen["algorithm.gamma"] = 0.99 if time_limit and time_limit <= _SHORT_EPISODE else 0.995
+    added = [
+        f"{key}={json.dumps(stored.get(key, value))}" for key, value in chosen.items() if key not in given
+    ]
     if not stored:
-        _announce(check_config(read_document({}, [*overrides, *chosen])), task, reason)
-    return chosen
+        _announce(check_config(read_document({}, [*overrides, *added])), task, reason)
+    return added
 
 
-def _stored_choices(config: Config) -> dict[str, object]:
-    """A run that is resumed keeps its algorithm and its copies, although it is given more steps."""
+def _stored_settings(config: Config) -> dict[str, Any]:
+    """By dotted key, those of the run in the config's folder, if there is one."""
     assert config.run.out is not None
     folder = RunFolder(config.run.out)
-    if not (folder.checkpoint.exists() and folder.config.exists()):
-        return {}
-    tables = read_document(folder.config).tables
-    return {"name": tables.get("algorithm", {}).get("name"), "count": tables.get("env", {}).get("count")}
+    return (
+        dict(leaves(read_document(folder.config).tables))
+        if folder.checkpoint.exists() and folder.config.exists()
+        else {}
+    )
 
 
 def _best_installed(advice: Advice) -> tuple[str, str]:
@@ -97,7 +105,7 @@ def _best_installed(advice: Advice) -> tuple[str, str]:
 def _announce(config: Config, task: Task, reason: str | None) -> None:
     algorithm, settled = config.algorithm, config.for_task(task).algorithm
     assert algorithm is not None and settled is not None
-    before = plain(algorithm.config)
+    before = plain(algorithm.offer.config())
     derived = {key: value for key, value in plain(settled.config).items() if value != before.get(key)}
     _log.info("Algorithm: %s%s.", algorithm.name, f", since {reason}" if reason else "")
     settings = [f"env.count = {config.copies.count}", *(assignment(*item) for item in derived.items())]

@@ -20,6 +20,7 @@ from relayrl_core import (
     check_config,
     check_count,
     find_task,
+    leaves,
     plain,
     read_document,
     registry,
@@ -61,11 +62,7 @@ def _settings(algorithm: str | None, env_id: str | None, steps: int) -> tuple[di
     tables["run"] = {"steps": steps}
     if env_id is None and starter.needs_package:  # Its environment cannot be opened yet.
         return tables, check_config(read_document({"algorithm": tables["algorithm"]}))
-    given = [
-        f"{name}.{key}={json.dumps(value, ensure_ascii=False)}"
-        for name, table in tables.items()
-        for key, value in table.items()
-    ]
+    given = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in leaves(tables)]
     document = read_document({}, [*given, *choose(given, in_folder=False)])
     config = check_config(document)
     task = find_task(config)

@@ -39,6 +39,7 @@ def run(arguments: argparse.Namespace) -> Answer:
             "sinks", "monitors", "transport", "codecs", "collectors"
         )
         config = check_config(document, ["algorithm.name"]).changed(RunConfig, eval_steps=None)
+        config = config.for_training(live=True)  # The config of an earlier release lacks some keys.
         if not arguments.trust:
             check_own_run(config)
         resumed = Run(config, Task.from_json(folder.read_header().task), folder)

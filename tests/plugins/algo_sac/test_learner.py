@@ -108,6 +108,14 @@ def test_a_restored_learner_makes_the_same_updates(prioritized, autograd):
     assert first.models()[SOLE_POLICY].snapshot().data == second.models()[SOLE_POLICY].snapshot().data
 
 
+def test_critics_with_batch_norm_are_not_taken_for_ones_with_layer_norm():
+    first, second = (
+        make_learner(BOX, network={"layer_norm": True}, batch_norm=each) for each in (True, False)
+    )
+    with pytest.raises(ConfigError, match=r"algorithm\.batch_norm is false"):
+        second.restore(saved(first))
+
+
 def test_a_checkpoint_resumes_on_the_other_path_with_priorities_and_more_room():
     first = make_learner(BOX)
     feed(first, make_batch(BOX, [30]))
@@ -170,3 +178,10 @@ def test_a_gpu_makes_the_same_updates():
         feed(make_learner(HYBRID, device=device, prioritized=True), batch) for device in ("cpu", "cuda")
     ]
     assert figures[1] == pytest.approx(figures[0], rel=1e-2)
+
+
+def test_only_the_random_actions_are_correlated_by_default():
+    learner = make_learner(BOX, learning_starts=5)
+    assert learner.models()[SOLE_POLICY].metadata.meaning.noise_correlation == 0.9
+    feed(learner, make_batch(BOX, [6]))
+    assert learner.models()[SOLE_POLICY].metadata.meaning.noise_correlation == 0

@@ -68,7 +68,8 @@ class ChildLearner:
 
     def _write_job(self, seed: bool) -> bytes:
         tables, start = ("run", "env", "eval", "algorithm"), str(self.folder.start) if seed else None
-        return write_job(self._config, tables, task=self._task.to_json(), start=start)
+        # A job spells out every default, so the child could not tell which keys the user left out.
+        return write_job(self._config.for_training(live=True), tables, task=self._task.to_json(), start=start)
 
     def _try_starting(self) -> None:
         with self._lock:
