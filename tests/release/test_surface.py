@@ -76,7 +76,7 @@ def test_commands_keep_their_arguments(released):
     for command, arguments in released["commands"].items():
         for key, old in arguments.items():
             new, where = present[command][key], f"{command} {key}"
-            assert new["values"] == old["values"], where
+            assert new["values"] == old["values"] or (old["values"], new["values"]) == (None, "?"), where
             assert new["default"] == old["default"] or f"the default of `{where}`" in upgrade_steps(), where
             assert new["required"] <= old["required"], where
             assert new["choices"] is None or set(old["choices"] or [None]) <= set(new["choices"]), where

@@ -37,9 +37,25 @@ def test_what_init_writes_checks_and_trains(name):
     assert main(["train", "relayrl.toml", "--set", "run.updates=2" if from_data else "run.steps=30"]) == 0
 
 
-def test_init_keeps_an_environment_that_is_named():
-    assert main(["init", "--algorithm", "td3", "--env", "mine.py:Arm"]) == 0
-    assert 'id = "mine.py:Arm"' in Path("relayrl.toml").read_text()
+def test_init_writes_a_file_environment_as_the_config_finds_it():
+    Path("mine.py").write_text("from gymnasium.envs.classic_control import PendulumEnv as Arm")
+    Path("configs").mkdir()
+    assert main(["init", "configs/arm.toml", "--algorithm", "td3", "--env", "mine.py:Arm"]) == 0
+    assert 'id = "../mine.py:Arm"' in Path("configs/arm.toml").read_text()
+    assert main(["check", "configs/arm.toml", "--step"]) == 0
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--algorithm", "td3", "--env", "CartPole-v1"], "only continuous actions"),
+        (["--env", "mine.py:Arm"], "mine.py"),
+    ],
+)
+def test_init_writes_no_config_that_would_not_train(flags, words, capsys):
+    assert main(["init", *flags]) == 2
+    assert words in capsys.readouterr().err
+    assert not Path("relayrl.toml").exists()
 
 
 @pytest.mark.parametrize("name", ["policy.c", "policy.onnx", "policy.h5", "policy.final"])
