@@ -88,14 +88,14 @@ class Config:
     """`config[KeysClass]` gives a table's own keys, and `config.choice("table")` the offer that it names."""
 
     label: str = attrs.field(eq=False)
-    """What errors call it."""
+    """The config's name in error messages."""
     file: Path | None = attrs.field(eq=False)
     settings: Mapping[type, Any]
     """By class, the keys of every declared table. An optional table is here only if it was given."""
     choices: Mapping[str, tuple[Choice, ...]]
-    """By table. "eval.env" is `env` with the changes of that table, if there are any."""
+    """By table. The entry "eval.env" is `[env]` with the changes of `[eval.env]`, if there are any."""
     training_copies: int | None = None
-    """How many copies training steps together, where these are only a part of them or are for evaluation."""
+    """How many copies training steps together, if this config is for an evaluation or for fewer copies."""
 
     def __getitem__(self, keys: type[T]) -> T:
         found: T = self.settings[keys]
@@ -162,13 +162,19 @@ class Config:
         single = self.changed(CopiesConfig, count=1, workers=0, schedules={})
         return attrs.evolve(single, training_copies=self.copies_together)
 
+    def for_training(self, live: bool = False) -> "Config":
+        """Lets the plugins adjust the config, or refuse it. A `live` run's programs make their own environments."""
+        hook = registry().hook.relayrl_prepare_run
+        prepared: Config = registry().pass_through(hook, "config", config=self, live=live)
+        return prepared
+
     def for_evaluation(self) -> "Config":
         metrics = tuple(self.eval.env.get("metrics", self.copies.metrics))
         single = self.with_one_copy().changed(CopiesConfig, metrics=metrics)
         return single.choosing("env", self.choice("eval.env") or self.env)
 
     def with_folder(self, out: Path | None) -> "Config":
-        """Settles `run.out`: the argument, else the config's, else runs/NAME."""
+        """A copy whose `run.out` is set: to `out`, or else to the config's own value, or else to runs/NAME."""
         if (folder := out or self.run.out) is None:
             env_id = str(self.env.to_table().get("id", "run")) if self.env else "run"
             folder = Path(
@@ -181,11 +187,13 @@ class Config:
         tables: dict[str, Any] = {}
         for table in declared_tables():
             chosen = [choice.to_table() for choice in self.choices.get(table.name, ())]
-            if table.many and chosen:
-                tables[table.name] = chosen
+            if table.many:
+                tables |= {table.name: chosen} if chosen else {}
+                continue
             own = self.settings.get(table.keys or object)
+            keys = dict(*chosen) | plain(own or {})
             # Writing the defaults of a table that has chosen nothing would only mislead.
             is_idle = table.chooses and not chosen and own == type(own)()
-            if not table.many and not is_idle and (keys := dict(*chosen) | plain(own or {})):
+            if (keys and not is_idle) or (table.optional and own is not None):
                 tables[table.name] = tables.get(table.name, {}) | keys
         return tables

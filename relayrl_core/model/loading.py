@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from relayrl_core.config.config import Choice
-from relayrl_core.config.secrets import hide_secrets
 from relayrl_core.data.files import read_text
 from relayrl_core.data.layout import Space
 from relayrl_core.data.metrics import format_figure
@@ -24,23 +23,8 @@ from relayrl_core.plugins.registry import registry
 ModelSource = Model | str | os.PathLike[str]
 
 
-class UntrustedError(ModelError):
-    """Refuses to run the code that a model from elsewhere holds or names."""
-
-    @classmethod
-    def listing(cls, what: str, named: Mapping[str, str], otherwise: str = "") -> "UntrustedError":
-        # JSON spells out the control characters that could hide a line in a terminal.
-        lines = [
-            f"  {json.dumps(key)[1:-1]} = {json.dumps(text)}" for key, text in hide_secrets(named).items()
-        ]
-        first = f"{what} was not trained by this user on this machine, and it would run:"
-        return cls(
-            "\n".join([first, *lines, f"If you trust it, add --trust (in Python, trust=True).{otherwise}"])
-        )
-
-
 def make_backend(name: str | None, model: Model | None = None, device: str | None = None) -> Backend:
-    """The named backend. Without a name, the one that `model` was loaded on, or else the usual one for it."""
+    """The named backend. Without a name, the one that `model` was loaded on, or else the default for its type."""
     if model is not None and model.backend is not None and name is None and device in (None, "cpu"):
         return model.backend
     return _new_backend(name, model.metadata if model else None, device or "cpu")
@@ -53,7 +37,7 @@ def _new_backend(name: str | None, metadata: Metadata | None, device: str) -> Ba
 
 
 def load_models(source: ModelSource, backend: str | None = None, trust: bool = True) -> dict[str, Model]:
-    """Every policy of a run or a bundle, by name. Without `trust` it refuses TorchScript, which is code."""
+    """Every policy of a run or a bundle, by name. TorchScript is code, and is refused without `trust`."""
     if isinstance(source, Model):
         return {SOLE_POLICY: source}
     if not isinstance(source, str | os.PathLike):
@@ -61,7 +45,7 @@ def load_models(source: ModelSource, backend: str | None = None, trust: bool = T
     found = {name: read_bundle(bundle) for name, bundle in _choose_bundles(Path(source)).items()}
     for file, _, metadata in found.values():
         if not trust and metadata is not None and metadata.model_type != "onnx":
-            raise UntrustedError.listing(str(source), {"TorchScript": str(file)})
+            raise ModelError.untrusted(str(source), {"TorchScript": str(file)})
     return {name: _load(*parts, backend, "cpu", None) for name, parts in found.items()}
 
 
@@ -93,7 +77,7 @@ def load_model(
 
 
 def _choose_bundles(path: Path) -> dict[str, Path]:
-    """It tells the user if `path` is a run that stands for its best model."""
+    """`find_bundles`, with a warning if `path` is a run whose best model is taken in place of its last."""
     bundles = find_bundles(path)
     if models_folder(path) == (best := path / "best"):
         last = path / "model"
@@ -125,7 +109,7 @@ def _load(
         described = hook.relayrl_describe_model(data=data, metadata=metadata, file=file, backend=opened)
         whole, metadata = described or (data, metadata)
         model = Model(whole, metadata, backend=opened(), action_space=actions)
-        model.policy  # noqa: B018 (Opening it is the check.)
+        model.policy  # noqa: B018 (Opening the policy checks the model.)
     except ModelError as cause:
         where = file or "The model's bytes"
         explained = hook.relayrl_explain_model(data=data, file=file) or cause

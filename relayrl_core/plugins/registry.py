@@ -63,7 +63,7 @@ class Registry:
     def _add(self, plugin: object, distribution: str) -> None:
         if self._manager.is_registered(plugin):
             return
-        # It is tried alone first, so that a plugin with any fault adds nothing.
+        # The plugin is first tried in a manager of its own, so that a faulty one adds nothing to the registry.
         alone = _new_manager()
         alone.register(plugin)
         alone.check_pending()
@@ -79,7 +79,10 @@ class Registry:
                 raise TypeError(
                     f"relayrl_{entry.kind}s must return a list of Offer, each with an attrs class as config"
                 )
-        self.tables += [table for tables in alone.hook.relayrl_tables() for table in tables]
+        tables = [table for own in alone.hook.relayrl_tables() for table in own]
+        if not all(isinstance(table, Table) for table in tables):
+            raise TypeError("relayrl_tables must return a list of Table")
+        self.tables += tables
         self.entries += [entry for entry in entries if entry not in self.entries]
         self._manager.register(plugin)
 
@@ -96,7 +99,7 @@ class Registry:
         return [each.offer for each in self.entries if each.kind == kind and isinstance(each.offer, Offer)]
 
     def choose(self, kind: str, name: str, key: str = "") -> Offer:
-        """The offer called `name` or `distribution:name`. An error starts with the `key` that gave it."""
+        """The offer called `name` or `distribution:name`. `key` is where the name was given, for errors."""
         distribution, _, plain = name.rpartition(":")
         matches = [
             entry

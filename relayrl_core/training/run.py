@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import time
 from collections.abc import Callable, Iterator
 
 import attrs
@@ -15,29 +16,23 @@ from relayrl_core.plugins.environment import Task
 from relayrl_core.plugins.learner import State
 from relayrl_core.plugins.registry import registry
 from relayrl_core.training.folder import RunFolder
-from relayrl_core.training.reporter import OnProgress, Reporter
+from relayrl_core.training.report import Report
+from relayrl_core.training.reporter import Reporter
 from relayrl_core.training.saver import Saver
 from relayrl_core.training.sinks import Sinks
 from relayrl_core.training.starting import build_learner, check_start, start_from
 from relayrl_core.training.trainer import Trainer
 
+OnProgress = Callable[[Report], bool | None]
 _LONGEST_EPISODE = 100_000  # An episode that never ends must not fill the memory.
 _REPLAY_WORTH_KEEPING = 1000
 _log = logging.getLogger("relayrl")
 
 
-def prepare_run(config: Config, live: bool = False) -> Config:
-    """Lets the plugins settle the config, or refuse it. A `live` run's programs make their own environments."""
-    prepared: Config = registry().pass_through(
-        registry().hook.relayrl_prepare_run, "config", config=config, live=live
-    )
-    return prepared
-
-
 class Run:
     """Passes the steps that a feed brings to the sinks and to the trainer, and then saves and reports as is due.
 
-    Making one changes nothing on disk.
+    Making a `Run` changes nothing on disk.
     """
 
     def __init__(self, config: Config, task: Task, folder: RunFolder, make: MakeEnv | None = None) -> None:
@@ -47,34 +42,46 @@ class Run:
         self.saver = Saver(config, task, folder, trainer, self.callbacks)
         saved = self.saver.resume() if folder.checkpoint.exists() else None
         self.resumed = saved and attrs.evolve(saved, state=State({}))
-        """The checkpoint that it goes on from, without the learner's state."""
+        """The checkpoint that the run was resumed from, without the learner's state. None for a new run."""
         if saved is None:
             self.saver.lineage = self.saver.lineage.seeded_by(start_from(config, trainer.learner))
-        trainer.learner.models()  # Whatever a learner put off until first use fails before a folder is made.
-        self.reporter = Reporter(config, trainer, folder, saved.seconds if saved else 0.0)
-        self.saver.seconds = lambda: self.reporter.report().seconds
+        trainer.learner.models()  # A learner that builds its models lazily must fail before a folder is made.
+        self.reporter = Reporter(config, trainer, folder, self._deliver_report)
+        self.stopping = False
         self.sinks = Sinks(attrs.evolve(config, choices={}))
         self.joiner: Joiner | None = Joiner(_LONGEST_EPISODE)
-        """Gives the sinks whole episodes. Without it they get each piece as it comes."""
+        """Gives the sinks whole episodes. With None, the sinks get each piece as it comes."""
         self.pool: Pool = {}
         self.feed_metrics: Callable[[], dict[str, float]] = dict
         """The feed's own metrics, such as a server's number of clients."""
         self.callbacks += [each for own in registry().hook.relayrl_callbacks(run=self) for each in own]
 
-    @property
-    def stopping(self) -> bool:
-        return self.reporter.stop_asked
+    @classmethod
+    @contextlib.contextmanager
+    def open(cls, config: Config, task: Task, resume: bool, make: MakeEnv | None = None) -> Iterator["Run"]:
+        """Checks the run's folder, and holds the folder's lock until the block ends."""
+        assert config.run.out is not None
+        with contextlib.closing(RunFolder(config.run.out, resume)) as folder:
+            folder.check_free()
+            check_start(config, folder)
+            yield cls(config, task, folder, make)
 
     def stop(self) -> None:
         """Has the run save and end, as if `on_progress` had returned False."""
-        self.reporter.stop_asked = True
+        self.stopping = True
+
+    def _deliver_report(self, report: Report) -> None:
+        for callback in self.callbacks:
+            callback.on_report(report)
+        if self._on_progress is not None and (answer := self._on_progress(report)) is not None:
+            self.stopping |= not answer
 
     def ready(self) -> None:
         for callback in self.callbacks:
             callback.on_ready()
 
     def add(self, experience: Experience | None, screened: Experience | None = None) -> bool:
-        """Returns whether the models changed. With `screened`, the learner gets only that, and the sinks still all.
+        """Returns whether the models changed. The learner gets `screened`, if given, but the sinks get everything.
 
         Without experience, the learner takes an update on its `[data]`.
         """
@@ -113,15 +120,15 @@ class Run:
     def running(self, on_progress: OnProgress | None, source: str = "train") -> Iterator[None]:
         """Makes the run's folder, and saves when the block ends, however it ends. `source` is for the monitors.
 
-        Training that fails with nothing worth keeping takes its files back, so that the next try can start.
+        If training fails with nothing worth keeping, the run's files are removed, so that the next try can start.
         """
         with contextlib.ExitStack() as outputs:
             self.sinks = Sinks(self.config)
             outputs.callback(self._close_sinks)
             for callback in self.callbacks:
                 outputs.callback(callback.close)
-            self.source = source
-            self._begin(on_progress)
+            self.source, self._on_progress = source, on_progress
+            self._begin()
             try:
                 yield
             except BaseException as failure:
@@ -130,13 +137,13 @@ class Run:
                     try:
                         outputs.close()
                     finally:
-                        self.folder.take_back()
+                        self.folder.remove_own_files()
                 elif self._try_saving() and mendable:
                     failure.add_note(f"The run is saved in {self.folder.path}. Continue it with --resume.")
                 raise
             self._end()
 
-    def _begin(self, on_progress: OnProgress | None) -> None:
+    def _begin(self) -> None:
         config, folder, trainer = self.config, self.folder, self.trainer
         folder.lock()
         folder.check_free()  # Another process may have begun here meanwhile.
@@ -159,7 +166,7 @@ class Run:
             self.saver.write_models()
             for callback in self.callbacks:
                 callback.on_begin()
-            self.reporter.begin([*(each.on_report for each in self.callbacks), *filter(None, [on_progress])])
+        trainer.began = time.perf_counter()
 
     def _end(self) -> None:
         self.saver.save()
@@ -185,26 +192,15 @@ class Run:
         return True
 
     def _is_worth_keeping(self) -> bool:
-        """Whether it was resumed, has learned, or has gathered more of a replay than a first try does."""
+        """Whether the run was resumed, has learned, or has gathered more of a replay than a first try does."""
         trainer = self.trainer
         has_replay = trainer.learner.max_version_lag is None and trainer.steps >= _REPLAY_WORTH_KEEPING
-        # If the learner itself failed, trying again would not help, and its first model is still good.
-        return bool(
-            self.resumed or not trainer.is_whole or trainer.updates or self.saver.saved_step or has_replay
-        )
+        # If the learner itself failed, trying again would not help, and the first model is still good.
+        learner_failed = not trainer.is_consistent
+        return bool(self.resumed or learner_failed or trainer.updates or self.saver.saved_step or has_replay)
 
     def _close_sinks(self) -> None:
         try:
             self.sinks.write(self.joiner.rest() if self.joiner else ())
         finally:
             self.sinks.close()
-
-
-@contextlib.contextmanager
-def open_run(config: Config, task: Task, resume: bool, make: MakeEnv | None = None) -> Iterator[Run]:
-    """Checks all that it can, and holds the lock on the run's folder until the block ends."""
-    assert config.run.out is not None
-    with contextlib.closing(RunFolder(config.run.out, resume)) as folder:
-        folder.check_free()
-        check_start(config, folder)
-        yield Run(config, task, folder, make)

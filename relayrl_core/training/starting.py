@@ -14,7 +14,6 @@ import gymnasium
 from relayrl_core.acting.environments import open_environment
 from relayrl_core.config.config import Config
 from relayrl_core.errors import ConfigError, InputError
-from relayrl_core.model.bundle import models_folder
 from relayrl_core.model.loading import load_models
 from relayrl_core.model.model import Model
 from relayrl_core.plugins.driving import MakeEnv
@@ -28,12 +27,12 @@ _log = logging.getLogger("relayrl")
 
 @attrs.frozen
 class Lineage:
-    """It is kept among a checkpoint's counters."""
+    """Which run this is, and what it started from. A checkpoint keeps these among its counters."""
 
     run: str | None = attrs.field(factory=lambda: uuid.uuid4().hex[:16])
     """Stays the same when the run is resumed. None for a run whose first checkpoint had no lineage."""
     seeds: tuple[str, ...] = ()
-    """The ids of the models that gave it its first weights."""
+    """The ids of the models that the run took its first weights from."""
     seeded: bool = False
     """Whether those models had been trained."""
 
@@ -81,11 +80,11 @@ def start_from(config: Config, learner: Learner) -> Mapping[str, Model]:
         return {}
     run, algorithm = RunFolder(source), config.algorithm.offer.name
     try:
-        if (folder := models_folder(source)) == run.best:
+        if (folder := run.preferred) == run.best:
             folder = run.model
             _log.warning("Starting from the last model and its critics, though %s scored higher.", run.best)
         models = load_models(folder)
-        # A copy of a run's models may have the critics beside it. If those do not fit, the models alone will do.
+        # A copy of a run's models may have the critics beside it. If the critics do not fit, use the models alone.
         if state := _saved_state(run.weights, algorithm):
             with contextlib.suppress(ConfigError):
                 learner.start_from(models, state)

@@ -24,10 +24,8 @@ from relayrl_core import (
     read_trajectories,
     train,
 )
-from relayrl_core.builtin.live.link.payloads import experience_message
-from relayrl_transport_zmq.config import ZmqConfig
-from relayrl_transport_zmq.transport import ZmqTransport
-from tests.links import converse, experience, new_sender, started
+from tests.links import converse, enqueue, experience, new_sender, started
+from tests.parts import chosen
 from tests.processes import COMMAND, free_port, wait_for, write_config
 from tests.tasks import Counter, small_run
 
@@ -85,6 +83,7 @@ def play(actor, episodes, seen=1.0, reward=1.0):
     return actions
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", [PPO | {"normalize_rewards": True}, SAC], ids=["ppo", "sac"])
 def test_an_absurd_trajectory_is_stored_and_named_but_not_learned_from(server, algorithm):
     algorithm = algorithm | {"normalize_observations": True}
@@ -112,7 +111,7 @@ def test_an_absurd_trajectory_is_stored_and_named_but_not_learned_from(server, a
 
 def test_an_update_that_overflows_is_undone_and_an_impossible_log_probability_is_refused(server):
     own, wire = Spaces(SEEN, CHOICE), Wire()
-    endpoint = ZmqTransport(ZmqConfig(address=server.link["address"]), Context()).connect("training")
+    endpoint = chosen("transport", **server.link).build(Context()).connect("training")
     with server.running(PPO | {"batch_size": 4}, value_limit=1e38), contextlib.closing(endpoint):
         sender = new_sender(own)
         converse(sender, endpoint, wire, lambda message: message.kind == "status")
@@ -121,7 +120,7 @@ def test_an_update_that_overflows_is_undone_and_an_impossible_log_probability_is
             sent = experience(own, 16, episode=episode)
             log_probs = np.float32([-0.7] * 15 + [log_prob])
             sent.batches["default"] = attrs.evolve(sent.batches["default"], log_probs=log_probs)
-            sender.add(experience_message(sent))
+            enqueue(sender, sent)
             converse(
                 sender, endpoint, wire, lambda m, kind=answer: m.kind == kind and m.fields.get("ack", 2) == 2
             )
@@ -142,6 +141,7 @@ def test_a_replay_that_is_already_poisoned_resumes(tmp_path, caplog):
     assert Checkpoint.read(tmp_path / "checkpoint.safetensors").state.arrays["features.mean"] < 2
 
 
+@pytest.mark.slow
 def test_clients_find_a_new_server_that_knows_no_spaces(server):
     with server.agent() as agent:
         actor = agent.new_actor()
@@ -152,6 +152,7 @@ def test_clients_find_a_new_server_that_knows_no_spaces(server):
     assert server.saved().counters["steps"] == 8
 
 
+@pytest.mark.slow
 def test_the_next_agent_delivers_what_was_left_once(server, good, tmp_path, caplog):
     queue = tmp_path / "queue"
     with (
@@ -195,6 +196,7 @@ def test_a_full_queue_follows_when_full(server, good, tmp_path, when_full):
         assert (agent.get_stats()["dropped_steps"] >= 4) == (when_full == "drop")
 
 
+@pytest.mark.slow
 def test_pins_and_canaries_act_on_their_model_and_stored_steps_say_so(server, good):
     tags = {"arm": '=canary, "é"\n'}
     with server.running(), server.agent() as agent:
@@ -228,6 +230,7 @@ def test_checkpoint_seconds_saves_while_nothing_comes(server):
         wait_for(lambda: server.saved().counters["steps"] == 4)
 
 
+@pytest.mark.slow
 def test_two_agents_overlap_on_one_learners_folder(tmp_path):
     def agent():
         tables = {"agent": {"learn": True}, "algorithm": SAC, "run": {"out": tmp_path}}
@@ -245,6 +248,7 @@ def test_two_agents_overlap_on_one_learners_folder(tmp_path):
     assert Checkpoint.read(tmp_path / "checkpoint.safetensors").counters["steps"] == 40
 
 
+@pytest.mark.slow
 def test_acting_goes_on_however_often_the_learner_dies(tmp_path, good, monkeypatch, caplog):
     monkeypatch.setattr("relayrl_core.builtin.processes.children._LONGEST_PAUSE", 0.05)
     others = set(psutil.Process().children())
@@ -260,6 +264,7 @@ def test_acting_goes_on_however_often_the_learner_dies(tmp_path, good, monkeypat
     assert Checkpoint.read(tmp_path / "checkpoint.safetensors").counters["steps"] == 24
 
 
+@pytest.mark.slow
 def test_the_surplus_of_clients_waits_at_the_limit_of_open_files(server):
     def limit():
         resource.setrlimit(resource.RLIMIT_NOFILE, (40, 40))
@@ -282,6 +287,7 @@ def test_the_surplus_of_clients_waits_at_the_limit_of_open_files(server):
             process.kill()
 
 
+@pytest.mark.slow
 def test_stored_steps_name_their_agent(tmp_path):
     env = {"name": "pettingzoo", "id": "tests.teams:Guess", "kwargs": {"names": ["red", "blue"]}, "count": 1}
     sinks = [{"name": "csv", "directory": tmp_path / "episodes"}]

@@ -16,9 +16,8 @@ from relayrl_core import (
     read_progress,
     read_trajectories,
 )
-from relayrl_core.builtin.live.link.payloads import experience_message
 from tests.audit import assert_sound, audited, with_audit
-from tests.links import converse, experience, new_sender, started
+from tests.links import converse, enqueue, experience, new_sender, started
 from tests.processes import free_port, relayrl, wait_for, write_config
 from tests.tasks import small_run
 
@@ -70,6 +69,7 @@ def stored_once(folder):
     return sum(reached.values())
 
 
+@pytest.mark.slow
 @each_transport
 def test_two_collectors_that_start_first_act_on_each_model_and_every_step_is_learned_from(
     tmp_path, start, transport
@@ -86,6 +86,7 @@ def test_two_collectors_that_start_first_act_on_each_model_and_every_step_is_lea
     assert_sound(report, lag=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("transport", "victim"),
     [("zmq", "server"), ("nats", "server"), ("nats", "broker")],
@@ -110,6 +111,7 @@ def test_after_a_kill_every_step_is_stored_exactly_once(tmp_path, start, transpo
     assert sum(result(collector)["steps"] for collector in collectors) == stored_once(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transport", ["zmq"], indirect=True)
 def test_a_killed_collector_stalls_nobody_and_a_slow_learner_paces_the_rest(tmp_path, start, transport):
     config = configure(tmp_path, small_run(4000, algorithm={"n_epochs": 200}), transport)
@@ -139,14 +141,15 @@ def test_a_bad_frame_is_refused_its_sender_is_told_and_the_server_carries_on(tmp
             assert (
                 reason in converse(sender, endpoint, wire, lambda m: m.kind == "unreadable").fields["reason"]
             )
-        sender.add(experience_message(experience(CARTPOLE, reward=np.nan)))
+        enqueue(sender, experience(CARTPOLE, reward=np.nan))
         assert "NaN" in converse(sender, endpoint, wire, lambda m: m.kind == "refused").fields["reason"]
-        sender.add(experience_message(experience(CARTPOLE, reward=2)))
+        enqueue(sender, experience(CARTPOLE, reward=2))
         converse(sender, endpoint, wire, lambda _: sender.acked == 2)
     assert [episode.rewards.tolist() for episode in read_trajectories(tmp_path / "episodes")] == [[2, 2, 2]]
     assert all(reason in (tmp_path / "log").read_text() for reason in [*frames, "NaN"])
 
 
+@pytest.mark.slow
 @each_transport
 def test_a_20_megabyte_model_and_batch_cross(tmp_path, start, transport):
     spaces = Spaces(gymnasium.spaces.Box(-1, 1, (5200,)), CARTPOLE.action)
@@ -158,7 +161,7 @@ def test_a_20_megabyte_model_and_batch_cross(tmp_path, start, transport):
             converse(sender, endpoint, wire, lambda message: message.kind == "model").arrays["0"].nbytes
             > 20 << 20
         )
-        sender.add(experience_message(experience(spaces, steps=1024)))
+        enqueue(sender, experience(spaces, steps=1024))
         converse(sender, endpoint, wire, lambda _: sender.acked)
     (episode,) = read_trajectories(tmp_path / "episodes")
     assert episode.observations.nbytes > 20 << 20
@@ -177,6 +180,7 @@ def test_a_port_in_use_and_other_spaces_are_clear_errors(tmp_path, start, transp
     assert not (tmp_path / "second").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "scheme", "expected"), [("zmq", "tcp", "has not answered"), ("nats", "nats", "nats-server")]
 )
@@ -185,6 +189,7 @@ def test_a_missing_server_or_broker_is_an_error_within_the_deadline(tmp_path, na
     assert expected in relayrl("collect", configure(tmp_path, small_run(), absent), status=1).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transport", ["zmq"], indirect=True)
 def test_several_policies_learn_behind_a_server(tmp_path, start, transport):
     tables = {

@@ -14,8 +14,8 @@ from relayrl_core import (
     Config,
     ConfigError,
     Model,
+    ModelError,
     Typed,
-    UntrustedError,
     check_config,
     hide_secrets,
     leaves,
@@ -29,7 +29,7 @@ _RUN_CONFIG = "config.toml"
 
 
 def describe_environment(config: Config) -> dict[str, Any]:
-    """For the bundles of a run that this user trains. It holds no secret, and is remembered as the user's own."""
+    """What a run's bundles record of its environment, without secrets. Also remembers it as this user's own."""
     whole = _describe(config)
     origin: dict[str, Any] = hide_secrets(whole)
     private = {}
@@ -43,7 +43,7 @@ def describe_environment(config: Config) -> dict[str, Any]:
 
 
 def _describe(config: Config) -> dict[str, Any]:
-    """`env` has only the provider's keys. Those that all providers share stand beside it."""
+    """`env` has only the provider's keys. The keys that all providers share are stored beside `env`."""
     scoring = {key: value for key, value in plain(config.eval).items() if key != "stop_at"}
     origin: dict[str, Any] = {} if scoring == {"deterministic": True, "env": {}} else {"eval": scoring}
     if config.env is not None:
@@ -85,11 +85,11 @@ def _code_of_run(config: Config) -> dict[str, str]:
 def check_own_run(config: Config) -> None:
     """Refuses a stored run's config that names code, unless this user has trained with it here."""
     if (code := _code_of_run(config)) and recall(hide_secrets(code)) is None:
-        raise UntrustedError.listing(f"The run of {config.label}", code)
+        raise ModelError.untrusted(f"The run of {config.label}", hide_secrets(code))
 
 
 def _with_secrets_of_run(table: dict[str, Any], source: Path) -> dict[str, Any]:
-    """Takes what `table` hides from the config of the run that `source` lies in, if there is one."""
+    """Fills in the secrets that `table` hides, from the config of the run that `source` is in, if there is one."""
     folders = (source.resolve(), *source.resolve().parents[:4])
     if (file := next((f / _RUN_CONFIG for f in folders if (f / _RUN_CONFIG).is_file()), None)) is None:
         return table
@@ -110,7 +110,7 @@ def _short_id(table: Mapping[str, Any]) -> str:
 
 
 def foreign_arguments(model: Model, env: Any) -> set[str]:
-    """The names of the recorded `kwargs`, if `env` is the id of another environment than they were meant for."""
+    """The names of the recorded `kwargs`, if `env` is the id of another environment than the recorded one."""
     recorded = _scored_env(model.origin)
     is_other = isinstance(env, str) and _short_id({"id": env}) != _short_id(recorded)
     return set(_table(recorded, "kwargs")) if is_other else set()
@@ -144,15 +144,10 @@ def evaluation_config(
         )
     if not callable(env) and "id" not in _table(document.tables, "env"):
         raise ConfigError("The model does not say what it was trained on. Give --env ID (in Python, env=).")
-    if (
-        is_recorded
-        and not trust
-        and private is None
-        and (named := foreign_text(_scored_env(document.tables)))
-    ):
-        raise UntrustedError.listing(
-            str(source or "The model"), named, " Or give each of these yourself, with --set KEY=VALUE."
-        )
+    is_foreign = is_recorded and not trust and private is None
+    if is_foreign and (named := foreign_text(_scored_env(document.tables))):
+        otherwise = " Or give each of these yourself, with --set KEY=VALUE."
+        raise ModelError.untrusted(str(source or "The model"), hide_secrets(named), otherwise)
     config = check_config(document)
     same = config.env and _short_id(config.env.to_table()) == recorded_id
     copies = origin.get("copies") if same and "count" not in document.tables["env"] else None

@@ -16,10 +16,10 @@ from relayrl_core.builtin.gymnasium.workers import Workers
 
 
 def open_checked(config: Config, make: MakeEnv | None) -> Environment:
-    """Opens it, and looks for wrappers whose statistics would be lost."""
+    """Opens the environment, and looks for wrappers whose statistics would be lost."""
     env: Any = _open(config, make)
     found = getattr(env, "normalizers", None) or find_normalizers(getattr(env, "first", None))
-    # Only the learner's process can tell a new run from one that goes on.
+    # Only the learner's process can tell a new run from a resumed one.
     if config.algorithm is not None and config.choice("transport") is None:
         try:
             refuse_in_new_run(config, found)
@@ -70,14 +70,9 @@ def _open_function(make: MakeEnv, context: Context) -> Environment:
 
 def find_task(config: Config) -> Task | None:
     """The task of `[spaces]`, or else of `[env]`."""
-    if (spaces := _given_spaces(config)) is not None:
-        return Task.of_one(spaces)
+    if (table := config[SpacesConfig]).action is not None:
+        return Task.of_one(Spaces(read_space(table.observation), read_space(table.action)))
     if config.env is None:
         return None
     with contextlib.closing(_open(config.with_one_copy(), None)) as env:
         return env.task
-
-
-def _given_spaces(config: Config) -> Spaces | None:
-    table = config[SpacesConfig]
-    return None if table.action is None else Spaces(read_space(table.observation), read_space(table.action))

@@ -7,7 +7,6 @@ from gymnasium import spaces as gym
 from hypothesis import given, settings, strategies as st
 
 from relayrl_core import Meaning, Metadata, ModelError, Spaces, load_model
-from relayrl_core.model.metadata import DTYPES, FORMAT_VERSION
 from tests.core.model.graphs import fields, linear
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
@@ -42,8 +41,8 @@ spaces = st.recursive(
 meanings = st.builds(Meaning, spaces=st.builds(Spaces, spaces, spaces), head=st.just("gaussian"))
 metadatas = st.builds(
     Metadata,
-    input_dtype=st.sampled_from(list(DTYPES.values())),
-    output_dtype=st.sampled_from(list(DTYPES.values())),
+    input_dtype=st.sampled_from(Metadata.dtypes),
+    output_dtype=st.sampled_from(Metadata.dtypes),
     input_shape=shapes,
     output_shape=shapes,
     default_device=st.sampled_from([None, "cpu", "mps", "cuda:3"]),
@@ -59,6 +58,7 @@ def slots(node):
             yield from slots(node[key])
 
 
+@pytest.mark.slow
 @quick
 @given(metadatas)
 def test_metadata_survives_strict_json(metadata):
@@ -67,6 +67,7 @@ def test_metadata_survives_strict_json(metadata):
     assert again.meaning.spaces.observation == metadata.meaning.spaces.observation
 
 
+@pytest.mark.slow
 @settings(quick, max_examples=500)
 @given(metadatas, st.data(), junk)
 def test_damaged_metadata_is_refused_or_is_whole(metadata, data, replacement):
@@ -115,8 +116,8 @@ def test_the_lower_case_device_of_real_files_is_read():
 
 
 def test_a_newer_format_is_refused_by_name_whatever_else_changed():
-    with pytest.raises(ModelError, match=f"format version {FORMAT_VERSION + 1}.*Upgrade"):
-        Metadata.from_json({"relayrl": {"format_version": FORMAT_VERSION + 1}})
+    with pytest.raises(ModelError, match=r"format version 3.*Upgrade"):
+        Metadata.from_json({"relayrl": {"format_version": 3}})
 
 
 def test_a_vast_space_is_refused_before_it_is_allocated():

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from relayrl_core import Action, Evaluation, InputError, View, read_flag, read_reward
+from relayrl_core import Action, Evaluation, InputError, View, read_result
 from relayrl_core.builtin.live.agent import given
 from relayrl_core.builtin.live.agent.actor_state import ActorState
 from relayrl_core.builtin.live.agent.environments import ActorEnvironments, EnvSource
@@ -16,7 +16,8 @@ _LARGEST_REWARD = float(np.finfo(np.float32).max)
 
 
 def check_reward(reward: Any) -> float:
-    if not abs(value := read_reward(reward)) <= _LARGEST_REWARD:
+    value = reward if type(reward) is float else read_result(reward, False, False)[0]
+    if not abs(value) <= _LARGEST_REWARD:
         raise InputError(f"The reward is {reward!r}, but it must be one finite number, and no NaN.")
     return value
 
@@ -80,9 +81,9 @@ class Actor:
     def record(
         self, observation: Any, action: Any, reward: float = 0.0, mask: Any = None, state: Any = None
     ) -> None:
-        """In place of `request_action`, for a step that a rule or a person chose. It needs no model.
+        """In place of `request_action`, for a step that a rule or a person chose. No model is needed.
 
-        `reward` is what the previous action earned, as it is there.
+        As in `request_action`, `reward` is what the previous action earned.
         """
         reward = check_reward(reward)
         with self._state.lock:
@@ -101,8 +102,8 @@ class Actor:
         final_state: Any = None,
     ) -> None:
         """Ends the episode. A truncated one needs its `final_observation` for its last step to be learned from."""
-        reward = check_reward(reward)
-        state, truncated = self._state, read_flag(truncated, "truncated")
+        reward, _, truncated = read_result(check_reward(reward), False, truncated)
+        state = self._state
         with state.lock:
             state.check_open()
             if (spaces := state.spaces) is None or not state.episode.steps:
@@ -132,9 +133,9 @@ class Actor:
         self._environments.set_env(self._environments.source(), count)
 
     def run_env_eval(self, episodes: int = 10) -> Evaluation:
-        """Plays whole episodes in the actor's environments, and records them."""
+        """Plays whole episodes in the actor's environments, and sends the steps to the sinks."""
         return self._environments.evaluate(episodes)
 
     def run_env_with(self, algorithm: str | Mapping[str, Any], steps: int) -> Learned:
-        """Learns in this process, and leaves the actor with the result. `algorithm` is a name or its table."""
+        """Learns in this process, and gives the actor the learned model. `algorithm` is a name or its table."""
         return self._learning.learn(algorithm, steps)

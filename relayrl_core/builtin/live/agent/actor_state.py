@@ -1,4 +1,4 @@
-"""One actor's model, its present episode, and how that episode's steps leave it."""
+"""One actor's model, its present episode, and how the episode's steps reach the sinks and the learner."""
 
 import logging
 import threading
@@ -31,9 +31,9 @@ class ActorState:
         self.agent, self.handle, self.seed, self.label = agent, handle, seed, label
         self.id, self.episode = str(uuid.uuid4()), EpisodeBuffer(label)
         self.memory: Floats | None = None
-        """What its policy keeps between the steps of the present episode."""
+        """What the actor's policy keeps between the steps of the present episode."""
         self.spaces: Spaces | None = None
-        """Those of its last step."""
+        """The spaces of the actor's last step."""
         self.nametag: str | None = None
         self.lock = threading.RLock()  # A signal handler may call `shutdown` in the middle of a request.
         self._chosen, self._noise = (longest, deterministic), np.random.default_rng(seed)
@@ -49,10 +49,15 @@ class ActorState:
         learns = self.agent.config[AgentConfig].learn
         self.longest = length or self.agent.config[AgentConfig].max_traj_length
         self._most = self.limit = 0
-        """A piece has `_most` steps at most. A request calls `prepare` at `limit`: the same, or 0 to be noticed."""
-        self._has_news = self.due = False
-        """It is `due` if the timer found it in use, and left `send_unfinished` to it."""
+        """A piece has at most `_most` steps.
+
+        A request calls `prepare` once the episode has `limit` steps. That is `_most` too, or 0 if the next
+        request must mark the actor as active.
+        """
+        self._needs_draft = self.due = False
+        """`due` is set if the timer found the actor busy, so that the actor's own thread calls `send_unfinished`."""
         self.queue = self.outputs.new_queue()
+        self._closing = False
         self.rng = self._noise if (learns if deterministic is None else not deterministic) else None
         self.closed: str | None = None
 
@@ -96,14 +101,17 @@ class ActorState:
         return policy
 
     def make_room(self) -> None:
-        """For one more step."""
+        """Waits, if the next step would cut a piece for which the outputs have no room."""
         self.mark_active()
         if len(self.episode.steps) >= self._most:
-            self.outputs.make_room(self.queue)
+            self.wait_for_outputs()
+
+    def wait_for_outputs(self) -> None:
+        self.outputs.make_room(self.queue, lambda: self._closing)
 
     def mark_active(self) -> None:
         """Has the timer visit this actor, and works out how long its next piece may be."""
-        self._has_news, most = True, self.longest - self.episode.held
+        self._needs_draft, most = True, self.longest - self.episode.held
         self.outputs.unfinished.active.add(self)
         self._most = min(most, learner.piece_steps) if (learner := self.outputs.learner) else most
         self.limit = self._most
@@ -125,7 +133,7 @@ class ActorState:
             self.cut()
 
     def cut(self) -> None:
-        """Cuts a full piece. For a learner, it also parts a model's steps from recorded ones."""
+        """Cuts a full piece. With a learner, also cuts where a model's steps and given ones meet."""
         steps = self.episode.steps
         mixed = self.outputs.learner is not None and (steps[0].version < 0) != (steps[-1].version < 0)
         if mixed or len(steps) > self._most:
@@ -142,13 +150,13 @@ class ActorState:
             self._hand_over()
 
     def end(self, spaces: Spaces, reward: float, final: View | None, truncated: bool) -> None:
-        self.outputs.make_room(self.queue)
+        self.wait_for_outputs()
         self.memory = None
         self.episode.end(spaces, self.id, reward, final, not truncated, truncated)
         self._hand_over()
 
     def send_unfinished(self) -> None:
-        """Cuts a piece for the learner and makes a draft for the sinks. The timer then leaves it until it acts."""
+        """Cuts a piece for the learner and a draft for the sinks. The timer then skips the actor until it acts."""
         if not self.lock.acquire(blocking=False):
             # An actor in a tight loop is hardly ever free, so its own thread does this at the end of its step.
             self.due, self.limit = True, 0
@@ -159,22 +167,22 @@ class ActorState:
                 outputs.unfinished.active.discard(self)
                 if outputs.learner is not None:
                     self._cut()
-            if outputs.drafts and self._has_news and self.episode.steps and self.spaces is not None:
+            if outputs.drafts and self._needs_draft and self.episode.steps and self.spaces is not None:
                 outputs.unfinished.pieces.append(self.episode.draft(self.spaces, self.id))
-            self._has_news = False
+            self._needs_draft = False
         finally:
             self.lock.release()
 
     def close(self, reason: str) -> None:
         """Sends the unfinished episode on, and refuses further calls."""
-        self.queue.closing = True
+        self._closing = True
         with self.lock:
             self.closed = reason
             self.abandon()
             self.outputs.unfinished.active.discard(self)
 
     def after_fork(self, refusal: str | None) -> None:
-        """The steps so far are the parent's to send."""
+        """Starts an empty episode, since the parent process sends the steps so far."""
         self.lock, self.episode, self.closed = threading.RLock(), EpisodeBuffer(self.label), refusal
 
     def abandon(self) -> None:
