@@ -6,7 +6,7 @@ PROJECTS := pyproject.toml $(PLUGINS:%=%/pyproject.toml) constraints.txt
 SOURCE := relayrl_core $(wildcard examples/*/relayrl_*) $(foreach plugin,$(PLUGINS),$(plugin)/relayrl_$(notdir $(plugin)))
 export ORT_DISABLE_TELEMETRY ?= 1
 
-.PHONY: nats demo setup quick test lint collect docs dist bench
+.PHONY: nats demo setup toolchains quick test lint collect docs dist bench
 
 demo: .venv/.demo
 	rm -rf runs/demo
@@ -15,13 +15,18 @@ demo: .venv/.demo
 
 setup: .venv/.setup
 
+# The compilers, the emulator and the browser that some slow tests run.
+toolchains:
+	scripts/toolchains.sh >/dev/null
+
 quick: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
 	$(BIN)/pytest --quiet -m 'not slow' --numprocesses 2 --dist worksteal
 
 # Many tests wait for other processes, so four workers keep two cores busy.
-test: setup
+test:
+	$(MAKE) --no-print-directory --jobs 2 setup toolchains
 	$(MAKE) --no-print-directory --jobs 2 lint collect docs
 	$(BIN)/pytest --numprocesses 4 --dist worksteal
 

@@ -37,6 +37,7 @@ nav:
   - How to deploy:
       - embedding.md
       - models.md
+      - source-files.md
       - trajectory-files.md
       - web-service.md
       - distributed.md

@@ -29,6 +29,7 @@ _PACKAGES: dict[str, dict[str, list[str]]] = {
     "relayrl-launcher-ray": {"launcher": ["ray"]},
     "relayrl-sink-files": {"sink": ["csv", "arrow"], "format": ["trajectories"]},
     "relayrl-format-minari": {"format": ["minari"]},
+    "relayrl-format-source": {"format": ["source"]},
     "relayrl-format-table": {"format": ["table"]},
     "relayrl-format-sb3": {"format": ["sb3", "rl-zoo"]},
     "relayrl-sweep": {"command": ["sweep"]},

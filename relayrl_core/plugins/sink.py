@@ -21,7 +21,10 @@ class Sink(Protocol):
 
 
 class Format(Protocol):
-    """A kind of file or folder, for `inspect`, `convert` and `read_trajectories`."""
+    """A kind of file or folder, for `inspect`, `convert` and `read_trajectories`.
+
+    One that writes a model as a file also has `model_suffixes`, and `write_model(model, target)`, which returns notes.
+    """
 
     def recognises(self, path: Path) -> bool:
         """Whether `path` is of this format. It must answer quickly, and raise nothing."""

@@ -6,10 +6,13 @@ import inspect
 import json
 import re
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from relayrl_core import (
     Answer,
+    Context,
     InputError,
     Model,
     ModelError,
@@ -43,7 +46,9 @@ def run(arguments: argparse.Namespace) -> Answer:
         raise InputError(
             f"{source}: no installed plugin takes --{spare[0]} for such a file. Remove the flag.{_SB3}"
         )
-    if found:
+    if not target.is_dir() and (writer := _model_writers().get(target.suffix.lower())):
+        notes = _write_model(writer, source, target, arguments.trust)
+    elif found:
         wants_file = _names_a_file(target)
         notes = found.convert(source, target, **options)
         # A plugin does not say beforehand whether it writes a file or a bundle.
@@ -65,6 +70,29 @@ def run(arguments: argparse.Namespace) -> Answer:
     return Answer({"target": str(target), "notes": list(notes)}, text)
 
 
+def _model_writers() -> dict[str, Any]:
+    """The formats that write a model as one file, by that file's suffix."""
+    formats = (offer.build(offer.config(), Context()) for offer in registry().offers("format"))
+    return {suffix: each for each in formats for suffix in getattr(each, "model_suffixes", ())}
+
+
+def _write_model(writer: Any, source: Path, target: Path, trust: bool) -> Sequence[str]:
+    if target.exists() or target.is_symlink():
+        raise InputError(f"{target} already exists. Give another name, or remove it first.")
+    if not _holds_models(source):
+        raise InputError(
+            f"{source}: only a run or a bundle is written as {target.suffix}. "
+            "Convert another tool's model to a bundle first, with a target that has no suffix."
+        )
+    if len(models := load_models(source, trust=trust)) > 1:
+        bundles = ", ".join(map(str, find_bundles(source).values()))
+        raise InputError(
+            f"{source} holds several policies, and a file holds one. Convert each of: {bundles}."
+        )
+    notes: Sequence[str] = writer.write_model(*models.values(), target)
+    return notes
+
+
 def _explain_file(path: Path) -> str | None:
     _, data, _ = read_bundle(path)
     return registry().hook.relayrl_explain_model(data=data, file=path) or explain_damage(data, path.suffix)
@@ -84,10 +112,12 @@ def _names_a_file(target: Path) -> bool:
 
 
 def _refuse_suffix(target: Path) -> InputError:
+    install = "" if ".h" in _model_writers() else ", after: pip install relayrl-format-source"
     return InputError(
         f"{target}: no format writes a model as {target.suffix}. A model becomes a bundle, which is a folder with "
         "model.onnx and metadata.json; only settings become .toml, and trajectories .csv or .arrow. "
-        f"Give a name without a suffix, such as {target.with_suffix('')}, or make the folder {target} first."
+        f"Give a name without a suffix, such as {target.with_suffix('')}, or make the folder {target} first. "
+        f"For source code, give a name with .h, .mjs or .cs{install}."
     )
 
 
