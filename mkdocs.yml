@@ -40,6 +40,7 @@ nav:
       - source-files.md
       - trajectory-files.md
       - web-service.md
+      - local-clients.md
       - distributed.md
       - transports.md
       - inference.md

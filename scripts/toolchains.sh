@@ -53,6 +53,7 @@ unpack() {
   options=(-q)
   if ! download "$@"; then
     # The system's package lists are missing or stale, and only root may refresh those.
+    rm -f ./*.deb
     mkdir -p lists/partial cache
     options=(-o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD/cache")
     apt-get "${options[@]}" update && download "$@" || return

@@ -144,7 +144,7 @@ def test_links_lead_somewhere_and_the_index_lists_every_page():
 
 @pytest.mark.parametrize(
     "package",
-    ["relayrl_core", "relayrl_core.testing", "relayrl_nets", "relayrl_launcher_ray"],
+    ["relayrl_core", "relayrl_core.testing", "relayrl_nets", "relayrl_format_source", "relayrl_launcher_ray"],
 )
 def test_the_page_of_names_has_every_public_name_and_only_real_members(package):
     module = importlib.import_module(package)

@@ -53,7 +53,7 @@ def _lay_out(array: str, layout: Layout) -> list[str]:
         if not leaf.size:
             continue
         if (categories := leaf.categories()) is not None:
-            low, high = categories[0], sum(categories) - 1
+            low, high = categories[0], categories[0] + categories[1] - 1
         else:
             assert isinstance(leaf.space, gym.Box)
             low, high = leaf.space.low, leaf.space.high

@@ -84,7 +84,7 @@ class _Walk:
         for layout in (spaces.observations, spaces.actions):
             for path, leaf in layout.leaves.items():
                 categories = leaf.categories()
-                if categories and np.abs([categories[0], sum(categories)]).max(initial=0) > _LARGEST_EXACT:
+                if categories and (np.abs(categories[0]) + categories[1] > _LARGEST_EXACT).any():
                     raise ModelError(
                         f"{layout.name(path)} has values beyond {_LARGEST_EXACT:,}, which a float cannot hold "
                         "exactly. Run the model with an ONNX runtime."
@@ -109,7 +109,8 @@ class _Walk:
     def check_discrete_inputs(self) -> None:
         for path, leaf in self.meaning.spaces.observations.leaves.items():
             if leaf.size and (categories := leaf.categories()) is not None:
-                low, high = map(self.builder.contiguous, (categories[0], sum(categories) - 1))
+                first, count = categories
+                low, high = self.builder.contiguous(first), self.builder.contiguous(first + count - 1)
                 self.builder.check("within", self.flat(_port("input", path)), low=low, high=high)
 
     def check_masks(self) -> None:

@@ -6,7 +6,14 @@ import numpy as np
 from gymnasium import spaces as gym
 from pydantic import BaseModel, ConfigDict, Field
 
+_LARGEST = float(np.finfo(np.float32).max)
 Reward = Annotated[float, Field(allow_inf_nan=False)]
+Number = Annotated[float, Field(allow_inf_nan=False, ge=-_LARGEST, le=_LARGEST)]
+Count = Annotated[int, Field(ge=0, le=2**53)]
+# A list stops at its first bad item, since a body of nothing else would cost an error for each.
+Row = Annotated[list[Number], Field(fail_fast=True)]
+Rows = Annotated[list[Row], Field(fail_fast=True)]
+Mask = Annotated[list[bool | Number], Field(fail_fast=True)]
 
 
 class Body(BaseModel):
@@ -40,6 +47,37 @@ class End(Body):
     reward: Reward = 0.0
     truncated: bool = False
     final_observation: Any = None
+
+
+class Trajectory(Body):
+    """Consecutive steps that one actor took in one episode with one policy. A row is a space's leaves end to end."""
+
+    actor: Count
+    episode: Count
+    first_step: Count
+    model: str = Field(pattern="^[0-7][0-9a-f]{15}$")
+    version: Count
+    observations: Rows
+    actions: Rows
+    rewards: Annotated[Row, Field(min_length=1)]
+    samples: Rows | None = None
+    log_probs: Row | None = None
+    masks: Annotated[list[Mask], Field(fail_fast=True)] | None = None
+    carries: Rows | None = None
+    final_observation: Row | None = None
+    final_mask: Mask | None = None
+    final_carry: Row | None = None
+    terminated: bool = False
+    truncated: bool = False
+    earlier_reward: float = Field(
+        0.0, ge=-1e100, le=1e100, description="The episode's sum before `first_step`."
+    )
+
+
+class Steps(Body):
+    client: str = Field(pattern="^[A-Za-z0-9_-]{16,64}$", description="Random, and new each time it starts.")
+    number: int = Field(ge=1, le=2**53, description="Rises with each upload. A repeat changes nothing.")
+    trajectories: list[Trajectory] = Field(min_length=1, fail_fast=True)
 
 
 def to_json(value: Any) -> Any:

@@ -24,6 +24,9 @@ class HttpConfig:
     allowed_hosts: tuple[str, ...] = setting(
         (), 'Further names that it answers to without a `token`, such as a proxy\'s. `"*"` is any name.'
     )
+    allowed_origins: tuple[str, ...] = setting(
+        (), 'The sites whose pages may call it, such as "https://game.example.com". `"*"` is any site.'
+    )
     max_body_kilobytes: int = setting(1024, "The largest request body.", within(1, 1 << 20))
     max_actors: int = setting(10_000, "The most actors at a time.", within(1))
     idle_seconds: float = setting(600.0, "How long an unused actor is kept.", within(above=0))
@@ -35,6 +38,16 @@ class HttpConfig:
         for name in self.allowed_hosts:
             if name != "*" and (host_name(name) is None or "*" in name):
                 raise ValueError(f'allowed_hosts has "{name}". Give a bare name, such as "shop.example.com"')
+        for origin in self.allowed_origins:
+            if origin != "*" and not re.fullmatch(r"[a-z][a-z0-9+.-]*://[a-z0-9_.:\[\]-]+", origin):
+                raise ValueError(
+                    f'allowed_origins has "{origin}". Give it as a browser sends it, in lower case and without '
+                    'a path, such as "https://game.example.com" or "http://localhost:8080"'
+                )
+        if "*" in self.allowed_origins and not (self.token or self.insecure):
+            raise ValueError(
+                'allowed_origins has "*", which lets any page call. Set a token, or insecure = true'
+            )
         if not (is_loopback(self.host) or self.token or self.insecure):
             raise ValueError(
                 f'the host "{self.host}" can be reached by other machines. Set token = {{ env = "NAME" }}, '

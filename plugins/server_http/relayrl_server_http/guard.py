@@ -4,6 +4,7 @@ import hmac
 import socket
 
 from fastapi.responses import JSONResponse
+from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from relayrl_core import is_loopback
@@ -22,6 +23,7 @@ class Guard:
 
     def __init__(self, app: ASGIApp, config: HttpConfig, token: str | None) -> None:
         self._app, self._token = app, token and token.encode()
+        self._origins = config.allowed_origins
         self._any_host = "*" in config.allowed_hosts
         self._names = {config.host.lower(), *filter(None, map(host_name, config.allowed_hosts))}
         if not is_loopback(config.host):
@@ -53,14 +55,28 @@ class Guard:
             return _forbidden("Host is not a name of this server")
         headers = dict(scope["headers"])
         if b"origin" in headers:
-            origin = headers[b"origin"].decode("latin-1").partition("://")[2]
-            if origin not in hosts and not self._is_own(origin, scope):
-                return _forbidden("Origin names another site")
+            origin = headers[b"origin"].decode("latin-1")
+            site, is_listed = origin.partition("://")[2], origin in self._origins or "*" in self._origins
+            if not (is_listed or site in hosts or self._is_own(site, scope)):
+                return _forbidden("Origin names another site", "allowed_origins")
         elif headers.get(b"sec-fetch-site") == b"cross-site" and scope["method"] not in ("GET", "HEAD"):
             return _forbidden("Sec-Fetch-Site says that another site sent this")
         return None
 
 
-def _forbidden(fault: str) -> JSONResponse:
-    remedy = "If that name is yours, add it to server.allowed_hosts, or set server.token."
+def allow_origins(app: ASGIApp, config: HttpConfig) -> ASGIApp:
+    """Lets the listed sites' pages read the answers (CORS). A browser first asks leave, without the token."""
+    if not config.allowed_origins:
+        return app
+    return CORSMiddleware(
+        app,
+        allow_origins=config.allowed_origins,
+        allow_methods=("GET", "POST", "DELETE"),
+        allow_headers=("Authorization", "Content-Type", "If-None-Match"),
+        expose_headers=("ETag",),
+    )
+
+
+def _forbidden(fault: str, key: str = "allowed_hosts") -> JSONResponse:
+    remedy = f"If that name is yours, add it to server.{key}, or set server.token."
     return JSONResponse({"detail": f"The header {fault}. {remedy}"}, 403)

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Annotated, Any
 
 import pydantic
-from fastapi import HTTPException, Request, Response
+from fastapi import HTTPException, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi_offline import FastAPIOffline
 from starlette.requests import ClientDisconnect
@@ -13,6 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from relayrl_core import InputError, RelayError
 from relayrl_server_http import bodies
+from relayrl_server_http.local_clients import LONGEST_WAIT, LocalClients
 from relayrl_server_http.service import Answer, Service
 
 DOCS_FILES = "/docs/files"
@@ -47,11 +49,12 @@ def _content(properties: dict[str, Any], **rest: Any) -> dict[str, Any]:
     return {"content": {"application/json": {"schema": {"type": "object", **rest, "properties": properties}}}}
 
 
-def make_app(service: Service, has_token: bool) -> ASGIApp:
+def make_app(service: Service, local: LocalClients, has_token: bool) -> ASGIApp:
     fast_routes: list[
         tuple[str, re.Pattern[str], Callable[[Request, dict[str, str]], Awaitable[Response]]]
     ] = []
     app, paths = FastAPIOffline(title="RelayRL", redoc_url=None, static_url=DOCS_FILES), dict[str, Any]()
+    nested: dict[str, Any] = {}
     observation, action = map(bodies.describe, (service.spaces.observation, service.spaces.action))
     fields = {
         "observation": observation,
@@ -87,7 +90,8 @@ def make_app(service: Service, has_token: bool) -> ASGIApp:
         method, path = line.split()
         pattern = path.replace("{key}", "(?P<key>.+)").replace("{id}", "(?P<id>[^/]+)")  # A key is any text.
         fast_routes.append((method, re.compile(pattern, re.DOTALL), answer_to))
-        schema = kind.model_json_schema()
+        schema = kind.model_json_schema(ref_template="#/components/schemas/{model}")
+        nested.update(schema.pop("$defs", {}))
         properties = {name: fields.get(name, own) for name, own in schema.pop("properties").items()}
         done = (
             {"200": {"description": "OK", **_content(answer)}} if answer else {"204": {"description": "Done"}}
@@ -110,6 +114,26 @@ def make_app(service: Service, has_token: bool) -> ASGIApp:
     route("POST /v1/actors/{id}/actions", "Get an actor's next action", service.act, bodies.Turn, **chosen)
     route("POST /v1/actors/{id}/end", "End an actor's episode", service.end, bodies.End)
     route("DELETE /v1/actors/{id}", "Remove an actor", service.remove_actor, bodies.Body)
+    uploading = "Upload steps that a client chose"
+    route("POST /v1/steps", uploading, local.add_steps, bodies.Steps, version={"type": "integer"})
+
+    @app.get("/v1/policy", summary="The present policy as data, to act on locally")
+    async def policy(
+        request: Request,
+        wait: Annotated[
+            float, Query(ge=0, le=LONGEST_WAIT, description="Seconds to wait for another than If-None-Match.")
+        ] = 0,
+    ) -> Response:
+        tag, data = await local.policy(request.headers.get("if-none-match", ""), wait)
+        headers = {"ETag": tag, "Cache-Control": "no-store"}
+        return (
+            Response(None, 304, headers) if data is None else Response(data, 200, headers, "application/json")
+        )
+
+    @app.exception_handler(RequestValidationError)
+    async def refuse_query(request: Request, cause: RequestValidationError) -> JSONResponse:
+        faults = (f"{each['loc'][-1]}: {each['msg']}." for each in cause.errors())
+        return JSONResponse({"detail": " ".join(faults)}, 422)
 
     @app.get("/v1/model", summary="The present model's file", response_class=Response)
     async def model(request: Request) -> Response:
@@ -128,11 +152,10 @@ def make_app(service: Service, has_token: bool) -> ASGIApp:
     # The bodies are read by hand, to bound them, so FastAPI cannot describe those routes.
     described = app.openapi()
     described["paths"] = paths | described["paths"]
+    described.setdefault("components", {}).setdefault("schemas", {}).update(nested)
     if has_token:
         described["security"] = [{"token": []}]
-        described.setdefault("components", {})["securitySchemes"] = {
-            "token": {"type": "http", "scheme": "bearer"}
-        }
+        described["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
 
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
         """FastAPI's layers would take longer than a decision does, so the routes with bodies bypass them."""

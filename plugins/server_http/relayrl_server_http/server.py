@@ -10,7 +10,8 @@ import uvicorn
 
 from relayrl_core import ConfigError, Secret, ServerContext
 from relayrl_server_http.config import HttpConfig
-from relayrl_server_http.guard import Guard
+from relayrl_server_http.guard import Guard, allow_origins
+from relayrl_server_http.local_clients import LocalClients
 from relayrl_server_http.routes import make_app
 from relayrl_server_http.service import Service
 
@@ -18,7 +19,7 @@ _SECONDS_TO_FINISH = 5
 
 
 class _Uvicorn(uvicorn.Server):
-    def __init__(self, app: Any, tick: Callable[[], bool]) -> None:
+    def __init__(self, app: Any, tick: Callable[[], bool], ending: Callable[[], None]) -> None:
         config = uvicorn.Config(
             app,
             timeout_keep_alive=75,
@@ -30,10 +31,14 @@ class _Uvicorn(uvicorn.Server):
             ws="none",  # WebSocket log lines show the query, where a client may have put its token.
         )
         super().__init__(config)
-        self._tick = tick
+        self._tick, self._ending = tick, ending
 
     async def on_tick(self, counter: int) -> bool:
         return await super().on_tick(counter) or self._tick()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._ending()
+        await super().shutdown(sockets)
 
 
 class HttpServer:
@@ -62,15 +67,17 @@ class HttpServer:
         config = self._config
         with self._bind() as bound, context.open_agent() as agent:
             service = Service(agent, config)
+            local = LocalClients(agent, config)
 
             def tick() -> bool:
                 service.expire_actors()
+                local.announce()
                 return context.interrupted()
 
-            app = Guard(make_app(service, self._token is not None), config, self._token)
+            app = Guard(make_app(service, local, self._token is not None), config, self._token)
             logging.getLogger("relayrl").info(
                 "Serving HTTP on port %d of %s. See /docs.", config.port, config.host
             )
-            _Uvicorn(app, tick).run([bound])
+            _Uvicorn(allow_origins(app, config), tick, local.close).run([bound])
             agent.store()
             return agent.get_stats()

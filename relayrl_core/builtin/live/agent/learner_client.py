@@ -5,7 +5,7 @@ import logging
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -119,8 +119,13 @@ class LearnerClient:
     def piece_steps(self) -> int:
         """The most steps in a piece. Longer pieces would reach the learner too late, or not fit in a frame."""
         terms = self.client.sender.terms
+        return min(self.frame_steps, terms.steps if terms else sys.maxsize)
+
+    @property
+    def frame_steps(self) -> int:
+        """How many steps surely fit in a frame."""
         limit = min(self.client.limit, _SAFE_FRAME_BYTES if self._child is None else 64 << 20)
-        return min(steps_per_frame(limit, self._step_bytes), terms.steps if terms else sys.maxsize)
+        return steps_per_frame(limit, self._step_bytes)
 
     @property
     def draining(self) -> bool:
@@ -192,6 +197,27 @@ class LearnerClient:
     def store(self) -> None:
         """Returns once all that has been put is on disk."""
         self._queue.work()
+
+    def put_on_disk(self, items: Iterable[Experience]) -> None:
+        """Raises if the disk refuses them. They are then still sent from memory."""
+        unstored = self._queue.unstored_frames
+        for item in items:
+            self.put(item, last=False)
+        self.store()
+        if self._queue.unstored_frames != unstored:
+            raise RelayError(f"{self._queue.folder}: the queue to the learner cannot be written.")
+
+    def watch_progress(self) -> Callable[[], bool]:
+        """A function that says whether the learner has taken all that is stored by now, and its model has come."""
+        client, added = self.client, self.client.outbox.added
+
+        def caught_up() -> bool:
+            if client.outbox.acknowledged < added or (terms := client.sender.terms) is None:
+                return False
+            # An off-policy learner has a new model at every step, and sends only a few each second.
+            return not terms.on_policy or self.version >= terms.version
+
+        return caught_up
 
     def flush(self) -> None:
         """Waits until all that has been put so far, or left by another process, is acknowledged."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from relayrl_core import Config, Monitors, RecentMetrics, Sinks, Trajectory
+from relayrl_core import Config, Experience, Monitors, RecentMetrics, Sinks, Trajectory
 from relayrl_core.builtin.live.agent.episode import Piece
 from relayrl_core.builtin.live.agent.learner_client import LearnerClient
 from relayrl_core.builtin.live.agent.routers import Delivery, Queue, Routers
@@ -87,6 +87,11 @@ class Outputs:
         self._steps += decisions
         self._episodes += decisions
         self._recent.add({"mean_return": rewards, "mean_length": [1] * len(rewards)})
+
+    def count_experience(self, experience: Experience) -> None:
+        self._steps += experience.steps
+        self._episodes += len(experience.returns)
+        self._recent.add({"mean_return": experience.returns, **experience.metrics})
 
     def metrics(self) -> dict[str, float]:
         learner, routers = self.learner, self.routers

@@ -11,6 +11,14 @@ from relayrl_core.builtin.live.agent.episode import Piece, join_pieces
 from relayrl_core.builtin.live.link.payloads import experience_message
 
 
+class Resent(Experience):
+    """Steps that the learner may have got before. It drops those that it has."""
+
+    @classmethod
+    def of(cls, experience: Experience) -> "Resent":
+        return cls(**attrs.asdict(experience, recurse=False))
+
+
 class Packer:
     def __init__(self, task: Task, most_steps: Callable[[], int]) -> None:
         self._most_steps = most_steps
@@ -23,7 +31,10 @@ class Packer:
         """One message made of the first few waiting items, and the number of those items."""
         if isinstance(first := next(waiting), Experience):
             batches = dict(zip(self.policies.values(), first.batches.values(), strict=False))
-            return experience_message(attrs.evolve(first, batches=batches)), 1
+            message = experience_message(attrs.evolve(first, batches=batches))
+            if isinstance(first, Resent):
+                message.fields["again"] = True
+            return message, 1
         pieces, taken = self._take(
             itertools.takewhile(lambda item: isinstance(item, Piece), itertools.chain([first], waiting))
         )

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from relayrl_core import Array, Callback, Experience, Message, RelayError, Run
+from relayrl_core.builtin.live.learner.screening import Repeats
 from relayrl_core.builtin.live.link.payloads import experience_message, read_own_batch
 
 _LEAST_SECONDS_BETWEEN_SAVES, _WORK_PER_SAVE = 1.0, 20
@@ -15,6 +16,8 @@ _LEAST_SECONDS_BETWEEN_SAVES, _WORK_PER_SAVE = 1.0, 20
 class InterimSaves(Callback):
     def __init__(self, run: Run) -> None:
         self._run, self._cost, self._saved_at = run, 0.0, time.perf_counter()
+        self.repeats = Repeats(run.resumed.counters.get("streams", ()) if run.resumed else ())
+        """It is saved with the learner, so that steps which are sent again after a restart are not learned twice."""
         if run.resumed and run.resumed.rollout:
             self._restore(run.resumed.counters["rollout"], run.resumed.rollout)
 
@@ -39,7 +42,8 @@ class InterimSaves(Callback):
         arrays = {
             f"{n}:{key}": array for n, each in enumerate(messages) for key, array in each.arrays.items()
         }
-        return {"rollout": {"steps": rollout.steps, "batches": [each.fields for each in messages]}}, arrays
+        waiting = {"steps": rollout.steps, "batches": [each.fields for each in messages]}
+        return {"rollout": waiting, "streams": self.repeats.to_save()}, arrays
 
     def _restore(self, values: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
         trainer, batches = self._run.trainer, {}

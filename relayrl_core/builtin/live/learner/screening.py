@@ -2,7 +2,8 @@
 
 import collections
 import copy
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import attrs
@@ -10,7 +11,7 @@ import numpy as np
 
 from relayrl_core import Batch, Experience, Flags, Learner, Model, RelayError
 
-_MOST_STREAMS, _MOST_MODELS = 50_000, 1024
+_MOST_STREAMS, _SAVED_STREAMS, _MOST_MODELS = 50_000, 4096, 1024
 
 
 def keep_only(experience: Experience, kept: Mapping[str, Flags]) -> Experience:
@@ -36,8 +37,13 @@ class Repeats:
     A stream's pieces arrive in order, also when another process sends them again.
     """
 
-    def __init__(self) -> None:
-        self._reached: collections.OrderedDict[bytes, tuple[int, int]] = collections.OrderedDict()
+    def __init__(self, saved: Iterable[tuple[str, int, int]] = ()) -> None:
+        self._reached = collections.OrderedDict((bytes.fromhex(s), (episode, n)) for s, episode, n in saved)
+
+    def to_save(self) -> list[tuple[str, int, int]]:
+        """The most recent streams, whose last pieces a killed agent's queue may still hold."""
+        recent = itertools.islice(reversed(self._reached.items()), _SAVED_STREAMS)
+        return [(stream.hex(), *place) for stream, place in recent][::-1]
 
     def note(self, batch: Batch) -> Flags:
         """Returns which of the batch's trajectories are new."""

@@ -26,6 +26,7 @@ from relayrl_core import (
 from relayrl_core.builtin.live.decisions.ledger import FILE_NAME, Ledger, closed_experience
 from relayrl_core.builtin.live.learner.opening import take_weights
 from relayrl_core.builtin.live.learner.outliers import ValueScreen
+from relayrl_core.builtin.live.learner.saving import InterimSaves
 from relayrl_core.builtin.live.learner.screening import OwnModels, Repeats, SkipFailedUpdates, keep_only
 from relayrl_core.builtin.live.link.payloads import Schema, model_message, read_seed
 from relayrl_core.builtin.live.link.receiver import Receiver
@@ -42,7 +43,8 @@ class TrainingService:
 
     def __init__(self, run: Run, endpoint: Endpoint, wire: Wire, live: bool = True) -> None:
         """If `live`, an update that fails is skipped. Otherwise it ends the run."""
-        self._repeats, self._own, self._log = Repeats(), OwnModels(), ThrottledLog(first=100)
+        saved = (each.repeats for each in run.callbacks if isinstance(each, InterimSaves))
+        self._repeats, self._own, self._log = next(saved, Repeats()), OwnModels(), ThrottledLog(first=100)
         self._values = ValueScreen(run.trainer, run.config.run.value_limit, self._warn)
         if live:
             run.trainer.learner = cast(Learner, SkipFailedUpdates(run.trainer.learner, self._skip_update))

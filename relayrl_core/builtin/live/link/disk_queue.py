@@ -59,6 +59,8 @@ class DiskQueue(Generic[Item]):
         self._hurried: queue.SimpleQueue[None] = queue.SimpleQueue()
         self.bytes = self.pieces = 0
         """The size of the frames that are not yet acknowledged, and the number of pieces in them."""
+        self.unstored_frames = 0
+        """How many frames the disk has ever refused."""
 
     def _create(self) -> QueueFile:
         path = self.folder / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}{SUFFIX}"
@@ -109,6 +111,7 @@ class DiskQueue(Generic[Item]):
                     self._send(Stored(self._own, self._own.add(frame, count)))
                 except sqlite3.Error as cause:
                     self._warn(cause)
+                    self.unstored_frames += 1
                     self._send(Stored(frame, Row(0, count, len(frame))))
                 self._waiting.acknowledge(count)
             self._release()
@@ -184,7 +187,7 @@ class DiskQueue(Generic[Item]):
             )
             return experience_message(Experience({}, 0)), 1
         # The file's last owner may have died after the learner took this frame, but before the acknowledgement came.
-        message.fields["again"] = adopted
+        message.fields["again"] = adopted or message.fields.get("again", False)
         return message, 1
 
     @property
