@@ -117,3 +117,17 @@ def test_the_operators_of_a_users_own_module(tmp_path):
     )
     assert self_tests == [0]
     np.testing.assert_allclose(answers, [[0, *model.act(x)] for x in inputs], atol=4e-5)
+
+
+@pytest.mark.slow
+def test_each_algorithms_default_network_converts(tmp_path):
+    choice, push = gym.Discrete(3), gym.Box(-2, 2, (2,))
+    actions, seen = {"ppo": push, "sac": push, "dqn": choice, "td3": push}, np.float32([1, -2, 0.5, 3, -1])
+    models = {name: make_model(VECTOR, action, {"name": name}, False) for name, action in actions.items()}
+    for name, model in models.items():
+        assert main(["convert", str(model.save(name)), f"{name}.mjs"]) == 0
+    command = drivers.build_javascript(tmp_path, models)
+    self_tests, answers = drivers.ask(command, len(models), [(n, seen) for n in range(len(models))])
+    assert not any(self_tests)
+    for answer, model in zip(answers, models.values(), strict=True):
+        np.testing.assert_allclose(answer, [0, *np.ravel(model.act(seen))], atol=4e-5)
