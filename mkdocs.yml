@@ -37,8 +37,10 @@ nav:
   - How to deploy:
       - embedding.md
       - models.md
+      - source-files.md
       - trajectory-files.md
       - web-service.md
+      - local-clients.md
       - distributed.md
       - transports.md
       - inference.md
