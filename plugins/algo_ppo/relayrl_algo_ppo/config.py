@@ -8,7 +8,7 @@ import attrs
 
 from relayrl_algo_ppo.sharing import check_names
 from relayrl_core import Context, Schedule, setting, within
-from relayrl_nets import NetworkConfig, falling_rate, fill_in
+from relayrl_nets import NetworkConfig, falling_rate, fill_in, settings_of
 
 _SHORTEST_ROLLOUT, _ROLLOUT_WITHOUT_END = 128, 1024
 _FEWEST_STEPS_A_COPY = 16  # With fewer, an advantage is little but the critic's own guess.
@@ -29,6 +29,7 @@ class PpoConfig:
         "normalize_rewards": False,
     }
     weights_depend_on: ClassVar[tuple[str, ...]] = ("normalize_observations", "normalize_rewards")
+    settings_of = staticmethod(settings_of)
 
     learning_rate: Schedule = setting(None, "Adam's step size. By default 2e-3, falling to 0.", within(0))
     n_steps: int = setting(

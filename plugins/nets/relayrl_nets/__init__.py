@@ -12,6 +12,7 @@ from relayrl_nets.defaults import (
     TunedReplayConfig as TunedReplayConfig,
     falling_rate as falling_rate,
     fill_in as fill_in,
+    settings_of as settings_of,
     usual_correlation as usual_correlation,
 )
 

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import attrs
 
-from relayrl_core import Context, Head, Schedule, setting, within
+from relayrl_core import Context, Head, Model, Schedule, setting, within
 from relayrl_nets.config import NetworkConfig, ReplayConfig, check_gradient_steps
 from relayrl_nets.images import find_images
 
@@ -18,6 +18,13 @@ def fill_in(config: _Config, **derived: Any) -> _Config:
     """`config`, with these values for those of the keys that are None."""
     missing = {key: value for key, value in derived.items() if getattr(config, key) is None}
     return attrs.evolve(config, **missing)  # type: ignore[misc]
+
+
+def settings_of(model: Model) -> dict[str, Any]:
+    """For a config class's method of this name: the keys that a model's own file shows it to be made with."""
+    from relayrl_nets.export.saved_policy import describe_settings  # It imports onnx.
+
+    return describe_settings(model)
 
 
 def _has_encoder(network: NetworkConfig, context: Context) -> bool:
@@ -81,6 +88,7 @@ class TunedReplayConfig(ReplayConfig):
         "network.hidden",
         "network.layer_norm",
     )
+    settings_of = staticmethod(settings_of)
     steps_per_minibatch: ClassVar[int] = 1
     """How many environment steps earn one gradient step, by default."""
 

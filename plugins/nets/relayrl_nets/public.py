@@ -1,7 +1,7 @@
 """The public names of `relayrl_nets`, which imports this module when one of them is first used."""
 
 from relayrl_nets.config import NetworkConfig, ReplayConfig
-from relayrl_nets.defaults import TunedReplayConfig, falling_rate, fill_in, usual_correlation
+from relayrl_nets.defaults import TunedReplayConfig, falling_rate, fill_in, settings_of, usual_correlation
 from relayrl_nets.engines.minibatch import Minibatch, Steps
 from relayrl_nets.engines.step import GradientStep
 from relayrl_nets.export.exporter import Exporter
@@ -75,6 +75,7 @@ __all__ = [
     "masked",
     "quantile_loss",
     "read_batches",
+    "settings_of",
     "softplus",
     "squashed_gaussian",
     "stack",

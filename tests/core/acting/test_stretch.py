@@ -10,7 +10,7 @@ from gymnasium import spaces as gym
 from relayrl_core import GymnasiumCopies, Head, RelayError, load_model, read_trajectories, train
 
 SMALL = {"hidden": [8]}
-OFF_POLICY = {"learning_starts": 50, "batch_size": 8, "network": SMALL}
+OFF_POLICY = {"learning_starts": 50, "batch_size": 8, "gradient_steps": 1, "network": SMALL}
 
 
 class Counter(gymnasium.Env):

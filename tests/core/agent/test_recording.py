@@ -42,7 +42,7 @@ def test_it_needs_spaces():
     ("algorithm", "figures"),
     [
         ({"name": "ppo", "n_steps": 1000, "network": {"memory": "gru"}}, {"stale_steps": "100"}),
-        ({"name": "dqn"}, {"stale_steps": "0", "replay_steps": "300.0"}),
+        ({"name": "dqn", "learning_starts": 100}, {"stale_steps": "0", "replay_steps": "300.0"}),
     ],
 )
 def test_only_an_off_policy_learner_takes_such_steps(algorithm, figures, tmp_path):

@@ -32,7 +32,10 @@ def test_init_writes_a_config_that_checks_even_with_its_comments_switched_on(tmp
     plain = relayrl_json("check", file)
     lines = file.read_text().splitlines()[2:]
     file.write_text("\n".join(line if "= ..." in line else line.removeprefix("# ") for line in lines))
-    assert relayrl_json("check", file) == plain
+    switched_on = relayrl_json("check", file)
+    # The comments also show the defaults that follow from the run, which a config otherwise leaves open.
+    assert switched_on.pop("algorithm").items() > plain.pop("algorithm").items()
+    assert switched_on == plain
     assert "relayrl.toml" in relayrl("init", cwd=tmp_path, status=2).stderr
 
 

@@ -150,7 +150,12 @@ def test_a_person_can_play_it(played):
 )
 def test_only_the_present_models_moves_are_learned_from(env, tmp_path):
     algorithm, sinks = (
-        PPO | {"learning_rate": 0.0, "network": {"memory": "gru", "memory_size": 8}},
+        PPO
+        | {
+            "learning_rate": 0.0,
+            "normalize_observations": False,
+            "network": {"memory": "gru", "memory_size": 8},
+        },
         [{"name": "arrow", "directory": str(tmp_path / "log")}],
     )
     tables = {

@@ -1,6 +1,7 @@
 """Reads the policy that `run.start_from` names, and fits its weights to the learner that goes on from it."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import onnx
@@ -70,3 +71,12 @@ def add_spread(saved: dict[str, Array], head: Head, last: str) -> None:
     weight = saved[f"{last}.weight"]
     saved[f"{last}.weight"] = np.vstack([weight, np.zeros((head.parameters, weight.shape[1]))])
     saved[f"{last}.bias"] = np.concatenate([saved[f"{last}.bias"], saved.pop("log_std")])
+
+
+def describe_settings(model: Model) -> dict[str, Any]:
+    """The algorithm's keys that an exported model shows, as a table. It is empty for a model from elsewhere."""
+    if (meaning := model.metadata.meaning) is None:
+        return {}
+    graph = read_policy(model, meaning.spaces).graph
+    saved = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    return {"normalize_observations": "input_offset" in saved, "network": describe_network(graph, saved)}

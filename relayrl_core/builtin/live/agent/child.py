@@ -69,7 +69,9 @@ class ChildLearner:
     def _write_job(self, seed: bool) -> bytes:
         tables, start = ("run", "env", "eval", "algorithm"), str(self.folder.start) if seed else None
         # A job spells out every default, so the child could not tell which keys the user left out.
-        return write_job(self._config.for_training(live=True), tables, task=self._task.to_json(), start=start)
+        given = self._config[AgentConfig].model or (self.folder.start if seed else None)
+        config = self._config.changed(AgentConfig, model=given).for_training(live=True)
+        return write_job(config, tables, task=self._task.to_json(), start=start)
 
     def _try_starting(self) -> None:
         with self._lock:
