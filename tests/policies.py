@@ -38,7 +38,7 @@ def _ppo(normalize=True, **network):
 
 
 def _off_policy(name, activation, **keys):
-    network = {"hidden": [16], "activation": activation}
+    network = {"hidden": [16], "activation": activation, "layer_norm": name != "dqn"}
     return {"name": name, "learning_starts": 1000, "buffer_size": 1000, "network": network, **keys}
 
 
