@@ -74,6 +74,12 @@ KINDS = {
         _off_policy("sac", "leaky_relu"),
         True,
     ),
+    "privileged": (
+        gym.Dict(hidden=gym.Discrete(3), seen=VECTOR),
+        gym.Discrete(3),
+        _ppo(privileged=["hidden"]),
+        False,
+    ),
     "td3": (VECTOR, gym.Box(-2, 2, (3,)), _off_policy("td3", "relu", normalize_observations=False), False),
 }
 """Each one's observation space, action space and `[algorithm]`, and whether it is trained with masks."""

@@ -9,8 +9,8 @@ from relayrl_core.data.spaces import describe_space
 
 
 def can_read(known: Layout, given: Layout, exact: bool) -> bool:
-    """Whether a model for `known` can take `given`. Bounds do not matter, and number types only if `exact`."""
-    return known.leaves.keys() == given.leaves.keys() and all(
+    """Whether a model for `known` can take `given`. Further keys and bounds do not matter; dtypes if `exact`."""
+    return known.leaves.keys() <= given.leaves.keys() and all(
         leaf.shape == given.leaves[path].shape and (not exact or _holds(leaf, given.leaves[path]))
         for path, leaf in known.leaves.items()
     )

@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 import pytest
 
-from relayrl_core import SOLE_POLICY, Batch
+from relayrl_core import SOLE_POLICY, Batch, Spaces
 from relayrl_server_http.bodies import Steps, to_json
 from relayrl_server_http.policy_data import describe_policy
 from relayrl_server_http.uploaded_steps import read_steps
@@ -75,8 +75,8 @@ def played():
     jobs, rng = {}, np.random.default_rng(0)
     for name, (kind, settings, steps) in JOBS.items():
         model = edit_graph(model_of(kind), favour_the_first) if name == "choices" else model_of(kind)
-        policy = attrs.evolve(model.policy, source=model, **settings)
-        spaces = policy.spaces
+        spaces = Spaces(*KINDS[kind][:2])  # A learner's actors record the privileged keys too.
+        policy = attrs.evolve(model.policy, source=model, spaces=spaces, **settings)
         turns = [
             (draw(spaces.observation, rng), draw_mask(spaces.action, rng) if KINDS[kind][3] else None)
             for _ in range(1 if steps == MANY else steps)

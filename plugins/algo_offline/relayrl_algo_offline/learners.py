@@ -40,7 +40,8 @@ class BcLearner:
         parts.masked = data.masked
         parts.fit_action_units(data["actions"][data.training])
         chunks = range(0, len(data.training), _ROWS_TOGETHER)
-        parts.encoder.features.refit(data.observations(data.training[n : n + _ROWS_TOGETHER]) for n in chunks)
+        for features in parts.encoder.normalizers:
+            features.refit(data.observations(data.training[n : n + _ROWS_TOGETHER]) for n in chunks)
         self._episodes = data.episodes(data.training) if parts.encoder.memory else None
         if self._episodes is None:
             spread = data.held_out[:: len(data.held_out) // _MOST_HELD_OUT + 1]

@@ -1,27 +1,37 @@
 """One policy's networks, and PPO's update of them."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import attrs
 import numpy as np
+from gymnasium import spaces as gym
 
 import relayrl_nets as nets
 from relayrl_algo_ppo.advantage import Floats, gae
 from relayrl_algo_ppo.config import PpoConfig
 from relayrl_algo_ppo.loss import ppo_loss
 from relayrl_algo_ppo.minibatches import epoch, split
-from relayrl_core import Batch, ConfigError, Context, Head, InputError, Model, RelayError, State
+from relayrl_core import Batch, ConfigError, Context, Head, InputError, Model, RelayError, Spaces, State
 from relayrl_nets import Tensor
+
+
+def keys_of(spaces: Spaces) -> list[str]:
+    """Of a Dict observation."""
+    return list(spaces.observation) if isinstance(spaces.observation, gym.Dict) else []
 
 
 def make_parts(config: PpoConfig, context: Context, **team: Any) -> nets.Parts:
     # In a team, only some policies may have continuous actions.
     continuous = "spaces" not in team or Head(team["spaces"].actions).parameters
+    network = config.network
+    if "spaces" in team:  # Likewise, only some may have a privileged key.
+        own = keys_of(team["spaces"])
+        network = attrs.evolve(network, privileged=tuple(key for key in network.privileged if key in own))
     return nets.Parts(
         context,
-        config.network,
+        network,
         normalize=config.normalize_observations,
         batch_size=config.batch_size,
         noise_correlation=config.noise_correlation if continuous else 0.0,
@@ -30,7 +40,7 @@ def make_parts(config: PpoConfig, context: Context, **team: Any) -> nets.Parts:
 
 
 class PpoPolicy:
-    """The critic sees what the policy sees, unless `critic_size` gives it an input of its own."""
+    """The critic sees what the policy sees and the privileged keys, unless `critic_size` gives it its own input."""
 
     def __init__(self, config: PpoConfig, parts: nets.Parts, critic_size: int | None = None) -> None:
         self._config, self.parts = config, parts
@@ -75,10 +85,10 @@ class PpoPolicy:
         batch: Batch,
         nominal: int,
         progress: float,
-        critic_inputs: tuple[Floats, Floats] | None = None,
+        critic_inputs: Callable[[Batch], tuple[Floats, Floats]] | None = None,
         steps: int = 0,
     ) -> dict[str, float]:
-        """Learns from about `nominal` steps. `critic_inputs` has a row per step, then one per trajectory."""
+        """Learns from about `nominal` steps. `critic_inputs` gives a row per step, then one per trajectory."""
         config, before = self._config, self.adam.steps
         rate, value_rate = config.learning_rate(progress), config.value_learning_rate
         numbers = {
@@ -100,7 +110,9 @@ class PpoPolicy:
             moments = self.parts.encoder.features.moments
             if is_first := moments is not None and not moments.count:
                 self.parts.observe(batch)
-            rollout = self.prepare(batch, critic_inputs)
+            elif (extra := self.parts.encoder.privileged) and extra.moments and not extra.moments.count:
+                extra.update(batch.observations)  # The run started from a model, which has only its own.
+            rollout = self.prepare(batch, critic_inputs(batch) if critic_inputs else None)
             # The figures are the last epoch's, and with target_kl any epoch may be the last.
             runs = [config.n_epochs] if config.target_kl is None else [1] * config.n_epochs
             for done, epochs in enumerate(runs, 1):

@@ -1,6 +1,7 @@
 """IPPO (de Witt et al. 2020, arXiv:2011.09533) and MAPPO (Yu et al. 2022, arXiv:2103.01955)."""
 
 import contextlib
+import functools
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from relayrl_algo_ppo.advantage import Floats
 from relayrl_algo_ppo.config import TeamConfig
-from relayrl_algo_ppo.policy import PpoPolicy, make_parts
+from relayrl_algo_ppo.policy import PpoPolicy, keys_of, make_parts
 from relayrl_algo_ppo.sharing import group_agents
 from relayrl_core import (
     SOLE_POLICY,
@@ -27,7 +28,10 @@ _CLIP = 10.0
 
 
 class TeamLearner:
-    """A `PpoPolicy` for each group of agents. With `central`, its critic sees the global state."""
+    """A `PpoPolicy` for each group of agents. With `central`, its critic sees the global state.
+
+    If the group's observation has privileged keys, that critic sees the observation's flattened parts too.
+    """
 
     def __init__(self, config: TeamConfig, context: Context, *, central: bool) -> None:
         task = context.task
@@ -38,6 +42,12 @@ class TeamLearner:
                 'algorithm.name is "mappo", whose critic needs a global state, but the environment gives none. '
                 'Use "ippo". Or, with "pettingzoo", set env.state to "environment" or "observations": '
                 '"auto" leaves out a very large state.'
+            )
+        keys = dict.fromkeys(key for spaces in task.agents.values() for key in keys_of(spaces))
+        if missing := [key for key in config.network.privileged if key not in keys]:
+            raise ConfigError(
+                f'algorithm.network.privileged names "{missing[0]}", which no agent\'s observation has. '
+                + (f"Use some of their keys: {', '.join(keys)}." if keys else "Only a Dict has keys.")
             )
         config = config.settled(context)
         self.interval = config.n_steps * context.copies
@@ -51,7 +61,8 @@ class TeamLearner:
             parts = make_parts(
                 config, context, spaces=task.agents[agents[0]], agents=agents, rng=rng, compute=compute
             )
-            self.policies[name] = PpoPolicy(config, parts, self._state_size or None)
+            extra = parts.encoder.flat_size if parts.encoder.privileged else 0
+            self.policies[name] = PpoPolicy(config, parts, self._state_size + extra if central else None)
         # A state has no bounds to scale by, and no exported model sees it, so it is always standardised.
         self._moments = {name: RunningMoments(self._state_size, "state") for name in self._groups if central}
 
@@ -62,14 +73,12 @@ class TeamLearner:
             if (batch := batches.get(name)) is not None and len(batch):
                 nominal = self.interval * len(self._groups[name])
                 with self._naming(name):
-                    figures.append(
-                        policy.update(batch, nominal, progress, self._critic_inputs(name, batch), steps)
-                    )
+                    inputs = functools.partial(self._critic_inputs, name) if self._moments else None
+                    figures.append(policy.update(batch, nominal, progress, inputs, steps))
         return {key: statistics.fmean(f[key] for f in figures) for key in figures[0]} if figures else None
 
-    def _critic_inputs(self, name: str, batch: Batch) -> tuple[Floats, Floats] | None:
-        if (moments := self._moments.get(name)) is None:
-            return None
+    def _critic_inputs(self, name: str, batch: Batch) -> tuple[Floats, Floats]:
+        moments = self._moments[name]
         if batch.states is None or batch.final_states is None:
             raise InputError('MAPPO got steps without the global state. Use "ippo" for such actors.')
         moments.update(batch.states)
@@ -77,7 +86,12 @@ class TeamLearner:
             ((states - moments.mean) / moments.std).clip(-_CLIP, _CLIP).astype(np.float32)
             for states in (batch.states, batch.final_states)
         )
-        return seen, reached
+        if not (encoder := self.policies[name].parts.encoder).privileged:
+            return seen, reached
+        return (
+            np.hstack([seen, encoder.flat_inputs(batch.observations)]),
+            np.hstack([reached, encoder.flat_inputs(batch.final_observations)]),
+        )
 
     def models(self) -> dict[str, Model]:
         return {name: policy.parts.models()[SOLE_POLICY] for name, policy in self.policies.items()}

@@ -6,16 +6,19 @@
 
 from typing import Any
 
-from relayrl_core import Context, Format, Model, Offer, hookimpl
+from relayrl_core import Context, Format, Layout, Model, Offer, hookimpl
 
 __all__ = ["program_as_json"]
 
 
-def program_as_json(model: Model) -> dict[str, Any]:
-    """The model's network as data, for a client that samples its own actions. Raises `ModelError`."""
+def program_as_json(model: Model, observations: Layout | None = None) -> dict[str, Any]:
+    """The model's network as data, for a client that samples its own actions. Raises `ModelError`.
+
+    `observations` lays out the input, if that has privileged keys beside the model's own.
+    """
     from relayrl_format_source.lowering import lower_for_sampling
 
-    return lower_for_sampling(model).to_json()
+    return lower_for_sampling(model, observations).to_json()
 
 
 def build(_: object, context: Context) -> Format:

@@ -6,7 +6,7 @@ import json
 import numpy as np
 import onnx
 
-from relayrl_core import Head, Meaning, Model, ModelError
+from relayrl_core import Head, Layout, Meaning, Model, ModelError
 from relayrl_format_source.builder import Builder, Computed, Value, rearranged
 from relayrl_format_source.operators import OPERATORS, UnsupportedError
 from relayrl_format_source.program import Program
@@ -43,9 +43,9 @@ def lower_for_acting(model: Model) -> Program:
     )
 
 
-def lower_for_sampling(model: Model) -> Program:
+def lower_for_sampling(model: Model, observations: Layout | None = None) -> Program:
     """A program without checks, from `input` and `carry` to the `distribution` to draw from and `next_carry`."""
-    walk = _Walk(model, check_layers=False)
+    walk = _Walk(model, check_layers=False, observations=observations)
     observation, carry = (walk.builder.allocate([n]) for n in (walk.input_size, walk.meaning.carry_size))
     walk.feed(observation, carry, None)
     distribution = walk.flat("distribution" if walk.head.parameters else "output")
@@ -76,7 +76,7 @@ def _read_graph(model: Model) -> tuple[onnx.GraphProto, Meaning]:
 class _Walk:
     """Lowers the nodes that each output needs, when that output is asked for."""
 
-    def __init__(self, model: Model, check_layers: bool) -> None:
+    def __init__(self, model: Model, check_layers: bool, observations: Layout | None = None) -> None:
         """`check_layers` refuses an overflow where it arises, since under -ffast-math a later clip may hide it."""
         self._check_layers = check_layers
         self._graph, self.meaning = _read_graph(model)
@@ -90,7 +90,8 @@ class _Walk:
                         "exactly. Run the model with an ONNX runtime."
                     )
         self.builder, self.head = Builder(), Head(spaces.actions, self.meaning.head)
-        self.input_size = sum(leaf.size for leaf in spaces.observations.leaves.values())
+        self._given = observations or spaces.observations
+        self.input_size = sum(leaf.size for leaf in self._given.leaves.values())
         self.mask_size = self.head.logits * any(port.name == "mask" for port in self._graph.input)
         self._values: dict[str, Value] = {
             tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in self._graph.initializer
@@ -98,7 +99,7 @@ class _Walk:
 
     def feed(self, observation: Computed, carry: Computed, mask: Computed | None) -> None:
         start = 0
-        for path, leaf in self.meaning.spaces.observations.leaves.items():
+        for path, leaf in self._given.leaves.items():
             addresses = observation.addresses[start : start + leaf.size].reshape(1, *leaf.shape)
             self._values[_port("input", path)] = Computed(addresses, leaf.dtype.kind != "f")
             start += leaf.size

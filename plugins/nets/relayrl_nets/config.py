@@ -41,6 +41,9 @@ class NetworkConfig:
         None, 'A recurrent layer before the hidden ones: "lstm" or "gru".'
     )
     memory_size: int = setting(128, "Its width.", within(1, 4096))
+    privileged: tuple[str, ...] = setting(
+        (), "Keys of a Dict observation that only the critics see. The model does not take them."
+    )
 
     def describe(self) -> dict[str, Any]:
         """The settings that weights depend on, as JSON."""
@@ -53,6 +56,7 @@ class NetworkConfig:
             "share_encoder": self.share_encoder,
             "memory": self.memory or "unset",
             "memory_size": self.memory_size if self.memory else 0,
+            "privileged": sorted(set(self.privileged)),
             # Only the name, since a run and its file may be moved.
             "encoder": self.encoder.name if self.encoder else "unset",
             "encoder_kwargs": json.dumps(

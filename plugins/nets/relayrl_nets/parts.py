@@ -101,7 +101,9 @@ class Parts:
         outputs = network_outputs(head) if readout is None else len(readout)
         has_log_std = head.kind == "gaussian" and head.parameters
         spread = {"log_std": np.full(head.parameters, log_std)} if has_log_std else {}
-        policy = self._networks.build(name, outputs, None, self._config, scheme, output_gain, spread)
+        policy = self._networks.build(
+            name, outputs, None, self._config, scheme, output_gain, spread, is_policy=True
+        )
         self._networks.policy = policy
         if bounded:
             self._check_bounds()
@@ -127,8 +129,9 @@ class Parts:
         """A further network. It takes observations through an encoder of its own, or else `inputs` numbers.
 
         Without `outputs` it is only the encoder, for several networks to share. `weights` are added to its own.
-        With `share_encoder` or `memory`, the encoder is the policy's. Its widths are `value_hidden`, if that is set.
-        One that takes `inputs` may have `batch_norm`: see `Network.measure`.
+        It sees the privileged keys too. With `share_encoder` or `memory`, the encoder is the policy's.
+        Its widths are `value_hidden`, if that is set. One that takes `inputs` may have `batch_norm`:
+        see `Network.measure`.
         """
         own = self._config.value_hidden
         config = self._config if own is None else attrs.evolve(self._config, hidden=own)
@@ -180,13 +183,16 @@ class Parts:
             self._replay.add(batch)
         if normalize:
             self.encoder.features.update(batch.observations)
+        if (
+            self.encoder.privileged
+        ):  # No model holds this normaliser, so it moves while the policy is to stay.
+            self.encoder.privileged.update(batch.observations)
         self.masked |= batch.masks is not None or (self._replay is not None and self._replay.masked)
 
     def inputs(self, observations: Columns) -> Floats | Columns:
         """Observations as a column of a minibatch, for the networks that take them."""
-        return (
-            self.encoder.inputs(observations) if self.encoder.learned else self.encoder.features(observations)
-        )
+        encoder = self.encoder
+        return encoder.inputs(observations) if encoder.learned else encoder.flat_inputs(observations)
 
     def sequences(self, batch: Batch) -> tuple[Floats | Columns, Floats | Columns]:
         """`inputs` for a batch's steps and for its final observations, with what `memory` needs if that is set."""
@@ -243,7 +249,9 @@ class Parts:
 
     def state(self, arrays: Mapping[str, Array] | None = None, **values: Any) -> State:
         """All the parts, with the learner's further `arrays` and `values`."""
-        own = self._networks.state() | self.encoder.features.state()
+        own = self._networks.state()
+        for features in self.encoder.normalizers:
+            own |= features.state()
         own |= self.action_units.state() if self.action_units else {}
         replay = State({}) if self._replay is None else self._replay.state()
         described = self._exporter.describe() | {
@@ -277,7 +285,8 @@ class Parts:
             logging.getLogger("relayrl").warning(
                 "%d steps of the saved replay have a value beyond run.value_limit, and are dropped.", dropped
             )
-            self.encoder.features.refit(replay.observations())
+            for features in self.encoder.normalizers:
+                features.refit(replay.observations())
 
     def start_from(self, models: Mapping[str, Model], state: State | None) -> None:
         """Takes every network and target from a run's `state`, or else the policy and its normaliser from a model."""
@@ -296,7 +305,8 @@ class Parts:
 
     def _take_weights(self, state: State) -> None:
         self._exporter.check_fits(state.values)
-        self.encoder.features.restore(state.arrays)
+        for features in self.encoder.normalizers:
+            features.restore(state.arrays)
         self._networks.load_weights(state.arrays)
         self.masked, self.action_units = state.values["masked"], ActionUnits.restore(state.arrays)
         self._set_bounded(state.values.get("bounded", False))

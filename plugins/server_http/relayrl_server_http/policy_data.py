@@ -20,7 +20,8 @@ def name_model(policy: Policy) -> str:
 def describe_policy(policy: Policy) -> dict[str, Any]:
     """Raises `ModelError` for a model whose network has no form as data."""
     assert isinstance(policy.source, Model)
-    program, seen, head = program_as_json(policy.source), policy.spaces.observations, policy.head
+    seen, head = policy.spaces.observations, policy.head
+    program = program_as_json(policy.source, seen)
     places = dict(zip(seen.leaves, split_leaves(seen, np.arange(program["input"]["size"])), strict=True))
     return {
         "format": FORMAT,

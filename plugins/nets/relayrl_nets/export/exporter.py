@@ -29,7 +29,8 @@ _BOUNDED = "bounded_means"
 class Exporter:
     """The network `mlp` maps `features` to the head's logits, then its means.
 
-    If `features` is an `Encoder`, its weights are those whose names start with the network's.
+    If `features` is an `Encoder`, its weights are those whose names start with the network's, and the model's
+    spaces lack its privileged keys.
     A `squashed` head's network also gives log standard deviations, which the graph clamps to
     [-20, 2]. A `gaussian` head's are the parameter `NAME.log_std`, where NAME is the network's.
     With `bounded` its means pass through tanh. With `readout`, the network's outputs are multiplied by that matrix.
@@ -51,8 +52,11 @@ class Exporter:
     ) -> None:
         self._readout, self.bounded, self._distribution = readout, bounded, distribution
         outputs = mlp.outputs if readout is None else readout.shape[1]
-        if (mlp.inputs, outputs) != (features.size, wanted := network_outputs(head)):
-            raise ValueError(f"The network must map {features.size} inputs to {wanted} outputs.")
+        inputs, seen = features.size, spaces
+        if isinstance(features, Encoder):
+            inputs, seen = features.policy_size, Spaces(features.layout.space, spaces.action)
+        if (mlp.inputs, outputs) != (inputs, wanted := network_outputs(head)):
+            raise ValueError(f"The network must map {inputs} inputs to {wanted} outputs.")
         self._spaces, self._head, self._front = spaces, head, features
         self._features = features.features if isinstance(features, Encoder) else features
         self._mlp, self._parameters = mlp, parameters
@@ -60,7 +64,7 @@ class Exporter:
         self._log_std = f"{mlp.name}.log_std" if head.kind == "gaussian" and head.parameters else None
         self._memory = memory = features.memory if isinstance(features, Encoder) else None
         self._meaning = Meaning(
-            spaces=spaces,
+            spaces=seen,
             head=head.kind,
             agents=tuple(agents),
             noise_correlation=noise_correlation if head.parameters else 0.0,
@@ -197,7 +201,7 @@ class Exporter:
 
         Returns whether the model takes masks.
         """
-        file = read_policy(model, self._spaces)
+        file = read_policy(model, self._meaning.spaces)
         graph = file.graph
         saved = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
         self._mlp.config.check_fits(describe_network(graph, saved))

@@ -10,6 +10,7 @@ from relayrl_core import ConfigError, Head, Model, Spaces
 from relayrl_nets.arrays import Array
 from relayrl_nets.networks.features import Features
 from relayrl_nets.networks.operations import ONNX_ACTIVATIONS
+from relayrl_nets.privileged import keys_of
 
 
 def read_policy(model: Model, spaces: Spaces) -> onnx.ModelProto:
@@ -19,6 +20,12 @@ def read_policy(model: Model, spaces: Spaces) -> onnx.ModelProto:
         raise ConfigError(
             "run.start_from is a model from elsewhere, whose layers cannot be told apart. "
             "Give a run or a bundle that RelayRL trained."
+        )
+    theirs, ours = keys_of(meaning.spaces.observation), keys_of(spaces.observation)
+    if theirs and ours and theirs != ours:
+        raise ConfigError(
+            f"run.start_from takes the keys {', '.join(theirs)}, but this policy would take {', '.join(ours)}. "
+            "Name the keys that it does not take, and only those, in algorithm.network.privileged."
         )
     if meaning.spaces != spaces:
         raise ConfigError(

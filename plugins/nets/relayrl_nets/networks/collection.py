@@ -42,19 +42,21 @@ class NetworkCollection:
         output_gain: float,
         weights: Mapping[str, Array] | None,
         batch_norm: bool = False,
+        is_policy: bool = False,
     ) -> Network:
         encoder = self._encoder if inputs is None else None
         owner = self.policy if encoder and (config.share_encoder or config.memory) else None
         if config.ortho_init is not None:
             scheme, output_gain = ("orthogonal", output_gain) if config.ortho_init else ("uniform", 1.0)
-        size = inputs or self._encoder.size
+        size = inputs or (self._encoder.policy_size if is_policy else self._encoder.size)
         mlp = None if outputs is None else Mlp(name, size, outputs, config, batch_norm)
         initial: dict[str, Array] = {}
         with self._compute.learning():
             initial |= mlp.initial(self._rng, scheme=scheme, output_gain=output_gain) if mlp else {}
             initial |= encoder.initial(name, self._rng) if encoder and not owner else {}
         initial |= {f"{name}.{key}": array for key, array in (weights or {}).items()}
-        return self.add(Network(name, encoder, mlp, Parameters(initial, self._compute), owner=owner))
+        parameters = Parameters(initial, self._compute)
+        return self.add(Network(name, encoder, mlp, parameters, owner=owner, is_policy=is_policy))
 
     def add_optimizer(
         self, networks: Sequence[Network | Vector], name: str, eps: float, max_norm: float | None

@@ -1,7 +1,7 @@
 """All that lies between an observation and an MLP: features, CNNs for images, or the user's module."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,13 +13,14 @@ from relayrl_nets.images import find_images, report_flattened
 from relayrl_nets.networks.cnn import Cnn
 from relayrl_nets.networks.features import Features, port_dtype, port_name
 from relayrl_nets.networks.memory import CARRY, Memory
+from relayrl_nets.privileged import policy_layout
 from relayrl_nets.tensors.functions import Tensor, cat
 from relayrl_nets.weights.devices import require
 
 if TYPE_CHECKING:
     from relayrl_nets.networks.own_module import OwnModule
 
-VECTOR = "features"
+VECTOR, _PRIVILEGED = "features", "privileged"
 PREFIX = "encoder."
 
 
@@ -29,6 +30,9 @@ class Encoder:
     Each network has its own `initial(NAME, rng)`, and runs on `inputs(observations)`. Unless `learned`, it
     is no more than its `features`. A user's module that cannot be built, run or exported raises
     `ConfigError` here.
+
+    The policy gets the first `policy_size` numbers, which come from `layout`. The rest are the privileged keys,
+    flattened, for the other networks.
     """
 
     def __init__(
@@ -40,7 +44,11 @@ class Encoder:
         normalize: bool = False,
         name: str = "features",
     ) -> None:
-        self.layout = layout
+        whole = layout
+        self.layout = layout = policy_layout(whole, network.privileged)
+        self.privileged: Features | None = None
+        if withheld := whole.leaves.keys() - layout.leaves.keys():
+            self.privileged = Features(whole, normalize=normalize, name=_PRIVILEGED, paths=withheld)
         self.module: OwnModule | None = None
         self.cnns: dict[str, Cnn] = {}
         if network.encoder is None:
@@ -67,13 +75,24 @@ class Encoder:
         self.learned = bool(self.module or self.cnns or network.memory)
         self._uniform = network.ortho_init is False
         widths = [self.features.size, *(cnn.size for cnn in self.cnns.values())]
-        self.size = self.module.size if self.module else sum(widths)
-        if not self.size:
+        size = self.module.size if self.module else sum(widths)
+        if not size:
             raise ConfigError(
                 f"The observation space {layout.space} has no elements. Give it one, even a constant."
             )
-        self.memory = Memory(network.memory, self.size, network.memory_size) if network.memory else None
-        self.size = self.memory.size if self.memory else self.size
+        self.memory = Memory(network.memory, size, network.memory_size) if network.memory else None
+        self.policy_size = self.memory.size if self.memory else size
+        extra = self.privileged.size if self.privileged else 0
+        self.size, self.flat_size = self.policy_size + extra, self.features.size + extra
+
+    @property
+    def normalizers(self) -> list[Features]:
+        return [self.features, self.privileged] if self.privileged else [self.features]
+
+    def flat_inputs(self, observations: Columns) -> Floats:
+        """The leaves that are flattened, as [rows, flat_size]. Unless the encoder is `learned`, this is its result."""
+        features = self.features(observations)
+        return np.hstack([features, self.privileged(observations)]) if self.privileged else features
 
     def inputs(self, observations: Columns) -> Columns:
         """What a learned encoder takes, with a row per observation. Images stay uint8, and are not copied."""
@@ -81,10 +100,11 @@ class Encoder:
             port_name(path): observations[path].astype(port_dtype(leaf), copy=False)
             for path, leaf in self._whole.items()
         }
+        arrays |= {_PRIVILEGED: self.privileged(observations)} if self.privileged else {}
         return arrays | ({VECTOR: self.features(observations)} if self.features.size else {})
 
     def __call__(self, weights: Mapping[str, Tensor], inputs: Mapping[str, Tensor]) -> Tensor:
-        """From what `inputs` gave, as tensors, to [rows, size]. `weights` lack the network's prefix."""
+        """From what `inputs` gave, as tensors, to [rows, policy_size]. `weights` lack the network's prefix."""
         features = self._encode_in_torch(weights, inputs) if self.module or self.cnns else inputs[VECTOR]
         if self.memory is None:
             return features
@@ -93,6 +113,14 @@ class Encoder:
                 "algorithm.network.memory is set, but this algorithm does not learn from sequences. Remove it."
             )
         return self.memory(weights, features, inputs)
+
+    def fit_to(self, encoded: Tensor, inputs: Any, is_policy: bool) -> Tensor:
+        """What an MLP takes: the policy's without the privileged values, and any other with them."""
+        if self.privileged is None:
+            return encoded
+        if self.learned:
+            return encoded if is_policy else cat([encoded, inputs[_PRIVILEGED]], 1)
+        return encoded[:, : self.policy_size] if is_policy else encoded
 
     def _encode_in_torch(self, weights: Mapping[str, Tensor], inputs: Mapping[str, Tensor]) -> Tensor:
         from relayrl_nets.networks.convolving import convolve

@@ -23,6 +23,7 @@ class Network:
     """An encoder and then an MLP, either of which may be absent. Its weights' names start with `name`.
 
     With an `owner`, the encoder's weights are that network's, and a step works its output out once for both.
+    One that `is_policy` does not see the privileged keys.
     """
 
     def __init__(
@@ -34,8 +35,9 @@ class Network:
         *,
         frozen: bool = False,
         owner: "Network | None" = None,
+        is_policy: bool = False,
     ) -> None:
-        self.owner = owner
+        self.owner, self._is_policy = owner, is_policy
         self.bounded_from: int | None = None
         """If set, its outputs from this one on pass through tanh."""
         self.name, self.encoder, self.mlp, self.parameters = name, encoder, mlp, parameters
@@ -43,9 +45,12 @@ class Network:
 
     def __call__(self, inputs: Any, statistics: Statistics = ()) -> Tensor:
         """From what `Parts.inputs` gave, or without an encoder from [rows, inputs], to [rows, outputs]."""
-        if self.encoder and self.encoder.learned:
-            inputs = (self.owner or self)._encode(inputs)
-            inputs = inputs.detach() if self._frozen else inputs
+        if self.encoder:
+            encoded = inputs
+            if self.encoder.learned:
+                encoded = (self.owner or self)._encode(inputs)
+                encoded = encoded.detach() if self._frozen else encoded
+            inputs = self.encoder.fit_to(encoded, inputs, self._is_policy)
         outputs = self.mlp(self._read, inputs, statistics) if self.mlp else inputs
         if (start := self.bounded_from) is None:
             return outputs
@@ -71,7 +76,9 @@ class Network:
         owner = self.owner and self.owner.on(
             parameters if self.owner.parameters is self.parameters else self.owner.parameters
         )
-        other = Network(self.name, self.encoder, self.mlp, parameters, frozen=True, owner=owner)
+        other = Network(
+            self.name, self.encoder, self.mlp, parameters, frozen=True, owner=owner, is_policy=self._is_policy
+        )
         other.bounded_from = self.bounded_from
         return other
 

@@ -5,12 +5,18 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from relayrl_core import Array, Callback, Experience, Message, RelayError, Run
+from relayrl_core import Array, Callback, Experience, Message, RelayError, Run, Spaces, assign_policies
 from relayrl_core.builtin.live.learner.screening import Repeats
 from relayrl_core.builtin.live.link.payloads import experience_message, read_own_batch
 
 _LEAST_SECONDS_BETWEEN_SAVES, _WORK_PER_SAVE = 1.0, 20
 """The pause after a save is this many times as long as the save took, so that saving takes 5% of the time."""
+
+
+def recorded_spaces(run: Run) -> dict[str, Spaces]:
+    """The spaces of each policy's steps. They may have privileged keys, which its model's own spaces lack."""
+    agents = run.task.agents
+    return {name: agents[agent] for agent, name in assign_policies(agents, run.trainer.models()).items()}
 
 
 class InterimSaves(Callback):
@@ -46,13 +52,11 @@ class InterimSaves(Callback):
         return {"rollout": waiting, "streams": self.repeats.to_save()}, arrays
 
     def _restore(self, values: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
-        trainer, batches = self._run.trainer, {}
+        trainer, spaces, batches = self._run.trainer, recorded_spaces(self._run), {}
         for n, fields in enumerate(values["batches"]):
             own = {
                 key.removeprefix(f"{n}:"): array for key, array in arrays.items() if key.startswith(f"{n}:")
             }
             (name,) = fields["policies"]
-            meaning = trainer.models()[name].metadata.meaning
-            assert meaning is not None
-            batches[name] = read_own_batch(Message("batch", fields, own), meaning.spaces)
+            batches[name] = read_own_batch(Message("batch", fields, own), spaces[name])
         trainer.rollout.replace(batches, values["steps"])

@@ -26,7 +26,7 @@ from relayrl_core import (
 from relayrl_core.builtin.live.decisions.ledger import FILE_NAME, Ledger, closed_experience
 from relayrl_core.builtin.live.learner.opening import take_weights
 from relayrl_core.builtin.live.learner.outliers import ValueScreen
-from relayrl_core.builtin.live.learner.saving import InterimSaves
+from relayrl_core.builtin.live.learner.saving import InterimSaves, recorded_spaces
 from relayrl_core.builtin.live.learner.screening import OwnModels, Repeats, SkipFailedUpdates, keep_only
 from relayrl_core.builtin.live.link.payloads import Schema, model_message, read_seed
 from relayrl_core.builtin.live.link.receiver import Receiver
@@ -51,7 +51,8 @@ class TrainingService:
         self._run, self._endpoint, self._wire = run, endpoint, wire
         played = {name: m.metadata.meaning for name, m in run.trainer.models().items() if m.metadata.meaning}
         schemas = {
-            name: Schema(own.spaces, run.task.state_size, own.carry_size) for name, own in played.items()
+            name: Schema(spaces, run.task.state_size, played[name].carry_size)
+            for name, spaces in recorded_spaces(run).items()
         }
         self._recurrent = {name for name, own in played.items() if own.carry_size}
         self._receiver = Receiver(
