@@ -27,6 +27,7 @@ nav:
       - masks.md
       - networks.md
       - memory.md
+      - robots.md
       - replay.md
       - offline.md
       - multi-agent.md

@@ -74,11 +74,11 @@ KINDS = {
         _off_policy("sac", "leaky_relu"),
         True,
     ),
-    "privileged": (
-        gym.Dict(hidden=gym.Discrete(3), seen=VECTOR),
-        gym.Discrete(3),
-        _ppo(privileged=["hidden"]),
-        False,
+    "robot": (
+        gym.Dict(hidden=gym.Discrete(3), mode=gym.Discrete(2), seen=VECTOR),
+        gym.Dict(a=gym.Box(-1, 3, (2,)), b=gym.Discrete(3, start=1), c=gym.Box(0, 1, ())),
+        _ppo(privileged=["hidden"], history=3),
+        True,
     ),
     "td3": (VECTOR, gym.Box(-2, 2, (3,)), _off_policy("td3", "relu", normalize_observations=False), False),
 }

@@ -302,6 +302,9 @@ class Policy {
     if (![distribution, nextCarry, sample, [logProb]].every((numbers) => numbers.every(Number.isFinite))) {
       throw new RangeError("The policy gave a NaN or an infinity. Check the scale of the observation.");
     }
+    const action = this.#decode(sample);
+    // A history remembers the action that was taken, which may not be the best one that the program put there.
+    if (this.described.carries_action) nextCarry.splice(-action.length, action.length, ...action);
     return {
       policy: this,
       input,
@@ -311,7 +314,7 @@ class Policy {
       noise,
       sample,
       logProb,
-      action: this.#decode(sample),
+      action,
       reward: 0,
     };
   }

@@ -45,6 +45,8 @@ class Meaning:
     """How much of a sampling actor's normal draw carries over to its next step."""
     carry_size: int = 0
     """Above 0 for a recurrent policy."""
+    history: int = 0
+    """How many earlier steps the carry holds. If any, it ends with the last action, leaf by leaf."""
 
 
 @attrs.frozen(kw_only=True)
@@ -93,6 +95,7 @@ class Metadata:
                 "format_version": FORMAT_VERSION,
                 "noise_correlation": self.meaning.noise_correlation,
                 "carry_size": self.meaning.carry_size,
+                "history": self.meaning.history,
                 "spaces": self.meaning.spaces.to_json(),
                 "head": self.meaning.head,
                 "epsilon": self.meaning.epsilon,
@@ -178,11 +181,12 @@ def _read_meaning(fields: Any) -> Meaning:
     epsilon, agents, origin = fields.get("epsilon", 0.0), fields.get("agents", []), fields.get("origin", {})
     if isinstance(epsilon, bool) or not isinstance(epsilon, int | float) or not 0 <= epsilon <= 1:
         raise _wrong(fields, "epsilon", "a number from 0 to 1")
-    correlation, carry_size = fields.get("noise_correlation", 0.0), fields.get("carry_size", 0)
+    correlation = fields.get("noise_correlation", 0.0)
     if type(correlation) not in (int, float) or not 0 <= correlation <= 1:
         raise _wrong(fields, "noise_correlation", "a number from 0 to 1")
-    if type(carry_size) is not int or carry_size < 0:
-        raise _wrong(fields, "carry_size", "a whole number")
+    for key, count in (counts := {key: fields.get(key, 0) for key in ("carry_size", "history")}).items():
+        if type(count) is not int or count < 0:
+            raise _wrong(fields, key, "a whole number")
     if not isinstance(agents, list) or not all(isinstance(agent, str) for agent in agents):
         raise _wrong(fields, "agents", "a list of names")
     if not isinstance(origin, Mapping):
@@ -191,6 +195,8 @@ def _read_meaning(fields: Any) -> Meaning:
         spaces = Spaces.from_json(fields.get("spaces"))
     except InputError as cause:
         raise ModelError(f"relayrl.spaces cannot be read. {cause}") from cause
+    if counts["history"] and counts["carry_size"] < sum(leaf.size for leaf in spaces.actions.leaves.values()):
+        raise _wrong(fields, "history", "0, since the carry is too small to hold an action")
     return Meaning(
         spaces=spaces,
         head=fields["head"],
@@ -198,5 +204,5 @@ def _read_meaning(fields: Any) -> Meaning:
         agents=tuple(agents),
         origin=origin,
         noise_correlation=correlation,
-        carry_size=carry_size,
+        **counts,
     )

@@ -1,5 +1,7 @@
 """Makes a `Policy` of a session, once its graph is known to match its metadata."""
 
+import attrs
+
 from relayrl_core.data.layout import Layout
 from relayrl_core.errors import ModelError
 from relayrl_core.model.backend import Session
@@ -42,4 +44,4 @@ def open_policy(session: Session, metadata: Metadata, version: int) -> Policy:
     policy = Policy(
         runner, meaning.spaces, head, version, best, drawing, meaning.epsilon, meaning.noise_correlation
     )
-    return policy.tried_out(metadata.output_shape)
+    return attrs.evolve(policy, has_history=meaning.history > 0).tried_out(metadata.output_shape)

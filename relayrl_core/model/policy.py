@@ -57,6 +57,7 @@ class Policy:
     on_device: Callable[[Columns], Floats | None] | None = None
     """`LiveWeights.distribution`."""
     compiled: LivePolicy | None = None
+    has_history: bool = False
     memory_size: int = attrs.field(init=False)
     """How many numbers an actor keeps between steps: the carry, and then the last noise if noise is correlated."""
     chooser: Chooser = attrs.field(init=False)
@@ -197,7 +198,14 @@ class Policy:
             following[:, size:] = noise = kept * last + np.sqrt(1 - kept**2) * fresh
         step = self.choose(observations, masks, results, rng, noise)
         step.carries, step.memory = self.carries(memory), following
+        self.note_actions(following, step.actions)
         return step
+
+    def note_actions(self, memory: Floats | None, actions: Columns) -> None:
+        """Ends a history's carry with the actions that the environment gets, which may not be the graph's best."""
+        if self.has_history and memory is not None and memory.shape[1] == self.memory_size:
+            flat = np.concatenate([actions[path].reshape(len(memory), -1) for path in self.head.spans], 1)
+            memory[:, self.runner.carry_size - flat.shape[1] : self.runner.carry_size] = flat
 
     def choose(
         self,

@@ -112,6 +112,15 @@ def test_a_run_starts_from_it_only_with_the_same_keys(trained, source, tmp_path)
 
 
 @pytest.mark.slow
+def test_a_robot_that_lacks_the_key_learns_on_from_the_policy_alone(trained, tmp_path, caplog):
+    sensors = {"name": "gymnasium.wrappers:FilterObservation", "kwargs": {"filter_keys": ["place"]}}
+    env, still = LOTTERY | {"wrappers": [sensors]}, {"learning_rate": 0.0, "critic_warmup_steps": 999}
+    again = train(tables(PPO | still, 128, env, {"start_from": str(trained)}, privileged=[]), tmp_path)
+    assert load_model(again.model).act(PLACE) == pytest.approx(load_model(trained).act(PLACE), abs=1e-6)
+    assert "only its policy is taken" in caplog.text
+
+
+@pytest.mark.slow
 def test_collectors_send_the_key(tmp_path):
     train(tables() | {"collectors": {"count": 1}}, tmp_path)
     assert last_figure(tmp_path, "explained_variance") > 0.8

@@ -1,5 +1,6 @@
 """All the recorded steps, in memory."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -73,6 +74,15 @@ class Dataset:
         return {
             k.removeprefix(prefix): a.take(rows, 0) for k, a in self._columns.items() if k.startswith(prefix)
         }
+
+    @functools.cached_property
+    def previous(self) -> Rows:
+        """For each row, that of the step which led to it, or -1. It may lie in an earlier piece of the episode."""
+        previous, steps = np.full(self._size, -1), np.flatnonzero(self["episodes"])
+        previous[steps + 1] = steps
+        for run in self.episodes(steps):
+            previous[run[1:]] = run[:-1]
+        return previous
 
     def episodes(self, rows: Rows) -> list[Rows]:
         """Those rows, in runs of consecutive steps. An episode's pieces are joined, wherever they lie."""

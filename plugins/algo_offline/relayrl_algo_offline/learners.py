@@ -68,9 +68,15 @@ class BcLearner:
             drawn.append(self._episodes[rng.integers(len(self._episodes))])
         return np.concatenate(drawn)
 
+    def _inputs(self, rows: Rows) -> Any:
+        data, windows = self.data, None
+        if history := self.parts.encoder.history:
+            windows = history.from_steps(rows, data.previous.take, data.observations, data["actions"])
+        return self.parts.inputs(data.observations(rows), windows)
+
     def _columns(self, rows: Rows) -> dict[str, Any]:
         data, parts = self.data, self.parts
-        inputs = parts.inputs(data.observations(rows))
+        inputs = self._inputs(rows)
         if self._episodes is not None:
             starts = (np.diff(data["places"][rows], prepend=-2) != 1) | (
                 np.diff(data["episodes"][rows], prepend=0) != 0
@@ -116,7 +122,7 @@ class IqlLearner(BcLearner):
 
     def __init__(self, config: IqlConfig, context: Context) -> None:
         if config.network.memory:
-            raise ConfigError('iql has no network.memory. Use "bc", or record stacked frames.')
+            raise ConfigError('iql has no network.memory. Use "bc", or network.history.')
         if context.columns is not None and context.columns.reward is None:
             raise ConfigError('iql needs rewards. Name their column as data.columns.reward, or use "bc".')
         super().__init__(config, context)
@@ -151,7 +157,7 @@ class IqlLearner(BcLearner):
         options = [actions[:, index, None] == np.arange(count) for index, count in enumerate(head.choices)]
         return columns | {
             "spread_actions": np.hstack([*options, actions[:, len(options) :]], dtype=np.float32),
-            "next_observations": self.parts.inputs(data.observations(rows + 1)),
+            "next_observations": self._inputs(rows + 1),
             "rewards": data["rewards"][rows] * self._scale,
             "terminated": data["terminated"][rows],
         }

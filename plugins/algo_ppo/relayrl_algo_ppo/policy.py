@@ -194,6 +194,7 @@ class PpoPolicy:
 
     def start_from(self, models: Mapping[str, Model], state: State | None) -> None:
         """A bundle has only the policy. A run's state has the critic too, and the scale of its values."""
+        state = self.parts.fitting_state(state)
         if state is not None and state.values["normalize_rewards"] != self._config.normalize_rewards:
             state = None
         self.parts.start_from(models, state)

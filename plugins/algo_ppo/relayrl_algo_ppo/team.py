@@ -88,9 +88,15 @@ class TeamLearner:
         )
         if not (encoder := self.policies[name].parts.encoder).privileged:
             return seen, reached
+
+        def join(states: Floats, observations: Columns, carries: Floats | None) -> Floats:
+            return np.hstack(
+                [states, encoder.flat_inputs(observations, encoder.windows(observations, carries))]
+            )
+
         return (
-            np.hstack([seen, encoder.flat_inputs(batch.observations)]),
-            np.hstack([reached, encoder.flat_inputs(batch.final_observations)]),
+            join(seen, batch.observations, batch.carries),
+            join(reached, batch.final_observations, batch.final_carries),
         )
 
     def models(self) -> dict[str, Model]:

@@ -40,6 +40,8 @@ def describe(model: Model, program: Program) -> list[str]:
                 lines.append(f"  {place}  the options of {as_comment_text(spaces.actions.name(path))}")
     if size := program.spans["carry"].size:
         lines += ["", f"The carry is {size} numbers, which acting updates in place. Zeros start an episode."]
+    if model.metadata.meaning.history:
+        lines += ["It ends with the action. If you apply another action than that, write yours there."]
     return lines
 
 

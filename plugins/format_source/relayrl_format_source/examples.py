@@ -35,11 +35,11 @@ def make_examples(model: Model, program: Program) -> Floats:
         scale = _TOLERANCE * max(1, np.abs(output).max(), head.radius.max(initial=0))
         given = [*parts.values(), mask[: sizes["mask"].size], carry]
         results = [*step.actions.values(), next_carry, output]
-        tolerances = [
-            *_action_tolerances(head, output, mask, scale),
-            np.full(len(carry), _TOLERANCE),
-            np.full(len(output), scale),
-        ]
+        of_action = np.concatenate(_action_tolerances(head, output, mask, scale))
+        of_carry = _TOLERANCE * np.maximum(np.abs(next_carry), 1)
+        if model.metadata.meaning.history:  # The carry ends with the action.
+            of_carry[-len(of_action) :] = of_action
+        tolerances = [of_action, of_carry, np.full(len(output), scale)]
         rows.append(np.concatenate([np.ravel(part) for part in (*given, *results, *tolerances)]))
     return np.array(rows, np.float32)
 

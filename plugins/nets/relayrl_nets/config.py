@@ -44,6 +44,11 @@ class NetworkConfig:
     privileged: tuple[str, ...] = setting(
         (), "Keys of a Dict observation that only the critics see. The model does not take them."
     )
+    history: int = setting(
+        0,
+        "How many earlier observations and actions the policy also sees. They are its carry.",
+        within(0, 256),
+    )
 
     def describe(self) -> dict[str, Any]:
         """The settings that weights depend on, as JSON."""
@@ -57,6 +62,7 @@ class NetworkConfig:
             "memory": self.memory or "unset",
             "memory_size": self.memory_size if self.memory else 0,
             "privileged": sorted(set(self.privileged)),
+            "history": self.history,
             # Only the name, since a run and its file may be moved.
             "encoder": self.encoder.name if self.encoder else "unset",
             "encoder_kwargs": json.dumps(

@@ -57,6 +57,11 @@ class OffPolicy:
                 f"algorithm.buffer_size is {config.buffer_size}, but one step of {context.copies} copies "
                 f"has {2 * context.copies} observations. Raise it."
             )
+        if config.her and parts.encoder.history:
+            raise ConfigError(
+                "algorithm.her cannot be used with algorithm.network.history, since a step with another goal has "
+                "no past. Remove one of them."
+            )
         self._config, self.parts, self.step = config, parts, parts.gradient_step(step)
         self._numbers, self._noises, self._epsilon = numbers, noises, epsilon
         self._random_correlation = random_correlation
@@ -236,7 +241,7 @@ class OffPolicy:
             check_setting("algorithm.normalize_rewards", self._config.normalize_rewards, saved)
 
     def start_from(self, models: Mapping[str, Model], state: State | None) -> None:
-        if state is not None:
+        if (state := self.parts.fitting_state(state)) is not None:
             self._check_rewards(state)
             if self._rewards is not None:
                 self._rewards.restore_scale(state.arrays)

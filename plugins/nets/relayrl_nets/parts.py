@@ -63,7 +63,9 @@ class Parts:
         # A child of the seed, so that these draws are unrelated to those of an actor with the same seed.
         self.rng = rng or np.random.default_rng(context.seed).spawn(1)[0]
         with self.compute.learning():
-            self.encoder = Encoder(self.spaces.observations, network, self.rng, normalize=normalize)
+            self.encoder = Encoder(
+                self.spaces.observations, network, self.rng, normalize=normalize, head=self.head
+            )
         self.masked = False
         """Whether any step came with a mask. The models then take one."""
         self.action_units: ActionUnits | None = None
@@ -164,11 +166,11 @@ class Parts:
         """With `alpha`, steps are drawn by their priority to that power."""
         if self.encoder.memory:
             raise ConfigError(
-                "algorithm.network.memory needs an on-policy algorithm, such as ppo. Here, stack frames instead: "
-                'add [[env.wrappers]] with name = "gymnasium.wrappers:FrameStackObservation" and '
-                "kwargs = { stack_size = 4 }."
+                "algorithm.network.memory needs an on-policy algorithm, such as ppo. Here, use "
+                "algorithm.network.history, or for images add [[env.wrappers]] with name = "
+                '"gymnasium.wrappers:FrameStackObservation" and kwargs = { stack_size = 4 }.'
             )
-        self._replay = Replay(self.spaces.observations, self.head, capacity, alpha)
+        self._replay = Replay(self.spaces.observations, self.head, capacity, alpha, self.encoder.history)
         return self._replay
 
     def gradient_step(self, function: Callable[..., Any]) -> GradientStep:
@@ -189,21 +191,22 @@ class Parts:
             self.encoder.privileged.update(batch.observations)
         self.masked |= batch.masks is not None or (self._replay is not None and self._replay.masked)
 
-    def inputs(self, observations: Columns) -> Floats | Columns:
-        """Observations as a column of a minibatch, for the networks that take them."""
+    def inputs(self, observations: Columns, windows: Floats | None = None) -> Floats | Columns:
+        """Observations as a column of a minibatch. With `history` they need their windows: see `Encoder.windows`."""
         encoder = self.encoder
-        return encoder.inputs(observations) if encoder.learned else encoder.flat_inputs(observations)
+        return encoder.inputs(observations) if encoder.learned else encoder.flat_inputs(observations, windows)
 
     def sequences(self, batch: Batch) -> tuple[Floats | Columns, Floats | Columns]:
-        """`inputs` for a batch's steps and for its final observations, with what `memory` needs if that is set."""
-        seen: Any = self.inputs(batch.observations)
-        reached: Any = self.inputs(batch.final_observations)
+        """`inputs` for a batch's steps and for its final observations, with what `memory` or `history` needs."""
+        windows, finals = self.encoder.windows, batch.final_observations
+        seen: Any = self.inputs(batch.observations, windows(batch.observations, batch.carries))
+        reached: Any = self.inputs(finals, windows(finals, batch.final_carries))
         return with_carries(batch, seen, reached) if self.encoder.memory else (seen, reached)
 
-    def from_scratch(self, inputs: Any, starts: Flags) -> Columns:
-        """`inputs` for a network with `memory`, as sequences that begin at `starts` with an empty carry."""
-        assert self.encoder.memory is not None
-        carries = np.zeros((len(starts), self.encoder.memory.carry_size), np.float32)
+    def from_scratch(self, inputs: Any, starts: Flags, carries: Floats | None = None) -> Columns:
+        """`inputs` for a network with `memory`, as sequences that begin at `starts` with `carries` or empty ones."""
+        if carries is None:
+            carries = np.zeros((len(starts), self.encoder.carry_size), np.float32)
         return in_sequences(inputs, carries, starts)
 
     def shuffle(self, batch: Batch) -> Integers:
@@ -211,11 +214,11 @@ class Parts:
         return shuffle_sequences(batch, self.rng) if self.encoder.memory else self.rng.permutation(len(batch))
 
     def columns(self, drawn: Transitions) -> dict[str, Any]:
-        """Steps from the replay as a minibatch, with a column for each of their fields but `slots`."""
+        """Steps from the replay as a minibatch, with a column for each of their fields but `slots` and the windows."""
         columns = attrs.asdict(drawn, recurse=False)
         del columns["slots"]
-        columns["observations"] = self.inputs(drawn.observations)
-        columns["next_observations"] = self.inputs(drawn.next_observations)
+        columns["observations"] = self.inputs(drawn.observations, columns.pop("windows"))
+        columns["next_observations"] = self.inputs(drawn.next_observations, columns.pop("next_windows"))
         return columns
 
     @functools.cached_property
@@ -287,6 +290,16 @@ class Parts:
             )
             for features in self.encoder.normalizers:
                 features.refit(replay.observations())
+
+    def fitting_state(self, state: State | None) -> State | None:
+        """A run's `state` to start from, or None if its critics saw other privileged keys. Its policy may still fit."""
+        saved = state.values.get("network", {}).get("privileged", []) if state else []
+        if state is None or saved == self._config.describe()["privileged"]:
+            return state
+        logging.getLogger("relayrl").warning(
+            "run.start_from has another algorithm.network.privileged, so only its policy is taken, not its critics."
+        )
+        return None
 
     def start_from(self, models: Mapping[str, Model], state: State | None) -> None:
         """Takes every network and target from a run's `state`, or else the policy and its normaliser from a model."""

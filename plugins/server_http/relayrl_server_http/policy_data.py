@@ -33,6 +33,7 @@ def describe_policy(policy: Policy) -> dict[str, Any]:
         "head": head.kind,
         "epsilon": policy.epsilon,
         "noise_correlation": policy.correlation,
+        "carries_action": policy.has_history,
         "program": program,
     }
 

@@ -115,7 +115,7 @@ def _log_weights(
     head = policy.head
     lengths, rng = [len(each) for each in episodes], np.random.default_rng(0) if sample else None
     seen = join_rows([policy.spaces.observations.many(each.observations) for each in episodes])
-    taken = head.encode(join_rows([policy.spaces.actions.many(each.actions) for each in episodes]))
+    taken = head.encode(actions := join_rows([policy.spaces.actions.many(each.actions) for each in episodes]))
     masks = policy.find_masks(seen, join_masks([each.masks for each in episodes], lengths))
     starts, steps = np.cumsum([0, *lengths[:-1]]), []
     if not policy.runner.carry_size:
@@ -124,6 +124,7 @@ def _log_weights(
         for row in (slice(n, n + 1) for n in range(start, start + length)):
             memory = steps[-1].memory if row.start > start else None
             steps.append(policy.decide(take_rows(seen, row), take_rows(masks, row), rng, memory))
+            policy.note_actions(steps[-1].memory, take_rows(actions, row))
     if sample:
         drawn = taken[:, len(head.choices) :]
         counts["clipped"] += int(np.count_nonzero(np.abs(drawn) == 1))

@@ -11,6 +11,7 @@ from relayrl_nets.compiler.program import FEW_ROWS, Program
 from relayrl_nets.compiler.threads import Threads, threads_of
 from relayrl_nets.engines.compiled_engine import record
 from relayrl_nets.networks.features import Features
+from relayrl_nets.networks.history import History
 from relayrl_nets.tensors import nodes
 from relayrl_nets.tensors.axes import node_shape
 from relayrl_nets.tensors.functions import Tensor, cat, where
@@ -60,6 +61,7 @@ class CompiledPolicy:
         forward: Forward,
         arrays: Mapping[str, Array],
         carry_size: int,
+        history: History | None,
     ) -> None:
         self._threads, self._head, self._features, self._forward = (
             threads_of(compute),
@@ -67,18 +69,25 @@ class CompiledPolicy:
             features,
             forward,
         )
-        self._arrays, self._carry_size = arrays, carry_size
+        self._arrays, self._carry_size, self._history = arrays, carry_size, history
         self._idle: dict[int, _Function] = {}
         """By their rows. A call takes its function out, so two threads never share one."""
 
     def _evaluate(self, features: Tensor, carries: Tensor | None = None) -> list[Tensor]:
         weights = {name: _watch(array) for name, array in self._arrays.items()}
-        return self._forward(weights, self._features.rescale(weights, features), carries)
+        return self._forward(weights, (self._history or self._features).rescale(weights, features), carries)
 
     def distribution(self, observations: Columns, carries: Floats | None) -> list[Floats] | None:
-        features = self._features.flatten(observations)
+        if self._history is None:
+            return self._run(self._features.flatten(observations), carries)
+        # A history only moves numbers about, which NumPy does as quickly as machine code would.
+        assert carries is not None
+        results = self._run(windows := self._history.from_carries(observations, carries), None)
+        return results and [*results, self._history.next_carries(windows)]
+
+    def _run(self, features: Floats, carries: Floats | None) -> list[Floats] | None:
         if (function := self._idle.pop(len(features), None)) is None:
-            widths = {"features": self._features.size, "carries": self._carry_size}
+            widths = {"features": features.shape[1], "carries": 0 if carries is None else self._carry_size}
             function = _Function(
                 self._threads, lambda steps: self._evaluate(**vars(steps)), len(features), **widths
             )

@@ -62,13 +62,15 @@ class Exporter:
         self._mlp, self._parameters = mlp, parameters
         self._last_layer = f"layer{len(mlp.layers) - 1}"
         self._log_std = f"{mlp.name}.log_std" if head.kind == "gaussian" and head.parameters else None
-        self._memory = memory = features.memory if isinstance(features, Encoder) else None
+        encoder = features if isinstance(features, Encoder) else None
+        self._memory, self._history = (encoder.memory, encoder.history) if encoder else (None, None)
         self._meaning = Meaning(
             spaces=seen,
             head=head.kind,
             agents=tuple(agents),
             noise_correlation=noise_correlation if head.parameters else 0.0,
-            carry_size=memory.carry_size if memory else 0,
+            carry_size=encoder.carry_size if encoder else 0,
+            history=self._history.length if self._history else 0,
         )
         self._models: dict[tuple[bool, bool, float], Model] = {}
         self._views = self._learned(parameters.arrays()) if parameters.compute.device == "cpu" else None
@@ -126,7 +128,9 @@ class Exporter:
 
     def _build(self, masked: bool) -> Model:
         graph, head = Graph(), self._head
-        value = self._front.add_nodes(graph)
+        value, carried = (
+            self._history.add_nodes(graph) if self._history else (self._front.add_nodes(graph), None)
+        )
         for name, array in (self._features.weights() | self._learned(self._parameters.arrays())).items():
             graph.weight(name, array)
         for operation, keys in self._mlp.operations():
@@ -140,7 +144,7 @@ class Exporter:
             value = graph.join(
                 [graph.columns(value, slice(0, head.logits), width), means] if head.logits else [means]
             )
-        model = finish_policy(graph, self._meaning, value, self._log_std and "log_std", masked)
+        model = finish_policy(graph, self._meaning, value, self._log_std and "log_std", masked, carried)
         live = LiveWeights(graph.weights, graph.serialize, self._distribution, self._compile(graph.weights))
         return attrs.evolve(model, live=live)
 
@@ -151,7 +155,13 @@ class Exporter:
         from relayrl_nets.export.compiled_policy import CompiledPolicy
 
         return CompiledPolicy(
-            compute, self._head, self._features, self._forward, arrays, self._meaning.carry_size
+            compute,
+            self._head,
+            self._features,
+            self._forward,
+            arrays,
+            self._meaning.carry_size,
+            self._history,
         )
 
     def _forward(
@@ -204,15 +214,15 @@ class Exporter:
         file = read_policy(model, self._meaning.spaces)
         graph = file.graph
         saved = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
-        self._mlp.config.check_fits(describe_network(graph, saved))
         meaning, own_module = model.metadata.meaning, isinstance(self._front, Encoder) and self._front.module
         assert meaning is not None
+        self._mlp.config.check_fits(describe_network(graph, saved) | {"history": meaning.history})
         if (
             meaning.origin.get("from_data")
             and "input_offset" in saved
             and not (self._features.moments or own_module)
         ):
-            fold_normalizer(saved, self._features, not file.producer_version)
+            fold_normalizer(saved, self._features, not file.producer_version, meaning.history + 1)
         if self._head.parameters and self._head.kind == "squashed" and saved.pop(_BOUNDED, None) is not None:
             add_spread(saved, self._head, self._last_layer)
         elif self._head.parameters and meaning.head != self._head.kind:

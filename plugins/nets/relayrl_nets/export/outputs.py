@@ -19,11 +19,23 @@ def network_outputs(head: Head) -> int:
 
 
 def finish_policy(
-    graph: Graph, meaning: Meaning, network: str, log_std: str | None, masked: bool = False
+    graph: Graph,
+    meaning: Meaning,
+    network: str,
+    log_std: str | None,
+    masked: bool = False,
+    carried: str | None = None,
 ) -> Model:
-    """Makes a model of a graph that has its inputs, and whose value `network` is what a policy network gives."""
+    """Makes a model of a graph that has its inputs, and whose value `network` is what a policy network gives.
+
+    With a history, `carried` is the next carry without the action at its end.
+    """
     head, leaves = Head(meaning.spaces.actions, meaning.head), meaning.spaces.observations.leaves
-    _add_outputs(graph, head, network, log_std, _add_masks(graph, head, leaves, masked))
+    actions = _add_outputs(graph, head, network, log_std, _add_masks(graph, head, leaves, masked))
+    if carried is not None:
+        pairs = zip(actions, head.actions.leaves.values(), strict=True)
+        flat = [graph.reshape(graph.cast(action, np.float32), [leaf.size]) for action, leaf in pairs]
+        graph.later_output("next_carry", graph.join([carried, *flat]), np.float32, [meaning.carry_size])
     if "" in leaves:
         dtype, shape = port_dtype(leaves[""]), leaves[""].shape
     else:
@@ -59,8 +71,10 @@ def _add_masks(graph: Graph, head: Head, leaves: Mapping[str, Any], masked: bool
     return graph.node("And", *masks) if len(masks) == 2 else next(iter(masks), None)
 
 
-def _add_outputs(graph: Graph, head: Head, network: str, log_std: str | None, allowed: str | None) -> None:
-    """Adds `output`, the action's leaves and, for a head with parameters, `distribution`.
+def _add_outputs(
+    graph: Graph, head: Head, network: str, log_std: str | None, allowed: str | None
+) -> list[str]:
+    """Adds `output`, the action's leaves and, for a head with parameters, `distribution`. Returns the action's leaves.
 
     `log_std` is a `gaussian` head's vector, and `allowed` a mask for the action to obey.
     """
@@ -78,7 +92,7 @@ def _add_outputs(graph: Graph, head: Head, network: str, log_std: str | None, al
         best = graph.clip(unclipped, head.low.clip(min=-_LARGEST), head.high.clip(max=_LARGEST))
     graph.output("output", graph.join([part for part in (logits, best) if part]), np.float32, [means_end])
 
-    scores = logits
+    scores, actions = logits, []
     if allowed is not None:
         scores = graph.node("Where", allowed, logits, graph.constant(-np.inf, np.float32))
     for path, leaf in head.actions.leaves.items():
@@ -87,6 +101,7 @@ def _add_outputs(graph: Graph, head: Head, network: str, log_std: str | None, al
         else:
             action = _convert(graph, head, path, best if leaf.dtype == np.float32 else unclipped)
         graph.output(f"action.{path}" if path else "action", action, leaf.dtype, leaf.shape)
+        actions.append(action)
 
     if head.parameters:
         if log_std is None:
@@ -95,6 +110,7 @@ def _add_outputs(graph: Graph, head: Head, network: str, log_std: str | None, al
             spread = graph.node("Expand", log_std, graph.node("Shape", means))
         distribution = graph.join([part for part in (logits, means, spread) if part])
         graph.output("distribution", distribution, np.float32, [means_end + head.parameters])
+    return actions
 
 
 def _choose(graph: Graph, head: Head, path: str, scores: str) -> str:

@@ -55,21 +55,23 @@ def describe_network(graph: onnx.GraphProto, saved: Mapping[str, Array]) -> dict
     return {"hidden": widths[:-1], "activation": activation, "layer_norm": "layer0.gain" in saved}
 
 
-def fold_normalizer(saved: dict[str, Array], features: Features, floored: bool) -> None:
+def fold_normalizer(saved: dict[str, Array], features: Features, floored: bool, frames: int) -> None:
     """For a learner that has no normaliser, makes the saved one part of the first layer. Only its clipping is lost.
 
-    A `floored` normaliser gives an element that never varied in the data a vast scale, and not 0.
+    A `floored` normaliser gives an element that never varied in the data a vast scale, and not 0. The layer's
+    inputs begin with so many `frames` of the features.
     """
     weight, bias = "layer0.weight", "layer0.bias"
     if "encoder.memory.input" in saved:
         weight, bias = "encoder.memory.input", "encoder.memory.input_bias"
-    offset = saved.pop("input_offset")
-    scale = saved.pop("input_scale")
-    (own_offset, own_scale) = features.affine
+    offset, scale, own_offset, own_scale = (
+        np.tile(each, frames)
+        for each in (saved.pop("input_offset"), saved.pop("input_scale"), *features.affine)
+    )
     matrix = saved[weight].astype(np.float64)
-    matrix[:, : features.size] *= np.where(floored & (scale >= 1e3), 0, scale)
-    saved[bias] = saved[bias] + matrix[:, : features.size] @ (own_offset - offset)
-    matrix[:, : features.size] /= own_scale
+    matrix[:, : len(scale)] *= np.where(floored & (scale >= 1e3), 0, scale)
+    saved[bias] = saved[bias] + matrix[:, : len(scale)] @ (own_offset - offset)
+    matrix[:, : len(scale)] /= own_scale
     saved[weight] = matrix
 
 

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from relayrl_core import Columns, ConfigError, Layout
+from relayrl_core import Columns, ConfigError, Head, InputError, Layout
 from relayrl_nets.arrays import Array, Floats
 from relayrl_nets.config import NetworkConfig
 from relayrl_nets.graph import Graph
 from relayrl_nets.images import find_images, report_flattened
 from relayrl_nets.networks.cnn import Cnn
 from relayrl_nets.networks.features import Features, port_dtype, port_name
+from relayrl_nets.networks.history import History
 from relayrl_nets.networks.memory import CARRY, Memory
 from relayrl_nets.privileged import policy_layout
 from relayrl_nets.tensors.functions import Tensor, cat
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 VECTOR, _PRIVILEGED = "features", "privileged"
 PREFIX = "encoder."
+_NO_HISTORY = "algorithm.network.history is set, but this algorithm does not take it. Remove it."
 
 
 class Encoder:
@@ -32,7 +34,7 @@ class Encoder:
     `ConfigError` here.
 
     The policy gets the first `policy_size` numbers, which come from `layout`. The rest are the privileged keys,
-    flattened, for the other networks.
+    flattened, for the other networks. With `network.history` it needs the `head`.
     """
 
     def __init__(
@@ -43,6 +45,7 @@ class Encoder:
         *,
         normalize: bool = False,
         name: str = "features",
+        head: Head | None = None,
     ) -> None:
         whole = layout
         self.layout = layout = policy_layout(whole, network.privileged)
@@ -80,18 +83,51 @@ class Encoder:
             raise ConfigError(
                 f"The observation space {layout.space} has no elements. Give it one, even a constant."
             )
+        self.history = self._make_history(network, head) if network.history else None
+        size = self.history.size if self.history else size
         self.memory = Memory(network.memory, size, network.memory_size) if network.memory else None
         self.policy_size = self.memory.size if self.memory else size
         extra = self.privileged.size if self.privileged else 0
-        self.size, self.flat_size = self.policy_size + extra, self.features.size + extra
+        self.size, self.flat_size = self.policy_size + extra, (self.history or self.features).size + extra
+        self.carry_size = carrier.carry_size if (carrier := self.history or self.memory) else 0
+
+    def _make_history(self, network: NetworkConfig, head: Head | None) -> History:
+        if network.memory:
+            raise ConfigError(
+                "algorithm.network has both history and memory, and a policy has one carry. Remove one."
+            )
+        if self.learned:
+            what = "your own encoder" if self.module else "images"
+            raise ConfigError(
+                f"algorithm.network.history is for flattened observations, and not for {what}. Stack frames instead: "
+                'add [[env.wrappers]] with name = "gymnasium.wrappers:FrameStackObservation".'
+            )
+        if head is None:
+            raise ConfigError(_NO_HISTORY)
+        return History(network.history, self.features, head)
 
     @property
     def normalizers(self) -> list[Features]:
         return [self.features, self.privileged] if self.privileged else [self.features]
 
-    def flat_inputs(self, observations: Columns) -> Floats:
+    def windows(self, observations: Columns, carries: Floats | None) -> Floats | None:
+        """For `flat_inputs`, from the actors' carries. None without a history."""
+        if self.history is None:
+            return None
+        if carries is None:
+            raise InputError(
+                "The policy has a history, but these steps have no carries. Let its own model act."
+            )
+        return self.history.from_carries(observations, carries)
+
+    def flat_inputs(self, observations: Columns, windows: Floats | None = None) -> Floats:
         """The leaves that are flattened, as [rows, flat_size]. Unless the encoder is `learned`, this is its result."""
-        features = self.features(observations)
+        if self.history is None:
+            features = self.features(observations)
+        elif windows is None:
+            raise ConfigError(_NO_HISTORY)
+        else:
+            features = self.history.scale(windows)
         return np.hstack([features, self.privileged(observations)]) if self.privileged else features
 
     def inputs(self, observations: Columns) -> Columns:
@@ -152,7 +188,7 @@ class Encoder:
         return {k.removeprefix(f"{name}."): a for k, a in arrays.items() if k.startswith(f"{name}.{PREFIX}")}
 
     def add_nodes(self, graph: Graph) -> str:
-        """Adds the inputs and the nodes, but not `weights`, and returns the result's name."""
+        """Adds the inputs and the nodes, but not `weights`, and returns the result's name. A history adds its own."""
         value = self._add_front(graph)
         return self.memory.add_nodes(graph, value, PREFIX) if self.memory else value
 

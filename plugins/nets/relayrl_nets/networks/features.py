@@ -95,13 +95,17 @@ class Features:
 
     def __call__(self, observations: Columns) -> Floats:
         """[rows, size]."""
+        return self.scale(self.flatten(observations))
+
+    def scale(self, flat: Floats) -> Floats:
+        """A scaled copy of flattened observations, which lie along the last axis."""
         if self._untouched:
-            return self.flatten(observations).copy()
-        scaled: Floats = (self.flatten(observations) - self._offset) * self._scale
+            return flat.copy()
+        scaled: Floats = (flat - self._offset) * self._scale
         return scaled if self.moments is None else scaled.clip(-_CLIP, _CLIP, out=scaled)
 
     def rescale(self, weights: Mapping[str, Tensor], flat: Tensor) -> Tensor:
-        """Scales flattened observations as `__call__` does, on tensors. `weights` include `self.weights()`."""
+        """Scales flattened observations as `scale` does, on tensors. `weights` include `self.weights()`."""
         if self.moments is not None:
             return ((flat - weights["input_offset"]) * weights["input_scale"]).clamp(-_CLIP, _CLIP)
         return (
@@ -182,6 +186,9 @@ class Features:
 
     def add_nodes(self, graph: Graph) -> str:
         """Adds the inputs and what `__call__` does to them, and returns the result's name."""
+        return self.add_scaling(graph, self.add_flattening(graph))
+
+    def add_flattening(self, graph: Graph) -> str:
         pieces = []
         for part in self._parts:
             value = graph.input(port_name(part.path), part.dtype, part.shape)
@@ -192,7 +199,9 @@ class Features:
                     value = graph.node("Gather", value, graph.constant(part.one_hot[0], np.int64), axis=1)
                 value = graph.node("Equal", value, graph.constant(part.one_hot[1], np.int64))
             pieces.append(value if part.dtype == np.float32 else graph.cast(value, np.float32))
-        value = graph.join(pieces)
+        return graph.join(pieces)
+
+    def add_scaling(self, graph: Graph, value: str) -> str:
         if self.moments is not None:
             offset, scale = (graph.weight(name, array) for name, array in self.weights().items())
             return graph.clip(graph.node("Mul", graph.node("Sub", value, offset), scale), -_CLIP, _CLIP)

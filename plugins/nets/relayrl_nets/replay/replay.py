@@ -10,6 +10,7 @@ import numpy as np
 
 from relayrl_core import Batch, Columns, ConfigError, Head, Layout, State
 from relayrl_nets.arrays import Array, Flags, Floats, Integers
+from relayrl_nets.networks.history import History
 from relayrl_nets.replay.frames import Frames, stack_axis
 from relayrl_nets.replay.priorities import SumTree
 from relayrl_nets.replay.ram import available_bytes, copy_releasing
@@ -34,6 +35,9 @@ class Transitions:
     """Importance weights, of which the largest is 1."""
     discounts: Floats | None = None
     """With n-step returns, what the value of `next_observations` is to be multiplied by."""
+    windows: Floats | None = None
+    next_windows: Floats | None = None
+    """With a `History`, each observation together with its past."""
 
 
 class Replay:
@@ -42,9 +46,20 @@ class Replay:
     A step names the slot that it led to, which is newer and so outlives it. The last observation
     of a trajectory that did not terminate is a *tail*: a slot without a step, until the next
     piece of that episode comes. With `alpha`, steps are drawn by priority.
+
+    With a `history`, an observation also names the step that led to it, and its past is gathered when it is
+    drawn. Where that past is overwritten or never came, the episode seems to begin with what is left of it.
     """
 
-    def __init__(self, observations: Layout, head: Head, capacity: int, alpha: float | None = None) -> None:
+    def __init__(
+        self,
+        observations: Layout,
+        head: Head,
+        capacity: int,
+        alpha: float | None = None,
+        history: History | None = None,
+    ) -> None:
+        self._history = history
         self._layout, self._head, self._capacity, self._alpha = observations, head, capacity, alpha
         seen = {f"observation.{path}": (leaf.shape, leaf.dtype) for path, leaf in observations.leaves.items()}
         kinds: dict[str, tuple[tuple[int, ...], Any]] = {
@@ -56,6 +71,8 @@ class Replay:
             "following": ((), np.int64),
             "has_step": ((), bool),
         }
+        if history:
+            kinds["previous"] = ((), np.int64)  # A serial number, or -1.
         row = sum(np.dtype((dtype, shape)).itemsize for shape, dtype in kinds.values())
         axes = {name: axis for name, kind in seen.items() if (axis := stack_axis(*kind)) is not None}
         for name, axis in axes.items():  # A step then brings one new frame.
@@ -126,7 +143,11 @@ class Replay:
         columns["actions"][slots] = actions[rows]
         columns["rewards"][slots] = batch.rewards[rows]
         columns["terminated"][slots] = batch.at_steps(batch.terminated)[rows]
-        columns["following"][slots] = batch.following(serials, reached)[rows] % capacity
+        columns["following"][slots] = following = batch.following(serials, reached)[rows] % capacity
+        if self._history:
+            going = ~columns["terminated"][slots]
+            columns["previous"][taken] = -1
+            columns["previous"][following[going]] = serials[rows][going]
         columns["has_step"][slots] = True
         self._steps += len(slots)
         if self._tree is not None:
@@ -153,6 +174,8 @@ class Replay:
             column[tail] = batch.final_observations[path][0]
         columns["actions"][slot], columns["rewards"][slot] = actions[0], batch.rewards[0]
         columns["terminated"][slot], columns["following"][slot] = False, tail
+        if self._history:
+            columns["previous"][tail] = serial
         self._steps += 1 - columns["has_step"].item(tail)
         columns["has_step"][slot], columns["has_step"][tail] = True, False
         self._tails[stream] = (place[0], place[1] + 1, self._written)
@@ -218,10 +241,10 @@ class Replay:
             following = np.where(going, columns["following"][following], following)
         return Transitions(
             slots=slots,
-            observations={path: column.take(slots, 0) for path, column in self._observations.items()},
-            next_observations={
-                path: column.take(following, 0) for path, column in self._observations.items()
-            },
+            observations=self._observations_at(slots),
+            next_observations=self._observations_at(following),
+            windows=self._windows_at(slots),
+            next_windows=self._windows_at(following),
             masks=~columns["forbidden"][slots] if self.masked else None,
             next_masks=~columns["forbidden"][following] if self.masked else None,
             actions=columns["actions"].take(slots, 0),
@@ -230,6 +253,23 @@ class Replay:
             discounts=discounts,
             weights=weights,
         )
+
+    def _observations_at(self, slots: Integers) -> Columns:
+        return {path: column.take(slots, 0) for path, column in self._observations.items()}
+
+    def _windows_at(self, slots: Integers) -> Floats | None:
+        if (history := self._history) is None:
+            return None
+        oldest = max(self._written - self._capacity, 0)
+
+        def previous(slots: Integers) -> Integers:
+            serials = self._columns["previous"].take(slots)
+            return np.where(serials < oldest, -1, serials % self._capacity)
+
+        def observations(slots: Integers) -> Columns:
+            return {path: self._observations[path].take(slots, 0) for path in history.paths}
+
+        return history.from_steps(slots, previous, observations, self._columns["actions"])
 
     def reprioritize(self, slots: Integers, errors: Floats) -> None:
         """Takes the absolute errors of the last minibatch. New steps get the highest priority so far."""
@@ -297,6 +337,8 @@ class Replay:
         wrong = large | seen[:filled] | seen[columns["following"][:filled]]
         slots = np.flatnonzero(wrong & columns["has_step"][:filled])
         columns["has_step"][slots] = False
+        if self._history:  # Nor may they be part of a later step's past.
+            columns["previous"][columns["following"][slots]] = -1
         self._steps -= len(slots)
         if self._tree is not None and len(slots):
             self._tree.set(slots, 0.0)
@@ -306,7 +348,7 @@ class Replay:
         """Those of all its steps, some at a time."""
         slots = np.flatnonzero(self._columns["has_step"])
         for start in range(0, len(slots), 1024):
-            yield {path: column[slots[start : start + 1024]] for path, column in self._observations.items()}
+            yield self._observations_at(slots[start : start + 1024])
 
     def _kept(self, masked: bool) -> dict[str, Any]:
         return {name: column for name, column in self._columns.items() if masked or name != "forbidden"}

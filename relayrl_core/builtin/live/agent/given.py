@@ -57,6 +57,7 @@ def record(
     if policy is not None and policy.runner.carry_size:
         seen = policy.decide(columns, masks, None, actor.memory)
         step.carries, step.memory = seen.carries, seen.memory
+        policy.note_actions(step.memory, step.actions)
     actor.record(spaces, step, reward)
 
 
@@ -67,6 +68,8 @@ def override(actor: ActorState, action: Any) -> None:
     old = steps[-1]
     step = Step(old.observations, old.masks, _read_action(actor.spaces, action, old.masks), old.output)
     step.states, step.carries, step.memory = old.states, old.carries, old.memory
+    if (policy := actor.handle.policy) is not None:
+        policy.note_actions(step.memory, step.actions)  # The actor's own memory is the same array.
     steps[-1] = step
     actor.mark_active()
     actor.cut()
