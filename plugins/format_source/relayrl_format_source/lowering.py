@@ -104,7 +104,9 @@ class _Walk:
             self._values[_port("input", path)] = Computed(addresses, leaf.dtype.kind != "f")
             start += leaf.size
         self._values["carry"] = Computed(carry.addresses[None])
-        if mask is not None and mask.size:
+        if mask is None:  # A history's next carry holds the best action, which the client then replaces.
+            self._values["mask"] = np.ones((1, self.mask_size), bool)
+        elif mask.size:
             self._values["mask"] = Computed(mask.addresses[None], whole=True)
 
     def check_discrete_inputs(self) -> None:

@@ -43,10 +43,10 @@ class History:
         firsts = [categories[0] for leaf in leaves if (categories := leaf.categories()) is not None]
         self._order = np.argsort(~is_choice, kind="stable")
         self._shift = np.concatenate([*firsts, head.centre]).astype(np.float32)
-        self._unit = np.float32([1] * len(head.choices) + [radius or 1 for radius in head.radius])
+        self._unit = np.array([1] * len(head.choices) + [radius or 1 for radius in head.radius], np.float32)
         # For each one-hot number, its choice and its option.
         self._choice = np.repeat(np.arange(len(head.choices)), head.choices)
-        self._option = np.float32([option for count in head.choices for option in range(count)])
+        self._option = np.array([option for count in head.choices for option in range(count)], np.float32)
 
         self.carry_size = 1 + self.size - features.size - self._action_size + len(self._order)
         self._carried = slice(1, 1 + self._seen - features.size)
