@@ -41,6 +41,9 @@ class RunConfig:
         within(above=0),
     )
     keep: int = setting(0, "How many earlier checkpoints' models to keep, under earlier/.", within(0))
+    keep_spread: bool = setting(
+        False, "Spread the kept checkpoints over the whole run, further apart with age, and keep the first."
+    )
     eval_steps: int | None = setting(
         None, "Steps between evaluations, whose best model is kept in best/.", within(1)
     )

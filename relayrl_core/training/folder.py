@@ -165,6 +165,7 @@ class RunFolder:
         """
         # In this order, a kill meanwhile leaves a folder that --resume takes.
         for path in (
+            self.earlier,
             self.pool,
             self.best,
             self.model,

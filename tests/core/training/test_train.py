@@ -75,6 +75,13 @@ def test_keep_holds_the_newest_earlier_models(tmp_path):
     assert load_model(earlier[0]).act([0, 0, 0, 0]) in (0, 1)
 
 
+def test_keep_spread_holds_the_first_model_and_thins_the_old_ones_most(tmp_path):
+    train(small_run(2048, run={"checkpoint_steps": 128, "keep": 5, "keep_spread": True}), tmp_path)
+    kept = [origin(folder)["steps"] // 128 for folder in sorted((tmp_path / "earlier").iterdir())]
+    assert (len(kept), kept[0], kept[-1]) == (5, 0, 15)
+    assert 4 <= kept[1] <= 10 and kept[-2] >= 13
+
+
 @pytest.mark.parametrize("source", ["", "model"])
 def test_start_from_takes_the_weights_of_a_run_or_a_bundle(tmp_path, source):
     first = train(small_run(), tmp_path / "a")
