@@ -31,18 +31,20 @@ def handling_stops(handle: Callable[..., object] = signal.default_int_handler) -
 
 
 @contextlib.contextmanager
-def deferred_interrupt(note: str) -> Iterator[Callable[[], bool]]:
+def deferred_interrupt(note: str, *, sigterm_raises: bool = True) -> Iterator[Callable[[], bool]]:
     """Holds Ctrl-C or SIGTERM back until the block ends, and yields a function that says if a signal came.
 
-    The `KeyboardInterrupt` then carries `note`. A second signal interrupts at once.
+    The `KeyboardInterrupt` then carries `note`. A second signal interrupts at once. Without `sigterm_raises`,
+    SIGTERM is the usual way to end the block, and only Ctrl-C raises after it.
     """
-    came = False
+    came = raises = False
 
-    def handle(*_: object) -> None:
-        nonlocal came
+    def handle(number: int, _: object) -> None:
+        nonlocal came, raises
         if came:
             raise KeyboardInterrupt
         came = _deferral.came = True
+        raises = sigterm_raises or number != signal.SIGTERM
         if _deferral.abandons:
             raise _Abandon
 
@@ -51,7 +53,7 @@ def deferred_interrupt(note: str) -> Iterator[Callable[[], bool]]:
             yield lambda: came
     finally:
         _deferral.came = False
-    if came:
+    if raises:
         interrupt = KeyboardInterrupt()
         interrupt.add_note(note)
         raise interrupt

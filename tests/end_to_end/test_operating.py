@@ -50,7 +50,7 @@ class Server:
         with started("serve", "training", self.config(algorithm, **run), "--resume", log=self.log) as process:
             yield process
             process.send_signal(signal.SIGTERM)
-            assert process.wait(60) == 130, self.log.read_text()
+            assert process.wait(60) == 0, self.log.read_text()
 
     def agent(self, model=None, patience=60, **table):
         tables = {"agent": {"learn": True} | table, "transport": self.link | {"connect_seconds": patience}}

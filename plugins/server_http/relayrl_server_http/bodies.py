@@ -1,6 +1,6 @@
 """What requests hold, and the spaces as JSON."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from gymnasium import spaces as gym
@@ -78,6 +78,13 @@ class Steps(Body):
     client: str = Field(pattern="^[A-Za-z0-9_-]{16,64}$", description="Random, and new each time it starts.")
     number: int = Field(ge=1, le=2**53, description="Rises with each upload. A repeat changes nothing.")
     trajectories: list[Trajectory] = Field(min_length=1, fail_fast=True)
+
+
+class Pin(Body):
+    steps: Count | Literal["latest"] = Field(description="One of those under `earlier` in the status.")
+    share: float = Field(
+        1.0, gt=0, le=1, description="Below 1, the pin is for this share of decisions' keys."
+    )
 
 
 def to_json(value: Any) -> Any:

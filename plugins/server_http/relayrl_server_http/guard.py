@@ -7,11 +7,24 @@ from fastapi.responses import JSONResponse
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from relayrl_core import is_loopback
-from relayrl_server_http.config import HttpConfig, host_name
+from relayrl_core import ConfigError, Secret, is_loopback
+from relayrl_server_http.config import SAME_TOKENS, HttpConfig, host_name
 from relayrl_server_http.routes import DOCS_FILES
+from relayrl_server_http.steering import PAGE_FILES, PIN, STATUS
 
-_WITHOUT_TOKEN = ("/healthz", "/docs", "/openapi.json")
+_WITHOUT_TOKEN = ("/healthz", "/docs", "/openapi.json", *PAGE_FILES)
+
+
+class Tokens:
+    """The callers' token and the operator's, each None if it is not set."""
+
+    def __init__(self, config: HttpConfig) -> None:
+        self.caller, self.admin = (
+            None if each is None else (each.read() if isinstance(each, Secret) else each).encode()
+            for each in (config.token, config.admin_token)
+        )
+        if self.admin and self.admin == self.caller:
+            raise ConfigError(f"server.{SAME_TOKENS}.")
 
 
 class Guard:
@@ -19,10 +32,13 @@ class Guard:
 
     Such a page can send requests to any address, and they then carry its Origin. It can also point its own
     name at this machine (DNS rebinding) and read the answers, and the requests then carry that name as Host.
+
+    Only the admin token sets a pin. It also opens the status, which on a public server is closed to callers.
     """
 
-    def __init__(self, app: ASGIApp, config: HttpConfig, token: str | None) -> None:
-        self._app, self._token = app, token and token.encode()
+    def __init__(self, app: ASGIApp, config: HttpConfig, tokens: Tokens) -> None:
+        self._app, self._token, self._admin_token = app, tokens.caller, tokens.admin
+        self._hides_status = bool(tokens.admin and config.is_public)
         self._origins = config.allowed_origins
         self._any_host = "*" in config.allowed_hosts
         self._names = {config.host.lower(), *filter(None, map(host_name, config.allowed_hosts))}
@@ -30,17 +46,30 @@ class Guard:
             self._names.add(socket.gethostname().lower())
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = self._check_token(scope, self._token) if self._token else self._check_site(scope)
-        await (refusal or self._app)(scope, receive, send)
+        await (self._check(scope) or self._app)(scope, receive, send)
 
-    def _check_token(self, scope: Scope, token: bytes) -> JSONResponse | None:
-        if scope["path"] in _WITHOUT_TOKEN or scope["path"].startswith(f"{DOCS_FILES}/"):
+    def _check(self, scope: Scope) -> JSONResponse | None:
+        path = scope["path"]
+        if path in (STATUS, PIN) and _has_token(scope, self._admin_token):
             return None
-        scheme, _, given = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
-        if scheme.lower() == b"bearer" and hmac.compare_digest(given, token):
+        if path == PIN:
+            return self._refuse_pin(scope)
+        if path == STATUS and self._hides_status:
+            return _unauthorized("admin_token")
+        if not self._token:
+            return self._check_site(scope)
+        if _has_token(scope, self._token) or path in _WITHOUT_TOKEN or path.startswith(f"{DOCS_FILES}/"):
             return None
-        detail = "Send the header Authorization: Bearer TOKEN, with the server's token."
-        return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
+        return _unauthorized("token")
+
+    def _refuse_pin(self, scope: Scope) -> JSONResponse:
+        if not self._admin_token:
+            return JSONResponse({"detail": 'Pins are off. Set server.admin_token = { env = "NAME" }.'}, 403)
+        if _has_token(scope, self._token):
+            return JSONResponse(
+                {"detail": "That is the callers' token. A pin needs server.admin_token."}, 403
+            )
+        return _unauthorized("admin_token")
 
     def _is_own(self, authority: str, scope: Scope) -> bool:
         """`scope["server"]` is the address that this connection came to, also if the server listens on all."""
@@ -75,6 +104,16 @@ def allow_origins(app: ASGIApp, config: HttpConfig) -> ASGIApp:
         allow_headers=("Authorization", "Content-Type", "If-None-Match"),
         expose_headers=("ETag",),
     )
+
+
+def _has_token(scope: Scope, token: bytes | None) -> bool:
+    scheme, _, given = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
+    return token is not None and scheme.lower() == b"bearer" and hmac.compare_digest(given, token)
+
+
+def _unauthorized(key: str) -> JSONResponse:
+    detail = f"Send the header Authorization: Bearer TOKEN, with the server's {key}."
+    return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
 
 
 def _forbidden(fault: str, key: str = "allowed_hosts") -> JSONResponse:

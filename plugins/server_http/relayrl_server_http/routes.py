@@ -16,6 +16,7 @@ from relayrl_core import InputError, RelayError
 from relayrl_server_http import bodies
 from relayrl_server_http.local_clients import LONGEST_WAIT, LocalClients
 from relayrl_server_http.service import Answer, Service
+from relayrl_server_http.steering import PIN, STATUS, Steering, add_page
 
 DOCS_FILES = "/docs/files"
 _OWN_FILES_ONLY = (
@@ -117,6 +118,13 @@ def make_app(service: Service, local: LocalClients, has_token: bool) -> ASGIApp:
     uploading = "Upload steps that a client chose"
     route("POST /v1/steps", uploading, local.add_steps, bodies.Steps, version={"type": "integer"})
 
+    steering, whole, number = Steering(service.agent), {"type": "integer"}, {"type": "number"}
+    pinned = {"steps": whole, "id": text, "version": whole, "share": number, "since": number}
+    route(f"PUT {PIN}", "Act on an earlier model of this run", steering.pin, bodies.Pin, **pinned)
+    route(f"DELETE {PIN}", "Act on the newest model again", steering.unpin, bodies.Body)
+    app.get(STATUS, summary="The model, the learner, and what happened in the last seconds")(steering.status)
+    add_page(app)
+
     @app.get("/v1/policy", summary="The present policy as data, to act on locally")
     async def policy(
         request: Request,
@@ -153,9 +161,13 @@ def make_app(service: Service, local: LocalClients, has_token: bool) -> ASGIApp:
     described = app.openapi()
     described["paths"] = paths | described["paths"]
     described.setdefault("components", {}).setdefault("schemas", {}).update(nested)
+    bearer = {"type": "http", "scheme": "bearer"}
+    described["components"]["securitySchemes"] = {"admin_token": bearer}
+    for operation in paths[PIN].values():
+        operation["security"] = [{"admin_token": []}]
     if has_token:
         described["security"] = [{"token": []}]
-        described["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        described["components"]["securitySchemes"]["token"] = bearer
 
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
         """FastAPI's layers would take longer than a decision does, so the routes with bodies bypass them."""

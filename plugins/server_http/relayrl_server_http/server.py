@@ -8,12 +8,13 @@ from typing import Any
 
 import uvicorn
 
-from relayrl_core import ConfigError, Secret, ServerContext
+from relayrl_core import ConfigError, ServerContext, unless_interrupted
 from relayrl_server_http.config import HttpConfig
-from relayrl_server_http.guard import Guard, allow_origins
+from relayrl_server_http.guard import Guard, Tokens, allow_origins
 from relayrl_server_http.local_clients import LocalClients
 from relayrl_server_http.routes import make_app
 from relayrl_server_http.service import Service
+from relayrl_server_http.steering import count_refusals
 
 _SECONDS_TO_FINISH = 5
 
@@ -45,8 +46,7 @@ class HttpServer:
     needs_transport = False
 
     def __init__(self, config: HttpConfig) -> None:
-        self._config = config
-        self._token = config.token.read() if isinstance(config.token, Secret) else config.token
+        self._config, self._tokens = config, Tokens(config)
 
     def _bind(self) -> socket.socket:
         """Binds without listening, so that until there is a model, clients are refused and not kept waiting."""
@@ -66,17 +66,21 @@ class HttpServer:
     def serve(self, context: ServerContext) -> Mapping[str, Any]:
         config = self._config
         with self._bind() as bound, context.open_agent() as agent:
+            if unless_interrupted(lambda: agent.spaces) is None:  # The wait for the first model may be long.
+                return agent.get_stats()
             service = Service(agent, config)
             local = LocalClients(agent, config)
 
             def tick() -> bool:
                 service.expire_actors()
                 local.announce()
+                agent.check_started()
                 return context.interrupted()
 
-            app = Guard(make_app(service, local, self._token is not None), config, self._token)
+            routes = make_app(service, local, config.token is not None)
+            app = count_refusals(Guard(routes, config, self._tokens), agent)
             logging.getLogger("relayrl").info(
-                "Serving HTTP on port %d of %s. See /docs.", config.port, config.host
+                "Serving HTTP on port %d of %s. See / for its status, and /docs.", config.port, config.host
             )
             _Uvicorn(allow_origins(app, config), tick, local.close).run([bound])
             agent.store()

@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable, Container, Iterable, Mapping
 from pathlib import Path
 
+import attrs
+
 from relayrl_core import Model, RelayError, RunFolder, name_failure
 
 _log = logging.getLogger("relayrl")
@@ -20,6 +22,11 @@ def _unfinished_mark(path: Path) -> Path | None:
 def steps_of(model: Model) -> int:
     """The steps that the model's run had taken, or 0 if the model does not say."""
     return steps if type(steps := model.origin.get("steps")) is int else 0
+
+
+def with_own_version(model: Model) -> Model:
+    """A saved model, with the version that its learner had given it."""
+    return attrs.evolve(model, version=version if type(version := model.origin.get("version")) is int else 0)
 
 
 def should_replace(

@@ -9,6 +9,7 @@ import logging
 import os
 import pkgutil
 import queue
+import signal
 import struct
 import subprocess
 import sys
@@ -25,6 +26,8 @@ from relayrl_core.builtin.processes.inbox import Inbox
 _PREFIX = struct.Struct("<Q?")  # The frame's length, and whether the frame is the child's fatal error.
 _MAIN = f"from {__name__} import child_main; child_main()"
 _MOST_DEATHS, _WITHIN_SECONDS, _LONGEST_PAUSE = 5, 120.0, 30.0
+_ASKED_TO_STOP = (130, -signal.SIGTERM)
+"""How a child ends when a supervisor, such as systemd, sends SIGTERM to every process of a service."""
 _log = logging.getLogger("relayrl")
 
 
@@ -135,6 +138,8 @@ class Children:
                     return
             with self._lock:
                 closed = self._closed.is_set()
+                if closed and status in _ASKED_TO_STOP:
+                    status = 0
                 spent = status and (closed or (len(deaths) >= _MOST_DEATHS and not self._persist))
                 if not failure and (spent or not (self._replace or closed)):
                     failure = self._death(status)

@@ -52,7 +52,7 @@ def client(folder):
         client.headers["Authorization"] = "Bearer secret"
         yield client
         server.terminate()
-        assert server.wait(60) == 130
+        assert server.wait(60) == 0
     assert "Traceback" not in (folder / "errors").read_text()
     assert "secret" not in (folder / "run/config.toml").read_text()
 

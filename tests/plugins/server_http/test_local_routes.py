@@ -76,7 +76,7 @@ def served(tmp_path_factory):
             answer = pool.submit(waiting, "GET /v1/policy?wait=60", **held(client))
             client("GET /healthz")
             server.terminate()
-            assert server.wait(60) == 130
+            assert server.wait(60) == 0
             assert answer.result()[0] in (304, None)
     assert "Traceback" not in (folder / "errors").read_text()
     counters = RunFolder(folder / "run").read_header().counters

@@ -3,6 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
 from relayrl_core import (
     Children,
@@ -20,7 +21,7 @@ from relayrl_core import (
 )
 from relayrl_core.builtin.live.learner.opening import needs_seed
 from relayrl_core.builtin.live.tables import AgentConfig
-from relayrl_core.builtin.live.watcher import Watch
+from relayrl_core.builtin.live.watcher import Watch, with_own_version
 
 SECONDS_TO_ANSWER = 120.0
 
@@ -47,10 +48,11 @@ class ChildLearner:
         self._claim = RunFolder(config.run.out, lock=".agent.lock")
         self._lock, self._closed = threading.Lock(), False
         self.process: Children | None = None
-        saved = self.folder.model
-        self._watch = Watch(
-            "model", lambda: None if first else saved, lambda path: use_models(load_models(path))
-        )
+
+        def use_saved(path: Path) -> None:
+            use_models({name: with_own_version(model) for name, model in load_models(path).items()})
+
+        self._watch = Watch("model", lambda: None if first else self.folder.model, use_saved)
         self._watch.forget()
         self._try_starting()
 
@@ -91,10 +93,14 @@ class ChildLearner:
             work = "relayrl_core.builtin.live.learner.child:learn"
             self.process = Children(work, [self._write_job(seed)], "learner", SECONDS_TO_ANSWER, persist=True)
 
+    def use_saved_models(self) -> None:
+        """Hands the run's saved models to `use_models`, if there are any and the agent was given none."""
+        self._watch.poll()
+
     def connect(self) -> Children:
         self._try_starting()
         if self.process is None:
-            self._watch.poll()
+            self.use_saved_models()
             raise RelayError(
                 f"{self.folder.path} is in use by another process. This agent takes it once it is free."
             )

@@ -31,7 +31,9 @@ from relayrl_core import (
     View,
     make_batch,
 )
+from relayrl_core.builtin.live.activity.returns import Returns
 from relayrl_core.builtin.live.agent.actor_state import ActorState
+from relayrl_core.builtin.live.agent.key_share import KeyShare
 from relayrl_core.builtin.live.agent.state import AgentState
 from relayrl_core.builtin.live.agent.state_folder import program_state_folder
 from relayrl_core.builtin.live.decisions.ledger import FILE_NAME, Ledger, closed_experience
@@ -78,6 +80,8 @@ class Decisions:
         self.ledger = Ledger(self._path, config[RewardsConfig]) if self._kept and not self._remote else None
         self.failure: RelayError | None = None
         """Why the ledger's last write failed. None again once a write succeeds."""
+        self.key_share: KeyShare | None = None
+        """A pin for some of the keys."""
         self._recent = RecentDecisions(config[RewardsConfig].window_seconds)
         self._decisions: list[_Decision] = []
         self._rewards: list[tuple[str, int, float]] = []
@@ -115,11 +119,16 @@ class Decisions:
         with actor.lock:
             if (policy := actor.handle.policy) is None or actor.closed or actor.routers.failure:
                 policy = actor.prepare()
-            step, action = policy.act(
+            if self.key_share is not None and self.key_share.covers(key):
+                policy = self.key_share.policy
+            step, fresh = policy.act(
                 observation, mask, actor.rng if (self._learns if best is None else not best) else None
             )
-            if self._kept:
-                action = self._record(policy, key, label, step, action)
+            action = self._record(policy, key, label, step, fresh) if self._kept else fresh
+            if (
+                activity := self._outputs.activity
+            ) is not None and action is fresh:  # A retry does not count.
+                activity.actions.append((policy.spaces.actions, step.actions))
         if latencies is not None:
             latencies.append(time.perf_counter() - began)
         return action
@@ -143,7 +152,8 @@ class Decisions:
             # The retry is still passed on, since only the ledger knows whether the first decision is still open.
             step, action = first, policy.action(first)
         self._characters += len(key) + sum(len(name) + len(text) for name, text in label.tags)
-        self._decisions.append(_Decision(key, now, step, label, self._state.team.sole.pinned is None, action))
+        is_pinned = self._state.team.sole.pinned or (self.key_share and policy is self.key_share.policy)
+        self._decisions.append(_Decision(key, now, step, label, not is_pinned, action))
         return action
 
     def _forget(self, decisions: list[_Decision]) -> None:
@@ -250,6 +260,8 @@ class Decisions:
             learner.put(closed_experience(SOLE_POLICY, batch, np.where(own, learner.version, -1)), True)
             learner.store()  # The ledger deletes these decisions next.
         self._outputs.count(len(batch), batch.rewards.tolist())
+        if (activity := self._outputs.activity) is not None:
+            activity.add_returns(Returns.of_decisions(batch))
 
     def _store_waiting(self) -> None:
         with self._passing:

@@ -53,7 +53,7 @@ class LearnerClient:
     ) -> None:
         self._use_models, self._seeding, self._table = use_models, Seeding(first), config[AgentConfig]
         self._packer, self._actors = Packer(task, lambda: self.piece_steps), actors
-        self._lock = threading.Lock()
+        self._lock, self._swapping = threading.Lock(), threading.Lock()
         self._child: ChildLearner | None = None
         self._steps_since_hurry = 0
         """The steps that have been put since the queue was last told to hurry."""
@@ -149,8 +149,15 @@ class LearnerClient:
         if model.metadata.meaning and model.metadata.meaning.carry_size:
             self._step_bytes = step_bytes(self._task, model.metadata.meaning.carry_size)
         if self._seeding.admits(models, self.client.sender):
-            self._use(models)
-            self.version = model.version
+            with self._swapping:
+                self._use(models)
+                self.version = model.version
+
+    def start_on_saved_models(self) -> None:
+        """Lets the agent act at once, while its child learner is still reading the checkpoint."""
+        with self._swapping:
+            if self._child is not None and self.version < 0:
+                self._child.use_saved_models()
 
     def _use(self, models: dict[str, Model]) -> None:
         self._packer.policies = assign_policies(self._task.agents, models)

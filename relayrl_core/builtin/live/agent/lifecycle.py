@@ -188,7 +188,7 @@ class Lifecycle:
 
     def _show_monitors(self) -> None:
         if monitors := self.state.outputs.monitors:
-            metrics = self.metrics()
+            metrics = self.metrics() | self.state.outputs.further_metrics()
             monitors.record(int(metrics["steps"]), metrics)
 
 

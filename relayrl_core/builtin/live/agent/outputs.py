@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from relayrl_core import Config, Experience, Monitors, RecentMetrics, Sinks, Trajectory
+from relayrl_core.builtin.live.activity.counters import Activity
 from relayrl_core.builtin.live.agent.episode import Piece
 from relayrl_core.builtin.live.agent.learner_client import LearnerClient
 from relayrl_core.builtin.live.agent.routers import Delivery, Queue, Routers
@@ -41,6 +42,10 @@ class Outputs:
         self.monitors = Monitors()
         self.latencies: collections.deque[float] | None = None
         """The seconds that the last requests took. Requests are timed only if there are monitors."""
+        self.activity: Activity | None = None
+        """A server counts here what its agent does."""
+        self.further_metrics: Callable[[], dict[str, float]] = dict
+        """What a server shows the monitors, beside the agent's own metrics."""
         self._recent = RecentMetrics()
         self._steps = self._episodes = 0
         self._began = time.monotonic()
@@ -67,6 +72,8 @@ class Outputs:
 
     def put(self, queue: Queue, piece: Piece, last: bool = False) -> None:
         """An actor's `last` piece is taken even if there is no room."""
+        if self.activity is not None and piece.to_learner:
+            self.activity.add_steps(piece.spaces.actions, piece.steps, piece.episode_return, piece.label.tags)
         if self.routers.sinks and piece.to_sinks:
             if self.learner is None:  # A learner must not share arrays that the sinks' users may change.
                 piece.compact()
@@ -92,6 +99,8 @@ class Outputs:
         self._steps += experience.steps
         self._episodes += len(experience.returns)
         self._recent.add({"mean_return": experience.returns, **experience.metrics})
+        if self.activity is not None:
+            self.activity.add_upload(experience)
 
     def metrics(self) -> dict[str, float]:
         learner, routers = self.learner, self.routers

@@ -23,6 +23,7 @@ from relayrl_core import (
     ThrottledLog,
     Wire,
 )
+from relayrl_core.builtin.live.activity.returns import Returns
 from relayrl_core.builtin.live.decisions.ledger import FILE_NAME, Ledger, closed_experience
 from relayrl_core.builtin.live.learner.opening import take_weights
 from relayrl_core.builtin.live.learner.outliers import ValueScreen
@@ -161,6 +162,7 @@ class TrainingService:
     def _close_decisions(self, ledger: Ledger, until: float) -> bool:
         """Returns whether the models changed."""
         run, began, version = self._run, time.monotonic(), self._run.trainer.version
+        watching, returns = [each.peer for each in self._receiver.present if each.wants_returns], Returns()
 
         def deliver(batch: Batch, own: Flags) -> None:
             name, fresh = next(iter(run.trainer.models())), np.where(own, run.trainer.version, -1)
@@ -169,9 +171,15 @@ class TrainingService:
                 self._screen(closed_experience(name, batch, fresh), "decisions"),
             )
             run.sinks.flush()
+            if watching:
+                returns.merge(Returns.of_decisions(batch))
 
         while time.monotonic() < began + _SECONDS_TO_CLOSE and ledger.close_some(until, deliver):
             pass
+        if returns.count:
+            frame = self._wire.encode(returns.to_message())
+            for peer in watching:
+                self._endpoint.send(frame, peer)
         run.trainer.faults |= {name: n for name, n in ledger.counts.items() if name.endswith("_rewards")}
         self._busy_seconds += max(time.monotonic() - began - HEARTBEAT_SECONDS, 0)
         return run.trainer.version != version

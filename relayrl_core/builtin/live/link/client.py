@@ -26,6 +26,7 @@ from relayrl_core import (
     ThrottledLog,
     Wire,
 )
+from relayrl_core.builtin.live.activity.returns import Returns
 from relayrl_core.builtin.live.link.outbox import Item, Outbox
 from relayrl_core.builtin.live.link.payloads import experience_message, read_models
 from relayrl_core.builtin.live.link.receiver import SILENCE_SECONDS
@@ -59,6 +60,7 @@ class Client(Generic[Item]):
         self.log_refusal = ThrottledLog(logging.ERROR)
         self.metrics: dict[str, Any] = {}
         """The metrics that a child learner last sent."""
+        self._take_returns: Callable[[Returns], None] = lambda _: None
         self._wire, self._pack, self._use_models, self._patience = wire, pack, use_models, patience
         self.outbox: Outbox[Item] = Outbox()
         self._in_flight: collections.deque[int] = collections.deque()
@@ -91,6 +93,10 @@ class Client(Generic[Item]):
     @property
     def _unsent(self) -> int:
         return len(self.outbox) - sum(self._in_flight)
+
+    def ask_for_returns(self, take: Callable[[Returns], None]) -> None:
+        """From now on, `take` gets what the decisions that a training server closes have earned."""
+        self._take_returns, self.sender.wants_returns = take, True
 
     def put(self, item: Item, steps: int = 0, force: bool = False) -> None:
         with self._lock:
@@ -189,6 +195,9 @@ class Client(Generic[Item]):
             message = self._wire.decode(frame)
             if message.kind == "figures":
                 self.metrics = message.fields
+                return
+            if message.kind == "returns":
+                self._take_returns(Returns.from_message(message))
                 return
             if message.kind not in ("unreadable", "refused"):
                 if self.sender.receive(message, time.monotonic()):

@@ -35,6 +35,7 @@ class SenderState:
     ping: int = 0
     held: tuple[str, int] = ("", -1)
     wants_model: bool = False
+    wants_returns: bool = False
     gone: bool = False
     wants_member: int | None = None
     seed_refusal: str = ""
@@ -116,6 +117,7 @@ class Receiver:
             )
         if message.kind == "ping":
             sender.ping = max(sender.ping, number)
+            sender.wants_returns = message.fields.get("returns") is True
             if message.fields.get("member") is not None:
                 sender.wants_member = message.field("member", int)
             if message.field("want", bool):

@@ -72,6 +72,8 @@ class Sender:
         self.name, self._greeting, self._pool = name, greeting, pool
         self.terms: Terms | None = None
         self.acked = 0
+        self.wants_returns = False
+        """Whether to ask for what the learner's closed decisions have earned."""
         self._unacked: collections.deque[Message] = collections.deque()
         self._ticket: str | None = None
         # The round changes whenever sending starts over, so that older answers are not taken as evidence.
@@ -146,7 +148,7 @@ class Sender:
                 if (seed := self._seed) is not None and self._offered is None:
                     messages.append(attrs.evolve(self._stamp("seed", **seed.fields), arrays=seed.arrays))
                     self._offered = self._pings
-                asking = {"want": wants, "member": self._missing_member}
+                asking = {"want": wants, "member": self._missing_member, "returns": self.wants_returns}
                 messages.append(self._stamp("ping", number=self._pings, sent=self._sent, **asking))
                 self._asked = self._pings if wants else self._asked
         return messages

@@ -39,6 +39,10 @@ from relayrl_core.builtin.live.watcher import Ticker, Watch, should_replace
 _log = logging.getLogger("relayrl")
 
 
+class StoppedEarly(BaseException):
+    """A signal came before the server had anything to serve."""
+
+
 class _CurrentModel:
     """A model is checked as an actor's would be, and only then replaces the old one."""
 
@@ -188,4 +192,4 @@ class ServerContext:
                 except InputError as cause:
                     _log.warning("A frame is refused: %s.", cause)
                     endpoint.send(self.wire.refusal(cause), received[0])
-        raise KeyboardInterrupt
+        raise StoppedEarly

@@ -2,17 +2,37 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
-from relayrl_core import Action, Experience, Model, Policy, RelayError, Spaces
+from relayrl_core import Action, ConfigSource, Experience, InputError, Model, Policy, RelayError, Spaces
+from relayrl_core.builtin.live.activity.history import LONGEST_SECONDS
 from relayrl_core.builtin.live.agent.agent import Agent
 from relayrl_core.builtin.live.agent.decisions import ledger_path
-from relayrl_core.builtin.live.link.receiver import SILENCE_SECONDS
 from relayrl_core.builtin.live.serving import uploads
+from relayrl_core.builtin.live.serving.steering import RECENT_SECONDS, Steering
 from relayrl_core.builtin.live.tables import AgentConfig
 
 
 class ServedAgent(Agent):
-    """Adds what a server needs: to describe the agent, and to store each request safely before it answers."""
+    """Adds what a server needs: to describe and steer the agent, and to store each request before it answers."""
+
+    def __init__(self, config: ConfigSource) -> None:
+        super().__init__(config)
+        self._start_serving()
+
+    def restart(self, config: ConfigSource | None = None) -> None:
+        super().restart(config)
+        self._steering.close()
+        self._start_serving()
+
+    def _start_serving(self) -> None:
+        try:
+            if (learner := self._state.outputs.learner) is not None:
+                learner.start_on_saved_models()
+            self._steering = Steering(self._life)
+        except BaseException:
+            super().shutdown()
+            raise
 
     @property
     def spaces(self) -> Spaces:
@@ -56,6 +76,7 @@ class ServedAgent(Agent):
     def shutdown(self) -> None:
         if (opened := self.__dict__.pop("_uploads", None)) is not None:
             opened.numbers.close()
+        self._steering.close()
         super().shutdown()
 
     def store(self) -> None:
@@ -72,18 +93,36 @@ class ServedAgent(Agent):
     @property
     def learning_fault(self) -> str | None:
         """Why nothing is being learned, in words that give no path or address away. None without a learner."""
-        if (learner := self._state.outputs.learner) is None:
-            return None
-        client = learner.client
-        if client.failure is not None:
-            return "the learner has failed"
-        if (terms := client.sender.terms) is None:
-            return "the learner has not answered yet"
-        if terms.draining:
-            return "the learner has finished"
-        if (silence := client.silence) > SILENCE_SECONDS:
-            return f"the learner has not answered for {silence:.0f} s"
-        return None
+        return None if (learner := self._steering.learner) is None else learner.state()[1]
+
+    def check_started(self) -> None:
+        """Raises what has kept the learner from starting, such as a checkpoint that does not fit the config."""
+        learner = self._state.outputs.learner
+        if learner is not None and learner.client.failure is not None and not learner.client.has_model:
+            raise learner.client.failure
+
+    def status(self, seconds: float = RECENT_SECONDS) -> dict[str, Any]:
+        """The model, the pin, the learner, and what was decided, earned and refused in the last `seconds`."""
+        if not 0 < seconds <= LONGEST_SECONDS:
+            raise InputError(f"seconds: it must be above 0 and at most {LONGEST_SECONDS}, not {seconds:g}.")
+        return self._steering.status(seconds)
+
+    def count_refusal(self, reason: str) -> None:
+        """`reason` is one of a few plain words, such as "422"."""
+        self._steering.activity.add_refusal(reason)
+
+    def set_pin(self, steps: int | Literal["latest"] | None, share: float = 1.0) -> dict[str, Any] | None:
+        """Acts on the run's model of that many steps, also after a restart, and describes the pin. None unpins.
+
+        With a `share` below 1, the pin is only for that share of the decisions' keys.
+        """
+        if not 0 < share <= 1:
+            raise InputError(f"share: it must be above 0 and at most 1, not {share:g}.")
+        if steps is None:
+            self._steering.pins.remove()
+        else:
+            self._steering.pins.put(steps, share)
+        return self._steering.describe_pin()
 
     def check_recording(self) -> None:
         """Raises what keeps new experience from being stored, also where an `Agent` would wait for its learner."""

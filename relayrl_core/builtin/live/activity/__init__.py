@@ -1,0 +1,1 @@
+"""What a served agent has done over time, counted in bounded memory."""

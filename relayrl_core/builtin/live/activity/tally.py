@@ -1,0 +1,39 @@
+"""Counts under names that callers invent, in bounded memory."""
+
+import heapq
+from collections.abc import Hashable, Iterator
+from typing import Generic, TypeVar
+
+Key = TypeVar("Key", bound=Hashable)
+_MOST_KEYS = 1024
+
+
+class Tally(Generic[Key]):
+    """For each key, how often it came and the sum of its values.
+
+    A full tally forgets its rarer half, so a common key stays however many others come. A key that was forgotten
+    starts again from zero. Its count is then too low, but its mean is still a fair one.
+    """
+
+    def __init__(self) -> None:
+        self._entries: dict[Key, tuple[int, float]] = {}
+
+    def __iter__(self) -> Iterator[tuple[Key, int, float]]:
+        return ((key, count, total) for key, (count, total) in self._entries.items())
+
+    def __getitem__(self, key: Key) -> tuple[int, float]:
+        return self._entries.get(key, (0, 0.0))
+
+    def add(self, key: Key, count: int = 1, total: float = 0.0) -> None:
+        if key not in self._entries and len(self._entries) >= _MOST_KEYS:
+            self.keep_commonest(_MOST_KEYS // 2)
+        old_count, old_total = self[key]
+        self._entries[key] = (old_count + count, old_total + total)
+
+    def merge(self, other: "Tally[Key]") -> None:
+        for key, count, total in other:
+            self.add(key, count, total)
+
+    def keep_commonest(self, most: int) -> None:
+        """The keys that stay are then in order, with the commonest first."""
+        self._entries = dict(heapq.nlargest(most, self._entries.items(), key=lambda entry: entry[1][0]))
