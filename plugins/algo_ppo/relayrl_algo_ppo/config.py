@@ -57,6 +57,12 @@ class PpoConfig:
     target_kl: float | None = setting(
         None, "End an update once a minibatch's KL divergence passes 1.5 times this.", within(above=0)
     )
+    desired_kl: float | None = setting(
+        None,
+        "Adapt the step size at each minibatch, to keep the KL divergence near this, as rsl_rl does. "
+        "`learning_rate` is then only its first value, by default 1e-3.",
+        within(above=0),
+    )
     normalize_advantage: bool = setting(True, "Standardise the advantages of each minibatch.")
     log_std_init: float = setting(
         0.0, "The first log standard deviation of continuous actions, whose bounds are ±1.", within(-20, 5)
@@ -81,6 +87,13 @@ class PpoConfig:
     )
     network: NetworkConfig = setting(NetworkConfig(), "The policy network, and the separate value network.")
 
+    def __attrs_post_init__(self) -> None:
+        rate = self.learning_rate
+        if self.desired_kl is not None and rate is not None and rate.start != rate.end:
+            raise ValueError(
+                "desired_kl adapts the step size, so make learning_rate one number or leave it out"
+            )
+
     def settled(self, context: Context) -> Self:
         """With a value for each key whose default follows from the run."""
         wanted = _ROLLOUT_WITHOUT_END
@@ -93,7 +106,9 @@ class PpoConfig:
         batch_size = math.ceil(max(min(rollout, wanted) / _FEWEST_MINIBATCHES, rollout / _MOST_MINIBATCHES))
         return fill_in(
             self,
-            learning_rate=falling_rate(2e-3, 64, self.network, context),
+            learning_rate=Schedule.constant(1e-3)
+            if self.desired_kl
+            else falling_rate(2e-3, 64, self.network, context),
             n_steps=n_steps,
             batch_size=max(batch_size, _SMALLEST_MINIBATCH),
             ent_coef=Schedule.constant(0.003) if context.steps is None else Schedule(0.01, 0.0),

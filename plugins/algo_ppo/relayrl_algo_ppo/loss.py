@@ -4,6 +4,15 @@ import relayrl_nets as nets
 from relayrl_core import Head
 from relayrl_nets import Network, Steps, Tensor
 
+_LOWEST_RATE, _HIGHEST_RATE = 1e-5, 1e-2
+
+
+def adapted_rate(rate: Tensor, kl: Tensor, desired_kl: float, factor: Tensor) -> Tensor:
+    """rsl_rl's rule. A rate beyond the limits is not moved further out."""
+    lower = (rate / factor).maximum(rate.clamp(max=_LOWEST_RATE))
+    higher = (rate * factor).minimum(rate.clamp(min=_HIGHEST_RATE))
+    return nets.where(kl > 2 * desired_kl, lower, nets.where(kl < desired_kl / 2, higher, rate)).detach()
+
 
 def ppo_loss(
     head: Head,

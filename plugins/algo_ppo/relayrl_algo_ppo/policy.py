@@ -1,6 +1,7 @@
 """One policy's networks, and PPO's update of them."""
 
 import math
+import statistics
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -11,10 +12,12 @@ from gymnasium import spaces as gym
 import relayrl_nets as nets
 from relayrl_algo_ppo.advantage import Floats, gae
 from relayrl_algo_ppo.config import PpoConfig
-from relayrl_algo_ppo.loss import ppo_loss
+from relayrl_algo_ppo.loss import adapted_rate, ppo_loss
 from relayrl_algo_ppo.minibatches import epoch, split
 from relayrl_core import Batch, ConfigError, Context, Head, InputError, Model, RelayError, Spaces, State
 from relayrl_nets import Tensor
+
+_RATE_FACTOR = 1.5
 
 
 def keys_of(spaces: Spaces) -> list[str]:
@@ -50,6 +53,8 @@ class PpoPolicy:
         self.step = parts.gradient_step(self._step)
         self._rewards = nets.RewardScaler(config.gamma) if config.normalize_rewards else None
         self._warmup_left = 0
+        self._adapted_rate = config.learning_rate(0.0)
+        """With `desired_kl`, the step size."""
 
     def _step(
         self,
@@ -61,6 +66,7 @@ class PpoPolicy:
         clip_range: Tensor,
         ent_coef: Tensor | None,
         clip_range_vf: Tensor | None = None,
+        rate_factor: Tensor | None = None,
     ) -> dict[str, Tensor]:
         config = self._config
         advantages = (steps.advantages - centre) / spread if config.normalize_advantage else steps.advantages
@@ -77,6 +83,8 @@ class PpoPolicy:
         )
         if config.target_kl is not None:
             nets.stop_above(figures["approx_kl"], 1.5 * config.target_kl)
+        if config.desired_kl is not None and rate_factor is not None:
+            figures["rate"] = rate = adapted_rate(rate, figures["approx_kl"], config.desired_kl, rate_factor)
         self.adam.minimize(loss, rate, {} if value_rate is None else {"value.": value_rate})
         return figures
 
@@ -90,7 +98,8 @@ class PpoPolicy:
     ) -> dict[str, float]:
         """Learns from about `nominal` steps. `critic_inputs` gives a row per step, then one per trajectory."""
         config, before = self._config, self.adam.steps
-        rate, value_rate = config.learning_rate(progress), config.value_learning_rate
+        rate = self._adapted_rate if config.desired_kl else config.learning_rate(progress)
+        value_rate = config.value_learning_rate
         numbers = {
             "rate": rate,
             "value_rate": None if value_rate is None else value_rate(progress),
@@ -113,12 +122,11 @@ class PpoPolicy:
             elif (extra := self.parts.encoder.privileged) and extra.moments and not extra.moments.count:
                 extra.update(batch.observations)  # The run started from a model, which has only its own.
             rollout = self.prepare(batch, critic_inputs(batch) if critic_inputs else None)
-            # The figures are the last epoch's, and with target_kl any epoch may be the last.
-            runs = [config.n_epochs] if config.target_kl is None else [1] * config.n_epochs
-            for done, epochs in enumerate(runs, 1):
-                figures = self.step.run(self._minibatches(batch, rollout, spans, epochs), **numbers)
-                if self.adam.steps < before + done * epochs * len(spans):
-                    break
+            if config.desired_kl and not warming_up:
+                figures = self._learn_adapting(batch, rollout, spans, numbers)
+                rate = self._adapted_rate
+            else:
+                figures = self._learn(batch, rollout, spans, numbers)
             # Only now does the normaliser move, so that the update began from the policy that acted.
             self.parts.observe(batch, normalize=not (warming_up or is_first))
             variance = _variance(rollout["returns"])
@@ -127,6 +135,34 @@ class PpoPolicy:
                 "learning_rate": rate,
                 "gradient_steps": self.adam.steps - before,
             }
+
+    def _learn(
+        self, batch: Batch, rollout: Mapping[str, Any], spans: list[slice], numbers: Mapping[str, Any]
+    ) -> dict[str, float]:
+        """Returns the last epoch's figures. With `target_kl`, any epoch may be the last."""
+        config, before = self._config, self.adam.steps
+        runs = [config.n_epochs] if config.target_kl is None else [1] * config.n_epochs
+        for done, epochs in enumerate(runs, 1):
+            figures = self.step.run(self._minibatches(batch, rollout, spans, epochs), **numbers)
+            if self.adam.steps < before + done * epochs * len(spans):
+                break
+        return figures
+
+    def _learn_adapting(
+        self, batch: Batch, rollout: Mapping[str, Any], spans: list[slice], numbers: Mapping[str, Any]
+    ) -> dict[str, float]:
+        """As `_learn`, but each gradient step hands its step size on to the next."""
+        before, last_epoch = self.adam.steps, list[dict[str, float]]()
+        minibatches = self._minibatches(batch, nets.FixedColumns(rollout), spans, self._config.n_epochs)
+        for done, minibatch in enumerate(minibatches):
+            # The first minibatch meets the policy that acted, so its divergence says nothing.
+            own = {"rate": self._adapted_rate, "rate_factor": _RATE_FACTOR if done else 1.0}
+            figures = self.step.run([attrs.evolve(minibatch, measured=True)], **{**numbers, **own})
+            self._adapted_rate = figures.pop("rate")
+            last_epoch = [*last_epoch, figures] if done % len(spans) else [figures]
+            if self.adam.steps <= before + done:  # `target_kl` has ended the update.
+                break
+        return {name: statistics.fmean(each[name] for each in last_epoch) for name in last_epoch[0]}
 
     def _minibatches(
         self, batch: Batch, rollout: Mapping[str, Any], spans: list[slice], epochs: int
@@ -177,8 +213,9 @@ class PpoPolicy:
 
     def state(self) -> State:
         arrays = self._rewards.state() if self._rewards else {}
+        adapted = {"adapted_rate": self._adapted_rate} if self._config.desired_kl else {}
         return self.parts.state(
-            arrays, normalize_rewards=self._rewards is not None, warmup_left=self._warmup_left
+            arrays, normalize_rewards=self._rewards is not None, warmup_left=self._warmup_left, **adapted
         )
 
     def restore(self, state: State) -> None:
@@ -189,6 +226,7 @@ class PpoPolicy:
                 f"{str(saved).lower()}. Set it back, or start afresh."
             )
         self._warmup_left = self.parts.restore(state, "normalize_rewards").get("warmup_left", 0)
+        self._adapted_rate = state.values.get("adapted_rate", self._adapted_rate)
         if self._rewards is not None:
             self._rewards.restore(state.arrays)
 

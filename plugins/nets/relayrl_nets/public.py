@@ -2,7 +2,7 @@
 
 from relayrl_nets.config import NetworkConfig, ReplayConfig
 from relayrl_nets.defaults import TunedReplayConfig, falling_rate, fill_in, settings_of, usual_correlation
-from relayrl_nets.engines.minibatch import Minibatch, Steps
+from relayrl_nets.engines.minibatch import FixedColumns, Minibatch, Steps
 from relayrl_nets.engines.step import GradientStep
 from relayrl_nets.export.exporter import Exporter
 from relayrl_nets.export.outputs import finish_policy
@@ -41,6 +41,7 @@ __all__ = [
     "Encoder",
     "Exporter",
     "Features",
+    "FixedColumns",
     "GradientStep",
     "Graph",
     "Minibatch",

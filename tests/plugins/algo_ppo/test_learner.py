@@ -79,6 +79,7 @@ def test_the_seed_decides_the_weights(make_learner, learn):
         {"vf_coef": 0.1},
         {"max_grad_norm": 100.0},
         {"target_kl": 1e-3},
+        {"desired_kl": 1e-3},
         {"normalize_advantage": False},
         {"log_std_init": -1.0},
         {"normalize_observations": False},

@@ -18,6 +18,7 @@ from relayrl_nets.arrays import Array
 from relayrl_nets.engines.capture import Graphs, Packed, on_device
 from relayrl_nets.engines.minibatch import (
     Figures,
+    FixedColumns,
     Minibatch,
     Numbers,
     Steps,
@@ -88,7 +89,8 @@ class TorchEngine:
                         totals[reported.names] = reported.numbers + totals.get(reported.names, 0)
                         arrays |= {name: array.clone() for name, array in reported.arrays.items()}
         finally:
-            self._uploaded = (None, {})
+            if not isinstance(self._uploaded[0], FixedColumns):
+                self._uploaded = (None, {})
             finite = self._read(totals, arrays, figures)
         if not finite:
             raise not_finite()
