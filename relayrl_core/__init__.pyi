@@ -6,6 +6,7 @@ from .acting.environments import (
     open_environment as open_environment,
     random_steps as random_steps,
 )
+from .acting.tally import read_infos as read_infos
 from .builtin.evaluation.evaluate import evaluate as evaluate, open_fitting as open_fitting
 from .builtin.evaluation.origin import check_own_run as check_own_run
 from .builtin.evaluation.scoring import Evaluation as Evaluation, play as play

@@ -260,10 +260,9 @@ class Collector:
         for name, parts in shared.items():
             batches[name] = Batch.concatenate(parts)
         experience, tally = Experience(batches, self._pending), self.tally
-        if tally.endings:
-            own: Any = getattr(self._env, "take_metrics", dict)()
-            experience.returns = [ending.earned for ending in tally.endings]
-            experience.metrics = own | tally.gather(tally.endings, [score for _, score in tally.games])
+        metrics = tally.gather(tally.endings + tally.games) if tally.endings else {}
+        experience.returns = metrics.pop("mean_return", ())
+        experience.metrics = getattr(self._env, "take_metrics", dict)() | metrics
         self._taken, self._pending, tally.endings, tally.games = self._taken + self._pending, 0, [], []
         return experience
 

@@ -34,8 +34,10 @@ class Recorder:
     def __init__(self, copies: int, actor_id: str | None, label: Label) -> None:
         self._copies = copies
         self._streams: Array = np.frombuffer(os.urandom(16 * copies), np.uint8).reshape(copies, 16)
-        ids = (actor_id or str(uuid.uuid4()) for _ in range(copies))
-        self._actors: Array = np.array([list(uuid.UUID(each).bytes) for each in ids], np.uint8)
+        ids = bytearray(uuid.UUID(actor_id).bytes * copies if actor_id else os.urandom(16 * copies))
+        self._actors = actors = np.frombuffer(ids, np.uint8).reshape(copies, 16)
+        if not actor_id:  # These bits say that a UUID is a random one (RFC 9562).
+            actors[:, 6], actors[:, 8] = actors[:, 6] & 0x0F | 0x40, actors[:, 8] & 0x3F | 0x80
         self._episodes = np.zeros(copies, np.int64)
         self._positions = np.zeros(copies, np.int64)
         self._everyone, self._ones = np.ones(copies, bool), np.ones(copies, np.int64)

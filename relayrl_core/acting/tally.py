@@ -1,37 +1,49 @@
-"""Adds up each copy's episode as it is played."""
+"""Adds up each copy's episode as it is played. Episodes that end in one step are handled together, as arrays."""
 
+import collections
+import itertools
 import logging
 import math
-import statistics
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from relayrl_core.data.arrays import Flags, Floats, any_true
+from relayrl_core.data.arrays import Array, Flags, Floats, Integers, any_true
 from relayrl_core.data.metrics import read_info
 from relayrl_core.data.steps import View
 from relayrl_core.plugins.environment import Outcome
 
 _MOST_UNADDED = 256
+Infos = Mapping[int, Mapping[str, Any]]
 
 
-class Ending(NamedTuple):
-    copy: int
-    earned: float
-    """The episode's return. With several agents, the return and each metric are means over the agents."""
-    metrics: dict[str, float]
+class Endings(NamedTuple):
+    """The episodes that ended in one step. With several agents, returns and metrics are means over the agents."""
+
+    copies: Integers
+    metrics: dict[str, Array]
+    """For "mean_return" and each further metric, a value per episode. It is NaN where an episode gave none."""
+
+
+def read_infos(infos: Infos, keys: Sequence[str]) -> Mapping[str, Sequence[float]]:
+    """`read_info` of each info, as a column for each key that is found. An info that lacks the key gives NaN."""
+    if hasattr(infos, "columns"):
+        return infos.columns(keys)  # type: ignore[no-any-return]
+    rows = [read_info(info, keys) if info else {} for info in infos.values()]
+    return {key: [row.get(key, math.nan) for row in rows] for key in set().union(*rows)}
 
 
 class Tally:
     """`keys` are the keys of `info` to report. A caller that reads `endings` or `games` must clear them."""
 
     def __init__(self, agents: int, copies: int, keys: Sequence[str]) -> None:
-        self.endings: list[Ending] = []
-        self.games: list[tuple[int, float]] = []
-        """The copy and the score of each game that has ended."""
+        self.endings: list[Endings] = []
+        self.games: list[Endings] = []
+        """The games that have ended, with their "mean_score"."""
         self.keeps_games = False
         self._keys, self._missed = keys, set[str]()
+        self._names = [("is_success", "success_rate"), *((key, f"info.{key}") for key in keys)]
         self._steps, self._began = 0, np.zeros(copies, np.int64)
         self._earned, self._unadded = np.zeros(copies), list[Floats]()
         """Rewards are added up only when an episode ends, or many have come."""
@@ -54,13 +66,13 @@ class Tally:
             self._add_up()
         if outcome.resolved is not None:  # A move counts once it is recorded.
             taken = sum(int(each.resolved.sum()) for each in outcomes.values() if each.resolved is not None)
-        over: list[int] = outcome.over.nonzero()[0].tolist() if any_true(outcome.over) else []
-        for copy in over:
-            self.end(copy, [read for each in outcomes.values() if (read := self._read(each, copy))])
-        if outcome.scores is not None:
-            self.keeps_games = True
-            self.games += [game for game in outcome.scores.items() if math.isfinite(game[1])]
-        return taken, over
+        if (scores := outcome.scores) is not None:
+            self.keeps_games, known = True, np.isfinite(values := np.fromiter(scores.values(), float))
+            self.games.append(Endings(np.fromiter(scores, int)[known], {"mean_score": values[known]}))
+        if not any_true(outcome.over):
+            return taken, []
+        self.end(over := outcome.over.nonzero()[0], [each.infos for each in outcomes.values() if each.infos])
+        return taken, over.tolist()
 
     def _add_up(self) -> None:
         if unadded := self._unadded:
@@ -70,39 +82,46 @@ class Tally:
             unadded.clear()
 
     @staticmethod
-    def gather(endings: Iterable[Ending], scores: Sequence[float]) -> dict[str, list[float]]:
-        """The metrics of these episodes, and the `scores` of whole games."""
-        metrics: dict[str, list[float]] = {}
-        for ending in endings:
-            for name, value in ending.metrics.items():
-                metrics.setdefault(name, []).append(value)
-        return metrics | ({"mean_score": list(scores)} if scores else {})
+    def gather(endings: Iterable[Endings]) -> dict[str, list[float]]:
+        """For each metric, the values of the episodes that gave one."""
+        gathered = collections.defaultdict[str, list[float]](list)
+        for each in endings:
+            for name, values in each.metrics.items():
+                gathered[name] += itertools.filterfalse(math.isnan, values.tolist())
+        return {name: values for name, values in gathered.items() if values}
 
-    def length(self, copy: int) -> int:
-        """The steps so far in this copy's present episode."""
-        return self._steps - int(self._began.item(copy))
+    def length(self, copies: Any) -> Any:
+        """The steps so far in the present episode of a copy, or of each of several."""
+        return self._steps - self._began[copies]
 
-    def end(self, copy: int, infos: Sequence[Mapping[str, float]] = ()) -> None:
+    def end(self, copies: Integers, infos: Sequence[Infos] = ()) -> None:
+        """Ends the episodes of these copies. `infos` has each agent's."""
         self._add_up()
-        metrics, agents = {"mean_length": float(self.length(copy))}, 1
-        for key, name in (("is_success", "success_rate"), *((key, f"info.{key}") for key in self._keys)):
-            if values := [info[key] for info in infos if math.isfinite(info.get(key, math.nan))]:
-                metrics[name] = statistics.fmean(values)
-            elif name != "success_rate" and key not in self._missed:
-                self._missed.add(key)
-                logging.getLogger("relayrl").warning(
-                    "env.metrics has %r, but an episode ended with no finite number at that key of info. "
-                    "Such episodes are left out of %s.",
-                    *(key, name),
-                )
+        earned = self._earned[copies]
         if self._has_acted is not None:
-            agents, self._has_acted[:, copy] = max(int(self._has_acted[:, copy].sum()), 1), False
-        self.endings.append(Ending(copy, self._earned.item(copy) / agents, metrics))
-        self._earned[copy], self._began[copy] = 0, self._steps
+            earned /= np.maximum(self._has_acted[:, copies].sum(axis=0), 1)
+            self._has_acted[:, copies] = False
+        metrics = {"mean_return": earned, "mean_length": self.length(copies).astype(float)}
+        read = [(each, columns) for each in infos if (columns := read_infos(each, self._keys))]
+        if read or self._keys:
+            metrics |= {name: self._mean(key, name, copies, read) for key, name in self._names}
+        self.endings.append(Endings(copies, metrics))
+        self._earned[copies], self._began[copies] = 0, self._steps
 
-    def _read(self, outcome: Outcome, copy: int) -> dict[str, float] | None:
-        info = outcome.infos.get(copy) if outcome.infos else None
-        return read_info(info, self._keys) if info else None
+    def _mean(self, key: str, name: str, copies: Integers, read: Sequence[tuple[Infos, Any]]) -> Array:
+        """For each of the copies, the mean of the finite numbers that its agents have at this key."""
+        values = np.full((len(read), len(self._earned)), np.nan)
+        for row, (infos, columns) in zip(values, read, strict=True):
+            row[list(infos)] = columns.get(key, np.nan)
+        counts = (given := np.isfinite(values := values[:, copies])).sum(axis=0)
+        if name != "success_rate" and key not in self._missed and not counts.all():
+            self._missed.add(key)
+            logging.getLogger("relayrl").warning(
+                "env.metrics has %r, but an episode ended with no finite number at that key of info. "
+                "Such episodes are left out of %s.",
+                *(key, name),
+            )
+        return np.asarray(values.sum(axis=0, where=given) / np.where(counts, counts, np.nan))
 
     def _find_active(self, views: Mapping[str, View], has_acted: Flags) -> Flags:
         """The copies in which any of several agents acted."""

@@ -48,7 +48,8 @@ def bounded_array(value: Any, size: int) -> Array:
 def _numbers(value: Any, size: int = 1) -> Array:
     """A copy, as booleans, integers or floats. Raises one of `_NO_NUMBERS`."""
     if not isinstance(value, _ARRAYS) and hasattr(value, "detach"):
-        value = value.tolist()  # A tensor that has a gradient, or is on a GPU, refuses to be an array.
+        # A tensor refuses to be an array if it has a gradient, is on a GPU, or is of a type that NumPy lacks.
+        value = value.tolist() if "bfloat" in str(value.dtype) else value.numpy(force=True)
     if (given := bounded_array(value, size)).dtype.kind in "biuf":
         return given
     items = given.ravel().tolist()

@@ -18,6 +18,7 @@ _PACKAGES: dict[str, dict[str, list[str]]] = {
     "relayrl-backend-numpy": {"backend": ["numpy"]},
     "relayrl-env-pettingzoo": {"environment": ["pettingzoo"]},
     "relayrl-env-envpool": {"environment": ["envpool"]},
+    "relayrl-env-rsl-rl": {"environment": ["rsl_rl"]},
     "relayrl-transport-zmq": {"transport": ["zmq"]},
     "relayrl-transport-nats": {"transport": ["nats"]},
     "relayrl-servers": {"server": ["training", "inference"]},

@@ -63,7 +63,7 @@ class Outcome:
     counted: Flags | None = None
     """False in an active copy whose action turned out to be no step. None means all were."""
     infos: Mapping[int, Mapping[str, Any]] | None = None
-    """For copies that are `over`, by index, the agent's last `info`."""
+    """For copies that are `over`, by index, the agent's last `info`. See also `read_infos`."""
     scores: Mapping[int, float] | None = None
     """For copies whose game has ended, the game's own score. A game may span several episodes, one for each life.
 
@@ -90,7 +90,7 @@ class Environment(Protocol):
     - `set_attributes(values)`, for `[env.schedules]`, sets each name to its value in every copy;
     - `truncate_next()`, for an evaluation's step limit, makes the next step end its one copy's episode;
     - `bind_quiet_step(actions, observations)`, for speed, returns a `QuietStep` on those two arrays;
-    - `take_metrics()` returns metrics of its own for the episodes that have ended since the last call.
+    - `take_metrics()` returns, by name, the values of its own metrics since the last call.
     """
 
     @property

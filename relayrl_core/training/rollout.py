@@ -1,6 +1,6 @@
 """The steps that wait for the learner's next update."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from relayrl_core.data.batch import Batch, Experience
 from relayrl_core.data.throttle import ThrottledLog
@@ -10,7 +10,8 @@ from relayrl_core.plugins.learner import Learner
 class Rollout:
     """An on-policy learner cannot use steps from a model more than its `max_version_lag` old. They are *stale*."""
 
-    def __init__(self) -> None:
+    def __init__(self, prepare: Callable[[Batch], Batch]) -> None:
+        self._prepare = prepare
         self._batches: dict[str, list[Batch]] = {}
         self.steps = self.stale_steps = 0
         self._lately = (0, 0)
@@ -24,7 +25,7 @@ class Rollout:
             given += len(batch.rewards)
             # A version above the learner's comes from an earlier run that served at the same address.
             if lag is None or (batch.log_probs is not None and batch.versions.max() <= version):
-                usable = batch.learnable(None if lag is None else max(version - lag, 0))
+                usable = self._prepare(batch).learnable(None if lag is None else max(version - lag, 0))
                 if steps := len(usable.rewards):
                     kept += steps
                     self._batches.setdefault(name, []).append(usable)

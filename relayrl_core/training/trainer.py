@@ -19,7 +19,8 @@ class Trainer:
     """The bookkeeping around a `Learner`, which is the same for every algorithm."""
 
     def __init__(self, learner: Learner, config: Config) -> None:
-        self.learner, self.rollout, self.recent = learner, Rollout(), RecentMetrics()
+        self.learner, self.recent = learner, RecentMetrics()
+        self.rollout = Rollout(getattr(config.env and config.env.config, "for_learning", lambda batch: batch))
         self.total = config.run.updates or config.run.steps
         self.endless = False
         """Whether the run goes on after `total`, which is then only for schedules."""

@@ -8,7 +8,17 @@ from typing import Any
 import attrs
 import numpy as np
 
-from relayrl_core import Backend, Collector, Config, Environment, Experience, Model, Opposed, spawn_seeds
+from relayrl_core import (
+    Backend,
+    Collector,
+    Config,
+    Environment,
+    Experience,
+    Model,
+    Opposed,
+    spawn_seeds,
+    take_rows,
+)
 
 _STEPS_HELD = 256
 _ENDLESS_STEPS = 110_000  # Just over the half hour of frames that Atari's games are allowed.
@@ -50,23 +60,19 @@ class _Shares:
     """Counts a fixed share of the episodes from each copy, since the first episodes to end would be the shortest."""
 
     def __init__(self, copies: int, episodes: int) -> None:
-        self.episodes = [(episodes + index) // copies for index in range(copies)]
+        self.episodes = (episodes + np.arange(copies)) // copies
         self.games = self.episodes.copy()
-        self.endings: list[Any] = []
-        self.scores: list[float] = []
+        self.counted: list[Any] = []
 
-    def add(self, endings: list[Any], games: list[tuple[int, float]]) -> None:
-        for ending in endings:
-            if self.episodes[ending.copy]:
-                self.episodes[ending.copy] -= 1
-                self.endings.append(ending)
-        for copy, score in games:
-            if self.games[copy]:
-                self.games[copy] -= 1
-                self.scores.append(score)
+    def add(self, endings: list[Any], games: list[Any]) -> None:
+        for left, ended in ((self.episodes, endings), (self.games, games)):
+            for each in ended:
+                counts = left[each.copies] > 0
+                left[each.copies] -= counts
+                self.counted.append(each._replace(metrics=take_rows(each.metrics, counts)))
 
-    def result(self, gathered: Mapping[str, list[float]]) -> Evaluation:
-        returns = [ending.earned for ending in self.endings]
+    def result(self, gathered: dict[str, list[float]]) -> Evaluation:
+        returns = gathered.pop("mean_return")
         means: dict[str, Any] = {name: statistics.fmean(v) for name, v in gathered.items()}
         info = {
             name.removeprefix("info."): means.pop(name) for name in list(means) if name.startswith("info.")
@@ -93,10 +99,10 @@ def play(
     shares, ages, cuts = _Shares(copies, episodes), np.zeros(copies, np.int64), 0
     longest = limit or (2**62 if getattr(env, "has_time_limit", False) else _ENDLESS_STEPS)
     truncate = getattr(env, "truncate_next", None) if copies == 1 else None
-    while any(shares.games if collector.tally.keeps_games else shares.episodes):
+    while (shares.games if collector.tally.keeps_games else shares.episodes).any():
         tally = collector.tally
         # `ages` are the steps of each copy's game before its present episode.
-        oldest = max((c for c in range(copies) if shares.games[c]), key=lambda c: ages[c] + tally.length(c))
+        oldest = int(np.where(shares.games, ages + tally.length(slice(None)), -1).argmax())
         try:
             for _ in range(_STEPS_HELD):
                 before_step()
@@ -104,12 +110,13 @@ def play(
                     truncate()
                 if collector.step() or last:
                     break
-            for ending in tally.endings:
-                ages[ending.copy] += ending.metrics["mean_length"]
+            for ended in tally.endings:
+                ages[ended.copies] += ended.metrics["mean_length"].astype(np.int64)
             cut = ages[oldest] + tally.length(oldest) >= longest
             if abandoned := cut and tally.length(oldest) > 0:
-                tally.end(oldest)
-            ages[[c for c, _ in tally.games] if tally.keeps_games else [e.copy for e in tally.endings]] = 0
+                tally.end(np.array([oldest]))
+            for ended in tally.games if tally.keeps_games else tally.endings:
+                ages[ended.copies] = 0
             shares.add(tally.endings, tally.games)
         finally:
             if deliver is None:
@@ -122,14 +129,14 @@ def play(
             _log.warning(
                 "An episode has not ended in %s steps, so it is cut there, and the evaluation ends with %d of "
                 "its %d episodes. Set eval.max_episode_steps, or give the environment a time limit.",
-                *(f"{longest:,}", len(shares.endings), episodes),
+                *(f"{longest:,}", episodes - shares.episodes.sum(), episodes),
             )
             break
         if abandoned:
             collector.reset(spawn_seeds(1, cuts))
     if cuts and limit is not None:
         _log.info("%d of %d episodes reached eval.max_episode_steps, and were cut there.", cuts, episodes)
-    return shares.result(collector.tally.gather(shares.endings, shares.scores))
+    return shares.result(collector.tally.gather(shares.counted))
 
 
 def start_playing(

@@ -1,5 +1,6 @@
 """Turns what an environment returns into arrays, with a clear error if the values are wrong."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -49,13 +50,23 @@ def _read_each(layout: Layout, path: str, values: Any, rows: int) -> Array:
 
 def result_columns(rewards: Any, terminated: Any, truncated: Any, rows: int) -> tuple[Floats, Flags, Flags]:
     """Each argument has an entry per copy."""
-    try:
-        earned, ended, timed_out = np.array(rewards), np.array(terminated), np.array(truncated)
-        plain = earned.dtype.kind in "fi" and ended.dtype == timed_out.dtype == bool
-        if plain and earned.shape == ended.shape == timed_out.shape == (rows,):
-            return earned.astype(np.float32), ended, timed_out
-    except (TypeError, ValueError, RuntimeError):
-        pass  # `read_result` takes more kinds, and says what is wrong with the rest.
+    if not hasattr(rewards, "detach"):
+        try:
+            earned, ended, timed_out = np.array(rewards), np.array(terminated), np.array(truncated)
+            plain = earned.dtype.kind in "fi" and ended.dtype == timed_out.dtype == bool
+            if plain and earned.shape == ended.shape == timed_out.shape == (rows,):
+                return earned.astype(np.float32), ended, timed_out
+        except (TypeError, ValueError, RuntimeError):
+            pass
+    # Tensors, flags that are numbers, and columns of shape [rows, 1].
+    with contextlib.suppress(InputError):
+        earned, ended, timed_out = (
+            read_array(each, "it", (), np.dtype(np.float32), True)
+            for each in (rewards, terminated, truncated)
+        )
+        if len(earned) == len(ended) == len(timed_out) == rows and not np.isnan(ended + timed_out).any():
+            return earned, ended != 0, timed_out != 0
+    # `read_result` takes more kinds, and says what is wrong with the rest.
     if any(not hasattr(each, "__len__") or len(each) != rows for each in (rewards, terminated, truncated)):
         raise InputError(f"The environment must give a reward and both flags for each of its {rows} copies.")
     columns = list(zip(*map(read_result, rewards, terminated, truncated), strict=True))

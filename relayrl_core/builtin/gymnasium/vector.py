@@ -22,6 +22,7 @@ from relayrl_core import (
     Task,
     View,
     any_true,
+    read_array,
 )
 from relayrl_core.builtin.gymnasium.checks import (
     lacks_attribute,
@@ -29,25 +30,8 @@ from relayrl_core.builtin.gymnasium.checks import (
     result_columns,
     stack_masks,
 )
+from relayrl_core.builtin.gymnasium.infos import VectorInfos, final_observations, info_row, read_finals
 from relayrl_core.builtin.gymnasium.layers import layers
-
-
-def _row(values: Any, index: int) -> Any:
-    """One copy's part of a vector's info. There, the entry "_key" says which copies gave a value for "key"."""
-    if not isinstance(values, Mapping):
-        return (
-            values[index] if isinstance(values, np.ndarray | list | tuple) and np.ndim(values[:0]) else values
-        )
-    return {
-        key: _row(value, index) if f"_{key}" not in values or values[f"_{key}"][index] else None
-        for key, value in values.items()
-        if not (key.startswith("_") and key[1:] in values)
-    }
-
-
-def _final_observations(infos: Mapping[str, Any]) -> Any:
-    """Many simulators still use "final_observation", which was Gymnasium's key before 1.0."""
-    return infos.get("final_obs", infos.get("final_observation"))
 
 
 def _other_mode(evidence: str) -> RelayError:
@@ -95,8 +79,10 @@ class GymnasiumVector:
         if (masks := infos.get("action_mask")) is None or not self._head.logits:
             return None
         rows = self._env.num_envs
+        if hasattr(masks, "detach"):
+            masks = read_array(masks, "The action mask", masks.shape[1:], np.dtype(np.float32), True)
         if not isinstance(masks, np.ndarray) or masks.dtype == object:
-            flags = stack_masks(self._head, [_row(masks, index) for index in range(rows)])
+            flags = stack_masks(self._head, [info_row(masks, index) for index in range(rows)])
         else:
             flags = self._head.read_masks(masks, rows)
         if "_action_mask" in infos:
@@ -154,24 +140,24 @@ class GymnasiumVector:
             self._scores += own
         if cutting and not over.any():
             truncated[:] = over[:] = True
-            outcome.infos = {0: _row(infos, 0)}
+            outcome.infos = VectorInfos.of(infos, over)
             outcome.following = self._view(*self._env.reset())
         elif any_true(over):
             self._begin_anew(outcome, infos)
         if self._game is not None and outcome.infos:
             ended = over & (truncated | cutting | last.astype(bool))
-            outcome.scores = {index: self._scores.item(index) for index in np.flatnonzero(ended).tolist()}
+            outcome.scores = dict(zip(ended.nonzero()[0].tolist(), self._scores[ended].tolist(), strict=True))
             self._scores[ended] = 0
         return {SOLE_AGENT: outcome}
 
     def _begin_anew(self, outcome: Outcome, infos: Mapping[str, Any]) -> None:
         over, same_step = outcome.over, self._mode is AutoresetMode.SAME_STEP
         finals = infos.get("final_info", infos) if same_step else infos
-        outcome.infos = {index: _row(finals, index) or {} for index in np.flatnonzero(over).tolist()}
+        outcome.infos = VectorInfos.of(finals, over)
         if same_step:
             self._take_finals(outcome, infos)
         elif self._mode is AutoresetMode.NEXT_STEP:
-            if self._mode_is_assumed and _final_observations(infos) is not None:
+            if self._mode_is_assumed and final_observations(infos) is not None:
                 raise _other_mode("gave a final observation in its info")
             self._resetting, outcome.following.active = over, ~over
         else:
@@ -201,14 +187,13 @@ class GymnasiumVector:
 
     def _take_finals(self, outcome: Outcome, infos: Mapping[str, Any]) -> None:
         """After a reset in the same step, only `infos` can say what the ended episodes reached."""
-        view, over, finals = outcome.following, outcome.over, _final_observations(infos)
-        columns = {path: column.copy() for path, column in view.observations.items()}
-        observed = ~over
-        for index in np.flatnonzero(over).tolist():
-            if (final := _row(finals, index)) is not None:
-                observed[index] = True
-                for path, part in self._spaces.observations.split(final).items():
-                    columns[path][index] = part
+        view, over = outcome.following, outcome.over
+        rows, finals = read_finals(self._spaces.observations, final_observations(infos), over)
+        columns, observed = view.observations.copy(), ~over
+        observed[rows] = True
+        for path, final in finals.items():
+            columns[path] = columns[path].copy()
+            columns[path][rows] = final
         # The next episode's first observation must not be valued as this one's last.
         outcome.observed = None if observed.all() else observed
         outcome.reached = View(columns)

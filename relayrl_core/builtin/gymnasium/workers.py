@@ -1,5 +1,6 @@
 """Copies of an environment, split over child processes that step at the same time."""
 
+import collections
 import contextlib
 import itertools
 import threading
@@ -7,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
+import numpy as np
 
 from relayrl_core import (
     LOCAL_WIRE,
@@ -21,23 +23,22 @@ from relayrl_core import (
     Schedules,
     Task,
     View,
+    any_true,
     join_masks,
     join_rows,
-    read_info,
+    read_infos,
     read_job,
     take_rows,
     write_job,
 )
+from relayrl_core.builtin.gymnasium.infos import VectorInfos
 from relayrl_core.builtin.gymnasium.normalizers import find_normalizers
+
+_MOST_VALUES = 1000  # Of each of an environment's own metrics. An evaluation never takes them.
 
 
 def _pack(value: Any, arrays: dict[str, Array]) -> Any:
     """Moves the arrays of a view, an outcome or some columns to `arrays`, and leaves their names in their places."""
-    if isinstance(value, Outcome):
-        left_out = {"infos": None, "scores": None} | (
-            {"following": None} if value.following is value.reached else {}
-        )
-        value = attrs.asdict(value, recurse=False) | left_out
     if attrs.has(type(value)):
         value = attrs.asdict(value, recurse=False)
     if isinstance(value, Mapping):
@@ -63,12 +64,26 @@ def _read(message: Message, task: Task) -> Any:
     return _unpack(dict(zip(task.agents, message.fields["agents"], strict=True)), message.arrays)
 
 
-def _endings(outcome: Outcome, keys: Sequence[str]) -> dict[str, list[Any]]:
-    """The outcome's `infos` and `scores`, which are dicts by copy, in a form that JSON can hold."""
-    infos = (
-        {"infos": [(n, read_info(info, keys)) for n, info in outcome.infos.items()]} if outcome.infos else {}
-    )
-    return infos | ({} if outcome.scores is None else {"scores": list(outcome.scores.items())})
+def _endings(outcome: Outcome, keys: Sequence[str]) -> dict[str, Any]:
+    """The outcome's `infos` and `scores`, as columns with a row for each copy, and NaN where it has no number."""
+
+    def spread(copies: Iterable[int], values: Any) -> Array:
+        column = np.full(len(outcome.over), np.nan)
+        column[list(copies)] = values
+        return column
+
+    infos, scores = outcome.infos or {}, outcome.scores
+    return {
+        "has_info": ~np.isnan(spread(infos, np.zeros(len(infos)))),
+        "infos": {key: spread(infos, values) for key, values in read_infos(infos, keys).items()},
+        "scores": None if scores is None else spread(scores, list(scores.values())),
+    }
+
+
+def _fields(outcome: Outcome, keys: Sequence[str]) -> dict[str, Any]:
+    """What a worker sends of an outcome."""
+    following = None if outcome.following is outcome.reached else outcome.following
+    return attrs.asdict(outcome, recurse=False) | _endings(outcome, keys) | {"following": following}
 
 
 def _write_job(config: Config, copies: int) -> bytes:
@@ -87,6 +102,7 @@ class Workers:
         self._rows = [slice(*pair) for pair in itertools.pairwise(edges)]
         self._sizes = [rows.stop - rows.start for rows in self._rows]
         self._turn = 0
+        self._metrics: dict[str, collections.deque[float]] = {}
         jobs = [_write_job(config, size) for size in self._sizes]
         self._children = Children(
             "relayrl_core.builtin.gymnasium.workers:step_share", jobs, "environment's worker", replace=False
@@ -124,7 +140,9 @@ class Workers:
             request.fields["turn"] = self._turn
             self._children.send(LOCAL_WIRE.encode(request), b"%d" % index)
         messages = self._gather()
-        self._endings = [message.fields.get("endings") for message in messages]
+        for message in messages:
+            for name, values in message.fields.get("metrics", {}).items():
+                self._metrics.setdefault(name, collections.deque(maxlen=_MOST_VALUES)).extend(values)
         answers = [_read(message, self.task) for message in messages]
         return {agent: [answer[agent] for answer in answers] for agent in self.task.agents}
 
@@ -141,7 +159,23 @@ class Workers:
         reached = following = View(**self._join(views))
         if any(resets):
             following = View(**self._join([new or old for new, old in zip(resets, views, strict=True)]))
-        return Outcome(**self._join(parts), reached=reached, following=following)
+        infos, scores = [part.pop("infos") for part in parts], [part.pop("scores") for part in parts]
+        has_info = np.concatenate([part.pop("has_info") for part in parts])
+        outcome = Outcome(**self._join(parts), reached=reached, following=following)
+        if any_true(has_info):
+            columns = {
+                key: self._join_numbers([own.get(key) for own in infos]) for key in set().union(*infos)
+            }
+            given = {f"_{key}": ~np.isnan(column) for key, column in columns.items()}
+            outcome.infos = VectorInfos.of(given | columns, has_info)
+        if any(own is not None for own in scores):
+            (ended,) = np.isfinite(joined := self._join_numbers(scores)).nonzero()
+            outcome.scores = dict(zip(ended.tolist(), joined[ended].tolist(), strict=True))
+        return outcome
+
+    def _join_numbers(self, parts: Sequence[Array | None]) -> Array:
+        sized = zip(parts, self._sizes, strict=True)
+        return np.concatenate([np.full(size, np.nan) if part is None else part for part, size in sized])
 
     def reset(self, seeds: Sequence[int]) -> Mapping[str, View]:
         answers = self._ask(Message("reset", {"seeds": list(map(int, seeds[rows]))}) for rows in self._rows)
@@ -151,13 +185,11 @@ class Workers:
         answers = self._ask(
             _message("step", self.task, take_rows(dict(actions), rows)) for rows in self._rows
         )
-        outcomes = {agent: self._outcome(parts) for agent, parts in answers.items()}
-        for rows, endings in zip(self._rows, self._endings, strict=True):
-            for agent, fields in (endings or {}).items():
-                for name, by_copy in fields.items():
-                    moved = {rows.start + copy: value for copy, value in by_copy}
-                    setattr(outcomes[agent], name, (getattr(outcomes[agent], name) or {}) | moved)
-        return outcomes
+        return {agent: self._outcome(parts) for agent, parts in answers.items()}
+
+    def take_metrics(self) -> dict[str, list[float]]:
+        metrics, self._metrics = self._metrics, {}
+        return {name: list(values) for name, values in metrics.items()}
 
     def set_attributes(self, values: Mapping[str, float]) -> None:
         self._ask(Message("set", {"values": dict(values)}) for _ in self._rows)
@@ -186,8 +218,8 @@ def step_share(job: bytes, parent: Endpoint) -> None:
                 env.set_attributes(request.fields["values"])
                 answer = _message("answer", env.task, dict.fromkeys(env.task.agents))
             else:
-                answer = _message("answer", env.task, outcomes := env.step(_read(request, env.task)))
-                keys = config.copies.metrics
-                answer.fields["endings"] = {agent: _endings(each, keys) for agent, each in outcomes.items()}
+                outcomes, keys = env.step(_read(request, env.task)), config.copies.metrics
+                answer = _message("answer", env.task, {a: _fields(o, keys) for a, o in outcomes.items()})
+                answer.fields["metrics"] = getattr(env, "take_metrics", dict)()
             answer.fields["turn"] = request.fields["turn"]
             parent.send(LOCAL_WIRE.encode(answer))

@@ -73,3 +73,22 @@ def test_a_ragged_rollout_has_the_nominal_number_of_minibatches(rows, nominal, b
     assert len(parts) == count
     assert [row for part in parts for row in part] == list(range(rows))
     assert max(map(len, parts)) - min(map(len, parts)) <= 1
+
+
+def test_many_streams_carry_their_returns_as_each_would_alone(make_batch):
+    """Streams take turns, go on within a batch and across batches, and start anew with or without an end."""
+    rng, scaler, so_far, expected = np.random.default_rng(0), RewardScaler(gamma=0.5), {}, []
+    for _ in range(4):
+        streams, lengths = rng.integers(6, size=20, dtype=np.uint8), rng.integers(1, 4, size=20)
+        ended, first_steps = rng.random(20) < 0.3, rng.integers(4, size=20)
+        ids = np.pad(streams[:, None], ((0, 0), (0, 15)))
+        batch = make_batch(TWO, lengths.tolist(), stream_ids=ids, terminated=ended, first_steps=first_steps)
+        scaler(batch)
+        rewards = iter(batch.rewards.tolist())
+        for stream, length, ends, first in zip(streams, lengths, ended, first_steps, strict=True):
+            total = so_far.get(stream, 0) if first else 0
+            expected += [total := 0.5 * total + next(rewards) for _ in range(length)]
+            so_far[stream] = 0 if ends else total
+    np.testing.assert_allclose(
+        [*scaler.moments.mean, *scaler.moments.std], [np.mean(expected), np.std(expected)]
+    )

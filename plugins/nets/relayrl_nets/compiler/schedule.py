@@ -31,10 +31,14 @@ class Stage(NamedTuple):
     kernels: Sequence[Kernel]
 
 
-def _split(items: int, count: int) -> list[tuple[int, int]]:
-    """Near-equal ranges, the longer ones first."""
+def _edges(items: int, count: int) -> Array:
+    """Of near-equal ranges."""
     count = min(count, items)
-    return list(itertools.pairwise(-(-items * n // count) for n in range(count + 1)))
+    return -(-items * np.arange(count + 1) // count)
+
+
+def _split(items: int, count: int) -> list[tuple[int, int]]:
+    return list(itertools.pairwise(_edges(items, count).tolist()))
 
 
 class Schedule:
@@ -66,11 +70,11 @@ class Schedule:
             else:
                 self._add_by_items(kernels)
 
-    def _keep(self, words: Sequence[object]) -> int:
+    def _keep(self, words: Sequence[object] | Array) -> int:
         self._kept.append(np.array(words, np.uint64))
         return self._kept[-1].ctypes.data
 
-    def _add(self, tasks: Sequence[Sequence[int]]) -> None:
+    def _add(self, tasks: Sequence[Sequence[int]] | Array) -> None:
         self.words += [self._keep(tasks), len(tasks), self._threads > 1 and len(tasks) > 1]
 
     def _task(
@@ -88,7 +92,11 @@ class Schedule:
 
     def _add_by_blocks(self, kernels: Sequence[Kernel], most_blocks: int) -> None:
         rounds = math.ceil(self._blocks / (self._threads * most_blocks))
-        self._add([self._task(kernels, *span) for span in _split(self._blocks, self._threads * rounds)])
+        # A large minibatch has thousands of tasks, which differ only in their first and last blocks.
+        edges = _edges(self._blocks, self._threads * rounds)
+        tasks = np.tile(np.array(self._task(kernels, 0, 0), np.uint64), (len(edges) - 1, 1))
+        tasks[:, 2], tasks[:, 3] = edges[:-1], edges[1:]
+        self._add(tasks)
 
     def _add_by_items(self, kernels: Sequence[Kernel]) -> None:
         share = sum(kernel.cost for kernel in kernels) / (self._threads * _TASKS_FOR_A_THREAD) + 1

@@ -16,7 +16,7 @@ from relayrl_nets.weights.parameters import Parameters, polyak
 from relayrl_nets.weights.running import maybe_running, running
 
 # `predict` takes this many rows at a time, since the activations of a whole rollout may not fit in memory.
-_ROWS, _ENCODED_ROWS = 2048, 256
+_ROWS, _ENCODED_ROWS, _MOST_PARTS = 2048, 256, 8
 
 
 class Network:
@@ -98,7 +98,10 @@ class Network:
             if isinstance(inputs, dict) and not compute.tuned and compute.device == "cpu"
             else _ROWS
         )
-        if (rows := count_rows(describe(columns)[1])) <= most:
+        rows = count_rows(describe(columns)[1])
+        if compute.tuned:  # Each part costs Python's time, so a very large rollout gets larger parts.
+            most *= -(-rows // (most * _MOST_PARTS))
+        if rows <= most:
             return self._forward.run([columns])["outputs"]  # type: ignore[no-any-return]
         spans = [slice(start, start + most) for start in range(0, rows, most)]
         # The torch engine uploads images once for all the parts, and for the update that follows.

@@ -1,5 +1,6 @@
 """Discounted sums over trajectories that lie end to end, and reward normalisation."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,8 +19,11 @@ _MOST_STREAMS = 1 << 16
 
 def discounted_sums(terms: NDArray[Any], last: Flags, discount: float) -> NDArray[Any]:
     """`result[s] = terms[s] + discount * result[s + 1]`, except where `last`. All are [S]."""
-    sums = terms.copy()
-    carry = np.where(last, 0, sums.dtype.type(discount))
+    return _chained_sums(terms.copy(), np.where(last, 0, terms.dtype.type(discount)))
+
+
+def _chained_sums(sums: NDArray[Any], carry: NDArray[Any]) -> NDArray[Any]:
+    """Adds `carry[s]` times the new `sums[s + 1]` to each `sums[s]`. Both arrays are overwritten."""
     # Each pass doubles how far a step looks ahead, so the loop runs log2(longest) times.
     span = 1
     while span < len(carry) and carry.any():
@@ -49,20 +53,38 @@ class RewardScaler:
         first = last + 1 - batch.lengths
         ages = np.arange(len(batch)) - np.repeat(first, batch.lengths)
         returns = discounted_sums(batch.rewards[::-1].astype(np.float64), ages[::-1] == 0, self._gamma)[::-1]
-        before = np.zeros(len(last))
-        for index, cut in enumerate(~(batch.terminated | batch.truncated)):
-            stream = batch.stream_ids[index].tobytes()
-            carried = self._carried.pop(stream, 0.0)
-            before[index] = carried if batch.first_steps[index] else 0.0
-            if cut:
-                self._carried[stream] = (
-                    returns[last[index]] + before[index] * self._gamma ** batch.lengths[index]
-                )
-        for stream in list(self._carried)[:-_MOST_STREAMS]:
-            del self._carried[stream]
+        before = self._carry_over(batch, returns[last])
         returns += np.repeat(before, batch.lengths) * self._gamma ** (ages + 1)
         self.moments.update(returns[:, None])
         return self.scale(batch.rewards)
+
+    def _carry_over(self, batch: Batch, earned: NDArray[Any]) -> NDArray[Any]:
+        """The return of each trajectory's episode before it. `earned` is each trajectory's own.
+
+        A stream may have several trajectories in the batch, of which each may go on from the one before.
+        There may be thousands of streams, so they are looked up with `map`, which loops in C.
+        """
+        streams = np.ascontiguousarray(batch.stream_ids).view("V16").ravel()
+        keys = streams.tolist()
+        stored = np.fromiter(map(self._carried.pop, keys, itertools.repeat(0.0)), float)
+        place_of_newest = dict(zip(keys, itertools.count()))
+        newest = np.fromiter(map(place_of_newest.get, keys), int)
+        # From here on the trajectories are in order of stream, and within a stream in order of time.
+        order = np.argsort(newest, kind="stable")
+        is_newest = newest[order] == order
+        is_cut = ~(batch.terminated | batch.truncated)[order]
+        goes_on = batch.first_steps[order] > 0
+        follows = goes_on & np.concatenate([[False], (is_cut & ~is_newest)[:-1]])
+        # Only a stream's first trajectory found anything stored.
+        stored, decay = np.where(goes_on, stored[order], 0), self._gamma ** batch.lengths[order]
+        ends = _chained_sums((earned[order] + decay * stored)[::-1], (decay * follows)[::-1])[::-1]
+        kept = is_cut & is_newest
+        self._carried.update(zip(streams[order[kept]].tolist(), ends[kept].tolist(), strict=True))
+        if (excess := len(self._carried) - _MOST_STREAMS) > 0:
+            self._carried = dict(itertools.islice(self._carried.items(), excess, None))
+        before = np.empty(len(order))
+        before[order] = np.where(follows, np.concatenate([[0], ends[:-1]]), stored)
+        return before
 
     def scale(self, rewards: Floats) -> Floats:
         divisor = np.maximum(self.moments.std, self._mean_share * np.abs(self.moments.mean))
@@ -83,5 +105,5 @@ class RewardScaler:
 
     def restore(self, arrays: Mapping[str, NDArray[Any]]) -> None:
         self.restore_scale(arrays)
-        streams = (stream.tobytes() for stream in arrays["returns.streams"])
+        streams = np.ascontiguousarray(arrays["returns.streams"]).view("V16").ravel().tolist()
         self._carried = dict(zip(streams, arrays["returns.carried"].tolist(), strict=True))
