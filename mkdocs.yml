@@ -24,6 +24,7 @@ nav:
       - sweeps.md
       - monitors.md
       - environments.md
+      - simulators.md
       - masks.md
       - networks.md
       - memory.md
