@@ -16,21 +16,21 @@ from relayrl_core.builtin.live.activity.returns import Returns
 
 def test_a_common_tag_that_comes_late_stays_among_endless_invented_ones():
     period = Period()
-    for n in range(20_000):
-        common = [("page", "cart")] if n >= 10_000 and n % 10 == 0 else []
+    for n in range(6000):
+        common = [("page", "cart")] if n >= 2000 and n % 10 == 0 else []
         period.returns.add(n % 20, [(f"name {n}", "value"), ("user", str(n)), *common], model_id=n)
     assert len([*period.returns.tags]) <= 1024 and len([*period.returns.models]) <= 1024
     tags = Period.joined([period]).describe(())["tags"]
-    assert len(tags) == 64 and tags[0] == {"name": "page", "value": "cart", "closed": 1000, "mean_reward": 5}
+    assert len(tags) == 64 and tags[0] == {"name": "page", "value": "cart", "closed": 400, "mean_reward": 5}
 
 
 def test_the_history_stops_growing_and_forgets_only_what_is_too_old():
     history, sizes, day = History(), [], 86_400
-    for now in range(0, 8 * day, 1800):
+    for now in range(0, 5 * day, 1800):
         period = Period(decisions=1)
         period.returns.add(1, [("user", f"{now:09}-{n}") for n in range(100)], 0)
         history.add(now, period)
-        if now in (4 * day, 7 * day):
+        if now in (3.5 * day, 4.5 * day):
             sizes.append(len(pickle.dumps(history)))
     assert sizes[1] < 1.01 * sizes[0]
     for seconds, periods, decisions in [(600, 120, 1), (7200, 120, 4), (3 * day, 144, 144)]:

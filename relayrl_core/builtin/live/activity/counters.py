@@ -23,7 +23,7 @@ class Activity:
         self.began, self._lock = time.time(), threading.Lock()
         self.actions: collections.deque[tuple[Layout, Columns]] = collections.deque()
         """The actions that are not counted yet. Appending one here is all that a decision pays."""
-        self.totals = {"decisions": 0, "refusals": 0}
+        self._totals = collections.Counter(decisions=0, refusals=0)
         self._latest, self._history = Period(), History()
 
     def add_steps(
@@ -64,9 +64,15 @@ class Activity:
             for layout, parts in by_layout.items():
                 joined = {path: np.concatenate([part[path] for part in parts]) for path in layout.leaves}
                 latest.add_actions(layout, joined)
-            self.totals["decisions"] += latest.decisions
-            self.totals["refusals"] += sum(count for _, count, _ in latest.refusals)
+            self._totals["decisions"] += latest.decisions
+            for reason, count, _ in latest.refusals:
+                self._totals.update({"refusals": count, f"refusals.{reason}": count})
             self._history.add(time.time(), latest)
+
+    def totals(self) -> dict[str, int]:
+        """The decisions and the refusals that have been gathered since the start."""
+        with self._lock:
+            return dict(self._totals)
 
     def describe(self, seconds: float, pinned_ids: Collection[int], with_periods: bool) -> dict[str, Any]:
         """The last `seconds` as a whole, and if asked for, period by period."""

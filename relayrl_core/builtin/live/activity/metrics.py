@@ -25,7 +25,6 @@ class ActivityMetrics:
         for kind in ("action_share", "action_mean"):
             for action, value in recent[f"{kind}s"].items():
                 metrics[f"{kind}.{re.sub(r'[^A-Za-z0-9_.-]+', '_', action).strip('_')}"] = value
-        metrics |= {f"refusals.{reason}": count for reason, count in recent["refusals"].items()}
         return {name: value for name, value in metrics.items() if value is not None}
 
     def _name(self, tag: Mapping[str, Any]) -> str | None:

@@ -1,5 +1,6 @@
 """What closed decisions and ended episodes have earned: in all, by tag and by model."""
 
+import itertools
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -27,16 +28,17 @@ class Returns:
         self.count += 1
         self.total += earned
         self.models.add(model_id, 1, earned)
-        for tag in tags:
-            self.tags.add(tag, 1, earned)
+        self.tags.merge((tag, 1, earned) for tag in tags)
 
     @classmethod
     def of_decisions(cls, closed: Batch) -> "Returns":
-        returns, size = cls(), len(closed)
-        tags = [()] * size if closed.labels is None else [label.tags for label in closed.labels]
-        model_ids = [0] * size if closed.model_ids is None else closed.model_ids.tolist()
-        for row in zip(closed.rewards.tolist(), tags, model_ids, strict=True):
-            returns.add(*row)
+        rewards = closed.rewards.tolist()
+        returns = cls(len(rewards), sum(rewards))
+        if closed.labels is not None:
+            pairs = zip(closed.labels, rewards, strict=True)
+            returns.tags.merge((tag, 1, reward) for label, reward in pairs for tag in label.tags)
+        if closed.model_ids is not None:
+            returns.models.merge(zip(closed.model_ids.tolist(), itertools.repeat(1), rewards))
         return returns
 
     def merge(self, other: "Returns") -> None:

@@ -1,7 +1,6 @@
 """Counts under names that callers invent, in bounded memory."""
 
-import heapq
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Generic, TypeVar
 
 Key = TypeVar("Key", bound=Hashable)
@@ -25,15 +24,17 @@ class Tally(Generic[Key]):
         return self._entries.get(key, (0, 0.0))
 
     def add(self, key: Key, count: int = 1, total: float = 0.0) -> None:
-        if key not in self._entries and len(self._entries) >= _MOST_KEYS:
-            self.keep_commonest(_MOST_KEYS // 2)
-        old_count, old_total = self[key]
-        self._entries[key] = (old_count + count, old_total + total)
+        self.merge([(key, count, total)])
 
-    def merge(self, other: "Tally[Key]") -> None:
-        for key, count, total in other:
-            self.add(key, count, total)
+    def merge(self, rows: Iterable[tuple[Key, int, float]]) -> None:
+        """`rows` may be another tally."""
+        entries = self._entries
+        for key, count, total in rows:
+            old = entries.get(key)
+            entries[key] = (count, total) if old is None else (old[0] + count, old[1] + total)
+        if len(entries) > _MOST_KEYS:
+            self.keep_commonest(_MOST_KEYS // 2)
 
     def keep_commonest(self, most: int) -> None:
         """The keys that stay are then in order, with the commonest first."""
-        self._entries = dict(heapq.nlargest(most, self._entries.items(), key=lambda entry: entry[1][0]))
+        self._entries = dict(sorted(self._entries.items(), key=lambda entry: -entry[1][0])[:most])

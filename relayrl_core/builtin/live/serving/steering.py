@@ -92,7 +92,7 @@ class Steering:
 
     def _flat_metrics(self) -> dict[str, float]:
         recent = self.activity.describe(RECENT_SECONDS, self.pins.model_ids, with_periods=False)
-        metrics = self._metrics.flatten(recent) | self.activity.totals
+        metrics = self._metrics.flatten(recent) | self.activity.totals()
         pin = self.pins.pin
         metrics["pinned_share"] = 0 if pin is None else pin.share
         if self.learner is not None:
