@@ -69,6 +69,7 @@ def served(tmp_path_factory):
     folder = tmp_path_factory.mktemp("local")
     with serving(write_config(folder / "run.toml", TABLES), port := free_port()) as (server, client):
         yield (served := Served(folder, server, client))
+        assert client("GET /v1/status")[1]["decisions"] == served.steps
         client("GET /v1/policy")
         with concurrent.futures.ThreadPoolExecutor() as pool:
             waiting = Client(port)
