@@ -99,6 +99,7 @@ class Receiver:
             self.sweep(now)
             return None
         self._owed[sender] = None
+        sender.wants_returns = message.fields.get("wants_returns") is True
         sender.held = max(held, sender.held) if held[0] == sender.held[0] else held
         if message.kind == "hello":
             self.sweep(now)
@@ -117,7 +118,6 @@ class Receiver:
             )
         if message.kind == "ping":
             sender.ping = max(sender.ping, number)
-            sender.wants_returns = message.fields.get("returns") is True
             if message.fields.get("member") is not None:
                 sender.wants_member = message.field("member", int)
             if message.field("want", bool):

@@ -73,7 +73,8 @@ class Sender:
         self.terms: Terms | None = None
         self.acked = 0
         self.wants_returns = False
-        """Whether to ask for what the learner's closed decisions have earned."""
+        """Whether to ask for what the learner's closed decisions have earned. A busy sender seldom pings, so
+        every message says it."""
         self._unacked: collections.deque[Message] = collections.deque()
         self._ticket: str | None = None
         # The round changes whenever sending starts over, so that older answers are not taken as evidence.
@@ -127,6 +128,7 @@ class Sender:
 
     def _stamp(self, kind: str, **fields: Any) -> Message:
         place = {"sender": self.name, "ticket": self._ticket, "round": self._round, "acked": self.acked}
+        place |= {"wants_returns": True} if self.wants_returns else {}
         return Message(kind, {**place, "run": self._held[0], "version": self._held[1], **fields})
 
     def outgoing(self, now: float) -> list[Message]:
@@ -148,7 +150,7 @@ class Sender:
                 if (seed := self._seed) is not None and self._offered is None:
                     messages.append(attrs.evolve(self._stamp("seed", **seed.fields), arrays=seed.arrays))
                     self._offered = self._pings
-                asking = {"want": wants, "member": self._missing_member, "returns": self.wants_returns}
+                asking = {"want": wants, "member": self._missing_member}
                 messages.append(self._stamp("ping", number=self._pings, sent=self._sent, **asking))
                 self._asked = self._pings if wants else self._asked
         return messages
