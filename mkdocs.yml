@@ -42,6 +42,7 @@ nav:
       - source-files.md
       - trajectory-files.md
       - web-service.md
+      - http.md
       - local-clients.md
       - distributed.md
       - transports.md
