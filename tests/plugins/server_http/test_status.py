@@ -1,9 +1,11 @@
 """`GET /v1/status`, who may see it, its page, and the same figures in the monitors."""
 
 import json
+import urllib.parse
 
 import pytest
 
+from tests.browser import browsing
 from tests.links import started
 from tests.processes import environment, free_port, relayrl, wait_for, write_config
 from tests.tasks import linear_onnx
@@ -112,6 +114,50 @@ def test_each_token_opens_only_its_own_routes(client):
     ] * 2
     assert client("GET /v1/model", **ADMIN)[0] == 401
     assert b"cart" not in client("GET /")[1]
+
+
+@pytest.mark.slow
+def test_the_page_asks_for_the_token_plots_shows_tags_as_text_and_pins(client, tmp_path):
+    site = f"127.0.0.1:{client.connection.port}"
+    with browsing(f"http://{site}/", tmp_path) as page:
+
+        def text(selector):
+            return page.evaluate(f"document.querySelector({selector!r})?.innerText") or ""
+
+        def submit(field, value, button):
+            page.evaluate(f"document.getElementById({field!r}).value = {value!r}")
+            page.evaluate(f"document.querySelector({button!r}).click()")
+
+        wait_for(lambda: "Show the status" in text("body"))
+        assert "cart" not in text("body")
+        submit("token", "wrong", "#sign-in button")
+        wait_for(lambda: "does not open" in text("#problem"))
+        submit("token", "callers", "#sign-in button")
+        wait_for(lambda: "cart" in text("#tags"))
+        assert text("#learner").startswith("learning") and text("#reward").startswith("1.5")
+        assert (
+            page.evaluate("[...document.querySelectorAll('#tags td')].map((td) => td.textContent)").count(
+                MARKUP
+            )
+            == 2
+        )
+        assert "<img src=x" in text("#tags-plot")
+        assert page.evaluate("[document.images.length, 'hit' in window]") == [0, False]
+        lines = "[...document.querySelectorAll('svg')].map((svg) => svg.querySelectorAll('path').length)"
+        assert page.evaluate(lines)[1:4] == [1, 3, 2]  # The rewards in all and by tag, and the actions.
+
+        submit("admin", "callers", "#put")
+        wait_for(lambda: "admin_token" in text("#outcome"))
+        page.evaluate("document.getElementById('share').value = 25")
+        submit("admin", "operators", "#put")
+        wait_for(lambda: "25% of the keys" in text("#pinned"))
+        assert client("GET /v1/status")[1]["pin"]["share"] == 0.25
+        submit("admin", "operators", "#delete")
+        wait_for(lambda: text("#pinned") == "Nothing is pinned.")
+
+        loaded = page.evaluate("performance.getEntriesByType('resource').map((each) => each.name)")
+        assert {urllib.parse.urlsplit(address).netloc for address in loaded} == {site}
+        assert page.exceptions == []
 
 
 def test_a_public_server_shows_its_status_only_to_the_operator_and_counts_actors(tmp_path):
