@@ -18,18 +18,18 @@ packages_of() {
   esac
 }
 
-# The command line that runs an unpacked program.
+# The command line that runs an unpacked program. Its launcher sets $root, so the checkout may be moved.
 command_of() {
   case $1 in
-    clang) printf '%q' "$(ls "$root"/usr/lib/llvm-*/bin/clang | tail -n 1)" ;;
-    mono) printf 'env MONO_CFG_DIR=%q %q' "$root/etc" "$root/usr/bin/mono-sgen" ;;
-    mcs) printf '%s %q' "$(command_of mono)" "$root/usr/lib/mono/4.5/mcs.exe" ;;
+    clang) echo "\"\$root\"/$(cd "$root" && ls usr/lib/llvm-*/bin/clang | tail -n 1)" ;;
+    mono) echo 'env MONO_CFG_DIR="$root/etc" "$root/usr/bin/mono-sgen"' ;;
+    mcs) echo "$(command_of mono)" '"$root/usr/lib/mono/4.5/mcs.exe"' ;;
     arm-none-eabi-gcc)
       # Debian links these folders into place when it installs the packages.
-      printf '%q -B %q -B %q -isystem %q' "$root/usr/bin/$1" "$root/usr/lib/arm-none-eabi/bin" \
-        "$root/usr/lib/arm-none-eabi/newlib" "$root/usr/include/newlib" ;;
-    chromium) printf '%q' "$root/usr/lib/chromium/chromium-headless-shell" ;;
-    *) printf '%q' "$root/usr/bin/$1" ;;
+      echo '"$root/usr/bin/arm-none-eabi-gcc" -B "$root/usr/lib/arm-none-eabi/bin"' \
+        '-B "$root/usr/lib/arm-none-eabi/newlib" -isystem "$root/usr/include/newlib"' ;;
+    chromium) echo '"$root/usr/lib/chromium/chromium-headless-shell"' ;;
+    *) echo "\"\$root\"/usr/bin/$1" ;;
   esac
 }
 
@@ -88,13 +88,13 @@ if [ -n "$names" ]; then
     echo "error: apt-get could not fetch" $packages". Install these programs, and put them on PATH:" $names >&2
     exit 1
   fi
-  libraries="$root/usr/lib"
+  libraries='$root/usr/lib'
   for folder in "$root"/{,usr/}lib/*-linux-gnu{,/pulseaudio}; do
-    [ ! -d "$folder" ] || libraries+=":$folder"
+    [ ! -d "$folder" ] || libraries+=":\$root${folder#"$root"}"
   done
   for name in $names; do
-    printf '#!/usr/bin/env bash\nexport LD_LIBRARY_PATH=%q\nexec %s "$@"\n' "$libraries" "$(command_of "$name")" \
-      >"$work/$name"
+    printf '%s\n' '#!/usr/bin/env bash' 'root="$(cd "$(dirname "$0")/../debian" && pwd)"' \
+      "export LD_LIBRARY_PATH=\"$libraries\"" "exec $(command_of "$name") \"\$@\"" >"$work/$name"
     chmod +x "$work/$name"
     mv "$work/$name" "$tools/bin/"
   done
