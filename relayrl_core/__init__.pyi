@@ -80,6 +80,7 @@ from .data.arrays import (
     take_rows as take_rows,
 )
 from .data.batch import Batch as Batch, Experience as Experience, Label as Label
+from .data.candidates import Candidates as Candidates
 from .data.files import (
     atomic_path as atomic_path,
     read_text as read_text,

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from relayrl_core.data.arrays import Array, Columns, Flags, all_finite, any_outside
+from relayrl_core.data.candidates import Candidates
 from relayrl_core.data.values import read_array
 from relayrl_core.errors import ConfigError, InputError
 
@@ -92,6 +93,8 @@ class Layout:
             path: leaf for path, leaf in self.leaves.items() if not isinstance(leaf.space, gym.Box)
         }
         self.flat, self._is_choice = "" in self.leaves, isinstance(space, gym.Discrete)
+        self.candidates = next((p for p, leaf in self.leaves.items() if type(leaf.space) is Candidates), None)
+        """The path of the leaf whose number of rows varies, if there is one."""
 
     def _walk(self, space: Space, keys: tuple[str | int, ...]) -> Iterator[Leaf]:
         if isinstance(space, gym.Dict):
@@ -123,6 +126,8 @@ class Layout:
         return advice + _OWN_WRAPPERS.get(type(refused).__module__.partition(".")[0], "")
 
     def name(self, path: str) -> str:
+        if self.candidates and self.role == "observation":
+            return path  # The keys are "observation" and "candidates", which a user gives separately.
         return f"{self.role}.{path}" if path else self.role
 
     def unpack_masked(self, observation: Any, mask: Any) -> tuple[Any, Any]:
@@ -169,7 +174,10 @@ class Layout:
 
     def _convert(self, path: str, part: Any, batched: bool, within: bool = True) -> Array:
         leaf, name = self.leaves[path], self.name(path)
-        column = read_array(part, name, leaf.shape, leaf.dtype, batched)
+        if type(leaf.space) is Candidates:
+            column = leaf.space.read(part if batched else [part])
+        else:
+            column = read_array(part, name, leaf.shape, leaf.dtype, batched)
         if not all_finite(column):
             raise InputError(f"{name} holds a NaN or an infinity. Pass finite numbers.")
         if within and path in self.discrete and leaf.has_values_outside(column):
@@ -180,6 +188,8 @@ class Layout:
         """Puts parts, by path, into the space's own dicts and tuples."""
         if self.flat:
             return parts[""]
+        if self.candidates and parts[self.candidates].dtype == object:
+            parts = {**parts, self.candidates: np.stack(parts[self.candidates])}
         ordered = (parts[path] for path in self.leaves)
 
         def build(space: Space) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from relayrl_core.data.arrays import Array
+from relayrl_core.data.candidates import Candidates
 from relayrl_core.data.layout import Layout, Space
 from relayrl_core.errors import ConfigError, InputError
 
@@ -79,6 +80,8 @@ def describe_space(space: Space) -> dict[str, Any]:
         return {"type": "Dict", "spaces": [[key, describe_space(s)] for key, s in space.spaces.items()]}
     if isinstance(space, gym.Tuple):
         return {"type": "Tuple", "spaces": [describe_space(child) for child in space.spaces]}
+    if isinstance(space, Candidates):
+        return {"type": "Candidates", "row": describe_space(space.row), "most": space.most}
     dtype = np.dtype(space.dtype).name
     if isinstance(space, gym.Discrete):
         return {"type": "Discrete", "n": int(space.n), "start": int(space.start), "dtype": dtype}
@@ -108,6 +111,9 @@ def build_space(description: Any) -> Space:
             return gym.Dict([(key, build(child)) for key, child in node["spaces"]])
         if kind == "Tuple":
             return gym.Tuple([build(child) for child in node["spaces"]])
+        if kind == "Candidates" and type(row := build(node["row"])) is gym.Box:
+            spend(int(node["most"]) * max(math.prod(row.shape), 1))
+            return Candidates(row, int(node["most"]))
         if kind == "Discrete":
             spend(int(node["n"]))
             return gym.Discrete(node["n"], start=node["start"], dtype=np.dtype(node["dtype"]).type)

@@ -182,7 +182,7 @@ class Head:
         own = self._own_log_prob(distribution, samples, masks)
         if isinstance(epsilon, float) and not epsilon:
             return own
-        allowed = np.ones((1, self.logits), bool) if masks is None else masks
+        allowed = np.ones((1, distribution.shape[1]), bool) if masks is None else masks
         uniform = -sum(
             np.log(allowed[:, group].sum(axis=1)) for group in self.groups
         ) - self.parameters * math.log(2)

@@ -36,8 +36,9 @@ def open_policy(session: Session, metadata: Metadata, version: int) -> Policy:
         )
     actions, head = meaning.spaces.actions, Head(meaning.spaces.actions, meaning.head)
     best = [runner.first_output, *map(actions.name, actions.leaves)]
-    drawing = [runner.first_output, "distribution"] if head.parameters else [runner.first_output]
-    if missing := {*best, *drawing} - {port.name for port in session.outputs}:
+    outputs = {port.name for port in session.outputs}
+    drawing = [runner.first_output, *["distribution"] * bool(head.parameters or "distribution" in outputs)]
+    if missing := {*best, *drawing} - outputs:
         raise ModelError(
             f"the metadata needs the outputs {', '.join(sorted(missing))}, which the graph lacks. {_RESTORE}"
         )

@@ -224,9 +224,11 @@ class Policy:
             return Step(observations, masks, actions, output, version, by)
         self.check_finite(distribution := results[-1])
         if self._draws_one_choice and masks is None and rng is not None:
-            chosen = (output + rng.gumbel(size=output.shape)).argmax(1)  # The usual case of `Head.sample`.
-            return Step(observations, masks, {"": chosen}, output, version, by, chosen[:, None], output)
-        samples = head.sample(distribution, masks, rng, self.epsilon, noise)
+            chosen = (distribution + rng.gumbel(size=output.shape)).argmax(1)  # `Head.sample`'s usual case.
+            return Step(observations, masks, {"": chosen}, output, version, by, chosen[:, None], distribution)
+        # A model may explore by other logits than the scores in its first output, which give its best choice.
+        scores = output if rng is None and not head.parameters else distribution
+        samples = head.sample(scores, masks, rng, self.epsilon, noise)
         drawn = None if rng is None else distribution
         return Step(observations, masks, head.decode(samples), output, version, by, samples, drawn)
 

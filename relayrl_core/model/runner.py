@@ -54,10 +54,11 @@ class Runner:
         self.carry_size = _carry_size(session)
         self.mask_width = mask.shape[-1] if mask and mask.shape else None
         self._open_width = self.mask_width or metadata.output_shape[-1]
+        self.has_fixed_shapes = not (metadata.meaning and metadata.meaning.spaces.observations.candidates)
         self._idle: dict[tuple[object, ...], list[Buffers]] = {}
 
     def can_bind(self, rows: int) -> bool:
-        return hasattr(self.session, "bind")
+        return hasattr(self.session, "bind") and self.has_fixed_shapes
 
     def call(self, outputs: list[str], inputs: dict[str, Array]) -> Sequence[Array]:
         return self.session.run(outputs, inputs)

@@ -48,7 +48,9 @@ def lower_for_sampling(model: Model, observations: Layout | None = None) -> Prog
     walk = _Walk(model, check_layers=False, observations=observations)
     observation, carry = (walk.builder.allocate([n]) for n in (walk.input_size, walk.meaning.carry_size))
     walk.feed(observation, carry, None)
-    distribution = walk.flat("distribution" if walk.head.parameters else "output")
+    distribution = walk.flat(
+        "distribution" if walk.head.parameters or "distribution" in walk.outputs else "output"
+    )
     return walk.builder.finish(
         {"input": observation, "carry": carry},
         {"distribution": distribution, "next_carry": walk.next_carry()},
@@ -90,6 +92,7 @@ class _Walk:
                         "exactly. Run the model with an ONNX runtime."
                     )
         self.builder, self.head = Builder(), Head(spaces.actions, self.meaning.head)
+        self.outputs = [port.name for port in self._graph.output]
         self._given = observations or spaces.observations
         self.input_size = sum(leaf.size for leaf in self._given.leaves.values())
         self.mask_size = self.head.logits * any(port.name == "mask" for port in self._graph.input)

@@ -6,6 +6,8 @@ import numpy as np
 from gymnasium import spaces as gym
 from pydantic import BaseModel, ConfigDict, Field
 
+from relayrl_core import Candidates
+
 _LARGEST = float(np.finfo(np.float32).max)
 Reward = Annotated[float, Field(allow_inf_nan=False)]
 Number = Annotated[float, Field(allow_inf_nan=False, ge=-_LARGEST, le=_LARGEST)]
@@ -22,6 +24,7 @@ class Body(BaseModel):
 
 class Decision(Body):
     observation: Any
+    candidates: Any = None
     key: str | None = Field(None, description="By default a new one is made.")
     mask: Any = None
     tags: dict[str, str] | None = None
@@ -121,4 +124,4 @@ def describe(space: gym.Space[Any]) -> dict[str, Any]:
         schema |= {name: limit.item() for name, limit in limits.items() if np.isfinite(limit)}
     for size in reversed(space.shape or ()):
         schema = {"type": "array", "items": schema, "minItems": int(size), "maxItems": int(size)}
-    return schema
+    return schema | {"minItems": 1} if isinstance(space, Candidates) else schema

@@ -33,6 +33,10 @@ class LocalClients:
     def _present(self) -> Policy:
         if (policy := self._agent.policy) is None:
             raise HTTPException(404, "The model is on the inference server.")
+        if policy.spaces.observations.candidates:
+            raise HTTPException(
+                501, "Clients cannot choose among candidates locally. Use POST /v1/decisions."
+            )
         return policy
 
     @property

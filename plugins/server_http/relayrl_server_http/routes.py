@@ -57,8 +57,12 @@ def make_app(service: Service, local: LocalClients, has_token: bool) -> ASGIApp:
     app, paths = FastAPIOffline(title="RelayRL", redoc_url=None, static_url=DOCS_FILES), dict[str, Any]()
     nested: dict[str, Any] = {}
     observation, action = map(bodies.describe, (service.spaces.observation, service.spaces.action))
+    # With candidates, the space holds two fields of a request: `observation` and `candidates`.
+    seen = (
+        observation["properties"] if service.spaces.observations.candidates else {"observation": observation}
+    )
     fields = {
-        "observation": observation,
+        **seen,
         "final_observation": observation,
         "mask": {
             "type": "array",
@@ -94,6 +98,8 @@ def make_app(service: Service, local: LocalClients, has_token: bool) -> ASGIApp:
         schema = kind.model_json_schema(ref_template="#/components/schemas/{model}")
         nested.update(schema.pop("$defs", {}))
         properties = {name: fields.get(name, own) for name, own in schema.pop("properties").items()}
+        if "candidates" not in fields:
+            properties.pop("candidates", None)
         done = (
             {"200": {"description": "OK", **_content(answer)}} if answer else {"204": {"description": "Done"}}
         )

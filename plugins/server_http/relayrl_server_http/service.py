@@ -90,7 +90,7 @@ class Service:
             )
         key = uuid.uuid4().hex if body.key is None else body.key
         self.agent.check_recording()
-        action = self.agent.decide(body.observation, key, body.mask, body.tags)
+        action = self.agent.decide(body.observation, key, body.mask, body.tags, candidates=body.candidates)
         self._decided += 1
         answer = {"key": key, **_answer(action), "log_prob": action.log_prob}
         await self._until_stored(action)

@@ -38,9 +38,10 @@ def estimate(model: Model, path: Path, sample: bool, columns: TableColumns | Non
     episodes, returns, parts = _whole_episodes(log, counts), list[float](), list[Array]()
     while group := list(itertools.islice(episodes, _EPISODES_TOGETHER)):
         policy = policy or _open(model, np.ndim(group[0].actions) == 1, sample)
-        returns += [float(each.rewards.sum(dtype=np.float64)) for each in group]
         try:
-            parts.append(_log_weights(policy, group, sample, counts))
+            for alike in _by_candidates(policy, group):
+                returns += [float(each.rewards.sum(dtype=np.float64)) for each in alike]
+                parts.append(_log_weights(policy, alike, sample, counts))
         except InputError as cause:
             raise InputError(f"{path} does not fit the model. {cause}") from cause
     if not parts:
@@ -81,6 +82,16 @@ def _whole_episodes(log: Iterable[Trajectory], counts: collections.Counter[str])
             counts["undrawn"] += 1
         elif not episode.first_step and len(episode) and (episode.terminated or episode.truncated):
             yield episode
+
+
+def _by_candidates(policy: Policy, episodes: list[Trajectory]) -> Iterable[list[Trajectory]]:
+    """The episodes, in groups with equally many candidates, since one call of the model takes only such."""
+    if (path := (layout := policy.spaces.observations).candidates) is None:
+        return [episodes]
+    groups = collections.defaultdict(list)
+    for each in episodes:
+        groups[np.shape(layout.split(each.observations)[path])[1:]].append(each)
+    return groups.values()
 
 
 def _open_for_table(model: Model, columns: TableColumns, sample: bool) -> Policy:

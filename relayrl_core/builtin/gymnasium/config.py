@@ -5,7 +5,7 @@ from typing import Any
 
 import attrs
 
-from relayrl_core import Import, setting
+from relayrl_core import Import, setting, within
 
 
 def is_registered(name: str) -> bool:
@@ -58,7 +58,21 @@ class SpacesConfig:
         None, 'Such as { type = "Box", low = 0, high = 1, shape = [5] }.', _check_space
     )
     action: dict[str, Any] | None = setting(None, 'Such as { type = "Discrete", n = 5 }.', _check_space)
+    candidate: dict[str, Any] | None = setting(
+        None, "In place of `action`: the Box of one candidate's features.", _check_space
+    )
+    max_candidates: int | None = setting(
+        None, "The most candidates that a decision may have.", within(1, 1 << 16)
+    )
 
     def __attrs_post_init__(self) -> None:
-        if (self.observation is None) != (self.action is None):
-            raise ValueError("give both observation and action")
+        if (self.candidate is None) != (self.max_candidates is None):
+            raise ValueError("give both candidate and max_candidates")
+        if self.candidate is not None and self.action is not None:
+            raise ValueError("give either action, or candidate and max_candidates")
+        if (self.observation is None) != (self.action is None and self.candidate is None):
+            raise ValueError("give both observation and action, or observation and candidate")
+        if self.candidate is not None:
+            from relayrl_core.builtin.gymnasium.spaces import read_spaces
+
+            read_spaces(self)

@@ -6,12 +6,12 @@ from typing import Any, cast
 import attrs
 import gymnasium
 
-from relayrl_core import Config, ConfigError, Context, Environment, MakeEnv, Spaces, Task, registry
+from relayrl_core import Config, ConfigError, Context, Environment, MakeEnv, Task, registry
 from relayrl_core.builtin.gymnasium.config import SpacesConfig
 from relayrl_core.builtin.gymnasium.copies import GymnasiumCopies
 from relayrl_core.builtin.gymnasium.first_copy import fit_vector
 from relayrl_core.builtin.gymnasium.normalizers import describe_loss, find_normalizers, refuse_in_new_run
-from relayrl_core.builtin.gymnasium.spaces import read_space
+from relayrl_core.builtin.gymnasium.spaces import read_spaces
 from relayrl_core.builtin.gymnasium.workers import Workers
 
 
@@ -70,8 +70,8 @@ def _open_function(make: MakeEnv, context: Context) -> Environment:
 
 def find_task(config: Config) -> Task | None:
     """The task of `[spaces]`, or else of `[env]`."""
-    if (table := config[SpacesConfig]).action is not None:
-        return Task.of_one(Spaces(read_space(table.observation), read_space(table.action)))
+    if (table := config[SpacesConfig]).observation is not None:
+        return Task.of_one(read_spaces(table))
     if config.env is None:
         return None
     with contextlib.closing(_open(config.with_one_copy(), None)) as env:

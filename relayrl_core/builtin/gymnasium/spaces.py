@@ -1,13 +1,28 @@
-"""Reads a space as `[spaces]` writes it."""
+"""Reads spaces as `[spaces]` writes them."""
 
 import math
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces as gym
 
-from relayrl_core import InputError, Space, Spaces
+from relayrl_core import Candidates, InputError, Space, Spaces
 
 _ANY_ACTION = {"type": "MultiBinary", "shape": [1]}
+_MOST_CANDIDATE_NUMBERS = 1 << 24
+
+
+def read_spaces(table: Any) -> Spaces:
+    """The spaces that a `SpacesConfig` gives. Raises `ValueError`."""
+    observation = read_space(table.observation)
+    if table.candidate is None:
+        return Spaces(observation, read_space(table.action))
+    row, most = read_space(table.candidate), table.max_candidates
+    if not isinstance(row, gym.Box) or not row.shape or not math.prod(row.shape):
+        raise ValueError('candidate must be a Box of features, such as { type = "Box", shape = [8] }')
+    if most * math.prod(row.shape) > _MOST_CANDIDATE_NUMBERS:
+        raise ValueError(f"a decision's candidates may hold at most {_MOST_CANDIDATE_NUMBERS:,} numbers")
+    return Spaces(gym.Dict(candidates=Candidates(row, most), observation=observation), gym.Discrete(most))
 
 
 def read_space(table: Any) -> Space:

@@ -11,6 +11,7 @@ from relayrl_core import Floats, Label, ModelError, Policy, RelayError, Spaces, 
 from relayrl_core.builtin.live.agent.episode import EpisodeBuffer
 from relayrl_core.builtin.live.agent.handles import ModelHandle
 from relayrl_core.builtin.live.agent.state import AgentState
+from relayrl_core.builtin.live.decisions.candidates import refuse_actors
 from relayrl_core.builtin.live.tables import AgentConfig
 
 _log = logging.getLogger("relayrl")
@@ -122,6 +123,8 @@ class ActorState:
         episode = self.episode
         if episode.steps:
             episode.rewards[len(episode.steps) - 1 :] = (reward,)  # An interrupted request may have left one.
+        elif spaces.observations.candidates:
+            refuse_actors(spaces.observation)
         elif reward and not self._warned:
             self._warned = True
             _log.warning(

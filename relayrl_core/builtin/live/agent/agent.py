@@ -27,6 +27,7 @@ from relayrl_core.builtin.live.agent.actor_state import ActorState
 from relayrl_core.builtin.live.agent.batching import request_actions
 from relayrl_core.builtin.live.agent.lifecycle import Lifecycle
 from relayrl_core.builtin.live.agent.registry import ActorRef
+from relayrl_core.builtin.live.decisions.candidates import refuse_actors
 from relayrl_core.builtin.live.tables import AgentConfig
 from relayrl_core.builtin.live.tags import check_key, read_tags
 
@@ -112,6 +113,7 @@ class Agent:
             handles += [
                 handles[0] if shared else source.place(device, own, local + n) for n in range(1, count)
             ]
+            refuse_actors(source.observation_space, handles[0].policy)
             # Programs that learn may share a config, and must not share their exploration.
             salt = secrets.randbits(64) if state.config[AgentConfig].learn else next(self._made)
             seeds = spawn_seeds(count, state.config.run.seed, salt)
@@ -176,11 +178,15 @@ class Agent:
         tags: Mapping[str, str] | None = None,
         *,
         deterministic: bool | None = None,
+        candidates: Any = None,
     ) -> Action:
-        """An episode of one step, whose reward `reward` gives later, under the same key."""
+        """An episode of one step, whose reward `reward` gives later, under the same key.
+
+        With `spaces.candidate`, `candidates` has a row of features for each option, and the action is a row's index.
+        """
         check_key(key)
         return (self._life.decisions or self._life.deciding()).decide(
-            observation, key, mask, tags, deterministic
+            observation, key, mask, tags, deterministic, candidates
         )
 
     def reward(self, key: str, reward: float) -> None:

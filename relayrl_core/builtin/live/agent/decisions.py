@@ -28,14 +28,13 @@ from relayrl_core import (
     Spaces,
     Step,
     ThrottledLog,
-    View,
-    make_batch,
 )
 from relayrl_core.builtin.live.activity.returns import Returns
 from relayrl_core.builtin.live.agent.actor_state import ActorState
 from relayrl_core.builtin.live.agent.key_share import KeyShare
 from relayrl_core.builtin.live.agent.state import AgentState
 from relayrl_core.builtin.live.agent.state_folder import program_state_folder
+from relayrl_core.builtin.live.decisions.candidates import decisions_batch, with_candidates
 from relayrl_core.builtin.live.decisions.ledger import FILE_NAME, Ledger, closed_experience
 from relayrl_core.builtin.live.decisions.retries import RecentDecisions, stored_answer
 from relayrl_core.builtin.live.tables import AgentConfig, RewardsConfig
@@ -110,7 +109,13 @@ class Decisions:
             self.pass_on(force=False)
 
     def decide(
-        self, observation: Any, key: str, mask: Any, tags: Mapping[str, str] | None, best: bool | None
+        self,
+        observation: Any,
+        key: str,
+        mask: Any,
+        tags: Mapping[str, str] | None,
+        best: bool | None,
+        candidates: Any,
     ) -> Action:
         actor, label = self.actor, self.actor.label if tags is None else Label(None, read_tags(tags))
         latencies = self._outputs.latencies
@@ -119,6 +124,8 @@ class Decisions:
         with actor.lock:
             if (policy := actor.handle.policy) is None or actor.closed or actor.routers.failure:
                 policy = actor.prepare()
+            if candidates is not None or policy.spaces.observations.candidates:
+                observation = with_candidates(policy.spaces, observation, candidates, mask)
             if self.key_share is not None and self.key_share.covers(key):
                 policy = self.key_share.policy
             step, fresh = policy.act(
@@ -219,10 +226,9 @@ class Decisions:
     def _to_batch(self, decisions: list[_Decision]) -> Batch:
         assert self._spaces is not None
         count, ones = len(decisions), np.ones(len(decisions), np.int64)
-        return make_batch(
+        return decisions_batch(
             self._spaces,
             [each.step for each in decisions],
-            [View(self._spaces.observations.zeros(count))],
             rewards=np.zeros(count, np.float32),
             lengths=ones,
             terminated=ones == 1,

@@ -113,7 +113,10 @@ class InferenceClient:
             if (reply := self._requests.send(request, seconds, began)).kind == "answer":
                 break
             description, policy = self._adopt(reply)
-        results = description.read(reply, policy.outputs(best), len(next(iter(observations.values()))))
+        rows, path = len(next(iter(observations.values()))), policy.spaces.observations.candidates
+        results = description.read(
+            reply, policy.outputs(best), rows, observations[path].shape[1] if path else None
+        )
         with self._lock:
             self.counts["server_requests"] += 1
             policy = self._stamp(description, policy, reply)

@@ -51,10 +51,16 @@ def _stored(key: str) -> bytes:
     return key.encode(errors="surrogatepass")
 
 
-def _digests(columns: Columns) -> list[int]:
-    """A digest of each row."""
-    rows = np.hstack([np.ascontiguousarray(c).reshape(len(c), -1).view(np.uint8) for c in columns.values()])
-    return list(map(zlib.crc32, rows))
+def _digests(columns: Columns, candidates: str | None = None) -> list[int]:
+    """A digest of each row. `candidates` is the path of a column whose rows differ in size."""
+    plain = [column for path, column in columns.items() if path != candidates]
+    rows = np.hstack([np.ascontiguousarray(c).reshape(len(c), -1).view(np.uint8) for c in plain])
+    digests = list(map(zlib.crc32, rows))
+    if candidates is None:
+        return digests
+    return [
+        zlib.crc32(each.tobytes(), digest) for each, digest in zip(columns[candidates], digests, strict=True)
+    ]
 
 
 def _choice_digests(batch: Batch) -> list[int]:
@@ -128,10 +134,10 @@ class Ledger:
     def _within_window(self, made: int, later: float) -> bool:
         return later - made < self._config.window_seconds * 1e9
 
-    def find_open(self, key: str, observations: Columns) -> tuple[Batch, int] | None:
+    def find_open(self, key: str, observations: Columns, spaces: Spaces) -> tuple[Batch, int] | None:
         """The key's last decision, as a batch and a row of it, if it is open and was made for these observations."""
         last = self._file.look_up(f"SELECT id, place, seen, closes {_LAST_BY}", _stored(key), _NEVER)
-        if last is None or [last[2]] != _digests(observations):
+        if last is None or [last[2]] != _digests(observations, spaces.observations.candidates):
             return None
         query = f"SELECT spaces, frame, checksum FROM groups WHERE id = ? AND state = {OPEN}"
         with contextlib.suppress(Exception):  # A damaged group is reported later, when it closes.
@@ -163,7 +169,8 @@ class Ledger:
         group = (OPEN, time.time() + self._config.window_seconds, spaces, frame, _checksum(spaces, frame))
         parent = run("INSERT INTO groups VALUES (NULL, ?, ?, ?, ?, ?)", group).lastrowid
         keys, times = [_stored(key) for key, _ in experience.decisions], [t for _, t in experience.decisions]
-        columns = (keys, times, _digests(batch.observations), _choice_digests(batch), own.tolist())
+        seen = _digests(batch.observations, batch.spaces.observations.candidates)
+        columns = (keys, times, seen, _choice_digests(batch), own.tolist())
         rows = [(parent, place, *row) for place, row in enumerate(zip(*columns, strict=True))]
         insert = "INSERT INTO decisions (parent, place, key, made, seen, chosen, own) VALUES (?,?,?,?,?,?,?)"
         known = f"SELECT 1 FROM decisions WHERE key IN ({','.join('?' * len(keys))}) LIMIT 1"

@@ -35,13 +35,15 @@ def _asks_the_same(step: Step, observations: Columns, masks: Flags | None) -> bo
     return (
         ours == theirs
         and step.observations.keys() == observations.keys()
-        and all(np.array_equal(column, observations[path]) for path, column in step.observations.items())
+        and all(
+            np.array_equal(column[0], observations[path][0]) for path, column in step.observations.items()
+        )
     )
 
 
 def stored_answer(ledger: Ledger, key: str, asked: Step, spaces: Spaces) -> Action | None:
     """The answer of the key's open decision in the ledger, if that had the same observation and mask as `asked`."""
-    if (found := ledger.find_open(key, asked.observations)) is None:
+    if (found := ledger.find_open(key, asked.observations, spaces)) is None:
         return None
     batch, row = found
     observations, masks = (take_rows(each, slice(row, row + 1)) for each in (batch.observations, batch.masks))

@@ -2,14 +2,14 @@
 
 import collections
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import attrs
 import numpy as np
 from gymnasium import spaces as gym
 
-from relayrl_core import Array, Batch, Experience, Flags, RunConfig, Trainer, take_rows
+from relayrl_core import Array, Batch, Candidates, Experience, Flags, Layout, RunConfig, Trainer, take_rows
 from relayrl_core.builtin.live.learner.screening import keep_only
 
 # A value is absurd if it is this many times the largest so far. Rewards get more room, since a rare large
@@ -65,6 +65,21 @@ def _bounds(leaf: Any) -> Array:
     return np.where(largest < (1e38 if leaf.dtype.kind == "f" else 2.0**63), largest, 0)
 
 
+def _readings(batch: Batch) -> Iterator[tuple[str, Any, Array, Array]]:
+    """Each leaf of the observation with its path, its column and its final column.
+
+    A step's candidates stand as one row, which has each feature's value of the largest size.
+    """
+    for path, leaf in batch.spaces.observations.leaves.items():
+        column, finals = batch.observations[path], batch.final_observations[path]
+        if isinstance(leaf.space, Candidates) and len(column):
+            rows, starts = np.concatenate(column), np.cumsum([0, *map(len, column[:-1])])
+            low, high = (each.reduceat(rows, starts).astype(np.float64) for each in (np.minimum, np.maximum))
+            column = np.where(-low > high, low, high)
+            leaf, finals = Layout(leaf.space.row).leaves[""], np.zeros((len(finals), *column.shape[1:]))
+        yield path, leaf, column, finals
+
+
 def _beyond_limit(batch: Batch, limit: float) -> Flags:
     """A flag for each step, and then for each trajectory's end."""
 
@@ -73,9 +88,9 @@ def _beyond_limit(batch: Batch, limit: float) -> Flags:
 
     steps = large(batch.rewards) | large(batch.samples) | large(batch.states) | large(batch.carries)
     ends = np.zeros(len(batch.lengths), bool) | large(batch.final_states) | large(batch.final_carries)
-    for path, leaf in batch.spaces.observations.leaves.items():
-        steps |= leaf.beyond(batch.observations[path], limit)
-        ends |= leaf.beyond(batch.final_observations[path], limit)
+    for _, leaf, column, finals in _readings(batch):
+        steps |= leaf.beyond(column, limit)
+        ends |= leaf.beyond(finals, limit)
     for path, leaf in batch.spaces.actions.leaves.items():
         steps |= leaf.beyond(batch.actions[path], limit)
     return np.concatenate([steps, ends])
@@ -155,13 +170,11 @@ class ValueScreen:
         rows = np.concatenate([sound, np.arange(len(batch), len(absurd))])
         if not len(sound):
             return absurd
-        for path, leaf in batch.spaces.observations.leaves.items():
+        for path, leaf, column, finals in _readings(batch):
             if isinstance(leaf.space, gym.Box) and leaf.dtype.itemsize > 1:
                 if (key := (name, f"observation.{path}")) not in sizes:
                     sizes[key] = _Sizes(_bounds(leaf), _READING_FACTOR, 0)
-                absurd[rows] |= sizes[key].absurd(
-                    batch.observations[path][sound], batch.final_observations[path]
-                )
+                absurd[rows] |= sizes[key].absurd(column[sound], finals)
         if batch.states is not None and batch.final_states is not None:
             own = sizes.setdefault(
                 (name, "state"), _Sizes(np.zeros(batch.states.shape[1]), _READING_FACTOR, 0)

@@ -1,5 +1,6 @@
 """Experience and models as messages. Every message that arrives is checked before it is used."""
 
+import itertools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -24,6 +25,7 @@ from relayrl_core import (
     any_outside,
     is_episode_metric,
 )
+from relayrl_core.builtin.live.decisions.candidates import as_objects
 from relayrl_core.builtin.live.tags import LONGEST_TEXT, read_tags
 
 _OPTIONAL = (
@@ -43,7 +45,11 @@ def experience_message(experience: Experience) -> Message:
         for name in Batch.step_fields + Batch.end_fields:
             if isinstance(value := getattr(batch, name), dict):
                 for path, column in value.items():
-                    arrays[f"{index}/{name}/{path}"] = column
+                    if column.dtype != object:
+                        arrays[f"{index}/{name}/{path}"] = column
+                    elif name == "observations":  # Candidates, end to end. A final observation has none.
+                        arrays[f"{index}/{name}/{path}"] = np.concatenate(column)
+                        arrays[f"{index}/counts"] = np.array([len(rows) for rows in column], np.int64)
             elif name == "labels" and value is not None:
                 places = {label: place for place, label in enumerate(dict.fromkeys(value.tolist()))}
                 if places.keys() != {Label()}:
@@ -66,9 +72,18 @@ def read_own_batch(message: Message, spaces: Spaces) -> Batch:
         if key != "returns":
             name, *path = key.split("/", 2)[1:]
             (fields[name] if path else fields)[path[0] if path else name] = array
+    if path_of_candidates := spaces.observations.candidates:
+        _split_candidates(fields, path_of_candidates, fields.pop("counts"))
     table = message.fields.get("labels", {}).get("0/")
     fields["labels"] = _read_labels(table, fields.get("labels"), len(fields["lengths"]))
     return Batch(spaces=spaces, **fields)
+
+
+def _split_candidates(fields: dict[str, Any], path: str, counts: Array) -> None:
+    """Turns the candidates that lie end to end among a batch's `fields` into an array for each step."""
+    rows, stops = fields["observations"][path], counts.cumsum().tolist()
+    fields["observations"][path] = as_objects([rows[a:b] for a, b in itertools.pairwise([0, *stops])])
+    fields["final_observations"][path] = as_objects([rows[:0]] * len(counts))
 
 
 class Schema:
@@ -107,6 +122,34 @@ class Schema:
         self._least_log_prob = -(80 + np.log(head.choices).sum() + 20 * head.parameters)
         self.step_bytes = sum(dtype.itemsize * math.prod(shape) for _, _, _, dtype, shape, _ in self._columns)
         """The most bytes that a step can take, which it does when it is a trajectory of its own."""
+        self._columns = [each for each in self._columns if each[2] is None or each[2] != seen.candidates]
+
+    def _read_candidates(
+        self, arrays: Mapping[str, Array], prefix: str, fields: dict[str, Any], path: str
+    ) -> None:
+        leaf, steps = self._spaces.observations.leaves[path], len(fields["rewards"])
+        rows, counts = arrays.get(f"{prefix}observations/{path}"), arrays.get(f"{prefix}counts")
+        if counts is None or (counts.dtype, counts.shape) != (np.dtype(np.int64), (steps,)):
+            raise FrameError("the batch is of other spaces: it does not count each step's candidates")
+        if rows is None or (rows.dtype, rows.shape) != (leaf.dtype, (int(counts.sum()), *leaf.shape[1:])):
+            raise FrameError(
+                f"the batch is of other spaces: candidates are not {leaf.dtype} of shape {leaf.shape[1:]}"
+            )
+        if not all_finite(rows):
+            raise FrameError("the batch holds a NaN or an infinity in its candidates")
+        chosen = [fields["actions"][""], *([fields["samples"][:, 0]] if "samples" in fields else [])]
+        if (counts > leaf.shape[0]).any() or any((each >= counts).any() for each in chosen):
+            raise FrameError("the batch has too many candidates, or an action that is not among them")
+        if (
+            len(fields["lengths"]) != steps
+            or not fields["terminated"].all()
+            or fields["observed"].any()
+            or "masks" in fields
+        ):
+            raise FrameError(
+                "the batch is malformed: a step with candidates must be a whole episode, without a mask"
+            )
+        _split_candidates(fields, path, counts)
 
     def read(self, arrays: Mapping[str, Array], prefix: str, labels: Any = None) -> Batch:
         steps, ends = (
@@ -136,6 +179,8 @@ class Schema:
                 fields[name] = array
             else:
                 fields[name][path] = array
+        if candidates := self._spaces.observations.candidates:
+            self._read_candidates(arrays, prefix, fields, candidates)
         fields["labels"] = _read_labels(labels, fields.get("labels"), ends)
         fields.setdefault("model_ids", np.zeros(steps, np.int64))
         batch = Batch(spaces=self._spaces, **fields)

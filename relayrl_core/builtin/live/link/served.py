@@ -37,7 +37,10 @@ class Question:
     observations: Columns
     masks: Flags | None
     group: tuple[bool, int | None]
-    """Whether the client wants the best action, and the masks' width. Equal groups can share a model call."""
+    """Whether the client wants the best action, and the masks' width or the number of candidates.
+
+    Equal groups can share a model call.
+    """
     carries: Array | None = None
     """A client keeps its own carries, so a request that comes twice, or to a new server, does no harm."""
 
@@ -55,7 +58,7 @@ class ServedModel:
         ]
         if metadata.meaning is not None:
             metadata = attrs.evolve(metadata, meaning=attrs.evolve(metadata.meaning, origin={}, epsilon=0.0))
-        self._sample = policy.tried
+        self._sample, self._candidates = policy.tried, layout.candidates
         # The server takes any number of rows, even if the graph does not, so the described ports have a free
         # batch axis.
         dtypes = {port.name: port.dtype for port in runner.session.inputs}
@@ -79,9 +82,12 @@ class ServedModel:
         if request.kind == "describe" or request.field("form", str) != self._form:
             fields = {"id": name, "form": self._form, **self._stamp, **self._description}
             return Message("description", fields, {f"output/{n}": a for n, a in self._sample.items()})
-        observations, rows = {}, 0
+        observations, rows, count = {}, 0, None
         for path, key, dtype, shape in self._feeds:
             array = request.arrays.get(key)
+            if array is not None and path == self._candidates and array.ndim == len(shape) + 1:
+                count = min(max(array.shape[1], 1), shape[0])
+                shape = (count, *shape[1:])
             if array is None or array.dtype != dtype or not array.ndim or array.shape[1:] != shape:
                 raise FrameError(f"{key.rstrip('/')} must be rows of {dtype} of shape {shape}")
             if not (rows := rows or len(array)) or len(array) != rows:
@@ -92,7 +98,9 @@ class ServedModel:
         masks = request.arrays.get("masks")
         if masks is not None and (masks.dtype != bool or masks.ndim != 2 or len(masks) != rows):
             raise FrameError("the masks must be booleans, with a row for each observation")
-        group = (request.field("best", bool), None if masks is None else masks.shape[1])
+        group = (request.field("best", bool), count if masks is None else masks.shape[1])
+        if count and masks is not None:
+            raise FrameError("a request with candidates takes no masks")
         carries, size = None, self._policy.runner.carry_size
         if size:
             carries = request.arrays.get("carry")
@@ -181,10 +189,14 @@ class Description:
             arrays["carry"] = carries
         return Message("ask", {"form": self.form, "best": best}, arrays)
 
-    def read(self, answer: Message, outputs: list[str], rows: int) -> list[Array]:
+    def read(
+        self, answer: Message, outputs: list[str], rows: int, candidates: int | None = None
+    ) -> list[Array]:
+        """With a number of `candidates`, the outputs that have a column for each candidate have that many."""
         results = []
         for name in outputs:
             array, sample = answer.arrays.get(f"output/{name}"), self._sample[name]
+            sample = sample[:, :candidates] if sample.ndim > 1 else sample
             if array is None or array.dtype != sample.dtype or array.shape != (rows, *sample.shape[1:]):
                 raise FrameError(f'the inference server\'s output "{name}" is not as it described it')
             results.append(array.copy())
