@@ -80,6 +80,12 @@ KINDS = {
         _ppo(privileged=["hidden"], history=3),
         True,
     ),
+    "candidates": (
+        gym.Dict(items=gym.Box(-3, 3, (4, 2, 2)), kind=gym.Discrete(3), seen=VECTOR),
+        gym.Discrete(4, start=1),
+        _ppo(candidates="items", layer_norm=True),
+        True,
+    ),
     "td3": (VECTOR, gym.Box(-2, 2, (3,)), _off_policy("td3", "relu", normalize_observations=False), False),
 }
 """Each one's observation space, action space and `[algorithm]`, and whether it is trained with masks."""

@@ -58,6 +58,7 @@ const OPERATIONS = {
   tanh: unary(Math.tanh),
   exp: unary(Math.exp),
   erf: unary(erf),
+  sqrt: unary(Math.sqrt),
   round: unary(roundToEven),
 
   copy(memory, { out, x, stride, count }) {

@@ -97,7 +97,7 @@ class Model:
             )
         else:
             session = backend.open(self.data, self.metadata, self.live.arrays if self.live else {})
-            policy = open_policy(session, self.metadata, self.version)
+            policy = open_policy(session, self.metadata, self.version, observation_space, action_space)
             policy.check_fits(None, action_space, "it is to act in")
         if self.live is not None:
             return attrs.evolve(policy, on_device=self.live.distribution, compiled=self.live.compiled)

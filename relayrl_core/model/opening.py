@@ -1,8 +1,10 @@
 """Makes a `Policy` of a session, once its graph is known to match its metadata."""
 
 import attrs
+from gymnasium.spaces import Discrete
 
-from relayrl_core.data.layout import Layout
+from relayrl_core.data.layout import Layout, Space
+from relayrl_core.data.spaces import Spaces
 from relayrl_core.errors import ModelError
 from relayrl_core.model.backend import Session
 from relayrl_core.model.head import Head
@@ -13,11 +15,18 @@ from relayrl_core.model.runner import Runner
 _RESTORE = "Restore the metadata that came with this model."
 
 
-def open_policy(session: Session, metadata: Metadata, version: int) -> Policy:
+def open_policy(
+    session: Session, metadata: Metadata, version: int, seen: Space | None, acted: Space | None
+) -> Policy:
     meaning = metadata.meaning
     assert meaning is not None
     if not session.outputs:
         raise ModelError("the graph has no output. Export it again.")
+    # A graph that scores candidates has an output of free width, and may act in spaces with another number of them.
+    if session.outputs[0].shape == (None, None) and seen is not None and isinstance(acted, Discrete):
+        if acted != meaning.spaces.action or Layout(seen).candidates:
+            meaning = attrs.evolve(meaning, spaces=Spaces(seen, acted))
+        metadata = attrs.evolve(metadata, output_shape=(1, int(acted.n)))
     ports = {port.name: port for port in session.inputs}
     layout, inputs = Layout(meaning.spaces.observation, "input"), {}
     for path, leaf in layout.leaves.items():

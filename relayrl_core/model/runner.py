@@ -54,7 +54,7 @@ class Runner:
         self.carry_size = _carry_size(session)
         self.mask_width = mask.shape[-1] if mask and mask.shape else None
         self._open_width = self.mask_width or metadata.output_shape[-1]
-        self.has_fixed_shapes = not (metadata.meaning and metadata.meaning.spaces.observations.candidates)
+        self.has_fixed_shapes = not (metadata.meaning and output.shape == (None, None))  # See `Candidates`.
         self._idle: dict[tuple[object, ...], list[Buffers]] = {}
 
     def can_bind(self, rows: int) -> bool:

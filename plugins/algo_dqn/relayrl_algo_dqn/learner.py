@@ -33,6 +33,8 @@ class DqnLearner(nets.OffPolicy):
             normalize=config.normalize_observations,
             batch_size=config.batch_size,
         )
+        if config.dueling and parts.encoder.candidates:
+            raise ConfigError("algorithm.dueling cannot be used with candidates. Set it to false.")
         count, options = config.n_quantiles or 1, np.eye(head.logits)
         # Actors need only each option's mean, and that is linear in the outputs.
         if config.dueling:

@@ -83,10 +83,13 @@ class BcLearner:
             )
             inputs = parts.from_scratch(inputs, starts)
         actions, units = data["actions"][rows], parts.action_units
+        masks = data["masks"][rows] if data.masked else None
         return {
             "observations": inputs,
             "actions": units.standardize(actions) if units else actions,
-            "masks": data["masks"][rows] if data.masked else None,
+            "masks": parts.masks(data.observations(rows), None)
+            if parts.spaces.observations.candidates
+            else masks,
         }
 
     def learn(self, batches: Mapping[str, Batch], steps: int, progress: float) -> dict[str, float]:
@@ -123,6 +126,10 @@ class IqlLearner(BcLearner):
     def __init__(self, config: IqlConfig, context: Context) -> None:
         if config.network.memory:
             raise ConfigError('iql has no network.memory. Use "bc", or network.history.')
+        if config.network.candidates or context.spaces.observations.candidates:
+            raise ConfigError(
+                'iql cannot be used with candidates. Use "bandit" for decisions of one step, or "bc".'
+            )
         if context.columns is not None and context.columns.reward is None:
             raise ConfigError('iql needs rewards. Name their column as data.columns.reward, or use "bc".')
         super().__init__(config, context)

@@ -205,7 +205,7 @@ class PpoPolicy:
             "inputs": inputs,
             "critic_inputs": seen,
             "samples": batch.samples,
-            "masks": batch.masks,
+            "masks": self.parts.masks(batch.observations, batch.masks),
             "log_probs": batch.log_probs,
             "advantages": advantages,
             "returns": advantages + value,

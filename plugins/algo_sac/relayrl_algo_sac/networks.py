@@ -70,7 +70,9 @@ class Networks:
         levels = parts.constant((np.arange(count) + 0.5) / count) if config.n_quantiles else None
         outputs, inputs = max(head.logits, 1) * count, parts.encoder.size + head.parameters
         twins = [
-            parts.network(name, outputs, inputs=inputs, scheme="uniform", batch_norm=config.batch_norm)
+            parts.network(
+                name, outputs, inputs=inputs, scheme="uniform", batch_norm=config.batch_norm, encoded=True
+            )
             for name in ("critic1", "critic2")
         ]
         self.critics = Critics(

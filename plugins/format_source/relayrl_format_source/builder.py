@@ -126,6 +126,14 @@ class Builder:
         self.call(kernel, out=self.contiguous(out), **arguments)
         return out
 
+    def by_rows(self, kernel: str, x: Value, width: int, out_width: int, /, **arguments: int) -> Computed:
+        """Calls a kernel for each `width` numbers of `x`, such as a candidate's. Returns [rows, out_width]."""
+        first = self.contiguous(x)
+        out = self.allocate((x.size // width, out_width))
+        for row, start in enumerate(out.addresses[:, 0].tolist()):
+            self.call(kernel, out=Address(start), x=Address(first + row * width), **arguments)
+        return out
+
     def check(self, kernel: str, value: Value, refusal: str | None = None, **further: int) -> None:
         arguments = {"x": self.contiguous(value), **further, "count": value.size}
         if (check := Instruction(kernel, arguments, refusal or CHECKS[kernel])) not in self._instructions[

@@ -38,6 +38,8 @@ def describe(model: Model, program: Program) -> list[str]:
             if leaf.categories() is not None and (groups := head.groups[head.spans[path]]):
                 place = _place("mask", groups[0].start, groups[-1].stop)
                 lines.append(f"  {place}  the options of {as_comment_text(spaces.actions.name(path))}")
+    if spaces.observations.candidates:
+        lines += ["For fewer candidates, fill the spare rows with zeros and clear their flags."]
     if size := program.spans["carry"].size:
         lines += ["", f"The carry is {size} numbers, which acting updates in place. Zeros start an episode."]
     if model.metadata.meaning.history:

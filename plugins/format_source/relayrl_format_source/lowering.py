@@ -35,7 +35,12 @@ def lower_for_acting(model: Model) -> Program:
     for each in (output, next_carry):
         if each.size:
             builder.check("finite", each, "overflow")
-    action = builder.join([walk.flat(_port("action", path)) for path in spaces.actions.leaves])
+    if spaces.observations.candidates:  # The graph has no mask, but here the mask says which rows are filled.
+        action = builder.place(
+            OPERATORS["ArgMax"](builder, OPERATORS["Where"](builder, mask, output, np.array(-np.inf)))
+        )
+    else:
+        action = builder.join([walk.flat(_port("action", path)) for path in spaces.actions.leaves])
     results = builder.join([action, next_carry, output])
     return builder.finish({"given": given}, {"results": results}).dividing(
         given={"input": observation.size, "mask": mask.size, "carry": carry.size},
@@ -95,7 +100,10 @@ class _Walk:
         self.outputs = [port.name for port in self._graph.output]
         self._given = observations or spaces.observations
         self.input_size = sum(leaf.size for leaf in self._given.leaves.values())
-        self.mask_size = self.head.logits * any(port.name == "mask" for port in self._graph.input)
+        takes_mask = any(port.name == "mask" for port in self._graph.input) or bool(
+            spaces.observations.candidates
+        )
+        self.mask_size = self.head.logits * takes_mask
         self._values: dict[str, Value] = {
             tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in self._graph.initializer
         }

@@ -118,16 +118,14 @@ def _argmax(
 
 def _dense(builder: Builder, x: Value, matrix: Array, bias: Array) -> Value:
     """`matrix` is [inputs, outputs]."""
-    _require(matrix.ndim == 2 and x.size == len(matrix), "on more than one row for an observation")
+    _require(matrix.ndim == 2 and bias.size <= matrix.shape[-1], "with a matrix or a bias for each row")
     inputs, outputs = matrix.shape
     arguments = {
-        "x": builder.contiguous(x),
         "weights": builder.contiguous(matrix),
         "bias": builder.contiguous(np.broadcast_to(bias, (1, outputs))),
     }
-    return builder.compute(
-        "dense", (*x.shape[:-1], outputs), False, **arguments, inputs=inputs, outputs=outputs
-    )
+    result = builder.by_rows("dense", x, inputs, outputs, **arguments, inputs=inputs, outputs=outputs)
+    return rearranged(result, lambda array: array.reshape(*x.shape[:-1], outputs))
 
 
 def _matmul(builder: Builder, x: Value, matrix: Value) -> Value:
@@ -191,9 +189,9 @@ def _layer_norm(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Value:
-    _require(math.prod(x.shape[axis:]) == x.size, "on more than one row for an observation")
-    arguments = {"x": builder.contiguous(x), "epsilon": builder.contiguous(_number(epsilon)), "count": x.size}
-    scaled = _mul(builder, builder.compute("normalize", x.shape, False, **arguments), gain)
+    count, floor = math.prod(x.shape[axis:]), builder.contiguous(_number(epsilon))
+    standard = builder.by_rows("normalize", x, count, count, epsilon=floor, count=count)
+    scaled = _mul(builder, rearranged(standard, lambda array: array.reshape(x.shape)), gain)
     return scaled if shift is None else _add(builder, scaled, shift)
 
 
@@ -304,6 +302,7 @@ OPERATORS: dict[str, Callable[..., Value]] = {
     "Shape": _shape,
     "Sigmoid": _sigmoid,
     "Slice": _slice,
+    "Sqrt": functools.partial(_unary, "sqrt"),
     "Squeeze": _squeeze,
     "Sub": _sub,
     "Tanh": functools.partial(_unary, "tanh"),

@@ -49,6 +49,9 @@ class NetworkConfig:
         "How many earlier observations and actions the policy also sees. They are its carry.",
         within(0, 256),
     )
+    candidates: str | None = setting(
+        None, "The key of a Dict observation that has a row for each choice of a Discrete action."
+    )
 
     def describe(self) -> dict[str, Any]:
         """The settings that weights depend on, as JSON."""
@@ -63,6 +66,7 @@ class NetworkConfig:
             "memory_size": self.memory_size if self.memory else 0,
             "privileged": sorted(set(self.privileged)),
             "history": self.history,
+            "candidates": self.candidates or "unset",
             # Only the name, since a run and its file may be moved.
             "encoder": self.encoder.name if self.encoder else "unset",
             "encoder_kwargs": json.dumps(

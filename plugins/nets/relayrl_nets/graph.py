@@ -16,6 +16,8 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Read once, on import.
 import onnxruntime as ort
 
 OPSET, _IR_VERSION = 18, 9
+FREE_AXIS = "candidates"
+"""The name of the axis that has an entry for each candidate, and takes any number."""
 _PRODUCER_VERSION = "2"
 """A file without one has a normaliser with a floor under its variance."""
 
@@ -36,7 +38,7 @@ def make_model(graph: onnx.GraphProto) -> onnx.ModelProto:
     return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, **producer)
 
 
-def _describe(name: str, dtype: DTypeLike, shape: Sequence[int]) -> onnx.ValueInfoProto:
+def _describe(name: str, dtype: DTypeLike, shape: Sequence[int | str]) -> onnx.ValueInfoProto:
     kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     return helper.make_tensor_value_info(name, kind, ["batch", *shape])
 
@@ -47,6 +49,7 @@ class Graph:
     def __init__(self) -> None:
         self.weights: dict[str, Array] = {}
         """Own copies of the initializers that change. `serialize` writes their present values."""
+        self.has_candidates = False
         self._nodes: list[tuple[str, Sequence[str], str, Mapping[str, Any]]] = []
         self._constants: dict[str, Array] = {}
         self._inputs: list[onnx.ValueInfoProto] = []
@@ -56,15 +59,19 @@ class Graph:
         self._embedded: dict[int, Sequence[onnx.NodeProto]] = {}
         """Nodes from elsewhere, by how many of our own come before them."""
 
-    def input(self, name: str, dtype: DTypeLike, shape: Sequence[int]) -> str:
+    def options(self, count: int) -> list[int | str]:
+        """The shape of a value that has a number for each of `count` options."""
+        return [FREE_AXIS if self.has_candidates else count]
+
+    def input(self, name: str, dtype: DTypeLike, shape: Sequence[int | str]) -> str:
         self._inputs.append(_describe(name, dtype, shape))
         return name
 
-    def output(self, name: str, value: str, dtype: DTypeLike, shape: Sequence[int]) -> None:
+    def output(self, name: str, value: str, dtype: DTypeLike, shape: Sequence[int | str]) -> None:
         self._renamed[self.node("Identity", value) if value in self._renamed else value] = name
         self._outputs.append(_describe(name, dtype, shape))
 
-    def later_output(self, name: str, value: str, dtype: DTypeLike, shape: Sequence[int]) -> None:
+    def later_output(self, name: str, value: str, dtype: DTypeLike, shape: Sequence[int | str]) -> None:
         """One that is listed after all that `output` adds."""
         self.output(name, self.node("Identity", value), dtype, shape)
         self._later.append(self._outputs.pop())

@@ -19,6 +19,7 @@ def find_images(layout: Layout) -> dict[str, gym.Box]:
         if isinstance(leaf.space, gym.Box)
         and leaf.dtype == np.uint8
         and leaf.keys[:1] != ("action_mask",)
+        and path != layout.candidates
         and leaf.size
         and (len(leaf.shape) in (3, 4) or (len(leaf.shape) == 2 and min(leaf.shape) >= _LEAST_GREY_SIDE))
     }

@@ -127,17 +127,23 @@ class Parts:
         output_gain: float = 1.0,
         weights: Mapping[str, Array] | None = None,
         batch_norm: bool = False,
+        encoded: bool = False,
     ) -> Network:
         """A further network. It takes observations through an encoder of its own, or else `inputs` numbers.
 
         Without `outputs` it is only the encoder, for several networks to share. `weights` are added to its own.
         It sees the privileged keys too. With `share_encoder` or `memory`, the encoder is the policy's.
         Its widths are `value_hidden`, if that is set. One that takes `inputs` may have `batch_norm`:
-        see `Network.measure`.
+        see `Network.measure`. `encoded` says that those inputs begin with an encoder's result.
+
+        With candidates, a network that takes observations gives each candidate an equal share of its `outputs`.
+        If they cannot be shared evenly, as a state's one value cannot, they are pooled over the candidates.
         """
         own = self._config.value_hidden
         config = self._config if own is None else attrs.evolve(self._config, hidden=own)
-        return self._networks.build(name, outputs, inputs, config, scheme, output_gain, weights, batch_norm)
+        return self._networks.build(
+            name, outputs, inputs, config, scheme, output_gain, weights, batch_norm, encoded=encoded
+        )
 
     def vector(self, name: str, initial: Array) -> Vector:
         """Weights that belong to no network, such as a temperature."""
@@ -183,7 +189,9 @@ class Parts:
             self.head.check_masks(batch.masks)
         if self._replay is not None:
             self._replay.add(batch)
-        if normalize:
+        if normalize and self.encoder.candidates:
+            self.encoder.candidates.update(batch.observations, batch.masks)
+        elif normalize:
             self.encoder.features.update(batch.observations)
         if (
             self.encoder.privileged
@@ -191,16 +199,31 @@ class Parts:
             self.encoder.privileged.update(batch.observations)
         self.masked |= batch.masks is not None or (self._replay is not None and self._replay.masked)
 
-    def inputs(self, observations: Columns, windows: Floats | None = None) -> Floats | Columns:
-        """Observations as a column of a minibatch. With `history` they need their windows: see `Encoder.windows`."""
+    def inputs(
+        self, observations: Columns, windows: Floats | None = None, masks: Flags | None = None
+    ) -> Floats | Columns:
+        """Observations as a column of a minibatch. With `history` they need their windows: see `Encoder.windows`.
+
+        Candidates that `masks` forbid are left out of what is pooled.
+        """
         encoder = self.encoder
-        return encoder.inputs(observations) if encoder.learned else encoder.flat_inputs(observations, windows)
+        return (
+            encoder.inputs(observations)
+            if encoder.learned
+            else encoder.flat_inputs(observations, windows, masks)
+        )
+
+    def masks(self, observations: Columns, masks: Flags | None) -> Flags | None:
+        """The masks that go with `inputs`. They are `masks`, unless the number of candidates varies."""
+        if self.encoder.candidates and self.spaces.observations.candidates:
+            return self.encoder.candidates.rows.allowed(observations, None)
+        return masks
 
     def sequences(self, batch: Batch) -> tuple[Floats | Columns, Floats | Columns]:
         """`inputs` for a batch's steps and for its final observations, with what `memory` or `history` needs."""
         windows, finals = self.encoder.windows, batch.final_observations
-        seen: Any = self.inputs(batch.observations, windows(batch.observations, batch.carries))
-        reached: Any = self.inputs(finals, windows(finals, batch.final_carries))
+        seen: Any = self.inputs(batch.observations, windows(batch.observations, batch.carries), batch.masks)
+        reached: Any = self.inputs(finals, windows(finals, batch.final_carries), batch.final_masks)
         return with_carries(batch, seen, reached) if self.encoder.memory else (seen, reached)
 
     def from_scratch(self, inputs: Any, starts: Flags, carries: Floats | None = None) -> Columns:
@@ -217,8 +240,10 @@ class Parts:
         """Steps from the replay as a minibatch, with a column for each of their fields but `slots` and the windows."""
         columns = attrs.asdict(drawn, recurse=False)
         del columns["slots"]
-        columns["observations"] = self.inputs(drawn.observations, columns.pop("windows"))
-        columns["next_observations"] = self.inputs(drawn.next_observations, columns.pop("next_windows"))
+        for when in ("", "next_"):
+            observations, masks = columns[f"{when}observations"], columns[f"{when}masks"]
+            columns[f"{when}observations"] = self.inputs(observations, columns.pop(f"{when}windows"), masks)
+            columns[f"{when}masks"] = self.masks(observations, masks)
         return columns
 
     @functools.cached_property
@@ -292,7 +317,12 @@ class Parts:
                 features.refit(replay.observations())
 
     def fitting_state(self, state: State | None) -> State | None:
-        """A run's `state` to start from, or None if its critics saw other privileged keys. Its policy may still fit."""
+        """A run's `state` to start from, or None if its critics saw other privileged keys. Its policy may still fit.
+
+        Likewise None for a run with candidates in other spaces, such as with another number of them.
+        """
+        if state and self.encoder.candidates and state.values.get("spaces") != self.spaces.to_json():
+            return None
         saved = state.values.get("network", {}).get("privileged", []) if state else []
         if state is None or saved == self._config.describe()["privileged"]:
             return state
@@ -308,7 +338,7 @@ class Parts:
                 f"run.start_from holds the policies {', '.join(models)}, but this algorithm trains one. "
                 "Give the folder of one of them."
             )
-        if state is not None:
+        if (state := self.fitting_state(state) if self.encoder.candidates else state) is not None:
             self._take_weights(state)
             return
         self.masked = self._exporter.load(next(iter(models.values())), self.action_units)

@@ -7,6 +7,7 @@ from relayrl_nets.engines.step import GradientStep
 from relayrl_nets.export.exporter import Exporter
 from relayrl_nets.export.outputs import finish_policy
 from relayrl_nets.graph import Graph
+from relayrl_nets.networks.candidates import CandidateRows
 from relayrl_nets.networks.distributions import (
     bootstrap,
     huber,
@@ -37,6 +38,7 @@ from relayrl_nets.weights.running import stop_above
 
 __all__ = [
     "Adam",
+    "CandidateRows",
     "Compute",
     "Encoder",
     "Exporter",

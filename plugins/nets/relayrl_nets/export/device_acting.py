@@ -21,7 +21,12 @@ def device_acting(
     """A `LiveWeights.distribution`."""
     compute, encoder = policy.parameters.compute, policy.encoder
     assert encoder is not None and policy.mlp is not None
-    if compute.tuned or encoder.carry_size or (compute.device == "cpu" and not encoder.cnns):
+    if (
+        compute.tuned
+        or encoder.carry_size
+        or encoder.candidates
+        or (compute.device == "cpu" and not encoder.cnns)
+    ):
         return None
     cost = sum(cnn.cost() for cnn in encoder.cnns.values()) + sum(
         each.inputs * each.outputs for each in policy.mlp.layers

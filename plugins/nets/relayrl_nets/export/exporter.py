@@ -55,7 +55,14 @@ class Exporter:
         inputs, seen = features.size, spaces
         if isinstance(features, Encoder):
             inputs, seen = features.policy_size, Spaces(features.layout.space, spaces.action)
-        if (mlp.inputs, outputs) != (inputs, wanted := network_outputs(head)):
+        self._candidates = features.candidates if isinstance(features, Encoder) else None
+        if self._candidates and readout is not None:  # Every candidate has the same readout as the first.
+            self._readout = readout[: mlp.outputs, :1]
+            if not np.array_equal(np.kron(np.eye(head.logits), self._readout), readout):
+                raise ValueError(
+                    "With candidates, a readout must turn each one's outputs into its score alone."
+                )
+        if not self._candidates and (mlp.inputs, outputs) != (inputs, wanted := network_outputs(head)):
             raise ValueError(f"The network must map {inputs} inputs to {wanted} outputs.")
         self._spaces, self._head, self._front = spaces, head, features
         self._features = features.features if isinstance(features, Encoder) else features
@@ -128,15 +135,21 @@ class Exporter:
 
     def _build(self, masked: bool) -> Model:
         graph, head = Graph(), self._head
-        value, carried = (
-            self._history.add_nodes(graph) if self._history else (self._front.add_nodes(graph), None)
-        )
+        carried = by_candidate = None
+        if self._candidates:
+            value, by_candidate = self._candidates.add_pairs(graph)
+        elif self._history:
+            value, carried = self._history.add_nodes(graph)
+        else:
+            value = self._front.add_nodes(graph)
         for name, array in (self._features.weights() | self._learned(self._parameters.arrays())).items():
             graph.weight(name, array)
         for operation, keys in self._mlp.operations():
             value = add_operation(graph, operation, value, *map(self._in_graph, keys))
         if self._readout is not None:
             value = graph.node("MatMul", value, graph.constant(self._readout, np.float32))
+        if by_candidate is not None:
+            value = graph.node("Reshape", value, by_candidate)
         if self.bounded:
             width = head.logits + head.parameters
             means = graph.node("Tanh", graph.columns(value, slice(head.logits, width), width))
@@ -149,8 +162,11 @@ class Exporter:
         return attrs.evolve(model, live=live)
 
     def _compile(self, arrays: Mapping[str, Array]) -> Any:
-        """The same policy as machine code, for actors in this process. None on the `torch` engine."""
-        if not (compute := self._parameters.compute).tuned:
+        """The same policy as machine code, for actors in this process. None on the `torch` engine.
+
+        None for candidates too, which the graph scores in one product, however many they are.
+        """
+        if not (compute := self._parameters.compute).tuned or self._candidates:
             return None
         from relayrl_nets.export.compiled_policy import CompiledPolicy
 
@@ -211,7 +227,7 @@ class Exporter:
 
         Returns whether the model takes masks.
         """
-        file = read_policy(model, self._meaning.spaces)
+        file = read_policy(model, self._meaning.spaces, bool(self._candidates))
         graph = file.graph
         saved = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
         meaning, own_module = model.metadata.meaning, isinstance(self._front, Encoder) and self._front.module

@@ -54,7 +54,7 @@ def _add_masks(graph: Graph, head: Head, leaves: Mapping[str, Any], masked: bool
     width, masks = head.logits, []
     if masked:
         # It has no default, because JavaScript's runtimes drop a value that is given for such an input.
-        masks.append(graph.input("mask", bool, [width]))
+        masks.append(graph.input("mask", bool, graph.options(width)))
     if sizes := {path: leaves[path].size for path in head.mask_paths(leaves)}:
         if sum(sizes.values()) != width:
             raise ConfigError(
@@ -66,7 +66,7 @@ def _add_masks(graph: Graph, head: Head, leaves: Mapping[str, Any], masked: bool
                 f"The parts of observation.action_mask have {list(sizes.values())} elements, but the "
                 f"choices have {head.choices} options. Make them equal in the environment."
             )
-        parts = [graph.cast(graph.reshape(port_name(path), [n]), bool) for path, n in sizes.items()]
+        parts = [graph.cast(graph.node("Flatten", port_name(path)), bool) for path in sizes]
         masks.append(graph.join(parts))
     return graph.node("And", *masks) if len(masks) == 2 else next(iter(masks), None)
 
@@ -90,7 +90,9 @@ def _add_outputs(
         if head.centre.any():
             unclipped = graph.node("Add", unclipped, graph.constant(head.centre, np.float32))
         best = graph.clip(unclipped, head.low.clip(min=-_LARGEST), head.high.clip(max=_LARGEST))
-    graph.output("output", graph.join([part for part in (logits, best) if part]), np.float32, [means_end])
+    graph.output(
+        "output", graph.join([part for part in (logits, best) if part]), np.float32, graph.options(means_end)
+    )
 
     scores, actions = logits, []
     if allowed is not None:

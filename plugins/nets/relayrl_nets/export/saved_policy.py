@@ -8,19 +8,36 @@ import onnx
 
 from relayrl_core import ConfigError, Head, Model, Spaces
 from relayrl_nets.arrays import Array
+from relayrl_nets.graph import FREE_AXIS
 from relayrl_nets.networks.features import Features
 from relayrl_nets.networks.operations import ONNX_ACTIVATIONS
 from relayrl_nets.privileged import keys_of
 
 
-def read_policy(model: Model, spaces: Spaces) -> onnx.ModelProto:
-    """The model's file. Raises `ConfigError` unless RelayRL made the model, for these spaces."""
+def read_policy(model: Model, spaces: Spaces | None, has_candidates: bool = False) -> onnx.ModelProto:
+    """The model's file. Raises `ConfigError` unless RelayRL made the model, for these spaces if they are given.
+
+    A policy that `has_candidates` fits any number of them, so its spaces are left to the check of its weights.
+    """
     meaning = model.metadata.meaning
     if meaning is None or model.metadata.model_type != "onnx":
         raise ConfigError(
             "run.start_from is a model from elsewhere, whose layers cannot be told apart. "
             "Give a run or a bundle that RelayRL trained."
         )
+    try:
+        file = onnx.load_model_from_string(model.snapshot().data)
+    except Exception as cause:  # protobuf's error, which onnx does not export.
+        raise ConfigError(f"run.start_from is not a valid ONNX model ({cause}). Restore it.") from cause
+    if spaces is None:
+        return file
+    if (_find_candidates(file.graph) is not None) != has_candidates:
+        raise ConfigError(
+            f"run.start_from was trained {'without' if has_candidates else 'with'} algorithm.network.candidates. "
+            "Set that key as it was, or start afresh."
+        )
+    if has_candidates:
+        return file
     theirs, ours = keys_of(meaning.spaces.observation), keys_of(spaces.observation)
     if theirs and ours and theirs != ours:
         raise ConfigError(
@@ -32,10 +49,15 @@ def read_policy(model: Model, spaces: Spaces) -> onnx.ModelProto:
             f"run.start_from was trained with {meaning.spaces}, but env has {spaces}. "
             "Give a model that was made for this environment."
         )
-    try:
-        return onnx.load_model_from_string(model.snapshot().data)
-    except Exception as cause:  # protobuf's error, which onnx does not export.
-        raise ConfigError(f"run.start_from is not a valid ONNX model ({cause}). Restore it.") from cause
+    return file
+
+
+def _find_candidates(graph: onnx.GraphProto) -> str | None:
+    """The name of the input that holds candidates."""
+    shapes = {port.name: port.type.tensor_type.shape.dim for port in graph.input}
+    return next(
+        (name for name, axes in shapes.items() if len(axes) > 2 and axes[1].dim_param == FREE_AXIS), None
+    )
 
 
 def describe_network(graph: onnx.GraphProto, saved: Mapping[str, Array]) -> dict[str, object]:
@@ -84,8 +106,8 @@ def add_spread(saved: dict[str, Array], head: Head, last: str) -> None:
 
 def describe_settings(model: Model) -> dict[str, Any]:
     """The algorithm's keys that an exported model shows, as a table. It is empty for a model from elsewhere."""
-    if (meaning := model.metadata.meaning) is None:
+    if model.metadata.meaning is None:
         return {}
-    graph = read_policy(model, meaning.spaces).graph
+    graph = read_policy(model, None).graph
     saved = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
     return {"normalize_observations": "input_offset" in saved, "network": describe_network(graph, saved)}

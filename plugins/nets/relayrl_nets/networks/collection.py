@@ -7,6 +7,7 @@ import numpy as np
 
 from relayrl_nets.arrays import Array
 from relayrl_nets.config import NetworkConfig
+from relayrl_nets.networks.candidate_mlp import CandidateMlp
 from relayrl_nets.networks.encoder import PREFIX, Encoder
 from relayrl_nets.networks.mlp import Mlp
 from relayrl_nets.networks.network import Network, Targets, Vector
@@ -43,6 +44,7 @@ class NetworkCollection:
         weights: Mapping[str, Array] | None,
         batch_norm: bool = False,
         is_policy: bool = False,
+        encoded: bool = False,
     ) -> Network:
         encoder = self._encoder if inputs is None else None
         owner = self.policy if encoder and (config.share_encoder or config.memory) else None
@@ -50,6 +52,8 @@ class NetworkCollection:
             scheme, output_gain = ("orthogonal", output_gain) if config.ortho_init else ("uniform", 1.0)
         size = inputs or (self._encoder.policy_size if is_policy else self._encoder.size)
         mlp = None if outputs is None else Mlp(name, size, outputs, config, batch_norm)
+        if outputs and (candidates := self._encoder.candidates) and (encoder or encoded):
+            mlp = CandidateMlp.of(name, size, outputs, config, candidates.rows, batch_norm)
         initial: dict[str, Array] = {}
         with self._compute.learning():
             initial |= mlp.initial(self._rng, scheme=scheme, output_gain=output_gain) if mlp else {}

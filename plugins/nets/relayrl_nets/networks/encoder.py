@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from relayrl_core import Columns, ConfigError, Head, InputError, Layout
-from relayrl_nets.arrays import Array, Floats
+from relayrl_nets.arrays import Array, Flags, Floats
 from relayrl_nets.config import NetworkConfig
 from relayrl_nets.graph import Graph
 from relayrl_nets.images import find_images, report_flattened
+from relayrl_nets.networks.candidates import CandidateFeatures, CandidateRows
 from relayrl_nets.networks.cnn import Cnn
 from relayrl_nets.networks.features import Features, port_dtype, port_name
 from relayrl_nets.networks.history import History
@@ -24,6 +25,27 @@ if TYPE_CHECKING:
 VECTOR, _PRIVILEGED = "features", "privileged"
 PREFIX = "encoder."
 _NO_HISTORY = "algorithm.network.history is set, but this algorithm does not take it. Remove it."
+
+
+def _find_candidates(
+    whole: Layout, seen: Layout, network: NetworkConfig, head: Head | None, normalize: bool, name: str
+) -> CandidateFeatures | None:
+    """`seen` is the `whole` observation without its privileged keys."""
+    if not (whole.candidates or network.candidates is not None):
+        return None
+    in_the_way = {
+        "algorithm.network.encoder": network.encoder or network.encoder_kwargs,
+        "algorithm.network.memory": network.memory,
+        "algorithm.network.history": network.history,
+        "algorithm.network.privileged": whole.candidates and network.privileged,
+        "an image in the observation": find_images(seen).keys() - {network.candidates},
+        "this algorithm": head is None,
+    }
+    if culprit := next((what for what, is_there in in_the_way.items() if is_there), None):
+        raise ConfigError(f"Candidates cannot be used with {culprit}. Do without one of the two.")
+    assert head is not None
+    rows = CandidateRows.find(seen, head, network.candidates)
+    return CandidateFeatures(rows, normalize=normalize, name=name) if rows else None
 
 
 class Encoder:
@@ -54,7 +76,11 @@ class Encoder:
             self.privileged = Features(whole, normalize=normalize, name=_PRIVILEGED, paths=withheld)
         self.module: OwnModule | None = None
         self.cnns: dict[str, Cnn] = {}
-        if network.encoder is None:
+        self.candidates = _find_candidates(whole, layout, network, head, normalize, name)
+        """If the observation has candidates, this is `features` too."""
+        if self.candidates:
+            paths = list(layout.leaves)
+        elif network.encoder is None:
             if network.encoder_kwargs:
                 raise ConfigError(
                     "algorithm.network.encoder_kwargs is set, but there is no algorithm.network.encoder to "
@@ -72,7 +98,7 @@ class Encoder:
 
             self.module = own_module.OwnModule(network.encoder, network.encoder_kwargs, layout, rng)
             paths = [path for path, leaf in layout.leaves.items() if normalize and leaf.dtype.kind == "f"]
-        self.features = Features(layout, normalize=normalize, name=name, paths=paths)
+        self.features = self.candidates or Features(layout, normalize=normalize, name=name, paths=paths)
         """Covers the leaves that are flattened. The encoder's owner updates, saves and restores it."""
         self._whole = {path: leaf for path, leaf in layout.leaves.items() if path not in paths}
         self.learned = bool(self.module or self.cnns or network.memory)
@@ -84,11 +110,12 @@ class Encoder:
                 f"The observation space {layout.space} has no elements. Give it one, even a constant."
             )
         self.history = self._make_history(network, head) if network.history else None
-        size = self.history.size if self.history else size
+        size = self.history.size if self.history else self.candidates.width if self.candidates else size
         self.memory = Memory(network.memory, size, network.memory_size) if network.memory else None
         self.policy_size = self.memory.size if self.memory else size
         extra = self.privileged.size if self.privileged else 0
-        self.size, self.flat_size = self.policy_size + extra, (self.history or self.features).size + extra
+        self.size = self.policy_size + extra
+        self.flat_size = self.size if self.candidates else (self.history or self.features).size + extra
         self.carry_size = carrier.carry_size if (carrier := self.history or self.memory) else 0
 
     def _make_history(self, network: NetworkConfig, head: Head | None) -> History:
@@ -120,9 +147,13 @@ class Encoder:
             )
         return self.history.from_carries(observations, carries)
 
-    def flat_inputs(self, observations: Columns, windows: Floats | None = None) -> Floats:
+    def flat_inputs(
+        self, observations: Columns, windows: Floats | None = None, masks: Flags | None = None
+    ) -> Floats:
         """The leaves that are flattened, as [rows, flat_size]. Unless the encoder is `learned`, this is its result."""
-        if self.history is None:
+        if self.candidates:
+            features = self.candidates(observations, masks)
+        elif self.history is None:
             features = self.features(observations)
         elif windows is None:
             raise ConfigError(_NO_HISTORY)

@@ -97,11 +97,11 @@ class Features:
         """[rows, size]."""
         return self.scale(self.flatten(observations))
 
-    def scale(self, flat: Floats) -> Floats:
-        """A scaled copy of flattened observations, which lie along the last axis."""
+    def scale(self, flat: Floats, span: slice = slice(None)) -> Floats:
+        """A scaled copy of flattened observations, or of a `span` of their features, along the last axis."""
         if self._untouched:
             return flat.copy()
-        scaled: Floats = (flat - self._offset) * self._scale
+        scaled: Floats = (flat - self._offset[span]) * self._scale[span]
         return scaled if self.moments is None else scaled.clip(-_CLIP, _CLIP, out=scaled)
 
     def rescale(self, weights: Mapping[str, Tensor], flat: Tensor) -> Tensor:
@@ -136,7 +136,11 @@ class Features:
     def update(self, observations: Columns) -> None:
         """Moves the running moments, if there are any."""
         if self.moments is not None:
-            self.moments.update(self.flatten(observations))
+            self.update_flat(self.flatten(observations))
+
+    def update_flat(self, flat: Floats) -> None:
+        if self.moments is not None:
+            self.moments.update(flat)
             if not self.held:
                 self._follow_moments()
 

@@ -77,6 +77,20 @@ def _to_batch(trajectory: Trajectory, spaces: Spaces, head: Head, clip: ActionCl
     if masks is not None and not np.take_along_axis(masks, options.astype(np.intp), 1).all():
         raise InputError("An action is one that its mask forbids.")
 
+    if path := layout.candidates:
+        if (
+            (actions[""] >= observations[path].shape[1]).any()
+            or rows > 1
+            or masks is not None
+            or not trajectory.terminated
+        ):
+            raise InputError(
+                "With candidates, it must be one finished step without a mask, whose action is among them."
+            )
+        observations[path], final[path] = (
+            np.fromiter(a, object) for a in (observations[path], final[path][:, :0])
+        )
+
     digest = hashlib.blake2b(trajectory.actor_id.encode(errors="replace"), digest_size=16).digest()
     stream = np.frombuffer(digest, np.uint8)[None]
     return Batch(

@@ -12,6 +12,7 @@ from relayrl_core import Batch, Columns, ConfigError, Head, Layout, State
 from relayrl_nets.arrays import Array, Flags, Floats, Integers
 from relayrl_nets.networks.history import History
 from relayrl_nets.replay.frames import Frames, stack_axis
+from relayrl_nets.replay.lists import lists_beyond, pack_lists, unpack_lists
 from relayrl_nets.replay.priorities import SumTree
 from relayrl_nets.replay.ram import available_bytes, copy_releasing
 
@@ -62,9 +63,12 @@ class Replay:
         self._history = history
         self._layout, self._head, self._capacity, self._alpha = observations, head, capacity, alpha
         seen = {f"observation.{path}": (leaf.shape, leaf.dtype) for path, leaf in observations.leaves.items()}
+        if observations.candidates:
+            seen[f"observation.{observations.candidates}"] = ((), np.dtype(object))
         kinds: dict[str, tuple[tuple[int, ...], Any]] = {
             **seen,
-            "forbidden": ((head.logits,), bool),  # Not "allowed", so that without masks it stays untouched.
+            # Not "allowed", so that without masks it stays untouched.
+            "forbidden": ((0 if observations.candidates else head.logits,), bool),
             "actions": ((len(head.choices) + head.parameters,), np.float32),
             "rewards": ((), np.float32),
             "terminated": ((), bool),
@@ -283,6 +287,9 @@ class Replay:
         filled = min(self._written, self._capacity)
         arrays: dict[str, Array] = {}
         for name, column in self._kept(self.masked).items():
+            if not isinstance(column, Frames) and column.dtype == object:
+                arrays |= {f"{key}.{name}": array for key, array in pack_lists(column[:filled]).items()}
+                continue
             own = column.state(filled) if isinstance(column, Frames) else {}
             arrays |= {f"{key}.{name}": array for key, array in own.items()} or {name: column[:filled]}
         if self._tree is not None:
@@ -314,6 +321,8 @@ class Replay:
                 column.restore({key: arrays[f"{key}.{name}"] for key in ("frames", "frame_ids")})
             elif isinstance(column, Frames):  # The first release stored whole stacks.
                 column[np.arange(filled)] = arrays[name]
+            elif column.dtype == object:
+                column[:filled] = unpack_lists(arrays, name)
             else:
                 copy_releasing(column[:filled], arrays[name])
         if self._tree is not None:
@@ -329,7 +338,9 @@ class Replay:
         columns, filled = self._columns, min(self._written, self._capacity)
         seen = np.zeros(self._capacity, bool)
         for path, leaf in self._layout.leaves.items():
-            if leaf.dtype.itemsize > 1:
+            if path == self._layout.candidates:
+                seen[:filled] |= lists_beyond(self._observations[path][:filled], leaf.space, limit)
+            elif leaf.dtype.itemsize > 1:
                 seen[:filled] |= leaf.beyond(self._observations[path][:filled], limit)
         large = (np.abs(columns["rewards"][:filled]) > limit) | (
             np.abs(columns["actions"][:filled]) > limit

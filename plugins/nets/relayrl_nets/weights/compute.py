@@ -90,7 +90,7 @@ class Compute:
         self, context: Context, network: NetworkConfig, *, autograd: bool = False, batch_size: int = 256
     ) -> None:
         agents = context.task.agents.values() if context.task else ()
-        has_images = any(find_images(spaces.observations) for spaces in agents)
+        has_images = any(find_images(spaces.observations).keys() - {network.candidates} for spaces in agents)
         encoded = has_images or network.encoder is not None
         work = batch_size * sum(a * b for a, b in itertools.pairwise((1, *network.hidden)))
         small = (

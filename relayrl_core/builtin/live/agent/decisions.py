@@ -125,7 +125,7 @@ class Decisions:
             if (policy := actor.handle.policy) is None or actor.closed or actor.routers.failure:
                 policy = actor.prepare()
             if candidates is not None or policy.spaces.observations.candidates:
-                observation = with_candidates(policy.spaces, observation, candidates, mask)
+                observation, mask = with_candidates(policy, observation, candidates, mask)
             if self.key_share is not None and self.key_share.covers(key):
                 policy = self.key_share.policy
             step, fresh = policy.act(

@@ -1,27 +1,67 @@
 """Decisions among candidates: from what a caller gives to an observation, and from steps to a batch."""
 
 import collections
-from collections.abc import Sequence
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
 import numpy as np
+from gymnasium import spaces as gym
 
-from relayrl_core import Array, Batch, InputError, Layout, Policy, Space, Spaces, Step, View, make_batch
+from relayrl_core import (
+    Array,
+    Batch,
+    Candidates,
+    InputError,
+    Layout,
+    Policy,
+    Space,
+    Spaces,
+    Step,
+    View,
+    make_batch,
+)
 
 
-def with_candidates(spaces: Spaces, observation: Any, candidates: Any, mask: Any) -> dict[str, Any]:
-    """The whole observation of a decision. The space's `Layout` goes on to check its numbers."""
-    if spaces.observations.candidates is None:
-        raise InputError(
-            f"candidates are given, but the actions are fixed: {spaces.action}. Leave them out, or give "
-            "[spaces] candidate and max_candidates in place of action."
-        )
+def with_candidates(policy: Policy, observation: Any, candidates: Any, mask: Any) -> tuple[Any, Any]:
+    """The whole observation of a decision, and its mask. The policy goes on to check their numbers."""
     if candidates is None:
         raise InputError("candidates is missing. Give a row of features for each option.")
     if mask is not None:
         raise InputError("A decision with candidates takes no mask. Leave the forbidden candidates out.")
-    return {"candidates": candidates, "observation": observation}
+    if policy.spaces.observations.candidates:
+        return {"candidates": candidates, "observation": observation}, None
+    return _in_fixed_rows(policy, observation, candidates)
+
+
+def _in_fixed_rows(policy: Policy, observation: Any, candidates: Any) -> tuple[Any, Any]:
+    """For a policy with `network.candidates`, whose space has a fixed number of rows. The spare ones are masked."""
+    layout = policy.spaces.observations
+    tables = {port.name for port in policy.runner.session.inputs if (port.shape or ())[1:2] == (None,)}
+    path = next(
+        (p for p, name, _ in policy.runner.feeds if name in tables and layout.leaves[p].shape[1:]), None
+    )
+    if path is None or not policy.knows_spaces or layout.leaves[path].keys != (path,):
+        raise InputError(
+            f"candidates are given, but the actions are fixed: {policy.spaces.action}. Leave them out, or give "
+            "[spaces] candidate and max_candidates in place of action."
+        )
+    if not isinstance(observation, Mapping) or path in observation or "action_mask" in observation:
+        raise InputError(
+            f'With candidates, the observation must be a dict without "{path}" and "action_mask".'
+        )
+    leaf = layout.leaves[path]
+    rows, table = _space_of(leaf.shape, leaf.dtype).read([candidates])[0], np.zeros(leaf.shape, leaf.dtype)
+    table[: len(rows)] = rows
+    mask = np.arange(len(table)) < len(rows)
+    return {**observation, path: table, "action_mask": mask}, mask
+
+
+@functools.lru_cache(16)
+def _space_of(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Candidates:
+    """Only its shape and its dtype are used."""
+    return Candidates(gym.Box(0, 1, shape[1:], dtype.type), shape[0])
 
 
 def refuse_actors(observation: Space | None, policy: Policy | None = None) -> None:
@@ -51,9 +91,10 @@ def decisions_batch(spaces: Spaces, steps: Sequence[Step], **fields: Any) -> Bat
     ]
     finals = {name: column.repeat(len(steps), 0) for name, column in listed[0].observations.items()}
     finals[path] = as_objects([lists[0][:0]] * len(steps))
+    batch = make_batch(spaces, listed, [View(finals)], log_probs=False, **fields)
     if steps[0].distribution is not None:
-        fields["samples"], fields["log_probs"] = _draws(steps)
-    return make_batch(spaces, listed, [View(finals)], log_probs=False, **fields)
+        batch.samples, batch.log_probs = _draws(steps)
+    return batch
 
 
 def _draws(steps: Sequence[Any]) -> tuple[Array, Array]:

@@ -149,6 +149,7 @@ class Schema:
             raise FrameError(
                 "the batch is malformed: a step with candidates must be a whole episode, without a mask"
             )
+        fields["observations"][path] = rows
         _split_candidates(fields, path, counts)
 
     def read(self, arrays: Mapping[str, Array], prefix: str, labels: Any = None) -> Batch:
