@@ -10,6 +10,7 @@ _PACKAGES: dict[str, dict[str, list[str]]] = {
     "relayrl-nets": {},
     "relayrl-algo-ppo": {"algorithm": ["ppo", "ippo", "mappo"]},
     "relayrl-algo-sac": {"algorithm": ["sac"], "format": ["rust-sac"]},
+    "relayrl-algo-bandit": {"algorithm": ["bandit"]},
     "relayrl-algo-dqn": {"algorithm": ["dqn"]},
     "relayrl-algo-td3": {"algorithm": ["td3"]},
     "relayrl-algo-offline": {"algorithm": ["bc", "iql"]},
