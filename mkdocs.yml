@@ -42,6 +42,7 @@ nav:
       - source-files.md
       - trajectory-files.md
       - web-service.md
+      - candidates.md
       - http.md
       - local-clients.md
       - distributed.md

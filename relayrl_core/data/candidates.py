@@ -34,7 +34,7 @@ class Candidates(gym.Box):
         return np.array(lists)
 
     def _read_list(self, rows: Any) -> Array:
-        if not (isinstance(rows, list | tuple) or getattr(rows, "ndim", 0)):
+        if not isinstance(rows, list | tuple) and getattr(rows, "ndim", 0) == 0:
             raise InputError(f"candidates is a {type(rows).__name__}, but it must be a list of rows.")
         if not 1 <= len(rows) <= self.most:
             raise InputError(f"candidates has {len(rows)} rows. Give from 1 to max_candidates, {self.most}.")

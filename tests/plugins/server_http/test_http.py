@@ -298,13 +298,14 @@ def test_late_clicks_are_learned_from_through_a_kill(tmp_path):
 @pytest.mark.slow
 def test_the_recommender_example():
     done = subprocess.run(
-        [sys.executable, EXAMPLES / "recommender.py"],
+        [sys.executable, EXAMPLES / "recommender.py", "2000"],
         capture_output=True,
         text=True,
         env=environment(),
         check=True,
     )
-    assert int(done.stdout.split()[-3].rstrip("%")) > 50
+    _, second_half, control, _ = map(float, re.findall(r"([\d.]+)%", done.stdout))
+    assert second_half > control  # Both are about 5 by chance.
 
 
 @pytest.mark.slow

@@ -22,6 +22,7 @@ from relayrl_core import (
     View,
     make_batch,
 )
+from relayrl_core.builtin.live.link.payloads import as_objects
 
 
 def with_candidates(policy: Policy, observation: Any, candidates: Any, mask: Any) -> tuple[Any, Any]:
@@ -73,11 +74,6 @@ def refuse_actors(observation: Space | None, policy: Policy | None = None) -> No
             "spaces.candidate is for decide and POST /v1/decisions, and not for actors. For longer episodes, "
             "put the candidates in the observation with a mask, and set algorithm.network.candidates."
         )
-
-
-def as_objects(arrays: Sequence[Array]) -> Array:
-    """A column with one of these arrays in each row. `np.array` would join arrays of equal shape."""
-    return np.fromiter(arrays, object, len(arrays))
 
 
 def decisions_batch(spaces: Spaces, steps: Sequence[Step], **fields: Any) -> Batch:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,6 @@ from relayrl_core import (
     any_outside,
     is_episode_metric,
 )
-from relayrl_core.builtin.live.decisions.candidates import as_objects
 from relayrl_core.builtin.live.tags import LONGEST_TEXT, read_tags
 
 _OPTIONAL = (
@@ -77,6 +76,11 @@ def read_own_batch(message: Message, spaces: Spaces) -> Batch:
     table = message.fields.get("labels", {}).get("0/")
     fields["labels"] = _read_labels(table, fields.get("labels"), len(fields["lengths"]))
     return Batch(spaces=spaces, **fields)
+
+
+def as_objects(arrays: Sequence[Array]) -> Array:
+    """A column with one of these arrays in each row. `np.array` would join arrays of equal shape."""
+    return np.fromiter(arrays, object, len(arrays))
 
 
 def _split_candidates(fields: dict[str, Any], path: str, counts: Array) -> None:
