@@ -72,6 +72,21 @@ def test_the_lines_of_a_rollout_do_not_follow_the_copies(env, network, tmp_path)
     assert many - few < 3072, (few, many)
 
 
+def test_a_replay_takes_the_steps_without_a_loop(tmp_path):
+    sac = {
+        "name": "sac",
+        "train_freq": STEPS,
+        "gradient_steps": 1,
+        "batch_size": 8,
+        "network": {"hidden": [4]},
+    }
+    sac |= {"learning_starts": 0, "normalize_rewards": True}
+    few, many = (
+        lines_of_a_rollout(tables(RAGGED, n) | {"algorithm": sac}, tmp_path / str(n)) for n in (1024, 4096)
+    )
+    assert many - few < 3072, (few, many)
+
+
 @pytest.mark.parametrize("kwargs", [{}, {"finals": "objects"}, {"finals": "rows", "tensors": True}], ids=str)
 def test_each_episode_keeps_its_own_metrics(kwargs, tmp_path):
     config = tables(RAGGED | {"kwargs": kwargs}, 2, rollouts=1)

@@ -1,5 +1,6 @@
 """The replay: a ring of observations, each stored once, with the step that was taken from it."""
 
+import itertools
 import math
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
@@ -15,6 +16,7 @@ from relayrl_nets.replay.frames import Frames, stack_axis
 from relayrl_nets.replay.lists import lists_beyond, pack_lists, unpack_lists
 from relayrl_nets.replay.priorities import SumTree
 from relayrl_nets.replay.ram import available_bytes, copy_releasing
+from relayrl_nets.replay.streams import Streams
 
 _LEAST_ERROR = 1e-6  # So that every step can be drawn again.
 
@@ -188,32 +190,31 @@ class Replay:
 
     def _number(self, batch: Batch) -> tuple[Integers, Integers]:
         """Serial numbers for each step, and for where each trajectory led. A terminated one leads nowhere new."""
-        serials, reached = np.empty(len(batch), np.int64), np.empty(len(batch.lengths), np.int64)
-        row, oldest = 0, self._written - self._capacity
-        stored = self._written
-        for index, length in enumerate(batch.lengths.tolist()):
-            stream = batch.stream_ids[index].tobytes()
-            episode, step = int(batch.episodes[index]), int(batch.first_steps[index])
-            tail = self._tails.pop(stream, None)
-            if tail is None or tail[:2] != (episode, step) or tail[2] < oldest:
-                joins = False
-            elif tail[2] < stored:
-                joins = _equal(self._observations, tail[2] % self._capacity, batch.observations, row)
-            else:
-                earlier = int(np.argmax(reached[:index] == tail[2]))
-                joins = _equal(batch.final_observations, earlier, batch.observations, row)
-            serials[row : row + length] = np.arange(self._written - joins, self._written - joins + length)
-            if tail is not None and joins:
-                serials[row] = tail[2]
-            row += length
-            self._written += length - joins
-            if batch.terminated[index]:
-                reached[index] = serials[row - 1]
-                continue
-            reached[index] = self._written
-            if not batch.truncated[index]:
-                self._tails[stream] = (episode, step + length, self._written)
-            self._written += 1
+        (keys, previous, is_newest, _), lengths = Streams.of(batch.stream_ids), batch.lengths
+        first_rows, is_cut = lengths.cumsum() - lengths, ~(batch.terminated | batch.truncated)
+        ends = np.stack([batch.episodes, batch.first_steps + lengths], 1)
+        # A trajectory may go on from the tail that its stream left in the replay, or in this batch.
+        tails, within = (
+            np.array([*map(self._tails.pop, keys, itertools.repeat((-1, -1, -1)))]).reshape(-1, 3),
+            previous >= 0,
+        )
+        tails[within, :2] = ends[previous[within]]
+        joins = np.where(within, is_cut[previous], tails[:, 2] >= max(self._written - self._capacity, 0))
+        joins &= (tails[:, 0] == batch.episodes) & (tails[:, 1] == batch.first_steps)
+        for kind, columns, rows in (
+            (joins & ~within, self._observations, tails[:, 2] % self._capacity),
+            (joins & within, batch.final_observations, previous),
+        ):
+            if kind.any():
+                joins[kind] = _equal_rows(columns, rows[kind], batch.observations, first_rows[kind])
+
+        written = self._written + np.concatenate([[0], np.cumsum(lengths - joins + ~batch.terminated)])
+        serials = np.repeat(written[:-1] - joins - first_rows, lengths) + np.arange(len(batch))
+        reached, self._written = written[1:] - 1, int(written[-1])
+        serials[first_rows[joins]] = np.where(within, reached[previous], tails[:, 2])[joins]
+        reached = np.where(batch.terminated, serials[first_rows + lengths - 1], reached)
+        left = zip(*ends.T.tolist(), reached.tolist(), strict=True)
+        self._tails.update(itertools.compress(zip(keys, left, strict=True), is_cut & is_newest))
         return serials, reached
 
     def sample(
@@ -363,6 +364,14 @@ class Replay:
 
     def _kept(self, masked: bool) -> dict[str, Any]:
         return {name: column for name, column in self._columns.items() if masked or name != "forbidden"}
+
+
+def _equal_rows(first: Mapping[str, Any], rows: Integers, second: Columns, other_rows: Integers) -> Flags:
+    each = [
+        (column[rows] == second[path][other_rows]).reshape(len(rows), -1).all(1)
+        for path, column in first.items()
+    ]
+    return np.asarray(np.all(each, 0))
 
 
 def _equal(first: Mapping[str, Array], row: int, second: Mapping[str, Array], other_row: int) -> bool:

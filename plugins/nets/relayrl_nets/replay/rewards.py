@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from relayrl_core import Batch
 from relayrl_nets.arrays import Flags, Floats
 from relayrl_nets.networks.moments import RunningMoments
+from relayrl_nets.replay.streams import Streams, stream_keys
 
 _CLIP = 10.0
 _MEAN_SHARE = 0.2
@@ -62,29 +63,18 @@ class RewardScaler:
         """The return of each trajectory's episode before it. `earned` is each trajectory's own.
 
         A stream may have several trajectories in the batch, of which each may go on from the one before.
-        There may be thousands of streams, so they are looked up with `map`, which loops in C.
         """
-        streams = np.ascontiguousarray(batch.stream_ids).view("V16").ravel()
-        keys = streams.tolist()
-        stored = np.fromiter(map(self._carried.pop, keys, itertools.repeat(0.0)), float)
-        place_of_newest = dict(zip(keys, itertools.count()))
-        newest = np.fromiter(map(place_of_newest.get, keys), int)
-        # From here on the trajectories are in order of stream, and within a stream in order of time.
-        order = np.argsort(newest, kind="stable")
-        is_newest = newest[order] == order
-        is_cut = ~(batch.terminated | batch.truncated)[order]
-        goes_on = batch.first_steps[order] > 0
-        follows = goes_on & np.concatenate([[False], (is_cut & ~is_newest)[:-1]])
-        # Only a stream's first trajectory found anything stored.
-        stored, decay = np.where(goes_on, stored[order], 0), self._gamma ** batch.lengths[order]
-        ends = _chained_sums((earned[order] + decay * stored)[::-1], (decay * follows)[::-1])[::-1]
-        kept = is_cut & is_newest
-        self._carried.update(zip(streams[order[kept]].tolist(), ends[kept].tolist(), strict=True))
+        keys, previous, is_newest, order = Streams.of(batch.stream_ids)
+        is_cut, goes_on = ~(batch.terminated | batch.truncated), batch.first_steps > 0
+        # Only a stream's first trajectory finds anything stored.
+        stored = np.fromiter(map(self._carried.pop, keys, itertools.repeat(0.0)), float) * goes_on
+        follows, decay = goes_on & (previous >= 0) & is_cut[previous], self._gamma**batch.lengths
+        ends, backwards = np.empty(len(keys)), order[::-1]
+        ends[backwards] = _chained_sums((earned + decay * stored)[backwards], (decay * follows)[backwards])
+        self._carried.update(itertools.compress(zip(keys, ends.tolist(), strict=True), is_cut & is_newest))
         if (excess := len(self._carried) - _MOST_STREAMS) > 0:
             self._carried = dict(itertools.islice(self._carried.items(), excess, None))
-        before = np.empty(len(order))
-        before[order] = np.where(follows, np.concatenate([[0], ends[:-1]]), stored)
-        return before
+        return np.where(follows, ends[previous], stored)
 
     def scale(self, rewards: Floats) -> Floats:
         divisor = np.maximum(self.moments.std, self._mean_share * np.abs(self.moments.mean))
@@ -105,5 +95,5 @@ class RewardScaler:
 
     def restore(self, arrays: Mapping[str, NDArray[Any]]) -> None:
         self.restore_scale(arrays)
-        streams = np.ascontiguousarray(arrays["returns.streams"]).view("V16").ravel().tolist()
+        streams = stream_keys(arrays["returns.streams"])
         self._carried = dict(zip(streams, arrays["returns.carried"].tolist(), strict=True))
