@@ -14,6 +14,7 @@ from hypothesis import given, settings, strategies as st
 import relayrl_nets as nets
 from relayrl_core import Context, RelayError, Spaces, Task
 from relayrl_nets.compiler import machine, threads
+from relayrl_nets.tensors.functions import elu
 from tests.plugins.nets.moments import first_moments
 
 ENGINES = ("compiled", "torch")
@@ -148,7 +149,7 @@ def test_a_curve_is_numpys_over_all_floats(each_cpu, name, reference, ulps):
 
 
 @pytest.mark.parametrize(
-    "function", [nets.softplus, lambda x: x.erf(), lambda x: x.sigmoid(), lambda x: x**-3]
+    "function", [elu, nets.softplus, lambda x: x.erf(), lambda x: x.sigmoid(), lambda x: x**-3]
 )
 def test_a_curve_keeps_its_digits_where_it_is_small(function):
     x = np.concatenate([np.linspace(-80, 80, 4000), np.geomspace(1e-10, 1, 1000)]).astype(np.float32)
@@ -185,6 +186,7 @@ def learn(engine, network, rows, threads=None, steps=2):
 NETWORKS = {
     "odd": ({"hidden": (17, 1, 33)}, 45),
     "many_rows": ({"hidden": (64, 64), "activation": "relu"}, 1301),
+    "in_rounds": ({"hidden": (75, 64), "activation": "elu"}, 9001),
     "wide": ({"hidden": (300, 200), "activation": "silu"}, 290),
     "lstm": ({"memory": "lstm", "memory_size": 48}, 203),
     "gru": ({"memory": "gru", "memory_size": 17}, 1101),

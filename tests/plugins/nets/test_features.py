@@ -2,7 +2,7 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from relayrl_core import Layout
-from relayrl_nets import Features
+from relayrl_nets import Features, RunningMoments
 
 
 def test_each_kind_of_leaf_is_encoded():
@@ -20,3 +20,16 @@ def test_boxes_are_standardised_over_all_updates_and_clipped():
         features.update(layout.many([{"a": [value], "b": 0}] * 50))
     rows = features(layout.many([{"a": [7], "b": 0}, {"a": [-99], "b": 1}]))
     np.testing.assert_allclose(rows, [[2, 1, 0], [-10, 0, 1]], atol=1e-4)
+
+
+def test_moments_of_many_rows_are_numpys():
+    values = np.random.default_rng(0).standard_normal((100_003, 4), np.float32) * [1, 1e-3, 0, 5] + [
+        0,
+        1e3,
+        0.1,
+        0,
+    ]
+    values[:, 3] += np.arange(len(values)) / 1000  # The parts that the rows are taken in have unlike means.
+    (moments := RunningMoments(4, "x")).update(values)
+    np.testing.assert_allclose([moments.mean, moments.variance], [values.mean(0), values.var(0)], atol=1e-12)
+    assert moments.varies.tolist() == [True, True, False, True]

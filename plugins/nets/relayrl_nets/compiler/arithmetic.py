@@ -60,6 +60,12 @@ def tanh(x: Value) -> Value:
     return numerator / (numerator + 2)
 
 
+def _elu(x: Value) -> Value:
+    n, p = _split_exp(x.at_least(-20), [math.log(2)])  # Whatever this gives for a large x is not used.
+    scale = _power_of_two(n)
+    return (x < 0).choose(multiply_add(scale, p, scale - 1), x)
+
+
 def log(x: Value) -> Value:
     is_denormal = x < _SMALLEST_NORMAL
     bits = is_denormal.choose(x * 2**24, x).cast("bitcast", "i32")
@@ -133,6 +139,7 @@ OPERATORS: dict[str, Callable[..., Value]] = {
     "Softplus": _softplus,
     "Erf": _erf,
     "Relu": lambda x: x.at_least(0),
+    "Elu": _elu,
     "Max": lambda a, b: _is_nan(b).choose(b, a.at_least(b)),
     "Min": lambda a, b: _is_nan(b).choose(b, a.at_most(b)),
     "Clip": lambda x, low, high: OPERATORS["Min"](OPERATORS["Max"](x, low), high),

@@ -42,6 +42,10 @@ class Kernel(Code):
         self.arrays.append(array)
         return pointer
 
+    def prefetch(self, pointer: Value) -> None:
+        """Any address will do. The numbers ask for a read, into the nearest cache, of data."""
+        self.call("void", "llvm.prefetch.p0", pointer, *(self.constant("i32", n) for n in (0, 3, 1)))
+
     def element(self, node: Node, index: Index) -> Value:
         """A pointer to that element of a stored node. An axis of length 1 is broadcast."""
         view = self.views[node]

@@ -131,6 +131,12 @@ def take_rows(kernel: Kernel, group: Group) -> None:
     with kernel.loop(kernel.first, kernel.last) as block, kernel.loop(0, BLOCK) as lane:
         place = kernel.integer(block * BLOCK + lane).at_most(kernel.rows - 1)
         row = table.at(picked.at(place, INTEGER).load(INTEGER) * features)
+        # The rows are shuffled, so the CPU cannot guess which it will need for the next block.
+        coming = table.at(
+            picked.at((place + BLOCK).at_most(kernel.rows - 1), INTEGER).load(INTEGER) * features
+        )
+        with kernel.loop(0, features + BLOCK - 1, BLOCK) as feature:
+            kernel.prefetch(coming.at(feature))
         with kernel.loop(0, features) as feature:
             kernel.element(group.result, [feature, block]).at(lane).store(row.at(feature).load("float"))
 

@@ -92,8 +92,13 @@ def weight_gradient(kernel: Kernel, group: Group, tile: tuple[int, int]) -> None
         ):
             assert isinstance(row, Value)
             blocks = (row >> 4, ((kernel.rows + (BLOCK - 1)) >> 4).at_most((row >> 4) + _PACKED_BLOCKS))
-            _pack(kernel, group.result.operands[1], column, width, panel, blocks)
+            _pack(kernel, group.result.operands[1], column, _padded(width), panel, blocks)
             _multiply_packed(kernel, group.result, column, width, panel, blocks, tile[0])
+
+
+def _padded(width: int) -> int:
+    """A vector of 11 floats takes several registers and shuffles, so a narrow panel is worked on as a wider one."""
+    return width if width <= 2 else 4 if width <= 4 else -(-width // 8) * 8
 
 
 def _pack(
@@ -131,7 +136,7 @@ def _multiply_packed(
     blocks: tuple[Value, Value],
     height: int,
 ) -> None:
-    errors, vector = result.operands[0], floats(width)
+    errors, vector = result.operands[0], floats(lanes := _padded(width))
     for top, bottom, high in tiles(result.shape[0], height):
         with kernel.loop(top, bottom, high) as first_output:
             outputs = [first_output + n for n in range(high)]
@@ -139,20 +144,16 @@ def _multiply_packed(
             sums = [[Variable(kernel.constant(vector, 0))] for _ in outputs]
             with kernel.when(blocks[0] > 0):
                 for (total,), target in zip(sums, targets, strict=True):
-                    total.set(target.load(vector))
+                    stored = target.load(floats(width))
+                    total.set(stored.shuffle(stored, [min(lane, width - 1) for lane in range(lanes)]))
             with kernel.loop(*blocks) as block:
                 factors = [kernel.element(errors, [output, block]) for output in outputs]
                 for factor in factors:  # The CPU cannot guess a jump as long as that to the next block.
-                    _prefetch(kernel, factor.at(kernel.pitch))
+                    kernel.prefetch(factor.at(kernel.pitch))
                 packed = kernel.scratch.at((block - blocks[0]) * (BLOCK * panel))
                 with kernel.loop(0, (kernel.rows - block * BLOCK).at_most(BLOCK)) as lane:
                     _add_products(
                         sums, [each.at(lane) for each in factors], [packed.at(lane * panel).load(vector)]
                     )
             for (total,), target in zip(sums, targets, strict=True):
-                target.store(total.get())
-
-
-def _prefetch(kernel: Kernel, pointer: Value) -> None:
-    """Any address will do. The numbers ask for a read, into the nearest cache, of data."""
-    kernel.call("void", "llvm.prefetch.p0", pointer, *(kernel.constant("i32", n) for n in (0, 3, 1)))
+                target.store(total.get().shuffle(total.get(), range(width)))

@@ -90,7 +90,7 @@ class Features:
         self.held = False
         """While it is set, `update` moves the moments, but observations are still scaled as before."""
         self._follow_moments()
-        self._is_one_box = layout.flat and bool(self.size and self._boxed.all())
+        self._is_one_box = len(self._parts) == 1 and bool(self.size and self._boxed.all())
         self._untouched = not self.scales
 
     def __call__(self, observations: Columns) -> Floats:
@@ -101,7 +101,8 @@ class Features:
         """A scaled copy of flattened observations, or of a `span` of their features, along the last axis."""
         if self._untouched:
             return flat.copy()
-        scaled: Floats = (flat - self._offset[span]) * self._scale[span]
+        scaled: Floats = flat - self._offset[span]
+        scaled *= self._scale[span]
         return scaled if self.moments is None else scaled.clip(-_CLIP, _CLIP, out=scaled)
 
     def rescale(self, weights: Mapping[str, Tensor], flat: Tensor) -> Tensor:
@@ -124,7 +125,7 @@ class Features:
 
     def flatten(self, observations: Columns) -> Floats:
         """[rows, size], before any scaling. It may be the observations' own array."""
-        if self._is_one_box and (given := observations[""]).ndim == 2:
+        if self._is_one_box and (given := observations[self._parts[0].path]).ndim == 2:
             return given.astype(np.float32, copy=False)
         rows = len(next(iter(observations.values())))
         matrix = np.empty((rows, self.size), np.float32)

@@ -10,8 +10,24 @@ from relayrl_nets.saved import check_shapes
 _FEWEST_TO_TRUST = 100
 _ROUNDING = 1e-7  # A spread below this share of the mean is only float32's rounding.
 _SMALLEST = 1e-30  # Dividing by a smaller spread could overflow.
+_VALUES_IN_A_PART, _MOST_PARTS = 1 << 17, 16
 _STORED_FLOOR = 1e-8
 """What a checkpoint without a `floor` added to the variance. Its weights were learned with that."""
+
+
+def _measure(values: Array) -> tuple[Array, Array]:
+    """Each column's mean and variance, in float64. Many rows are taken in parts that stay in the cache."""
+    count = min(values.size // _VALUES_IN_A_PART + 1, _MOST_PARTS, len(values))
+    sizes, means, squares = np.empty(count), *np.empty((2, count, values.shape[1]))
+    with np.errstate(invalid="ignore", over="ignore"):  # An infinity gives a NaN, and is then clipped.
+        for number in range(count):
+            part = values[len(values) * number // count : len(values) * (number + 1) // count]
+            columns = part.T.astype(np.float64, order="C")
+            sizes[number], means[number] = len(part), np.add.reduce(columns, 1) / len(part)
+            columns -= means[number, :, None]
+            squares[number] = np.einsum("ij,ij->i", columns, columns)
+        mean = means[0] + sizes @ (means - means[0]) / len(values)
+        return mean, (squares.sum(0) + sizes @ (means - mean) ** 2) / len(values)
 
 
 class RunningMoments:
@@ -42,17 +58,21 @@ class RunningMoments:
         """Takes [rows, size], by the pairwise formula of Chan, Golub and LeVeque."""
         if not len(values):
             return
-        columns = np.ascontiguousarray(values.T, np.float64)
+        mean, variance = _measure(values)
         if self.count >= _FEWEST_TO_TRUST:
             # Clip, so that one outlier can at most double the variance. A lasting change still gets through soon.
             reach = np.where(
                 self.varies, np.sqrt((self.variance + self.floor) * (self.count + len(values))), np.inf
             )
-            columns = columns.clip((self.mean - reach)[:, None], (self.mean + reach)[:, None])
+            # No value lies further out than the root of all their squares, so mostly there is nothing to clip.
+            far = ~(np.sqrt(len(values) * (variance + (mean - self.mean) ** 2)) <= reach)
+            if far.any():
+                clipped = values[:, far].clip((self.mean - reach)[far], (self.mean + reach)[far])
+                mean[far], variance[far] = _measure(clipped)
         self.count += len(values)
-        share, shift = len(values) / self.count, columns.mean(axis=1) - self.mean
+        share, shift = len(values) / self.count, mean - self.mean
         self.mean = self.mean + share * shift
-        self.variance = (1 - share) * (self.variance + share * shift**2) + share * columns.var(axis=1)
+        self.variance = (1 - share) * (self.variance + share * shift**2) + share * variance
 
     def state(self) -> dict[str, Array]:
         arrays = {

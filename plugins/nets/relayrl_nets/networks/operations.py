@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from relayrl_nets.graph import Graph
-from relayrl_nets.tensors.functions import Tensor, layer_norm, linear
+from relayrl_nets.tensors.functions import Tensor, elu, layer_norm, linear
 
 _LEAK, _NORM_EPSILON = 0.01, 1e-5
 ON_TENSORS: dict[str, Callable[..., Tensor]] = {
@@ -14,7 +14,7 @@ ON_TENSORS: dict[str, Callable[..., Tensor]] = {
     "layer_norm": lambda x, gain, shift: layer_norm(x, x.shape[-1:], gain, shift, _NORM_EPSILON),
     "tanh": lambda x: x.tanh(),
     "relu": lambda x: x.relu(),
-    "elu": lambda x: x.relu() + (x.clamp(max=0).exp() - 1),
+    "elu": elu,
     "gelu": lambda x: 0.5 * x * (1 + (x * math.sqrt(0.5)).erf()),
     "silu": lambda x: x * x.sigmoid(),
     "leaky_relu": lambda x: _LEAK * x + (1 - _LEAK) * x.relu(),

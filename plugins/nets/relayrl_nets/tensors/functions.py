@@ -63,6 +63,12 @@ def softplus(input: Tensor) -> Tensor:
 
 
 @_like_torch("torch.nn.functional")
+def elu(input: Tensor) -> Tensor:
+    """exp(input) - 1 below zero. As one operator, it is fused into a layer, and its gradient needs only its result."""
+    return elementwise("Elu", input, kind="float")
+
+
+@_like_torch("torch.nn.functional")
 def linear(input: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     if input.ndim != 2 or not axes.has_rows(input.shape):
         raise Unrecordable("a linear layer on another input than [rows, features]")

@@ -165,6 +165,7 @@ _ELEMENTWISE: dict[str, Rule] = {
     "Sigmoid": lambda g, y, i: g.times(each("Mul", y, each("Sub", 1.0, y))),
     "Softplus": lambda g, y, i: g.times(each("Sigmoid", y.operands[0])),
     "Relu": lambda g, y, i: g.unless(each("LessOrEqual", y, 0.0)),
+    "Elu": lambda g, y, i: g.times(each("Where", each("Less", y, 0.0), each("Add", y, 1.0), 1.0)),
     "Min": _extreme,
     "Max": _extreme,
     "Clip": _clip,
