@@ -1,0 +1,1 @@
+"""Batched simulators, beside rsl_rl."""
