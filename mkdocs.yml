@@ -15,6 +15,7 @@ nav:
       - tutorials/policy-in-a-program.md
       - tutorials/not-learning.md
       - tutorials/recorded-data.md
+      - tutorials/robot.md
       - tutorials/first-plugin.md
   - How to train:
       - installing.md

@@ -5,8 +5,16 @@ import numpy as np
 import psutil
 import pytest
 
-from relayrl_core import ConfigError, check_config, open_environment, read_document, read_trajectories, train
-from tests.processes import relayrl_json, wait_for
+from relayrl_core import (
+    ConfigError,
+    check_config,
+    main,
+    open_environment,
+    read_document,
+    read_trajectories,
+    train,
+)
+from tests.processes import ROOT, relayrl_json, wait_for
 from tests.tasks import small_run
 
 pytestmark = pytest.mark.filterwarnings("error:EnvPool seeds", "ignore:.*precision lowered")
@@ -86,3 +94,13 @@ def test_idle_threads_sleep_and_end_on_close():
 def test_mistakes_are_named(table, message):
     with pytest.raises(ConfigError, match=message):
         opened(**table)
+
+
+@pytest.mark.slow
+def test_the_go1_example_gives_a_c_file_without_the_privileged_state(tmp_path):
+    small = ["run.steps=48", "env.count=2", "algorithm.network.hidden=[8]"]
+    config = read_document(ROOT / "examples" / "go1.toml", small).tables
+    assert train(config, tmp_path / "run").updates == 1
+    assert main(["convert", str(tmp_path / "run"), str(tmp_path / "go1.h")]) == 0
+    source = (tmp_path / "go1.h").read_text()
+    assert "GO1_INPUT_SIZE = 48," in source and "GO1_ACTION_SIZE = 12," in source
