@@ -82,19 +82,21 @@ class Layout:
         self.space = space
         self.role = role
         self.leaves: dict[str, Leaf] = {}
+        self.candidates: str | None = None
+        """The path of the leaf whose number of rows varies, if there is one."""
         for leaf in self._walk(space, ()):
             path = ".".join(map(str, leaf.keys))
             if path in self.leaves or (leaf.keys and not path):
                 raise ConfigError(f'The {role} space has an ambiguous path "{path}". Rename that key.')
             self.leaves[path] = leaf
+            if type(leaf.space) is Candidates:
+                self.candidates = path
         if not self.leaves:
             raise ConfigError(f"The {role} space is empty: {space}. Give it a Box or a Discrete.")
         self.discrete = {
             path: leaf for path, leaf in self.leaves.items() if not isinstance(leaf.space, gym.Box)
         }
         self.flat, self._is_choice = "" in self.leaves, isinstance(space, gym.Discrete)
-        self.candidates = next((p for p, leaf in self.leaves.items() if type(leaf.space) is Candidates), None)
-        """The path of the leaf whose number of rows varies, if there is one."""
 
     def _walk(self, space: Space, keys: tuple[str | int, ...]) -> Iterator[Leaf]:
         if isinstance(space, gym.Dict):
