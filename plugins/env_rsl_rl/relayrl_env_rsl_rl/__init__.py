@@ -13,7 +13,13 @@ __all__: list[str] = []
 _log = logging.getLogger("relayrl")
 
 
+def _require_torch() -> None:
+    with core.needing("relayrl-env-rsl-rl[torch]", 'env.name = "rsl_rl"'):
+        import torch  # noqa: F401
+
+
 def build(config: RslRlConfig, context: core.Context) -> core.Environment:
+    _require_torch()
     from relayrl_env_rsl_rl.environment import RslRlEnvironment
 
     return RslRlEnvironment(config, context)
@@ -30,6 +36,7 @@ def relayrl_prepare_run(config: core.Config, live: bool) -> core.Config:
     own, copies = config.env and config.env.config, config.copies
     if live or not isinstance(own, RslRlConfig) or copies.count > 1 or copies.workers:
         return config
+    _require_torch()
     from relayrl_env_rsl_rl.opening import fixed_size
 
     if (size := fixed_size(own, config.run.seed)) is None or size == 1:

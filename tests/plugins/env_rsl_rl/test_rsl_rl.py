@@ -1,5 +1,6 @@
 import contextlib
 import logging
+import sys
 
 import numpy as np
 import pytest
@@ -157,6 +158,14 @@ def test_sac_needs_a_limit_on_the_actions(tmp_path):
     with pytest.raises(ConfigError, match="finite bounds"):
         train(tables(algorithm=sac), tmp_path)
     assert train(tables(algorithm=sac, action_limit=2), tmp_path).metrics["replay_steps"] == 48
+
+
+@pytest.mark.parametrize("count", [1, 4])
+def test_without_torch_a_run_stops_before_it_starts_and_names_the_package(count, monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(RelayError, match=r'needs torch. .* pip install "relayrl-env-rsl-rl\[torch\]"'):
+        train(tables(count=count), tmp_path / "run")
+    assert not (tmp_path / "run").exists()
 
 
 def test_tensors_on_a_device_go_there_and_back(counter, monkeypatch):
