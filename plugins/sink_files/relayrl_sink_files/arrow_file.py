@@ -4,6 +4,7 @@ import array
 import base64
 import contextlib
 import itertools
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -169,7 +170,9 @@ def write_streams(path: Path, streams: Iterable[bytes], digests: bytes) -> None:
 
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[Any]:
-    with path.open("rb") as file:
+    # Not a Python file: pyarrow reads the footer on a thread of its own, and if that thread lets go of a Python
+    # object while the program exits, the process aborts.
+    with pa.OSFile(os.fsencode(path)) as file:
         try:
             reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
             version = (reader.schema.metadata or {}).get(b"relayrl.format", str(FORMAT).encode())
