@@ -23,7 +23,11 @@ def decisions(learner, visits, earn, rng):
     asked = [seen if rows is None else {"observation": seen, "candidates": rows} for seen, rows in visits]
     steps = [policy.act(observation, None, rng)[0] for observation in asked]
     rewards = [earn(*each)[step.actions[""][0]] for each, step in zip(visits, steps, strict=True)]
+    return batch_of(policy.spaces, steps, rewards)
+
+
+def batch_of(spaces, steps, rewards):
     ones, ids = np.ones(len(steps), np.int64), np.zeros((len(steps), 16), np.uint8)
     ends = {"terminated": ones == 1, "truncated": ones == 0, "observed": ones == 0, "lengths": ones}
     places = {"actor_ids": ids, "stream_ids": ids, "episodes": np.arange(len(steps)), "first_steps": 0 * ones}
-    return decisions_batch(policy.spaces, steps, rewards=np.array(rewards, np.float32), **ends, **places)
+    return decisions_batch(spaces, steps, rewards=np.array(rewards, np.float32), **ends, **places)

@@ -86,6 +86,7 @@ KINDS = {
         _ppo(candidates="items", layer_norm=True),
         True,
     ),
+    "bandit": (VECTOR, gym.Discrete(3), {"name": "bandit"}, True),
     "td3": (VECTOR, gym.Box(-2, 2, (3,)), _off_policy("td3", "relu", normalize_observations=False), False),
 }
 """Each one's observation space, action space and `[algorithm]`, and whether it is trained with masks."""
@@ -125,7 +126,7 @@ class _Samples(gymnasium.Env):
 
     def step(self, action):
         observation, info = self.reset()
-        return observation, 1.0, False, False, info
+        return observation, self.np_random.random(), False, False, info
 
 
 def edit_graph(model, edit):

@@ -26,7 +26,7 @@ def open_policy(
     if session.outputs[0].shape == (None, None) and seen is not None and isinstance(acted, Discrete):
         if acted != meaning.spaces.action or Layout(seen).candidates:
             meaning = attrs.evolve(meaning, spaces=Spaces(seen, acted))
-        metadata = attrs.evolve(metadata, output_shape=(1, int(acted.n)))
+        metadata = attrs.evolve(metadata, meaning=meaning, output_shape=(1, int(acted.n)))
     ports = {port.name: port for port in session.inputs}
     layout, inputs = Layout(meaning.spaces.observation, "input"), {}
     for path, leaf in layout.leaves.items():

@@ -54,18 +54,18 @@ class Runner:
         self.carry_size = _carry_size(session)
         self.mask_width = mask.shape[-1] if mask and mask.shape else None
         self._open_width = self.mask_width or metadata.output_shape[-1]
-        self.has_fixed_shapes = not (metadata.meaning and output.shape == (None, None))  # See `Candidates`.
+        self._candidates = metadata.meaning and metadata.meaning.spaces.observations.candidates
         self._idle: dict[tuple[object, ...], list[Buffers]] = {}
 
     def can_bind(self, rows: int) -> bool:
-        return hasattr(self.session, "bind") and self.has_fixed_shapes
+        return hasattr(self.session, "bind")
 
     def call(self, outputs: list[str], inputs: dict[str, Array]) -> Sequence[Array]:
         return self.session.run(outputs, inputs)
 
-    def idle_buffers(self, outputs: list[str], rows: int) -> list[Buffers] | None:
+    def idle_buffers(self, outputs: list[str], rows: int, width: int = 0) -> list[Buffers] | None:
         """The free buffers for an unmasked call: pop one, and append it after use. None if such a call is not bound."""
-        if (idle := self._idle.get(shape := (rows, *outputs))) is not None:
+        if (idle := self._idle.get(shape := (rows, width, *outputs))) is not None:
             return idle
         binds = self.can_bind(rows) and len(self._idle) < _MOST_BOUND_SHAPES
         return self._idle.setdefault(shape, []) if binds else None
@@ -79,9 +79,9 @@ class Runner:
     ) -> Sequence[Array]:
         """The named outputs, batch axis first. `masks` go only to a graph that takes them. Carries default to 0."""
         port, rows = self.mask_port, len(observations[self.feeds[0][0]])
-        idle = None
+        idle, width = None, observations[self._candidates].shape[1] if self._candidates else 0
         if masks is None or port is None:
-            idle = self._idle.get((rows, *outputs)) or self.idle_buffers(outputs, rows)
+            idle = self._idle.get((rows, width, *outputs)) or self.idle_buffers(outputs, rows, width)
         try:
             if idle:
                 buffers = idle.pop()

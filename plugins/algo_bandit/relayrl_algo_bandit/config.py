@@ -7,7 +7,7 @@ from relayrl_core import setting, within
 
 @attrs.frozen(kw_only=True)
 class BanditNetworkConfig:
-    hidden: tuple[int, ...] = setting((64, 64), "The width of each hidden layer.", within(1, 4096))
+    hidden: tuple[int, ...] = setting((32, 32), "The width of each hidden layer.", within(1, 4096))
     candidates: str | None = setting(
         None, "The key of a Dict observation that has a row for each choice of a Discrete action."
     )

@@ -14,7 +14,7 @@ from relayrl_algo_bandit.regression import sigmoid
 from relayrl_core import Array, Context, Floats, Spaces, State
 
 BATCH_SIZE, NAME = 256, "residual"
-_DECAY = 100.0
+_DECAY = 70.0
 """Weight decay, over the root of the number of rows. Clicks are so noisy that a network soon learns them by heart."""
 _AVERAGING = 0.02
 _MEMORY = 10_000

@@ -13,7 +13,7 @@ from relayrl_algo_bandit.residual import BATCH_SIZE, Residual
 from relayrl_algo_bandit.windows import Windows
 from relayrl_core import Array, Context, Floats, State
 
-_REPLAYS = 32
+_REPLAYS = 64
 """For each new decision, the network learns from this many out of the replay."""
 
 

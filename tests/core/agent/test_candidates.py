@@ -54,6 +54,7 @@ def remembered(agent):
         ({"candidates": [[1, 2, 3], [1, 2]]}, r"candidates\[1\] has shape \(2,\)"),
         ({"candidates": [1, 2, 3]}, r"candidates\[0\] has shape \(\)"),
         ({"candidates": [[1, 2, np.nan]]}, "candidates holds a NaN"),
+        ({"candidates": np.full((2, 3), np.inf, np.float32)}, "candidates holds a NaN or an infinity"),
         ({"candidates": [[1, 2, 1e60]]}, "which float32 cannot"),
         ({"candidates": [[1, 2, "3"]]}, r"candidates\[0\] is not an array of numbers"),
         ({"candidates": {"a": [1, 2, 3]}}, "candidates is a dict"),
@@ -67,6 +68,25 @@ def test_a_bad_request_is_refused_and_nothing_is_recorded(bundle, arguments, pro
             agent.decide(**{"observation": SEEN, "key": "bad"} | arguments)
         assert agent.decide(SEEN, "good", candidates=ROWS).value == 1
         assert len(remembered(agent)) == 1
+
+
+@pytest.mark.parametrize("name", ["bandit", "ppo", "dqn"])
+def test_any_form_of_the_same_request_is_drawn_with_the_probabilities_that_are_stated(learner, name):
+    model = (learner if name == "bandit" else learner_for(SPACES, name=name)).models()["default"].snapshot()
+    meaning = attrs.evolve(model.metadata.meaning, epsilon=0.3)
+    model = attrs.evolve(model, metadata=attrs.evolve(model.metadata, meaning=meaning))
+    rows = [[1.0, 0.0, 0.0], [0.98, 0.0, 1.0], [-2.0, 0.0, 0.0]]
+    forms = [rows, np.array(rows), np.asfortranarray(rows, np.float32), tuple(rows)]
+    with Agent(model=model) as agent:
+        answers = [
+            agent.decide(SEEN, "key", candidates=forms[n % 4], deterministic=False) for n in range(2000)
+        ]
+        best = [agent.decide(SEEN, "key", candidates=form) for form in forms]
+    assert {(each.value, each.log_prob) for each in best} == {(int(best[-1].output.argmax()), None)}
+    assert len({each.output.tobytes() for each in answers}) == 1
+    stated = {each.value: np.exp(each.log_prob) for each in answers[:200]}
+    shares = np.bincount([each.value for each in answers]) / len(answers)
+    np.testing.assert_allclose(shares, [stated[n] for n in range(3)], atol=0.05)  # Over four standard errors.
 
 
 def test_any_json_is_a_decision_or_a_refusal(bundle):

@@ -37,6 +37,7 @@ from relayrl_core.builtin.live.agent.state_folder import program_state_folder
 from relayrl_core.builtin.live.decisions.candidates import decisions_batch, with_candidates
 from relayrl_core.builtin.live.decisions.ledger import FILE_NAME, Ledger, closed_experience
 from relayrl_core.builtin.live.decisions.retries import RecentDecisions, stored_answer
+from relayrl_core.builtin.live.decisions.shortcut import Shortcut
 from relayrl_core.builtin.live.tables import AgentConfig, RewardsConfig
 from relayrl_core.builtin.live.tags import read_tags
 from relayrl_core.builtin.live.watcher import Ticker
@@ -85,6 +86,7 @@ class Decisions:
         self._decisions: list[_Decision] = []
         self._rewards: list[tuple[str, int, float]] = []
         self._spaces: Spaces | None = None
+        self._shortcut = Shortcut(np.random.default_rng())
         self._stream, self._number, self._characters, self._time = os.urandom(16), 0, 0, 0
         self._passing, self._closing, self._remembering = (threading.RLock() for _ in range(3))
         self._unstored, self._log_failure = b"", ThrottledLog(logging.ERROR)
@@ -124,13 +126,17 @@ class Decisions:
         with actor.lock:
             if (policy := actor.handle.policy) is None or actor.closed or actor.routers.failure:
                 policy = actor.prepare()
-            if candidates is not None or policy.spaces.observations.candidates:
-                observation, mask = with_candidates(policy, observation, candidates, mask)
             if self.key_share is not None and self.key_share.covers(key):
                 policy = self.key_share.policy
-            step, fresh = policy.act(
-                observation, mask, actor.rng if (self._learns if best is None else not best) else None
-            )
+            rng = actor.rng if (self._learns if best is None else not best) else None
+            if candidates is None and not policy.spaces.observations.candidates:
+                step, fresh = policy.act(observation, mask, rng)
+            elif mask is None and (
+                quick := self._shortcut.act(policy, observation, candidates, rng is not None)
+            ):
+                step, fresh = quick
+            else:
+                step, fresh = policy.act(*with_candidates(policy, observation, candidates, mask), rng)
             action = self._record(policy, key, label, step, fresh) if self._kept else fresh
             if (
                 activity := self._outputs.activity

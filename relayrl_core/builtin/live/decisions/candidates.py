@@ -5,7 +5,6 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import attrs
 import numpy as np
 from gymnasium import spaces as gym
 
@@ -80,14 +79,18 @@ def decisions_batch(spaces: Spaces, steps: Sequence[Step], **fields: Any) -> Bat
     """`make_batch` for episodes of one step, whose final observations are only placeholders."""
     if (path := spaces.observations.candidates) is None:
         return make_batch(spaces, steps, [View(spaces.observations.zeros(len(steps)))], **fields)
-    lists = as_objects([step.observations[path][0] for step in steps])
-    listed = [
-        attrs.evolve(step, observations={**step.observations, path: lists[row : row + 1]})
-        for row, step in enumerate(steps)
-    ]
-    finals = {name: column.repeat(len(steps), 0) for name, column in listed[0].observations.items()}
-    finals[path] = as_objects([lists[0][:0]] * len(steps))
-    batch = make_batch(spaces, listed, [View(finals)], log_probs=False, **fields)
+    # Steps with different numbers of candidates cannot be stacked, so they are joined here into one of many rows.
+    seen = {
+        name: np.concatenate([step.observations[name] for step in steps])
+        for name in steps[0].observations
+        if name != path
+    }
+    finals = dict(seen)
+    seen[path] = as_objects([step.observations[path][0] for step in steps])
+    finals[path] = as_objects([seen[path][0][:0]] * len(steps))
+    actions = np.concatenate([step.actions[""] for step in steps])
+    joined = Step(seen, None, {"": actions}, actions, models=[(step.version, step.chooser) for step in steps])
+    batch = make_batch(spaces, [joined], [View(finals)], **fields)
     if steps[0].distribution is not None:
         batch.samples, batch.log_probs = _draws(steps)
     return batch
