@@ -26,7 +26,8 @@ class BanditLearner:
         self._features = PairFeatures(spaces, config.network.candidates)
         self._seen, self._masked, self._has_warned = 0, False, False
         self._data = None if context.data is None else self._read_data(context)
-        capacity = max(config.buffer_size, 0 if self._data is None else len(self._data[1]))
+        self._recorded = 0 if self._data is None else len(self._data[1])
+        capacity = max(config.buffer_size, self._recorded)
         self._rewards = RewardModel(config, context, self._features, capacity)
         self._exporter = Exporter(config, spaces, self._rewards)
         self._metrics: dict[str, float] | None = None
@@ -94,7 +95,14 @@ class BanditLearner:
         return starting.describe(*self._features.sizes, self._features.candidates is not None)
 
     def state(self) -> State:
-        return self._rewards.state(bandit={"shape": self._shape, "seen": self._seen, "masked": self._masked})
+        return self._rewards.state(
+            bandit={
+                "shape": self._shape,
+                "seen": self._seen,
+                "recorded": self._recorded,
+                "masked": self._masked,
+            }
+        )
 
     def restore(self, state: State) -> None:
         if not isinstance(saved := state.values.get("bandit"), dict):
@@ -105,6 +113,11 @@ class BanditLearner:
             raise ConfigError(
                 f"The checkpoint is for {saved['shape']}, but this run has {self._shape}. Set the spaces and "
                 "algorithm.network.candidates back, or start afresh."
+            )
+        if self._data is not None and saved["recorded"] != self._recorded:
+            raise ConfigError(
+                f"data.path now has {self._recorded:,} decisions, and the checkpoint was made from "
+                f"{saved['recorded']:,}. bandit makes one pass over its data, so start afresh."
             )
         self._rewards.restore(state)
         self._seen, self._masked = saved["seen"], self._masked or saved["masked"]
