@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from relayrl_core import InputError, Spaces, TableColumns, Trajectory
+from relayrl_format_table.candidates import read_candidates, split_off_candidates
 from relayrl_format_table.numbers import Numbers, read_numbers, refuse_rows
 from relayrl_format_table.spaces import fill, infer_spaces
 from relayrl_format_table.table import Table, quoted, read_table
@@ -18,6 +19,9 @@ def read_episodes(
     files: Sequence[Path], columns: TableColumns, spaces: Spaces | None
 ) -> Iterator[Trajectory]:
     observed, acted = _listed(columns.observation), _listed(columns.action)
+    context = None
+    if spaces is not None and spaces.observations.candidates:
+        context, observed = split_off_candidates(spaces, columns, observed)
     numeric = [*observed, *acted, *_listed(columns.reward), *_listed(columns.probability)]
     if unused := sorted(columns.categories.keys() - {*observed, *acted}):
         raise InputError(
@@ -40,18 +44,23 @@ def read_episodes(
     file_of: dict[str, Path] = {}
     count = 0
     for table, numbers in parsed:
-        observations = fill(spaces.observations, table, observed, numbers)
-        chosen = fill(spaces.actions, table, acted, numbers)
+        layout = context or spaces.observations
+        observations, chosen = (
+            fill(layout, table, observed, numbers),
+            fill(spaces.actions, table, acted, numbers),
+        )
+        lists = read_candidates(table, spaces, acted[0], chosen[""]) if context else None
         rewards = (
             np.zeros(len(table.rows)) if columns.reward is None else _single(table, columns.reward, numbers)
         )
         log_probs = _log_probs(table, columns.probability, numbers, spaces)
         for rows in _episode_rows(table, columns.episode, file_of):
+            seen = layout.nest({path: part[rows] for path, part in observations.items()})
             yield Trajectory(
                 id=f"table-{count}-0",
                 actor_id="table",
                 episode=count,
-                observations=spaces.observations.nest({k: part[rows] for k, part in observations.items()}),
+                observations=seen if lists is None else {"candidates": lists[rows[0]], "observation": seen},
                 actions=spaces.actions.nest({k: part[rows] for k, part in chosen.items()}),
                 rewards=rewards[rows].astype(np.float32),
                 versions=np.full(len(rows), -1, np.int64),

@@ -1,0 +1,52 @@
+"""A table in which each row lists its own candidates."""
+
+import csv
+import json
+
+import pytest
+
+from relayrl_core import InputError, TableColumns, check_config, find_task, read_document, read_trajectories
+from tests.shops import SPACES
+
+ROWS = [
+    {"age": 1, "visits": 2, "candidates": [[1, 2, 3]], "shown": 0, "clicked": 0},
+    {"age": 3, "visits": 4, "candidates": [[4, 5, 6], [7, 8, 9.5]], "shown": 1, "clicked": 1},
+]
+
+
+def read(file, rows, observation=("age", "candidates", "visits")):
+    with file.open("w", newline="") as opened:
+        if file.suffix == ".csv":
+            csv.writer(opened).writerows([rows[0], *(row.values() for row in rows)])
+        else:
+            opened.writelines(f"{json.dumps(row)}\n" for row in rows)
+    (spaces,) = find_task(check_config(read_document({"spaces": SPACES}))).agents.values()
+    columns = TableColumns(observation=observation, action="shown", reward="clicked")
+    return list(read_trajectories(file, columns, spaces))
+
+
+@pytest.mark.parametrize("name", ["log.jsonl", "log.csv"])
+def test_each_row_keeps_its_own_number_of_candidates(tmp_path, name):
+    for row, step in zip(ROWS, read(tmp_path / name, ROWS), strict=True):
+        assert step.observations["candidates"].tolist() == [row["candidates"]]
+        assert step.observations["observation"].tolist() == [[row["age"], row["visits"]]]
+        assert (step.actions[0], step.rewards[0]) == (row["shown"], row["clicked"])
+
+
+@pytest.mark.parametrize(
+    ("change", "problem"),
+    [
+        ({"shown": 2}, 'row 3, column "shown": "2" is not the index'),
+        ({"candidates": []}, 'row 3, column "candidates": .* has 0 rows'),
+        ({"candidates": [[1, 2, 3], [1]]}, r"row 3, .*candidates\[1\] has shape"),
+        ({"candidates": "many"}, "row 3, .* is no list of candidates"),
+    ],
+)
+def test_a_bad_cell_is_named(tmp_path, change, problem):
+    with pytest.raises(InputError, match=problem):
+        read(tmp_path / "log.csv", [ROWS[0], ROWS[1] | change])
+
+
+def test_the_column_of_candidates_must_be_named(tmp_path):
+    with pytest.raises(InputError, match='must also name a column "candidates"'):
+        read(tmp_path / "log.csv", ROWS, ("age", "visits"))
