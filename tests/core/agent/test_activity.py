@@ -8,6 +8,7 @@ from gymnasium import spaces
 from hypothesis import given, strategies as st
 
 from relayrl_core import LOCAL_WIRE, FrameError, Layout, Message
+from relayrl_core.builtin.live.activity.counters import Activity
 from relayrl_core.builtin.live.activity.history import History
 from relayrl_core.builtin.live.activity.metrics import ActivityMetrics
 from relayrl_core.builtin.live.activity.period import Period
@@ -20,7 +21,7 @@ def test_a_common_tag_that_comes_late_stays_among_endless_invented_ones():
         common = [("page", "cart")] if n >= 2000 and n % 10 == 0 else []
         period.returns.add(n % 20, [(f"name {n}", "value"), ("user", str(n)), *common], model_id=n)
     assert len([*period.returns.tags]) <= 1024 and len([*period.returns.models]) <= 1024
-    tags = Period.joined([period]).describe(())["tags"]
+    tags = Period.joined([period]).describe()["tags"]
     assert len(tags) == 64 and tags[0] == {"name": "page", "value": "cart", "closed": 400, "mean_reward": 5}
 
 
@@ -44,7 +45,7 @@ def test_the_monitors_get_only_so_many_names_and_keep_room_for_common_tags():
         for n in range(400):
             period = Period()
             period.returns.tags.add(("user", f"{count} {n}"), count, 0.0)
-            names |= metrics.flatten(period.describe(())).keys()
+            names |= metrics.flatten(period.describe()).keys()
         assert len(names) == (64 if count == 1 else 256)
 
 
@@ -57,7 +58,7 @@ def test_each_part_of_an_action_has_its_shares_or_its_mean():
     actions = {"gear": [1, 3, 3, 3], "keys": [[0, 1]] * 4, "steer": [[1.0], [0], [0], [-0.5]]}
     period = Period()
     period.add_actions(Layout(spaces.Dict(parts), "action"), {k: np.array(v) for k, v in actions.items()})
-    described = period.describe(())
+    described = period.describe()
     shares = {"action.gear=1": 0.25, "action.gear=3": 0.75, "action.keys[0]=0": 1, "action.keys[1]=1": 1}
     assert (described["action_shares"], described["action_means"]) == (shares, {"action.steer[0]": 0.125})
 
@@ -84,4 +85,19 @@ def test_malformed_returns_are_refused_or_give_finite_figures(field, value):
     fields = {"count": 1, "total": 1.0, "tags": [], "models": [], field: value}
     with contextlib.suppress(FrameError):
         returns = Returns.from_message(Message("returns", fields))
-        assert np.isfinite(Period(returns=returns).describe(())["mean_reward"])
+        assert np.isfinite(Period(returns=returns).describe()["mean_reward"])
+
+
+def test_what_a_model_earned_before_it_was_pinned_does_not_count_as_pinned():
+    def close(earned, model_id):
+        (returns := Returns()).add(earned, (), model_id)
+        activity.add_returns(returns)
+
+    activity = Activity()
+    close(1, model_id=7)
+    activity.add_pin(7)
+    close(10, model_id=7)
+    close(3, model_id=8)
+    described = activity.describe(600, with_periods=False)
+    assert described["pinned"] == {"closed": 1, "mean_reward": 10}
+    assert described["unpinned"] == {"closed": 2, "mean_reward": 2}

@@ -32,13 +32,13 @@ function showCards({ model, pin, learner, decisions, closed, mean_reward, refusa
   showCard("model", `version ${model.version}`, pin?.share === 1 ? "pinned" : (model.id ?? ""));
   if (learner) {
     showCard("learner", learner.state, learner.detail ?? `at version ${learner.version}`, Boolean(learner.detail));
-    showCard("lag", `${Math.round(learner.lag_seconds)} s`, `${figure(stats.queue_depth)} batches wait`);
+    showCard("lag", `${Math.round(learner.lag_seconds)} s`, `batches waiting: ${figure(stats.queue_depth)}`);
   } else {
     showCard("learner", "none", "this server only acts");
     showCard("lag", "–", "");
   }
-  showCard("decisions", figure(decisions), `${figure(stats.open_decisions ?? 0)} are open`);
-  showCard("reward", figure(mean_reward), `of ${figure(closed)} closed` + (lost ? `; ${figure(lost)} rewards lost` : ""));
+  showCard("decisions", figure(decisions), `${figure(stats.open_decisions ?? 0)} open`);
+  showCard("reward", figure(mean_reward), `of ${figure(closed)} closed` + (lost ? `; lost rewards: ${figure(lost)}` : ""));
   showCard("refusals", figure(refused), Object.keys(refusals).join(", "), refused > 0);
 }
 

@@ -3,7 +3,7 @@
 import collections
 import threading
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ class Activity:
         """The actions that are not counted yet. Appending one here is all that a decision pays."""
         self._totals = collections.Counter(decisions=0, refusals=0)
         self._latest, self._history = Period(), History()
+        self._pinned_ids: set[int] = set()
 
     def add_steps(
         self, layout: Layout, steps: Sequence[Step], earned: float | None, tags: Iterable[Tag]
@@ -53,6 +54,11 @@ class Activity:
         with self._lock:
             self._latest.refusals.add(reason)
 
+    def add_pin(self, model_id: int) -> None:
+        """What this model earns from now on counts as pinned. Its decisions go on closing after the pin has ended."""
+        self.gather()
+        self._pinned_ids.add(model_id)
+
     def gather(self) -> None:
         """Moves all that has been noted into the history."""
         with self._lock:
@@ -64,6 +70,7 @@ class Activity:
             for layout, parts in by_layout.items():
                 joined = {path: np.concatenate([part[path] for part in parts]) for path in layout.leaves}
                 latest.add_actions(layout, joined)
+            latest.pinned.merge(row for row in latest.returns.models if row[0] in self._pinned_ids)
             self._totals["decisions"] += latest.decisions
             for reason, count, _ in latest.refusals:
                 self._totals.update({"refusals": count, f"refusals.{reason}": count})
@@ -74,17 +81,17 @@ class Activity:
         with self._lock:
             return dict(self._totals)
 
-    def describe(self, seconds: float, pinned_ids: Collection[int], with_periods: bool) -> dict[str, Any]:
+    def describe(self, seconds: float, with_periods: bool) -> dict[str, Any]:
         """The last `seconds` as a whole, and if asked for, period by period."""
         self.gather()
         with self._lock:
             width, periods = self._history.read(self.began, time.time(), seconds)
         whole = Period.joined(periods.values())
-        described = whole.describe(pinned_ids)
+        described = whole.describe()
         if with_periods:
             plotted = [tag for tag, _, _ in whole.returns.tags][:_PLOTTED_TAGS]
             described["period_seconds"] = width
             described["periods"] = [
-                {"time": start, **period.describe(pinned_ids, plotted)} for start, period in periods.items()
+                {"time": start, **period.describe(plotted)} for start, period in periods.items()
             ]
         return described

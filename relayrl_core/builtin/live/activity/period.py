@@ -23,6 +23,8 @@ class Period:
     """The sum of each element of a continuous action."""
     refusals: Tally[str] = attrs.field(factory=Tally)
     returns: Returns = attrs.field(factory=Returns)
+    pinned: Tally[int] = attrs.field(factory=Tally)
+    """The part of `returns` that came from a model after it had been pinned, by that model's id."""
 
     @classmethod
     def joined(cls, periods: Iterable["Period"]) -> "Period":
@@ -52,16 +54,17 @@ class Period:
         self.numbers.merge(other.numbers)
         self.refusals.merge(other.refusals)
         self.returns.merge(other.returns)
+        self.pinned.merge(other.pinned)
 
     def trim(self) -> None:
         self.choices.keep_commonest(_MOST_ACTIONS)
         self.returns.trim()
 
-    def describe(self, pinned_ids: Collection[int], tags: Collection[Tag] | None = None) -> dict[str, Any]:
-        """`pinned_ids` are those of the models that have been pinned. If `tags` are given, only those are listed."""
+    def describe(self, tags: Collection[Tag] | None = None) -> dict[str, Any]:
+        """If `tags` are given, only those are listed."""
         returns = self.returns
-        pinned = [returns.models[model_id] for model_id in pinned_ids]
-        pinned_count, pinned_total = sum(count for count, _ in pinned), sum(total for _, total in pinned)
+        pinned_count = sum(count for _, count, _ in self.pinned)
+        pinned_total = sum(total for _, _, total in self.pinned)
         return {
             "decisions": self.decisions,
             **_describe_reward(returns.count, returns.total),

@@ -20,9 +20,6 @@ class Tally(Generic[Key]):
     def __iter__(self) -> Iterator[tuple[Key, int, float]]:
         return ((key, count, total) for key, (count, total) in self._entries.items())
 
-    def __getitem__(self, key: Key) -> tuple[int, float]:
-        return self._entries.get(key, (0, 0.0))
-
     def add(self, key: Key, count: int = 1, total: float = 0.0) -> None:
         self.merge([(key, count, total)])
 

@@ -49,8 +49,6 @@ class Pins:
         self._run, self._folder, self._file, self._use = run, folder, folder / "pin.json", use
         self._lock = threading.Lock()
         self.pin: Pin | None = None
-        self.model_ids: frozenset[int] = frozenset()
-        """The models that this process has pinned. Their decisions go on closing after the pin has ended."""
         self._watch = Watch("pin", lambda: self._file, lambda _: self._change(self._read()))
         try:
             self._change(self._read())
@@ -111,7 +109,6 @@ class Pins:
             if pin is None:
                 _log.info("The pin has ended.")
             else:
-                self.model_ids |= {int(pin.model.id, 16)}
                 _log.info("Step %d's model is pinned, with a share of %g.", steps_of(pin.model), pin.share)
 
     def _find(self, steps: int | Literal["latest"]) -> Model:

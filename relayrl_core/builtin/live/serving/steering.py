@@ -57,6 +57,8 @@ class Steering:
                 share = KeyShare(attrs.evolve(policy, version=pin.model.version), pin.share)
             state.team.pin(pin.model if pin is not None and share is None else None, list(self._life.actors))
             decisions.key_share = share
+        if pin is not None:
+            self.activity.add_pin(int(pin.model.id, 16))
 
     def describe_pin(self) -> dict[str, Any] | None:
         if (pin := self.pins.pin) is None:
@@ -86,12 +88,12 @@ class Steering:
             "pin": self.describe_pin(),
             "earlier": self.pins.earlier(),
             "learner": self.learner and self.learner.describe(),
-            **self.activity.describe(seconds, self.pins.model_ids, with_periods=True),
+            **self.activity.describe(seconds, with_periods=True),
             "stats": {name: value for name, value in self._life.metrics().items() if math.isfinite(value)},
         }
 
     def _flat_metrics(self) -> dict[str, float]:
-        recent = self.activity.describe(RECENT_SECONDS, self.pins.model_ids, with_periods=False)
+        recent = self.activity.describe(RECENT_SECONDS, with_periods=False)
         metrics = self._metrics.flatten(recent) | self.activity.totals()
         pin = self.pins.pin
         metrics["pinned_share"] = 0 if pin is None else pin.share
