@@ -220,6 +220,8 @@ class Experience:
     """For steps that still wait for a reward: each decision's key, and when it was made, in Unix nanoseconds."""
     rewards: Sequence[tuple[str, int, float]] = ()
     """Rewards for decisions in this or any other experience: the key, when the reward was given, and its value."""
+    pinned: Sequence[int] = ()
+    """The places in `decisions` of those that a pinned model made."""
 
     def trajectories(self) -> Iterator[Trajectory]:
         return (piece for batch in self.batches.values() for piece in batch.trajectories())

@@ -17,6 +17,7 @@ from relayrl_core import (
     Experience,
     FrameError,
     InputError,
+    RunFolder,
     load_model,
     read_progress,
     read_trajectories,
@@ -349,6 +350,31 @@ def test_a_server_joins_two_agents_and_never_finds_a_decision_stale(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_server_finds_pinned_decisions_stale_even_if_the_model_was_its_own(tmp_path):
+    tables = {
+        "run": {"out": "run"},
+        "spaces": SPACES,
+        "algorithm": {"name": "ppo", "n_steps": 64, "n_epochs": 1},
+        "transport": {"name": "zmq", "address": f"tcp://127.0.0.1:{free_port()}"},
+        "rewards": {"window_seconds": 0.1},
+        "agent": {"learn": True},
+    }
+    config = write_config(tmp_path / "server.toml", tables)
+    with started("serve", "training", config, log=tmp_path / "errors") as server:
+        with Agent(config) as agent:
+            first = agent.decide(SEEN, "first")
+            agent.pin(tmp_path / "run/model")
+            assert (agent.decide(SEEN, "pinned").output == first.output).all()
+            agent.unpin()
+            for number in range(70):
+                agent.decide(SEEN, str(number))
+            wait_for(lambda: (now := agent.get_stats())["model_version"] and not now["open_decisions"])
+        server.terminate()
+        server.wait(30)
+    assert RunFolder(tmp_path / "run").read_header().counters["stale_steps"] == 1
+
+
+@pytest.mark.slow
 def test_learning_nothing_is_said(tmp_path, capfd):
     tables = {"run": {"out": str(tmp_path)}, "spaces": SPACES, "algorithm": {"name": "ppo", "n_steps": 64}}
     with Agent(tables | {"agent": {"learn": True}}) as agent:
@@ -362,7 +388,7 @@ JSON = st.recursive(st.integers() | st.floats() | st.text(max_size=2) | st.none(
 
 
 @pytest.mark.slow
-@given(st.sampled_from(["decisions", "rewards"]), JSON)
+@given(st.sampled_from(["decisions", "rewards", "pinned"]), JSON)
 def test_a_frame_with_decisions_is_version_2_and_is_checked(name, value):
     batch = make_batch(CHOICE, [1])
     message = experience_message(Experience({"p": batch}, 1, decisions=[("a", 1)], rewards=[("b", 2, 3.0)]))
@@ -372,7 +398,7 @@ def test_a_frame_with_decisions_is_version_2_and_is_checked(name, value):
         found = read_experience(LOCAL_WIRE.decode(LOCAL_WIRE.encode(message)), {"p": Schema(batch.spaces, 0)})
     except FrameError:
         return
-    assert len(found.decisions) == 1
+    assert len(found.decisions) == 1 and set(found.pinned) <= {0}
     assert all(isinstance(key, str) and np.isfinite(earned) for key, _, earned in found.rewards)
 
 

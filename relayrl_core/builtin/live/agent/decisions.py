@@ -205,9 +205,8 @@ class Decisions:
                 )
                 taken = list(next(forms)[1]) if waiting else []
                 batches = {SOLE_POLICY: self._to_batch(taken)} if taken else {}
-                experience = Experience(
-                    batches, len(taken), decisions=[each[:2] for each in taken], rewards=rewards
-                )
+                keys, pinned = [each[:2] for each in taken], [n for n, d in enumerate(taken) if not d.own]
+                experience = Experience(batches, len(taken), decisions=keys, rewards=rewards, pinned=pinned)
                 if self.ledger is not None:
                     with self._noting_failure():
                         self.ledger.add(experience, np.array([each.own for each in taken], bool))

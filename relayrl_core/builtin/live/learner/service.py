@@ -149,6 +149,7 @@ class TrainingService:
         if experience.decisions or experience.rewards:
             marked = (self._own.mark(b, name in self._recurrent) for name, b in experience.batches.items())
             own = np.concatenate([np.zeros(0, bool), *(batch.versions >= 0 for batch in marked)])
+            own[list(experience.pinned)] = False  # A pinned model may be the learner's own, of long ago.
             self._open_ledger().add(experience, own)
             return False
         self._unflushed, began = True, time.monotonic()

@@ -61,6 +61,8 @@ def experience_message(experience: Experience) -> Message:
         fields.setdefault("figures", {})[name] = list(values)
     if experience.decisions or experience.rewards:
         fields |= {"decisions": list(experience.decisions), "rewards": list(experience.rewards)}
+    if experience.pinned:
+        fields["pinned"] = list(experience.pinned)
     return Message("batch", fields, arrays)
 
 
@@ -253,7 +255,10 @@ def read_experience(message: Message, schemas: Mapping[str, Schema]) -> Experien
         raise FrameError(
             "the batch is malformed: it must have one key for each step, and each step on its own"
         )
-    return Experience(batches, steps, returns.tolist(), figures, decisions, rewards)
+    pinned = message.fields.get("pinned", [])
+    if not isinstance(pinned, list) or not all(type(n) is int and 0 <= n < len(decisions) for n in pinned):
+        raise FrameError("the batch is malformed: its pinned decisions are not among its decisions")
+    return Experience(batches, steps, returns.tolist(), figures, decisions, rewards, pinned)
 
 
 def _read_keyed(message: Message, name: str, further: tuple[type, ...]) -> list[Any]:
