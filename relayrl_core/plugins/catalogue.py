@@ -13,7 +13,7 @@ _PACKAGES: dict[str, dict[str, list[str]]] = {
     "relayrl-algo-bandit": {"algorithm": ["bandit"]},
     "relayrl-algo-dqn": {"algorithm": ["dqn"]},
     "relayrl-algo-td3": {"algorithm": ["td3"]},
-    "relayrl-algo-offline": {"algorithm": ["bc", "iql"]},
+    "relayrl-algo-offline": {"algorithm": ["bc", "iql", "distill"]},
     "relayrl-backend-onnx": {"backend": ["onnx"]},
     "relayrl-backend-torch": {"backend": ["torch"]},
     "relayrl-backend-numpy": {"backend": ["numpy"]},

@@ -68,7 +68,10 @@ def _environments(origin: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _code_of_run(config: Config) -> dict[str, str]:
-    """By key, what may name code: the environments' text, and the algorithm's imports with their arguments."""
+    """By key, what may name code: the environments' text, and the algorithm's imports with their arguments.
+
+    A teacher counts too, since it may be TorchScript.
+    """
     described = _environments(_describe(config))
     algorithm = leaves(config.algorithm.to_table() if config.algorithm else {}, "algorithm")
     return (
@@ -77,7 +80,9 @@ def _code_of_run(config: Config) -> dict[str, str]:
         | {
             key: text
             for key, text in algorithm
-            if isinstance(text, str) and key != "algorithm.name" and (":" in text or "kwargs." in key)
+            if isinstance(text, str)
+            and key != "algorithm.name"
+            and (":" in text or "kwargs." in key or key == "algorithm.teacher")
         }
     )
 

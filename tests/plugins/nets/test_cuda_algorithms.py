@@ -6,6 +6,7 @@ from safetensors.numpy import load_file
 
 from relayrl_core import train
 from tests.plugins.algo_sac.stock import Picture, Targets
+from tests.robots import Drift
 from tests.rules import aim, record
 from tests.tasks import Recall
 from tests.teams import Guess
@@ -19,6 +20,7 @@ RUNS = {
     "ppo with a gru": (Recall, PPO | {"n_epochs": 1, "network": {"memory": "gru", "memory_size": 4}}),
     "ippo": (Guess, PPO | {"name": "ippo", "batch_size": 32}),
     "mappo": (Guess, PPO | {"name": "mappo", "batch_size": 32}),
+    "ppo with a history": (Drift, PPO | {"network": {"privileged": ["wind"], "history": 2}}),
     "sac": (Targets, REPLAY | {"name": "sac"}),
     "td3": ("Pendulum-v1", REPLAY | {"name": "td3"}),
     "dqn": ("CartPole-v1", REPLAY | {"name": "dqn"}),
