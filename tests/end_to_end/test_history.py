@@ -81,8 +81,15 @@ def test_a_window_by_hand():
         [x1, x2, x3, a1, a2],
         [y0, y0, y0, 0, 0],
     ]
-    np.testing.assert_allclose(seen, np.column_stack([expected, wind]), atol=1e-7)
-    np.testing.assert_allclose(reached[0], [x2, x3, end, a2, a3, wind[0]], atol=1e-7)
+    windows = learner.policy.parts.encoder.windows(batch.observations, batch.carries)
+    np.testing.assert_allclose(windows, expected, atol=1e-7)
+    root = 2**0.5
+    np.testing.assert_allclose(
+        seen[3], [(x1 - x3) / root, (x2 - x3) / root, x3, a1 / root, a2 / root, wind[3]], atol=1e-6
+    )
+    np.testing.assert_allclose(
+        reached[0], [(x2 - end) / root, (x3 - end) / root, end, a2 / root, a3 / root, wind[0]], atol=1e-6
+    )
 
 
 @pytest.mark.slow

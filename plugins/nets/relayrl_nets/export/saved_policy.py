@@ -81,18 +81,17 @@ def fold_normalizer(saved: dict[str, Array], features: Features, floored: bool, 
     """For a learner that has no normaliser, makes the saved one part of the first layer. Only its clipping is lost.
 
     A `floored` normaliser gives an element that never varied in the data a vast scale, and not 0. The layer's
-    inputs begin with so many `frames` of the features.
+    inputs begin with so many `frames` of the features, of which all but the last are differences.
     """
     weight, bias = "layer0.weight", "layer0.bias"
     if "encoder.memory.input" in saved:
         weight, bias = "encoder.memory.input", "encoder.memory.input_bias"
-    offset, scale, own_offset, own_scale = (
-        np.tile(each, frames)
-        for each in (saved.pop("input_offset"), saved.pop("input_scale"), *features.affine)
-    )
+    own_offset, own_scale = features.affine
+    shift = np.pad(own_offset - saved.pop("input_offset"), ((frames - 1) * features.size, 0))
+    scale, own_scale = np.tile(saved.pop("input_scale"), frames), np.tile(own_scale, frames)
     matrix = saved[weight].astype(np.float64)
     matrix[:, : len(scale)] *= np.where(floored & (scale >= 1e3), 0, scale)
-    saved[bias] = saved[bias] + matrix[:, : len(scale)] @ (own_offset - offset)
+    saved[bias] = saved[bias] + matrix[:, : len(scale)] @ shift
     matrix[:, : len(scale)] /= own_scale
     saved[weight] = matrix
 

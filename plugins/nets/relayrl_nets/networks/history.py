@@ -26,6 +26,10 @@ class History:
     there, and an actor that takes another writes that over it.
 
     Nothing in either is scaled, so both stay right while the normaliser moves.
+
+    The network gets each earlier observation as its difference from the present one, and all of the past divided by
+    the root of `length`. Frames in a row are nearly equal, so a gradient step on the frames themselves would move
+    the first layer `length` times as far as a learning rate is meant to, and PPO then diverges.
     """
 
     def __init__(self, length: int, features: Features, head: Head) -> None:
@@ -35,6 +39,8 @@ class History:
         self._action_size = head.logits + head.parameters
         self._seen = (length + 1) * features.size
         """How many of a window's numbers are observations."""
+        self._past = length * features.size
+        self._gain = length**-0.5
         self.size = self._seen + length * self._action_size
 
         # `Head.encode` for an action that lies leaf by leaf is `(action[self._order] - self._shift) / self._unit`.
@@ -49,7 +55,7 @@ class History:
         self._option = np.array([option for count in head.choices for option in range(count)], np.float32)
 
         self.carry_size = 1 + self.size - features.size - self._action_size + len(self._order)
-        self._carried = slice(1, 1 + self._seen - features.size)
+        self._carried = slice(1, 1 + self._past)
         self._earlier_actions = slice(self._carried.stop, self.carry_size - len(self._order))
         self._last_action = slice(self._earlier_actions.stop, self.carry_size)
 
@@ -98,14 +104,16 @@ class History:
     def scale(self, windows: Floats) -> Floats:
         """What the network takes."""
         seen = windows[:, : self._seen].reshape(len(windows), self.length + 1, self._features.size)
-        scaled = self._features.scale(seen).reshape(len(windows), self._seen)
-        return np.concatenate([scaled, windows[:, self._seen :]], 1)
+        scaled = self._features.scale(seen)
+        changes = (scaled[:, :-1] - scaled[:, -1:]).reshape(len(windows), self._past)
+        return np.concatenate([self._gain * changes, scaled[:, -1], self._gain * windows[:, self._seen :]], 1)
 
     def rescale(self, weights: Mapping[str, Tensor], windows: Tensor) -> Tensor:
         """As `scale`, on tensors."""
         seen = windows[:, : self._seen].reshape(-1, self.length + 1, self._features.size)
-        scaled = self._features.rescale(weights, seen).reshape(-1, self._seen)
-        return cat([scaled, windows[:, self._seen :]], 1)
+        scaled = self._features.rescale(weights, seen)
+        changes = (scaled[:, :-1] - scaled[:, -1:]).reshape(-1, self._past)
+        return cat([self._gain * changes, scaled[:, -1], self._gain * windows[:, self._seen :]], 1)
 
     def add_nodes(self, graph: Graph) -> tuple[str, str]:
         """Adds the inputs. Returns what the network takes, and the next carry without its last action."""
@@ -127,8 +135,19 @@ class History:
         if self.length > 1:
             actions, width = graph.join([part(self._earlier_actions), actions]), self.size - self._seen
             kept.append(graph.columns(actions, slice(self._action_size, width), width))
-        scaled = self._features.add_scaling(graph, graph.reshape(seen, [self.length + 1, size]))
-        return graph.join([graph.reshape(scaled, [self._seen]), actions]), graph.join(kept)
+        return self._add_scaling(graph, seen, actions), graph.join(kept)
+
+    def _add_scaling(self, graph: Graph, seen: str, actions: str) -> str:
+        """As `scale`, for the two parts of a window."""
+        frames, gain = self.length + 1, graph.constant(self._gain, np.float32)
+        scaled = self._features.add_scaling(graph, graph.reshape(seen, [frames, self._features.size]))
+        earlier, present = (
+            graph.columns(scaled, span, frames)
+            for span in (slice(0, self.length), slice(self.length, frames))
+        )
+        changes = graph.reshape(graph.node("Sub", earlier, present), [self._past])
+        present = graph.reshape(present, [self._features.size])
+        return graph.join([graph.node("Mul", changes, gain), present, graph.node("Mul", actions, gain)])
 
     def _add_spreading(self, graph: Graph, action: str) -> str:
         """From an action that lies leaf by leaf to one as in a window."""
