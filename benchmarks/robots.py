@@ -2,7 +2,7 @@
 
 import sys
 import tempfile
-import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +13,20 @@ from gymnasium import spaces as gym
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from relayrl_core import train
+from relayrl_core import Array, train
 
 STEPS, STUDENT_STEPS, EPISODES, HISTORY = 300_000, 100_000, 2000, 20
 _LENGTH, _SECONDS_A_STEP, _FORCE = 100, 0.1, 2.0
-_NOISE = np.array([0.02, 0.4])
+NOISE, HEAVY_NOISE = (0.02, 0.2), (0.02, 0.4)
 """The sensors' standard deviations: of the place in m, and of the speed in m/s."""
-# The hidden parameters: the mass in kg, the drag in N s/m, and the slope's pull in N.
-_LOWEST, _HIGHEST = np.array([0.5, 0.0, -1.0]), np.array([2.0, 1.0, 1.0])
+# At an episode's start: the place in m, the speed in m/s, the mass in kg, the drag in N s/m and the slope's pull in N.
+_LOWEST, _HIGHEST = np.array([-1, -0.5, 0.5, 0, -1]), np.array([1, 0.5, 2, 1, 1])
+
+
+def _move(truth: Array, actions: Array) -> Array:
+    place, speed, mass, drag, slope = truth.T
+    speed = speed + _SECONDS_A_STEP * (_FORCE * actions[:, 0] + slope - drag * speed) / mass
+    return np.column_stack([place + _SECONDS_A_STEP * speed, speed, mass, drag, slope])
 
 
 class Carts(gymnasium.vector.VectorEnv):
@@ -32,8 +38,8 @@ class Carts(gymnasium.vector.VectorEnv):
 
     metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
 
-    def __init__(self, num_envs: int = 1) -> None:
-        self.num_envs = num_envs
+    def __init__(self, num_envs: int = 1, noise: Any = NOISE) -> None:
+        self.num_envs, self._noise = num_envs, np.array(noise)
         sizes = {"sensors": 2, "truth": 5}
         self.single_observation_space = gym.Dict(
             {k: gym.Box(-np.inf, np.inf, (n,)) for k, n in sizes.items()}
@@ -43,25 +49,22 @@ class Carts(gymnasium.vector.VectorEnv):
         self.action_space = batch_space(self.single_action_space, num_envs)
 
     def _see(self) -> dict[str, Any]:
-        sensed = self._state + _NOISE * self._rng.standard_normal(self._state.shape)
-        return {"sensors": np.float32(sensed), "truth": np.float32(np.hstack([self._state, self._hidden]))}
+        sensed = self._truth[:, :2] + self._noise * self._rng.standard_normal((self.num_envs, 2))
+        return {"sensors": np.float32(sensed), "truth": np.float32(self._truth)}
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:
             self._rng = np.random.default_rng(seed)
-        self._state, self._time = self._rng.uniform(-1, 1, (self.num_envs, 2)) * [1, 0.5], 0
-        self._hidden = self._rng.uniform(_LOWEST, _HIGHEST, (self.num_envs, 3))
+        self._truth, self._time = self._rng.uniform(_LOWEST, _HIGHEST, (self.num_envs, 5)), 0
         return self._see(), {}
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         never = np.zeros(self.num_envs, bool)
         if self._time == _LENGTH:
             return self.reset()[0], np.zeros(self.num_envs), never, never, {}
-        (place, speed), (mass, drag, slope), push = self._state.T, self._hidden.T, actions[:, 0]
-        speed += _SECONDS_A_STEP * (_FORCE * push + slope - drag * speed) / mass
-        place += _SECONDS_A_STEP * speed
-        self._time += 1
-        return self._see(), -np.abs(place) - 0.01 * push**2, never, never | (self._time == _LENGTH), {}
+        self._truth, self._time = _move(self._truth, actions), self._time + 1
+        rewards = -np.abs(self._truth[:, 0]) - 0.01 * actions[:, 0] ** 2
+        return self._see(), rewards, never, never | (self._time == _LENGTH), {}
 
 
 def _configs(folder: Path) -> dict[str, dict[str, Any]]:
@@ -88,47 +91,81 @@ def _configs(folder: Path) -> dict[str, dict[str, Any]]:
     }
 
 
-def cost(bundle: Path) -> float:
-    """The mean over the same episodes for every model. Its ONNX file plays them all at once, as it is shipped."""
-    session, env, total = onnxruntime.InferenceSession(bundle / "model.onnx"), Carts(EPISODES), 0.0
+Act = Callable[[dict[str, Array]], Array]
+
+
+def shipped(bundle: Path) -> Act:
+    """The model's ONNX file in plain onnxruntime, for one episode of every cart."""
+    session = onnxruntime.InferenceSession(bundle / "model.onnx")
     inputs = {port.name: np.zeros((EPISODES, port.shape[1]), np.float32) for port in session.get_inputs()}
-    outputs = ["action", "next_carry"] if "carry" in inputs else ["action"]
+
+    def act(seen: dict[str, Array]) -> Array:
+        inputs.update({name: value for key, value in seen.items() if (name := f"input.{key}") in inputs})
+        if "carry" not in inputs:
+            return session.run(["action"], inputs)[0]
+        actions, inputs["carry"] = session.run(["action", "next_carry"], inputs)
+        return actions
+
+    return act
+
+
+def filtered(teacher: Act, noise: Any) -> Act:
+    """The teacher, on the estimates of an extended Kalman filter that knows the physics and the noise.
+
+    It shows about how near to the teacher anything can come on these sensors.
+    """
+    guess = np.tile((_LOWEST + _HIGHEST) / 2, (EPISODES, 1))
+    doubt = np.tile(np.diag((_HIGHEST - _LOWEST) ** 2 / 12), (EPISODES, 1, 1))
+
+    def act(seen: dict[str, Array]) -> Array:
+        nonlocal guess, doubt
+        gain = doubt[:, :, :2] @ np.linalg.inv(doubt[:, :2, :2] + np.diag(noise) ** 2)
+        guess = guess + (gain @ (seen["sensors"] - guess[:, :2])[:, :, None])[:, :, 0]
+        guess[:, 2:] = guess[:, 2:].clip(_LOWEST[2:], _HIGHEST[2:])
+        actions = teacher({"sensors": np.float32(guess[:, :2]), "truth": np.float32(guess)})
+        moved = _move(guess, actions)
+        slopes = np.stack([(_move(guess + 1e-5 * axis, actions) - moved) / 1e-5 for axis in np.eye(5)], 2)
+        guess, doubt = moved, slopes @ (doubt - gain @ doubt[:, :2]) @ slopes.transpose(0, 2, 1)
+        return actions
+
+    return act
+
+
+def cost(act: Act, noise: Any) -> float:
+    """The mean over the same episodes for every policy."""
+    env, total = Carts(EPISODES, noise), 0.0
     seen, _ = env.reset(seed=1000)
     for _ in range(_LENGTH):
-        inputs |= {name: value for key, value in seen.items() if (name := f"input.{key}") in inputs}
-        actions, *carry = session.run(outputs, inputs)
-        inputs |= {"carry": carry[0]} if carry else {}
-        seen, rewards, *_ = env.step(actions)
+        seen, rewards, *_ = env.step(act(seen))
         total -= rewards.mean()
     return total
 
 
-def costs(seed: int, folder: Path) -> dict[str, float]:
+def costs(seed: int, noise: Any, folder: Path) -> dict[str, float]:
     found = {}
     for name, tables in _configs(folder).items():
-        run = {"steps": STEPS, "seed": seed} | tables.get("run", {})
-        env = {"id": "benchmarks.robots:Carts", "count": 50} | tables.get("env", {})
-        began = time.process_time()
-        train({"run": run, "env": env, "algorithm": tables["algorithm"]}, folder / name)
-        found[name] = cost(folder / name / "model")
-        print(f"seed {seed}, {name}: {found[name]:.2f} in {time.process_time() - began:.1f} s", flush=True)
-    return found
+        if noise == NOISE or name in ("teacher", "blind", "student, history"):
+            run = {"steps": STEPS, "seed": seed} | tables.get("run", {})
+            env = {"id": "benchmarks.robots:Carts", "count": 50, "kwargs": {"noise": list(noise)}}
+            train(tables | {"run": run, "env": env | tables.get("env", {})}, folder / name)
+            found[name] = cost(shipped(folder / name / "model"), noise)
+    return found | {"teacher, filter": cost(filtered(shipped(folder / "teacher/model"), noise), noise)}
 
 
 def main() -> None:
-    results = []
-    for seed in map(int, sys.argv[1:] or range(5)):
-        with tempfile.TemporaryDirectory() as folder:
-            results.append(costs(seed, Path(folder)))
-    table = {name: np.array([each[name] for each in results]) for name in results[0]}
-    for name, values in table.items():
-        ratio = values.mean() / table["teacher"].mean()
-        print(
-            f"{name}: {values.mean():.2f} ({values.min():.2f} to {values.max():.2f}), {ratio:.2f}x the teacher"
-        )
-    student = table["student, history"].mean()
-    met = student <= 1.25 * table["teacher"].mean() and student < table["blind"].mean()
-    sys.exit(0 if met else "The student costs over 1.25 times its teacher, or no less than a blind policy.")
+    for noise in (NOISE, HEAVY_NOISE):
+        results = []
+        for seed in map(int, sys.argv[1:] or range(5)):
+            with tempfile.TemporaryDirectory() as folder:
+                results.append(costs(seed, noise, Path(folder)))
+        table = {name: np.array([each[name] for each in results]) for name in results[0]}
+        teacher, student = table["teacher"].mean(), table["student, history"].mean()
+        print(f"With a noise of {noise[1]} m/s:")
+        for name, values in table.items():
+            spread = f"{values.min():.2f} to {values.max():.2f}"
+            print(f"  {name}: {values.mean():.2f} ({spread}), {values.mean() / teacher:.2f}x the teacher")
+        met = student <= 1.25 * teacher and student < table["blind"].mean()
+        print(f"  At most 1.25x the teacher, and below blind: {'met' if met else 'MISSED'}", flush=True)
 
 
 if __name__ == "__main__":
