@@ -23,12 +23,13 @@ class DistillLearner:
             raise ConfigError(
                 'distill needs a model to learn from. Set algorithm.teacher, such as "runs/teacher".'
             )
-        self._config = settled = config.settled(context)
-        self.interval = settled.n_steps * context.copies
+        teacher, config = config.teacher, config.settled(context)
+        self._config = config
+        self.interval = config.n_steps * context.copies
         self.parts = parts = nets.Parts(
             context, config.network, normalize=config.normalize_observations, batch_size=config.batch_size
         )
-        self.teacher = Teacher(config.teacher, config.teacher_keys, parts.spaces)
+        self.teacher = Teacher(teacher, config.teacher_keys, parts.spaces)
         # SAC and TD3 can start only from means that pass through tanh.
         bounded = bool(parts.head.parameters) and parts.head.bounded
         self.policy = parts.policy(output_gain=0.01, log_std=-1.0, bounded=bounded)
