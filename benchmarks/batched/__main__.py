@@ -58,8 +58,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(WORKLOADS), help="trivial, go1, reward")
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--updates", type=int, default=260)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--updates", type=int, default=160)
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - {*WORKLOADS, "reward"}:
         parser.error(f"there is no workload {', '.join(unknown)}")

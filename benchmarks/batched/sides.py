@@ -42,6 +42,8 @@ def train_ours(work: Workload, threads: int, seed: int, tick: Callable[[], None]
         "batch_size": STEPS * work.copies // 4,
         "n_epochs": 5,
         "gamma": 0.99,
+        "gae_lambda": 0.95,
+        "clip_range": 0.2,
         "learning_rate": 1e-3,
         "desired_kl": 0.01,
         "clip_range_vf": 0.2,
@@ -49,8 +51,15 @@ def train_ours(work: Workload, threads: int, seed: int, tick: Callable[[], None]
         "ent_coef": 0.01,
         "max_grad_norm": 1.0,
         "log_std_init": math.log(work.first_std),
+        "normalize_observations": True,
         "normalize_rewards": False,
-        "network": {"hidden": work.hidden, "activation": "elu", "privileged": work.privileged},
+        "network": {
+            "hidden": work.hidden,
+            "activation": "elu",
+            "layer_norm": False,
+            "ortho_init": False,
+            "privileged": work.privileged,
+        },
     }
     env = {"name": "rsl_rl", "id": f"benchmarks.batched.simulators:{work.simulator}", "count": work.copies}
     updates = [0]
