@@ -58,7 +58,8 @@ def lines_of_a_rollout(config, folder):
     [
         ({"name": "rsl_rl", "id": "tests.batched:Counter"}, {}),
         ({"name": "rsl_rl", "id": "tests.batched:Counter", "kwargs": {"finals": True}}, {}),
-        ({"id": "CartPole-v1"}, {}),
+        ({"id": "CartPole-v1"}, {"layer_norm": False}),
+        ({"id": "CartPole-v1"}, {"layer_norm": True}),
         ({"id": "CartPole-v1", "workers": 1}, {}),
         (RAGGED, {"memory": "gru", "memory_size": 2}),
         (RAGGED | {"kwargs": {"finals": "objects"}}, {}),

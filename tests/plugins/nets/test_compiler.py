@@ -152,10 +152,16 @@ def test_a_curve_is_numpys_over_all_floats(each_cpu, name, reference, ulps):
     "function", [elu, nets.softplus, lambda x: x.erf(), lambda x: x.sigmoid(), lambda x: x**-3]
 )
 def test_a_curve_keeps_its_digits_where_it_is_small(function):
-    x = np.concatenate([np.linspace(-80, 80, 4000), np.geomspace(1e-10, 1, 1000)]).astype(np.float32)
+    small = np.geomspace(1e-10, 1, 1000)
+    x = np.concatenate([np.linspace(-80, 80, 4000), small, -small]).astype(np.float32)
     np.testing.assert_allclose(
         evaluate(lambda x: function(x), x=x), function(torch.tensor(x).double()), rtol=2e-6
     )
+
+
+def test_elu_of_infinities_and_nan():
+    x = np.float32([-math.inf, -0.0, 3e38, math.inf, math.nan, -math.nan])
+    np.testing.assert_array_equal(evaluate(lambda x: elu(x), x=x), [-1, 0, *x[2:]])
 
 
 def test_logsumexp_of_infinities():

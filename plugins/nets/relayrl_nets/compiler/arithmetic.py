@@ -15,6 +15,8 @@ _LOG_2_HIGH = 355 / 512
 _LOG_2_LOW = math.log(2) - _LOG_2_HIGH
 _MANTISSA_BITS, _EXPONENT_BIAS, _SMALLEST_NORMAL = 23, 127, 2.0**-126
 _ROOT_OF_HALF_BITS = 0x3F3504F3
+# A least-squares fit of (exp(x) - 1) / x at Chebyshev's nodes. For |x| < log(2) / 2 it errs by less than 2e-8.
+_EXPM1_OVER_X = (1, 0.5, 0.16666541, 0.04166635, 0.00836676, 0.00139411)
 
 
 def multiply_add(a: Value, b: Value | float, c: Value | float) -> Value:
@@ -61,9 +63,13 @@ def tanh(x: Value) -> Value:
 
 
 def _elu(x: Value) -> Value:
-    n, p = _split_exp(x.at_least(-20), [math.log(2)])  # Whatever this gives for a large x is not used.
-    scale = _power_of_two(n)
-    return (x < 0).choose(multiply_add(scale, p, scale - 1), x)
+    """As `_split_exp`, in fewer instructions: a wide layer spends a fifth of its time here."""
+    limited = x.at_least(-20)  # Whatever the rest gives for a positive x is not used.
+    rounded = multiply_add(limited, 1 / math.log(2), _ROUNDER + _EXPONENT_BIAS)
+    rest = multiply_add(rounded - (_ROUNDER + _EXPONENT_BIAS), -math.log(2), limited)
+    scale = (rounded.cast("bitcast", "i32") << _MANTISSA_BITS).cast("bitcast", "float")
+    below_zero = multiply_add(scale * rest, _polynomial(rest, _EXPM1_OVER_X), scale - 1)
+    return (x.cast("bitcast", "i32") < 0).choose(below_zero, x)
 
 
 def log(x: Value) -> Value:

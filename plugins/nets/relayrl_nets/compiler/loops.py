@@ -9,6 +9,7 @@ from relayrl_nets.compiler.arithmetic import OPERATORS
 from relayrl_nets.compiler.code import INTEGER, Value, Variable, floats
 from relayrl_nets.compiler.kernel import Index, Kernel
 from relayrl_nets.compiler.plan import BLOCK, Group
+from relayrl_nets.compiler.products import transpose
 from relayrl_nets.tensors import nodes
 from relayrl_nets.tensors.nodes import ROWS, Node, Shape
 
@@ -128,17 +129,23 @@ def merge(reduction: str) -> Kernel:
 def take_rows(kernel: Kernel, group: Group) -> None:
     """Gathers the minibatch from the table. The last block is filled up with copies of the last row."""
     table, picked, features = kernel.pointer(TABLE), kernel.pointer(PICKED), group.result.shape[0]
-    with kernel.loop(kernel.first, kernel.last) as block, kernel.loop(0, BLOCK) as lane:
-        place = kernel.integer(block * BLOCK + lane).at_most(kernel.rows - 1)
-        row = table.at(picked.at(place, INTEGER).load(INTEGER) * features)
+    side = 4 if features >= 4 else 1  # Of the squares that are moved at once. The last may overlap another.
+
+    def row(place: Value | int) -> Value:
+        number = picked.at(kernel.integer(place).at_most(kernel.rows - 1), INTEGER).load(INTEGER)
+        return table.at(number * features)
+
+    with kernel.loop(kernel.first, kernel.last) as block, kernel.loop(0, BLOCK, side) as lane:
+        places = [block * BLOCK + lane + n for n in range(side)]
         # The rows are shuffled, so the CPU cannot guess which it will need for the next block.
-        coming = table.at(
-            picked.at((place + BLOCK).at_most(kernel.rows - 1), INTEGER).load(INTEGER) * features
-        )
+        rows, coming = [row(place) for place in places], [row(place + BLOCK) for place in places]
         with kernel.loop(0, features + BLOCK - 1, BLOCK) as feature:
-            kernel.prefetch(coming.at(feature))
-        with kernel.loop(0, features) as feature:
-            kernel.element(group.result, [feature, block]).at(lane).store(row.at(feature).load("float"))
+            for each in coming:
+                kernel.prefetch(each.at(feature))
+        with kernel.loop(0, features, side) as feature:
+            first = kernel.integer(feature).at_most(features - side)
+            targets = [kernel.element(group.result, [first + n, block]).at(lane) for n in range(side)]
+            transpose([each.at(first) for each in rows], targets)
 
 
 def give_rows(kernel: Kernel, group: Group) -> None:

@@ -104,27 +104,38 @@ def _padded(width: int) -> int:
 def _pack(
     kernel: Kernel, inputs: Node, column: Value | int, width: int, panel: int, blocks: tuple[Value, Value]
 ) -> None:
-    """Copies `width` features of these blocks to the scratch memory as [rows, panel], four by four."""
-    with kernel.loop(*blocks) as block, kernel.loop(0, width, 4) as offset:
-        features = [kernel.integer(column + offset + n).at_most(inputs.shape[1] - 1) for n in range(4)]
+    """Copies `width` features of these blocks to the scratch memory as [rows, panel], a square at a time."""
+    side = 8 if width >= 8 else 4
+    with kernel.loop(*blocks) as block, kernel.loop(0, width, side) as offset:
+        features = [kernel.integer(column + offset + n).at_most(inputs.shape[1] - 1) for n in range(side)]
         sources = [kernel.element(inputs, [block, feature]) for feature in features]
         target = kernel.scratch.at((block - blocks[0]) * (BLOCK * panel) + offset)
-        for lane in range(0, BLOCK, 4):
+        for lane in range(0, BLOCK, side):
             transpose(
-                [source.at(lane) for source in sources], [target.at((lane + n) * panel) for n in range(4)]
+                [source.at(lane) for source in sources], [target.at((lane + n) * panel) for n in range(side)]
             )
 
 
 def transpose(sources: Sequence[Value], targets: Sequence[Value]) -> None:
-    """Of a square of 4 by 4 floats, or of 1 by 1, given by pointers to its rows."""
-    rows = [source.load(floats(len(sources))) for source in sources]
-    if len(rows) == 4:
+    """Of a square of floats whose side is 1, 4 or 8, given by pointers to its rows."""
+    if (side := len(sources)) == 1:
+        targets[0].store(sources[0].load(floats(1)))
+        return
+    for start in range(0, side, 4):
+        rows = [source.at(start).load(floats(4)) for source in sources]
+        if side == 8:  # Two squares of 4 by 4 lie side by side, and each shuffle works on both.
+            rows = [upper.shuffle(lower, range(8)) for upper, lower in zip(rows[:4], rows[4:], strict=True)]
         a, b, c, d = (
-            rows[n].shuffle(rows[n + 1], lanes) for lanes in ([0, 4, 1, 5], [2, 6, 3, 7]) for n in (0, 2)
+            _mix(rows[n], rows[n + 1], lanes) for lanes in ([0, 4, 1, 5], [2, 6, 3, 7]) for n in (0, 2)
         )
-        rows = [x.shuffle(y, lanes) for x, y in ((a, b), (c, d)) for lanes in ([0, 1, 4, 5], [2, 3, 6, 7])]
-    for target, row in zip(targets, rows, strict=True):
-        target.store(row)
+        turned = [_mix(x, y, lanes) for x, y in ((a, b), (c, d)) for lanes in ([0, 1, 4, 5], [2, 3, 6, 7])]
+        for target, row in zip(targets[start : start + 4], turned, strict=True):
+            target.store(row)
+
+
+def _mix(x: Value, y: Value, lanes: Sequence[int]) -> Value:
+    """Shuffles each four lanes of `x` with the same four of `y`, which are numbered from 4."""
+    return x.shuffle(y, [start + n % 4 + n // 4 * x.width for start in range(0, x.width, 4) for n in lanes])
 
 
 def _multiply_packed(

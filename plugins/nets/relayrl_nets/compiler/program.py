@@ -7,9 +7,10 @@ import numpy as np
 
 from relayrl_nets.arrays import Array, Floats, aligned_zeros
 from relayrl_nets.compiler import loops, machine, products, recurrence
+from relayrl_nets.compiler.calls import Calls, Stage
 from relayrl_nets.compiler.kernel import SCRATCH_FLOATS, Given, Kernel
 from relayrl_nets.compiler.plan import BLOCK, LEAVES, VIEWS, Group, Plan, View, Work, size
-from relayrl_nets.compiler.schedule import Schedule, Stage
+from relayrl_nets.compiler.schedule import Schedule
 from relayrl_nets.compiler.simplify import simplify
 from relayrl_nets.compiler.threads import Threads
 from relayrl_nets.compiler.updates import Update
@@ -126,6 +127,7 @@ class Program:
         self._named: dict[str, Array] = {loops.TABLE: self.table, loops.PICKED: self._picked}
         self._named |= {str(number): array for number, array in enumerate(self.outputs)}
         self._addresses: dict[int, int] = {}
+        self._calls = [Calls(stage, self._functions, self._address) for stage in self._stages]
         self._schedules.clear()
         self.rows = 0
 
@@ -167,8 +169,6 @@ class Program:
             if len(self._schedules) >= _KEPT_SCHEDULES:
                 self._schedules.clear()
             threads = self._threads
-            schedule = Schedule(
-                self._stages, self._functions, self._address, rows, self._plan.pitch, threads.count
-            )
+            schedule = Schedule(self._calls, rows, self._plan.pitch, threads.count)
             self._schedules[rows] = threads.bind(schedule.words, self._scratch, schedule.is_shared), schedule
         self._counts[:], self.rows = (rows, 1 / rows), rows

@@ -5,16 +5,14 @@ Where a sum over the rows is cut depends on shapes alone. So any number of threa
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from relayrl_nets.arrays import Array, aligned_zeros
-from relayrl_nets.compiler.kernel import Given, Kernel
-from relayrl_nets.compiler.loops import PICKED, TABLE
-from relayrl_nets.compiler.plan import BLOCK, View, Work, size
-from relayrl_nets.tensors.nodes import ROWS
+from relayrl_nets.compiler.calls import Calls
+from relayrl_nets.compiler.plan import BLOCK, Work
 
 # In multiplications: the least that is worth waking the helpers for, and worth sharing once they are awake.
 _WORTH_WAKING, _WORTH_SHARING = 3_000_000, 400_000
@@ -22,154 +20,132 @@ _MOST_BLOCKS_IN_A_TASK, _TASKS_FOR_A_THREAD = 4, 2
 # Moving data between cores is slow. Where the sums are small beside the rows, each part of the rows gets sums
 # of its own.
 _MOST_SUMS_FOR_A_ROW, _BLOCKS_IN_A_PART, _MOST_PARTS = 256, 16, 16
+_MOST_SMALL_PARTS = 64  # If the sums of so many fit in the cache.
 _CACHED_FLOATS = 1 << 21
 _ALL_ITEMS = 1 << 40
-Span = tuple[int, int]
+_FLOAT_BYTES, _WORD_BYTES = 4, 8
 
 
-class Stage(NamedTuple):
-    work: Work | None
-    """None for an update's."""
-    kernels: Sequence[Kernel]
+def _edges(items: int | Array, count: int) -> Array:
+    """Of `count` near-equal ranges. Several numbers of `items` give a row each."""
+    return -(-np.multiply.outer(items, np.arange(count + 1)) // count)
 
 
-def _edges(items: int, count: int) -> Array:
-    """Of near-equal ranges."""
-    count = min(count, items)
-    return -(-items * np.arange(count + 1) // count)
+def _split(items: int, count: int) -> list[tuple[int, int]]:
+    return list(itertools.pairwise(_edges(items, min(count, items)).tolist()))
 
 
-def _split(items: int, count: int) -> list[Span]:
-    return list(itertools.pairwise(_edges(items, count).tolist()))
+def _side_by_side(*columns: Any) -> Array:
+    """Words with a last axis that has an entry from each of `columns`, which are broadcast."""
+    words = np.empty((*np.broadcast(*columns).shape, len(columns)), np.int64)
+    for number, column in enumerate(columns):
+        words[..., number] = column
+    return words
 
 
 class Schedule:
-    """`words` is the list of stages that `threads` describes. `address` finds a kernel's array."""
+    """`words` is the list of stages that `threads` describes. It is valid while this object lives."""
 
-    def __init__(
-        self,
-        stages: Sequence[Stage],
-        functions: Mapping[Kernel, int],
-        address: Callable[[Given], int],
-        rows: int,
-        pitch: int,
-        threads: int,
-    ) -> None:
-        self._functions, self._address, self._rows, self._pitch = functions, address, rows, pitch
+    def __init__(self, stages: Sequence[Calls], rows: int, pitch: int, threads: int) -> None:
+        self._stages, self._rows, self._pitch = stages, rows, pitch
         self._blocks, self._kept = -(-rows // BLOCK), list[Array]()
-        costs = [sum(kernel.cost for kernel in kernels) * (rows if work else 1) for work, kernels in stages]
+        costs = [stage.cost * (rows if stage.work else 1) for stage in stages]
         self._is_large = sum(costs) >= _WORTH_WAKING and self._blocks > 1
         self.is_shared = self._is_large and threads > 1
         self.words: list[int] = []
-        waiting = self._find_stage_for_rounds(stages)
+        waiting = self._find_stage_for_rounds()
         for stage, cost in zip(stages, costs, strict=True):
             if stage is waiting:
                 continue
-            work, kernels = stage
             self._threads = threads if self.is_shared and cost >= _WORTH_SHARING else 1
-            if work == Work.SMALL:
-                self._add([self._task(kernels, 0, 1)])
-            elif work in (Work.BLOCKS, Work.SEQUENCES):
-                most = _MOST_BLOCKS_IN_A_TASK if work == Work.BLOCKS else 1
-                self._add_by_blocks(self._task(kernels, 0, 0), self._blocks, most)
-            elif work == Work.SUMS and self._suits_parts(kernels):
-                self._add_by_parts(kernels, waiting.kernels if waiting else ())
+            if stage.work == Work.SMALL:
+                self._add([[stage.starts[0], len(stage.kernels), 0, 1, rows, pitch]])
+            elif stage.work in (Work.BLOCKS, Work.SEQUENCES):
+                self._add(self._tasks_by_blocks(stage, stage.starts[0], self._blocks, rows))
+            elif stage.work == Work.SUMS and self._suits_parts(stage):
+                self._add_by_parts(stage, waiting)
             else:
-                self._add_by_items(kernels)
+                self._add_by_items(stage)
 
     def _keep(self, words: Sequence[object] | Array) -> int:
-        self._kept.append(np.array(words, np.uint64))
+        self._kept.append(np.array(words, np.int64))
         return self._kept[-1].ctypes.data
+
+    def _keep_rows(self, words: Array) -> Array:
+        """The address of each row."""
+        return self._keep(words) + np.arange(0, words.nbytes, words[0].nbytes)
 
     def _add(self, tasks: Sequence[Sequence[int]] | Array) -> None:
         self.words += [self._keep(tasks), len(tasks), self._threads > 1 and len(tasks) > 1]
 
-    def _calls(self, kernels: Sequence[Kernel], address: Callable[[Given], int] | None = None) -> Array:
-        find = address or self._address
-        calls = [[self._functions[each], len(each.arrays), *map(find, each.arrays)] for each in kernels]
-        return np.array([*itertools.chain(*calls)], np.uint64)
+    def _tasks_by_blocks(self, stage: Calls, calls: Any, blocks: Any, rows: Any) -> Array:
+        """[tasks, words]. A large minibatch has thousands of tasks, which differ only in their first and last blocks.
 
-    def _shifts(self, kernels: Sequence[Kernel], shift: Callable[[Given], int]) -> Array:
-        """What to add to the words of `_calls`, to move each array by its `shift` in bytes."""
-        return np.array([word for each in kernels for word in (0, 0, *map(shift, each.arrays))], np.uint64)
+        With `calls`, `blocks` and `rows` for each of several rounds, the result is [rounds, tasks, words].
+        """
+        most, longest = _MOST_BLOCKS_IN_A_TASK if stage.work == Work.BLOCKS else 1, np.asarray(blocks).max()
+        edges = _edges(blocks, min(self._threads * math.ceil(longest / (self._threads * most)), longest))
+        calls, rows = np.asarray(calls)[..., None], np.asarray(rows)[..., None]
+        return _side_by_side(calls, len(stage.kernels), edges[..., :-1], edges[..., 1:], rows, self._pitch)
 
-    def _task(
-        self, kernels: Sequence[Kernel], first: int, last: int, calls: Array | None = None, rows: int = 0
-    ) -> list[int]:
-        start = self._keep(self._calls(kernels) if calls is None else calls)
-        return [start, len(kernels), first, last, rows or self._rows, self._pitch]
-
-    def _add_by_blocks(self, task: Sequence[int], blocks: int, most_blocks: int) -> None:
-        """A large minibatch has thousands of tasks, which differ only in their first and last blocks."""
-        edges = _edges(blocks, self._threads * math.ceil(blocks / (self._threads * most_blocks)))
-        tasks = np.tile(np.array(task, np.uint64), (len(edges) - 1, 1))
-        tasks[:, 2], tasks[:, 3] = edges[:-1], edges[1:]
+    def _add_by_items(self, stage: Calls) -> None:
+        share, tasks = stage.cost / (self._threads * _TASKS_FOR_A_THREAD) + 1, []
+        for kernel, call in zip(stage.kernels, stage.starts, strict=True):
+            spans = _split(kernel.items, 1 if self._threads == 1 else int(kernel.cost / share) + 1)
+            tasks += [[call, 1, *span, self._rows, self._pitch] for span in spans]
         self._add(tasks)
 
-    def _rows_in(self, span: Span) -> int:
-        return min(span[1] * BLOCK, self._rows) - span[0] * BLOCK
+    def _suits_parts(self, stage: Calls) -> bool:
+        return self._is_large and stage.sums <= _MOST_SUMS_FOR_A_ROW * self._rows
 
-    def _add_by_items(self, kernels: Sequence[Kernel]) -> None:
-        share = sum(kernel.cost for kernel in kernels) / (self._threads * _TASKS_FOR_A_THREAD) + 1
-        pieces = [(k, _split(k.items, 1 if self._threads == 1 else int(k.cost / share) + 1)) for k in kernels]
-        self._add([self._task([kernel], *span) for kernel, spans in pieces for span in spans])
-
-    def _suits_parts(self, kernels: Sequence[Kernel]) -> bool:
-        sums = sum(size(kernel.result.shape) for kernel in kernels)
-        return self._is_large and sums <= _MOST_SUMS_FOR_A_ROW * self._rows
-
-    def _find_stage_for_rounds(self, stages: Sequence[Stage]) -> Stage | None:
+    def _find_stage_for_rounds(self) -> Calls | None:
         """The stage of blocks, if the minibatch is too large for the cache and only sums are taken of its results."""
-        works = [stage.work if stage.work != Work.SMALL else None for stage in stages]
+        works = [stage.work if stage.work != Work.SMALL else None for stage in self._stages]
         if [*filter(None, works)] != [Work.BLOCKS, Work.SUMS] or self._blocks * self._pitch < _CACHED_FLOATS:
             return None
-        first, second = stages[works.index(Work.BLOCKS) :][:2]
-        named = {given for kernel in first.kernels for given in kernel.arrays if isinstance(given, str)}
-        fits = second.work == Work.SUMS and named <= {TABLE, PICKED} and self._suits_parts(second.kernels)
+        first, second = self._stages[works.index(Work.BLOCKS) :][:2]
+        fits = second.work == Work.SUMS and not first.gives_rows and self._suits_parts(second)
         return first if fits else None
 
-    def _add_by_parts(self, kernels: Sequence[Kernel], before: Sequence[Kernel]) -> None:
+    def _rows_between(self, edges: Array) -> Array:
+        rows: Array = np.minimum(edges * BLOCK, self._rows)
+        return rows[1:] - rows[:-1]
+
+    def _add_by_parts(self, stage: Calls, before: Calls | None) -> None:
         """Each part of the rows is given to the kernels as if it were all. The first part's sums take in the others.
 
-        `before` are kernels on blocks, if those have yet to run. The work is then done in rounds of one part for each
+        `before` is the stage of blocks, if that has yet to run. The work is then done in rounds of one part for each
         thread, which all reuse the same memory, so that it stays in the cache.
         """
-        parts = _split(self._blocks, min(2 * max(self._blocks // (2 * _BLOCKS_IN_A_PART), 1), _MOST_PARTS))
-        sizes = {kernel.result.owner: size(kernel.result.shape) for kernel in kernels}
-        spare = {node: aligned_zeros(length * (len(parts) - 1)) for node, length in sizes.items()}
-        self._kept += spare.values()
-
-        def owner(given: Given) -> Any:
-            return given.owner if isinstance(given, View) else None
-
-        homes = {node: array.ctypes.data for node, array in spare.items()}
-        first_calls = self._calls(kernels)
-        second_calls = self._calls(kernels, lambda given: homes.get(owner(given)) or self._address(given))
-        next_sums = self._shifts(kernels, lambda given: 4 * sizes.get(owner(given), 0))
-        next_block = self._shifts(
-            kernels, lambda given: 4 * self._pitch * (ROWS in getattr(given, "shape", ()))
+        most = _MOST_SMALL_PARTS if stage.sums * _MOST_SMALL_PARTS <= _CACHED_FLOATS else _MOST_PARTS
+        parts = min(2 * max(self._blocks // (2 * _BLOCKS_IN_A_PART), 1), most)
+        edges, numbers = _edges(self._blocks, parts), np.arange(parts)
+        self._kept.append(aligned_zeros(stage.room * (parts - 1)))
+        spare, (is_result, places) = self._kept[-1].ctypes.data, stage.results
+        rooms = spare + _FLOAT_BYTES * (stage.room * (numbers[:, None] - 1) + places)
+        calls = np.where(is_result * numbers[:, None], rooms, stage.words)
+        # Each round's blocks lie at the start of the memory.
+        first_blocks = edges[:-1] - (edges[numbers - numbers % self._threads] if before else 0)
+        calls += _FLOAT_BYTES * self._pitch * first_blocks[:, None] * stage.in_blocks
+        tasks = _side_by_side(
+            self._keep_rows(calls), len(stage.kernels), 0, _ALL_ITEMS, self._rows_between(edges), self._pitch
         )
-        before_calls = self._calls(before)
-        next_picked = self._shifts(
-            before, lambda given: 8 * BLOCK * (isinstance(given, str) and given == PICKED)
-        )
-        at_once = self._threads if before else len(parts)
-        for first in range(0, len(parts), at_once):
-            own, tasks = parts[first : first + at_once], []
-            start, stop = own[0][0], own[-1][1]
-            if before:
-                task = self._task(
-                    before, 0, 0, before_calls + start * next_picked, self._rows_in((start, stop))
-                )
-                self._add_by_blocks(task, stop - start, _MOST_BLOCKS_IN_A_TASK)
-            for number, part in enumerate(own, first):
-                calls = second_calls + (number - 1) * next_sums if number else first_calls
-                calls = calls + (part[0] - start) * next_block
-                tasks.append(self._task(kernels, 0, _ALL_ITEMS, calls, self._rows_in(part)))
+        if before:
+            self._add_rounds(before, tasks, edges)
+        else:
             self._add(tasks)
-        self._threads, merges = 1, []
-        for kernel in kernels:
-            node = kernel.result.owner
-            call = [self._functions[kernel.merge], 2, self._address(kernel.result), spare[node].ctypes.data]
-            merges.append([self._keep(call), 1, 0, sizes[node], len(parts) - 1, sizes[node]])
-        self._add(merges)
+        self._threads, (functions, results, places, sizes) = 1, stage.merges
+        merges = self._keep_rows(_side_by_side(functions, 2, results, spare + _FLOAT_BYTES * places))
+        self._add(_side_by_side(merges, 1, 0, sizes, parts - 1, stage.room))
+
+    def _add_rounds(self, stage: Calls, sums: Array, edges: Array) -> None:
+        """A round takes its blocks through `stage`, and then does their tasks of `sums`. `edges` are the parts'."""
+        firsts = np.arange(0, len(sums), self._threads)
+        edges = np.concatenate([edges[firsts], edges[-1:]])
+        calls = self._keep_rows(stage.words + _WORD_BYTES * BLOCK * edges[:-1, None] * stage.picked)
+        blocks = self._tasks_by_blocks(stage, calls, edges[1:] - edges[:-1], self._rows_between(edges))
+        shared, counts = self._threads > 1, np.minimum(len(sums) - firsts, self._threads)
+        of_blocks = self._keep_rows(blocks), blocks.shape[1], shared
+        self.words += (
+            _side_by_side(*of_blocks, self._keep_rows(sums)[firsts], counts, shared).ravel().tolist()
+        )

@@ -10,7 +10,8 @@ from relayrl_nets.saved import check_shapes
 _FEWEST_TO_TRUST = 100
 _ROUNDING = 1e-7  # A spread below this share of the mean is only float32's rounding.
 _SMALLEST = 1e-30  # Dividing by a smaller spread could overflow.
-_VALUES_IN_A_PART, _MOST_PARTS = 1 << 17, 16
+_VALUES_IN_A_PART, _MOST_PARTS = 1 << 16, 64
+_MANY_COLUMNS = 32
 _STORED_FLOOR = 1e-8
 """What a checkpoint without a `floor` added to the variance. Its weights were learned with that."""
 
@@ -22,10 +23,11 @@ def _measure(values: Array) -> tuple[Array, Array]:
     with np.errstate(invalid="ignore", over="ignore"):  # An infinity gives a NaN, and is then clipped.
         for number in range(count):
             part = values[len(values) * number // count : len(values) * (number + 1) // count]
-            columns = part.T.astype(np.float64, order="C")
-            sizes[number], means[number] = len(part), np.add.reduce(columns, 1) / len(part)
-            columns -= means[number, :, None]
-            squares[number] = np.einsum("ij,ij->i", columns, columns)
+            # NumPy is slow along a short last axis, so a few columns are laid out one after another.
+            copy = part.astype(np.float64, order="C" if values.shape[1] >= _MANY_COLUMNS else "F")
+            sizes[number], means[number] = len(part), np.einsum("ij->j", copy) / len(part)
+            copy -= means[number]
+            squares[number] = np.einsum("ij,ij->j", copy, copy)
         mean = means[0] + sizes @ (means - means[0]) / len(values)
         return mean, (squares.sum(0) + sizes @ (means - mean) ** 2) / len(values)
 
