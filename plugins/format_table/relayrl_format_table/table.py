@@ -1,5 +1,6 @@
 """Reads a file's cells as text, and finds its header."""
 
+import contextlib
 import glob
 import json
 import unicodedata
@@ -64,18 +65,30 @@ def read_table(path: Path, wanted: Collection[str] = ()) -> Table:
     header = 0
     if READERS[path.suffix.lower()] == _CSV and rows:
         header, names = _find_header(rows, wanted)
+        if _count_wanted(names, wanted) < len(set(wanted)):
+            # DuckDB guesses the separator that gives the most cells, so the commas in cells of lists mislead it.
+            for separator in ";\t":
+                with contextlib.suppress(InputError):
+                    other = _fetch(path, separator)[1]
+                    if _count_wanted((found := _find_header(other, wanted))[1], wanted) > _count_wanted(
+                        names, wanted
+                    ):
+                        rows, (header, names) = other, found
     filled = [n for n, row in enumerate(rows, 1) if n > header and any(cell and cell.strip() for cell in row)]
     for number in filled if header else ():
         _check_width(path, number, rows[number - 1], names)
     return Table(path, [tidy(name) for name in names], [rows[number - 1] for number in filled], filled)
 
 
+def _count_wanted(row: Row, wanted: Collection[str]) -> int:
+    return len({tidy(cell) for cell in row if cell} & {tidy(name) for name in wanted})
+
+
 def _find_header(rows: Sequence[Row], wanted: Collection[str]) -> tuple[int, list[str]]:
     """The first row with the most of the `wanted` names, and then the most cells: its number and its cells."""
 
     def likeness(row: Row) -> tuple[int, int]:
-        cells = [tidy(cell) for cell in row if cell]
-        return sum(tidy(name) in cells for name in wanted), len(cells)
+        return _count_wanted(row, wanted), sum(map(bool, row))
 
     header = max(rows[:_MOST_TITLE_ROWS], key=likeness)
     return rows.index(header) + 1, [cell for cell in header if cell is not None] or [""]
@@ -91,7 +104,7 @@ def _check_width(path: Path, number: int, row: Row, names: Sequence[str]) -> Non
         )
 
 
-def _fetch(path: Path) -> tuple[list[str], Sequence[Row]]:
+def _fetch(path: Path, separator: str | None = None) -> tuple[list[str], Sequence[Row]]:
     import duckdb
 
     if (reader := READERS.get(path.suffix.lower())) is None:
@@ -101,6 +114,8 @@ def _fetch(path: Path) -> tuple[list[str], Sequence[Row]]:
         )
     # DuckDB takes a path for a pattern, and a relative one may look like an address.
     parameters = [glob.escape(str(path.absolute()))]
+    if separator is not None:
+        reader, parameters = reader.replace("?", "?, delim = ?"), [*parameters, separator]
     offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
     try:
         with duckdb.connect(config={**offline, "temp_directory": ""}) as connection:

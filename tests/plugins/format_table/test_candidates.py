@@ -14,10 +14,10 @@ ROWS = [
 ]
 
 
-def read(file, rows, observation=("age", "candidates", "visits")):
+def read(file, rows, observation=("age", "candidates", "visits"), delimiter=","):
     with file.open("w", newline="") as opened:
         if file.suffix == ".csv":
-            csv.writer(opened).writerows([rows[0], *(row.values() for row in rows)])
+            csv.writer(opened, delimiter=delimiter).writerows([rows[0], *(row.values() for row in rows)])
         else:
             opened.writelines(f"{json.dumps(row)}\n" for row in rows)
     (spaces,) = find_task(check_config(read_document({"spaces": SPACES}))).agents.values()
@@ -50,3 +50,10 @@ def test_a_bad_cell_is_named(tmp_path, change, problem):
 def test_the_column_of_candidates_must_be_named(tmp_path):
     with pytest.raises(InputError, match='must also name a column "candidates"'):
         read(tmp_path / "log.csv", ROWS, ("age", "visits"))
+
+
+def test_the_commas_in_lists_do_not_hide_another_separator(tmp_path):
+    rows = [ROWS[0] | {"age": "0,5"}, ROWS[1], ROWS[1] | {"age": "1,5", "candidates": [[1, 2, 3]] * 3}]
+    steps = read(tmp_path / "log.csv", rows, delimiter=";")
+    assert [step.observations["observation"][0, 0] for step in steps] == [0.5, 3, 1.5]
+    assert [step.observations["candidates"].shape[1] for step in steps] == [1, 2, 3]
