@@ -45,11 +45,10 @@ class Exporter:
         numbers = {
             "reward_low": low,
             "reward_span": high - low,
-            "optimism": exploration,
+            "optimism": exploration**2,  # It multiplies the variances.
             "doubt": max(rewards.doubt, _LEAST_DOUBT),
             # Until the model knows something, the logits are all 0.
             "sharpness": rewards.knows_something / (_TEMPERATURE * max(exploration, _LEAST_EXPLORATION)),
-            "level": crossed[0, 0],
             "say": rewards.residual.say,
         }
         weights = {
@@ -76,15 +75,23 @@ def _affine(name: str, matrix: Array) -> dict[str, Array]:
 
 
 class _Writer:
-    """Writes the nodes. A context's values are [batch, 1, features], and options' are [batch, options, features]."""
+    """Writes the nodes. A context's values are [batch, 1, features], and options' are [batch, options, features].
+
+    A node costs about a microsecond whatever its size. So factors go onto the weights, where a runtime works them
+    in once, as it opens the model.
+    """
 
     def __init__(self, meaning: Meaning, rewards: RewardModel, weights: dict[str, Array]) -> None:
         self._graph, self._meaning, self._weights = nets.Graph(), meaning, weights
         self._features, self._node = rewards.features, self._graph.node
+        self._layers = [f"layer{n}" for n in range(len(weights)) if f"layer{n}.bias" in weights]
+        self._factors = {self._layers[-1]: "say", "variances": "optimism"}
         self._context, self._rows = self._add_context(), self._add_candidates()
 
     def _weight(self, name: str) -> str:
-        return self._graph.weight(name, self._weights[name])
+        weight = self._graph.weight(name, self._weights[name])
+        factor = self._factors.get(name.partition(".")[0])
+        return weight if factor is None else self._node("Mul", weight, self._weight(factor))
 
     def _add_context(self) -> str | None:
         """None if the observation holds nothing but the candidates."""
@@ -104,6 +111,8 @@ class _Writer:
 
     def _layer(self, name: str, value: str | None) -> str:
         bias = self._weight(f"{name}.bias")
+        if name == self._layers[-1]:
+            bias = self._node("Add", bias, self._weight("own.bias"))
         if value is None:
             return bias
         return self._node("Add", self._node("MatMul", value, self._weight(f"{name}.weight")), bias)
@@ -125,19 +134,21 @@ class _Writer:
         return self._node("Mul", value, value)
 
     def _scores(self) -> str:
+        """The network sees the crossed features' score without the intercept, which joins its last bias."""
         node, context, rows = self._node, self._context, self._rows
-        crossed = self._times_options(self._layer("crossed", context), rows)
-        scores = node("Add", crossed, self._layer("own", context))
+        scores = self._times_options(self._layer("crossed", context), rows)
+        if context is not None:
+            scores = node("Add", scores, node("MatMul", context, self._weight("own.weight")))
         from_options = self._weight("layer0.option")
         from_options = from_options if rows is None else node("MatMul", rows, from_options)
-        from_scores = node("MatMul", node("Sub", scores, self._weight("level")), self._weight("layer0.score"))
-        value, index = node("Add", node("Add", from_options, self._layer("layer0", context)), from_scores), 1
-        while f"layer{index}.bias" in self._weights:
-            value, index = self._layer(f"layer{index}", node("Relu", value)), index + 1
-        return node("Add", scores, node("Mul", value, self._weight("say")))
+        from_scores = node("MatMul", scores, self._weight("layer0.score"))
+        value = node("Add", node("Add", from_options, self._layer("layer0", context)), from_scores)
+        for name in self._layers[1:]:
+            value = self._layer(name, node("Relu", value))
+        return node("Add", scores, value)
 
     def _doubts(self) -> str:
-        """The standard deviation of each option's score, without the part that all options share."""
+        """`exploration` times the standard deviation of each option's score, without the part that all share."""
         factors = self._layer("variances", self._squares_on_axes("context_axes", self._context))
         return self._node(
             "Sqrt", self._times_options(factors, self._squares_on_axes("option_axes", self._rows))
@@ -145,7 +156,7 @@ class _Writer:
 
     def model(self, masked: bool) -> Model:
         graph, node, scores = self._graph, self._node, self._scores()
-        hopes = node("Add", scores, node("Mul", self._doubts(), self._weight("optimism")))
+        hopes = node("Add", scores, self._doubts())
         logits = node(
             "Flatten", node("Mul", hopes, node("Div", self._weight("sharpness"), self._weight("doubt")))
         )

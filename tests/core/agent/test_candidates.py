@@ -56,6 +56,9 @@ def remembered(agent):
         ({"candidates": [[1, 2, np.nan]]}, "candidates holds a NaN"),
         ({"candidates": np.full((2, 3), np.inf, np.float32)}, "candidates holds a NaN or an infinity"),
         ({"candidates": [[1, 2, 1e60]]}, "which float32 cannot"),
+        ({"candidates": np.array([[1, 2, -1e60]])}, "which float32 cannot"),
+        ({"candidates": np.array([[1, -np.nan, 3]])}, "candidates holds a NaN"),
+        ({"candidates": np.ones((2, 1))}, r"has shape \(1,\)"),
         ({"candidates": [[1, 2, "3"]]}, r"candidates\[0\] is not an array of numbers"),
         ({"candidates": {"a": [1, 2, 3]}}, "candidates is a dict"),
         ({"candidates": ROWS, "mask": [1, 1, 0]}, "takes no mask"),
@@ -87,6 +90,22 @@ def test_any_form_of_the_same_request_is_drawn_with_the_probabilities_that_are_s
     stated = {each.value: np.exp(each.log_prob) for each in answers[:200]}
     shares = np.bincount([each.value for each in answers]) / len(answers)
     np.testing.assert_allclose(shares, [stated[n] for n in range(3)], atol=0.05)  # Over four standard errors.
+
+
+def test_later_decisions_and_the_callers_own_changes_leave_a_decision_as_it_was(bundle):
+    seen, rows = np.array(SEEN), np.array(ROWS, np.float32)
+    with Agent(MEMORY, bundle) as agent:
+        first = agent.decide(seen, "first", candidates=rows, deterministic=False)
+        output, log_prob = first.output.copy(), first.log_prob
+        seen *= -1
+        rows += 1
+        agent.decide(seen, "second", candidates=rows, deterministic=False)
+        assert (first.output == output).all()
+        first.output[:] = 0
+        stored = remembered(agent)[0]
+    assert stored.observations["candidates"].tolist() == [ROWS]
+    assert stored.observations["observation"].tolist() == [SEEN]
+    assert stored.log_probs[0] == pytest.approx(log_prob)
 
 
 def test_any_json_is_a_decision_or_a_refusal(bundle):
