@@ -11,6 +11,8 @@ from relayrl_format_table.table import Table, quoted, tidy
 
 Numbers = NDArray[np.float64]
 
+CANDIDATES = "candidates"
+"""The column in which each cell lists a decision's candidates."""
 _TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _WITH_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
@@ -44,8 +46,9 @@ def _column(
         if values is None:
             raise table.bad_cell(row, name, _why_no_number(name, cell, cells))
         if rows and len(values) != len(rows[0]):
+            remedy = "Give [spaces] with candidate and max_candidates." if name == CANDIDATES else "Mend it."
             raise table.bad_cell(
-                row, name, f"has {len(values)} numbers, and the first row has {len(rows[0])}. Mend it."
+                row, name, f"has {len(values)} numbers, and the first row has {len(rows[0])}. {remedy}"
             )
         rows.append(values)
     numbers = np.array(rows)

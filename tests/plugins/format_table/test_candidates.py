@@ -5,7 +5,16 @@ import json
 
 import pytest
 
-from relayrl_core import InputError, TableColumns, check_config, find_task, read_document, read_trajectories
+from relayrl_core import (
+    Agent,
+    InputError,
+    RelayError,
+    TableColumns,
+    check_config,
+    find_task,
+    read_document,
+    read_trajectories,
+)
 from tests.shops import SPACES
 
 ROWS = [
@@ -57,3 +66,22 @@ def test_the_commas_in_lists_do_not_hide_another_separator(tmp_path):
     steps = read(tmp_path / "log.csv", rows, delimiter=";")
     assert [step.observations["observation"][0, 0] for step in steps] == [0.5, 3, 1.5]
     assert [step.observations["candidates"].shape[1] for step in steps] == [1, 2, 3]
+
+
+def test_without_spaces_the_refusal_asks_for_them(tmp_path):
+    read(file := tmp_path / "log.jsonl", ROWS)
+    with pytest.raises(InputError, match=r"Give \[spaces\] with candidate"):
+        list(read_trajectories(file, TableColumns(observation=("age", "candidates"), action="shown")))
+
+
+@pytest.mark.slow
+def test_an_agents_own_learner_fills_its_replay_from_a_table_but_takes_no_data_path(tmp_path):
+    read(file := tmp_path / "log.jsonl", ROWS)
+    columns = {"observation": ["age", "visits", "candidates"], "action": "shown", "reward": "clicked"}
+    tables = {"run": {"out": str(tmp_path / "run")}, "spaces": SPACES, "data": {"columns": columns}}
+    tables |= {"agent": {"learn": True}, "algorithm": {"name": "dqn", "replay_from": str(file)}}
+    with Agent(tables) as agent:
+        assert agent.decide([1, 0], "key", candidates=[[1, 2, 3]]).value == 0
+    tables |= {"data": {"path": str(file), "columns": columns}, "algorithm": {"name": "bandit"}}
+    with pytest.raises(RelayError, match=r"give that run as run\.start_from"):
+        Agent(tables | {"run": {"out": str(tmp_path / "other")}})

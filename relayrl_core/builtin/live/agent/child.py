@@ -69,7 +69,8 @@ class ChildLearner:
         return None
 
     def _write_job(self, seed: bool) -> bytes:
-        tables, start = ("run", "env", "eval", "algorithm"), str(self.folder.start) if seed else None
+        tables = ("run", "env", "eval", "algorithm", "data")  # `data.columns` is for `algorithm.replay_from`.
+        start = str(self.folder.start) if seed else None
         # A job spells out every default, so the child could not tell which keys the user left out.
         given = self._config[AgentConfig].model or (self.folder.start if seed else None)
         config = self._config.changed(AgentConfig, model=given).for_training(live=True)

@@ -31,6 +31,11 @@ def open_live_run(
     endless: bool = False,
 ) -> Iterator[Run]:
     """An `endless` run is an agent's own, and needs `run.steps` only for its schedules. Other runs are a server's."""
+    if config.data.path is not None:
+        raise ConfigError(
+            "data.path is for `relayrl train`, and a live learner learns from its agents. Train on the data "
+            "first, and give that run as run.start_from."
+        )
     config = config.for_training(live=True)
     assert config.run.out is not None
     folder, path = RunFolder(config.run.out), config[AgentConfig].model
