@@ -17,6 +17,9 @@ class RslRlConfig:
         attrs.Factory(dict),
         "Its arguments. A parameter `num_envs` gets `env.count`, and `seed` gets `run.seed`.",
     )
+    groups: tuple[str, ...] = setting(
+        (), "The observation groups to use, for the policy and the critics together. By default all."
+    )
     action_limit: float | None = setting(
         None,
         "Bound each action to ± this, as SAC and TD3 need. By default there are no bounds.",

@@ -68,7 +68,13 @@ class SimulatorVector(gymnasium.vector.VectorEnv[Any, Any, Any]):
                 'groups, such as {"policy": tensor}, in a TensorDict or a dict. A wrapper for an rsl_rl before '
                 "3.0 does not, so use a newer one."
             )
-        self.single_observation_space = _space_of(observations, size, "")
+        offered = [key for key, _ in observations.items()]
+        if unknown := [key for key in self._config.groups if key not in offered]:
+            raise ConfigError(
+                f'env.groups has "{unknown[0]}", but the simulator\'s observation groups are {", ".join(offered)}.'
+            )
+        self._groups = list(self._config.groups or offered)
+        self.single_observation_space = _space_of(self._used(observations, "observations"), size, "")
         limit = self._config.action_limit or np.inf
         self.single_action_space = spaces.Box(-limit, limit, (int(self.simulator.num_actions),), np.float32)
 
@@ -93,7 +99,7 @@ class SimulatorVector(gymnasium.vector.VectorEnv[Any, Any, Any]):
                 longest = torch.as_tensor(self.simulator.max_episode_length, device=lengths.device)
                 drawn = torch.rand(lengths.shape, device=lengths.device) * longest
                 self.simulator.episode_length_buf = drawn.to(lengths.dtype)
-            return self._own_rows(self.simulator.get_observations()), {}
+            return self._own_rows(self._used(self.simulator.get_observations(), "observations")), {}
 
     def step(self, actions: Array) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         if self._size > self.num_envs:
@@ -112,13 +118,25 @@ class SimulatorVector(gymnasium.vector.VectorEnv[Any, Any, Any]):
             False if (given := extras.get("time_outs")) is None else self._flags(given, "time_outs")
         )
         infos = {key: value for key, value in extras.items() if key not in _NOT_FOR_INFO and over.any()}
+        if infos.get("final_obs") is not None:
+            infos["final_obs"] = self._used(infos["final_obs"], 'extras["final_obs"]')
         return (
-            self._own_rows(observations),
+            self._own_rows(self._used(observations, "observations")),
             self._own_rows(rewards),
             over & ~timed_out,
             timed_out,
             self._own_rows(infos),
         )
+
+    def _used(self, observations: Any, name: str) -> dict[str, Any]:
+        """The groups in use. The others are never copied from the simulator's device."""
+        given = dict(observations.items()) if has_groups(observations) else {}
+        if missing := [key for key in self._groups if key not in given]:
+            raise InputError(
+                f'The group "{missing[0]}" is missing from the simulator\'s {name}. If no network needs it, '
+                "list the other groups in env.groups."
+            )
+        return {key: given[key] for key in self._groups}
 
     def _flags(self, values: Any, name: str) -> Flags:
         numbers = read_array(values, f"The simulator's {name}", (), np.dtype(np.float32), True)

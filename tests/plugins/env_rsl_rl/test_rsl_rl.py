@@ -74,6 +74,18 @@ def test_a_time_out_is_a_truncation_and_no_final_observation_is_invented(finals,
         assert each.final_observation["policy"][0] == 3 if finals else each.final_observation is None
 
 
+def test_a_group_that_is_left_out_need_not_have_a_final_observation(counter, monkeypatch, tmp_path):
+    def step(self, actions, whole=counter.step):
+        *results, extras = whole(self, actions)
+        return *results, extras | {"final_obs": results[0].select("policy")}
+
+    monkeypatch.setattr(counter, "step", step)
+    with pytest.raises(RelayError, match=r'"critic" is missing from .*final_obs.* env.groups'):
+        train(tables(), tmp_path / "all")
+    model = load_model(train(tables(groups=["policy"]), tmp_path / "some").model)
+    assert model.act({"policy": np.zeros(2, np.float32)}).shape == (2,)
+
+
 def test_the_reward_before_a_time_out_is_learned_and_actions_have_no_bounds(tmp_path):
     algorithm = {"name": "ppo", "n_steps": 2, "gamma": 0.0, "learning_rate": 0.01, "clip_range": 0.5}
     model = load_model(train(tables("Aim", 5000, algorithm, count=128), tmp_path).model)
@@ -201,6 +213,7 @@ def test_tensors_on_a_device_go_there_and_back(counter, monkeypatch):
         ({"kwargs": {"num_envs": 3}}, None, None, "has 3 copies, but 4 .* Set env.count = 3"),
         ({"kwargs": {"gravity": 1}}, None, None, "cannot be made.*gravity"),
         ({"id": "tests.batched:Ragged"}, None, None, "lacks num_actions, device, get_observations"),
+        ({"groups": ["actor"]}, None, None, 'env.groups has "actor", but .* are policy, critic'),
         ({"schedules": {"slope": 1}}, None, None, 'no attribute "slope"'),
         ({}, "get_observations", (torch.zeros(4, 2), {}), "gives a tuple, but it must give groups"),
         (
