@@ -26,15 +26,15 @@ from tests.tasks import linear_onnx
 STUDENT = {"hidden": [32], "privileged": ["wind"], "history": 2}
 
 
-def linear_teacher(path, *weights):
+def linear_teacher(path, *weights, name="obs"):
     """A model from another tool, with one input: its action is that input times `weights`."""
     ports = [
-        [helper.make_tensor_value_info(name, TensorProto.FLOAT, [None, size])]
-        for name, size in (("obs", len(weights)), ("actions", 1))
+        [helper.make_tensor_value_info(port, TensorProto.FLOAT, [None, size])]
+        for port, size in ((name, len(weights)), ("actions", 1))
     ]
     matrix = numpy_helper.from_array(np.float32(weights)[:, None], "w")
     graph = helper.make_graph(
-        [helper.make_node("MatMul", ["obs", "w"], ["actions"])], "rule", *ports, [matrix]
+        [helper.make_node("MatMul", [name, "w"], ["actions"])], "rule", *ports, [matrix]
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9)
     path.write_bytes(model.SerializeToString())
@@ -95,14 +95,26 @@ def test_another_algorithm_takes_the_student_on(student, name, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["robot", "own_mask", "lstm", "awkward_names"])
-def test_a_teacher_labels_pieces_as_it_would_whole_episodes_of_the_students_actions(kind, tmp_path):
+@pytest.mark.parametrize(
+    ("kind", "is_bare"),
+    [
+        ("robot", False),
+        ("robot", True),
+        ("own_mask", False),
+        ("lstm", False),
+        ("lstm", True),
+        ("awkward_names", False),
+    ],
+)
+def test_a_teacher_labels_pieces_as_it_would_whole_episodes_of_the_students_actions(kind, is_bare, tmp_path):
     model, (observation, action, _, masked) = model_of(kind), KINDS[kind]
 
     def make():
         return TimeLimit(_Samples(observation, action, masked), 7)
 
-    learner, collector = start(make, name="distill", teacher=str(model.save(tmp_path)))
+    (bare := tmp_path / "bare.onnx").write_bytes(model.data)
+    path = bare if is_bare else model.save(tmp_path / "bundle")
+    learner, collector = start(make, name="distill", teacher=str(path))
     pieces = [collect(learner, collector, 9) for _ in range(4)]
     # The second call gets three pieces of each stream, of which one ends an episode.
     batches = [pieces[0], Batch.concatenate(pieces[1:])]
@@ -158,6 +170,17 @@ def test_a_teacher_with_one_input_gets_the_keys_end_to_end(keys, weighted, tmp_p
     assert ("end to end: place (1), wind (1)" in caplog.text) == (not keys)
 
 
+@pytest.mark.parametrize(
+    ("name", "weights", "weighted"), [("input.wind", [0.2], "wind"), ("wind", [0.2, 0], "place")]
+)
+def test_an_input_that_is_named_after_a_key_gets_it_if_the_size_fits(name, weights, weighted, tmp_path):
+    learner, collector = start(
+        Drift, name="distill", teacher=linear_teacher(tmp_path / "rule.onnx", *weights, name=name)
+    )
+    batch = collect(learner, collector, 9)
+    np.testing.assert_allclose(learner.teacher.label(batch), batch.observations[weighted] / 10, atol=1e-6)
+
+
 def test_a_teacher_that_does_not_fit_is_refused_before_the_run_starts(teacher, tmp_path):
     for changes, message in [
         ({"teacher": str(tmp_path / "nowhere")}, r"algorithm\.teacher: .*nowhere"),
@@ -170,6 +193,7 @@ def test_a_teacher_that_does_not_fit_is_refused_before_the_run_starts(teacher, t
             r"algorithm\.teacher: The model is for",
         ),
         ({"teacher_keys": ["gust"]}, r'teacher_keys names "gust".*place, wind'),
+        ({"teacher_keys": ["wind", "wind"]}, "names a key twice"),
     ]:
         with pytest.raises(ConfigError, match=message):
             train(tables(**{"teacher": teacher} | changes), tmp_path / "run")

@@ -1,24 +1,21 @@
 """Any model as a teacher: what it would have done at each of the student's steps."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import attrs
 import numpy as np
-from gymnasium import spaces as gym
 
-import relayrl_nets as nets
+from relayrl_algo_offline.distill.teacher_inputs import TeacherInputs
 from relayrl_core import (
     Batch,
     Columns,
     ConfigError,
     Floats,
     Head,
-    Layout,
     ModelError,
     Policy,
-    Space,
     Spaces,
     load_model,
     make_backend,
@@ -29,17 +26,22 @@ _MOST_STREAMS = 50_000
 _ROWS_TOGETHER = 1024  # The activations of a whole rollout may not fit in memory.
 
 
-def _chosen_keys(space: Space, keys: Sequence[str]) -> Space:
-    if not keys:
-        return space
-    if not isinstance(space, gym.Dict):
-        raise ConfigError("algorithm.teacher_keys is set, but the observation is not a Dict. Remove it.")
-    if missing := [key for key in keys if key not in space.spaces]:
-        raise ConfigError(
-            f'algorithm.teacher_keys names "{missing[0]}", which the observation lacks. '
-            f"Use some of its keys: {', '.join(space.spaces)}."
-        )
-    return gym.Dict([(key, space[key]) for key in keys])
+def _any_observation(policy: Policy) -> Columns:
+    """One row, with ones in place of floats, since zeros may leave a state as it is."""
+    zeros = policy.spaces.observations.zeros(1)
+    return {path: column + (column.dtype.kind == "f") for path, column in zeros.items()}
+
+
+def _has_history(policy: Policy) -> bool:
+    """Whether it is a model with `history` that has lost its metadata: its carry is a 1, the past and the action."""
+    if policy.knows_spaces or not policy.runner.carry_size:
+        return False
+    step = policy.decide(_any_observation(policy), None, None)
+    assert step.memory is not None
+    carry, action = step.memory[0], np.concatenate([step.actions[path].ravel() for path in policy.head.spans])
+    return (
+        len(carry) > len(action) and carry[0] == 1 and np.allclose(carry[-len(action) :], action, atol=1e-6)
+    )
 
 
 class Teacher:
@@ -47,65 +49,32 @@ class Teacher:
 
     def __init__(self, path: Path, keys: Sequence[str], spaces: Spaces) -> None:
         self._head, self._action = Head(spaces.actions), spaces.action
-        self._seen = _chosen_keys(spaces.observation, keys)
-        self._sole_path: str | None = None
-        self._joined: nets.Features | None = None
         self._going: dict[bytes, tuple[int, int, Any]] = {}
         """By stream: the episode and the step that are to come next, and what the teacher remembers by then."""
         try:
             self._model = load_model(path)
-            if (own := self._model.policy.spaces.observations).flat and isinstance(self._seen, gym.Dict):
-                self._make_one_input(own.leaves[""].shape, said=bool(keys))
-            self._policy = self._open()
-            self._policy.check_fits(self._seen, self._action, "the environment has")
-            self._hides_state = self._policy.has_state and self._changes_as_it_runs()
+            self._inputs = TeacherInputs(self._model.policy, spaces.observation, keys)
+            policy = self._open()
+            policy.check_fits(self._inputs.space, self._action, "the environment has")
+            self._policy = attrs.evolve(policy, has_history=True) if _has_history(policy) else policy
+            self._hides_state = policy.has_state and self._changes_as_it_runs()
         except ModelError as cause:
             raise ConfigError(f"algorithm.teacher: {cause}") from cause
 
-    def _make_one_input(self, shape: tuple[int, ...], said: bool) -> None:
-        """Gives the teacher the Dict's only leaf, or else all its leaves as Gymnasium's FlattenObservation would."""
-        layout = Layout(self._seen)
-        (path, leaf), *others = layout.leaves.items()
-        if not others and leaf.shape == shape:
-            self._sole_path, self._seen = path, leaf.space
-            return
-        self._joined = joined = nets.Features(layout)
-        sizes = ", ".join(f"{path} ({span.stop - span.start})" for path, span in joined.spans().items())
-        if shape != (joined.size,):
-            raise ConfigError(
-                f"algorithm.teacher takes one array of shape {shape}, but the observation has {joined.size} "
-                f"numbers: {sizes}. List the keys that it takes, in their order, as algorithm.teacher_keys."
-            )
-        if not said:
-            logging.getLogger("relayrl").warning(
-                "The teacher takes one array, so it gets these end to end: %s. If it was trained with another "
-                "order, set algorithm.teacher_keys.",
-                sizes,
-            )
-        self._seen = gym.Box(-np.inf, np.inf, shape)
-
     def _open(self) -> Policy:
-        return self._model.open(make_backend(None, self._model), self._action, self._seen)
+        return self._model.open(make_backend(None, self._model), self._action, self._inputs.space)
 
     def _changes_as_it_runs(self) -> bool:
         """Whether it is TorchScript that keeps a recurrent state inside itself, as Isaac Lab's exports do."""
         if self._model.metadata.model_type == "onnx":
             return False
         policy = self._open()
-        seen = {
-            path: column + (column.dtype.kind == "f")
-            for path, column in policy.spaces.observations.zeros(1).items()
-        }
-        first, second = (policy.decide(seen, None, None).output for _ in range(2))
+        first, second = (policy.decide(_any_observation(policy), None, None).output for _ in range(2))
         return not np.array_equal(first, second)
 
     def label(self, batch: Batch) -> Floats:
         """Its best action at each step, as `Head.encode` gives them."""
-        seen = batch.observations
-        if self._joined:
-            seen = {"": self._joined.flatten(seen)}
-        elif self._sole_path is not None:
-            seen = {"": seen[self._sole_path]}
+        seen = self._inputs.select(batch.observations)
         if self._hides_state:
             return self._with_a_session_each(batch, seen)
         if self._policy.runner.carry_size:
