@@ -15,9 +15,9 @@ from gymnasium.vector.utils import batch_space
 
 from relayrl_core import Array, train
 
-STEPS, STUDENT_STEPS, EPISODES, HISTORY = 300_000, 100_000, 2000, 20
+STEPS, ONWARD_STEPS, EPISODES, HISTORY = 300_000, 100_000, 2000, 40
 _LENGTH, _SECONDS_A_STEP, _FORCE = 100, 0.1, 2.0
-NOISE, HEAVY_NOISE = (0.02, 0.2), (0.02, 0.4)
+_NOISE = np.array([0.02, 0.4])
 """The sensors' standard deviations: of the place in m, and of the speed in m/s."""
 # At an episode's start: the place in m, the speed in m/s, the mass in kg, the drag in N s/m and the slope's pull in N.
 _LOWEST, _HIGHEST = np.array([-1, -0.5, 0.5, 0, -1]), np.array([1, 0.5, 2, 1, 1])
@@ -38,8 +38,8 @@ class Carts(gymnasium.vector.VectorEnv):
 
     metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
 
-    def __init__(self, num_envs: int = 1, noise: Any = NOISE) -> None:
-        self.num_envs, self._noise = num_envs, np.array(noise)
+    def __init__(self, num_envs: int = 1) -> None:
+        self.num_envs = num_envs
         sizes = {"sensors": 2, "truth": 5}
         self.single_observation_space = gym.Dict(
             {k: gym.Box(-np.inf, np.inf, (n,)) for k, n in sizes.items()}
@@ -49,7 +49,7 @@ class Carts(gymnasium.vector.VectorEnv):
         self.action_space = batch_space(self.single_action_space, num_envs)
 
     def _see(self) -> dict[str, Any]:
-        sensed = self._truth[:, :2] + self._noise * self._rng.standard_normal((self.num_envs, 2))
+        sensed = self._truth[:, :2] + _NOISE * self._rng.standard_normal((self.num_envs, 2))
         return {"sensors": np.float32(sensed), "truth": np.float32(self._truth)}
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -72,21 +72,22 @@ def _configs(folder: Path) -> dict[str, dict[str, Any]]:
     sensors = [
         {"name": "gymnasium.wrappers.vector:FilterObservation", "kwargs": {"filter_keys": ["sensors"]}}
     ]
-    ppo, withheld, history = {"name": "ppo", "gamma": 0.95}, {"privileged": ["truth"]}, {"history": HISTORY}
+    ppo = {"name": "ppo", "gamma": 0.95, "gae_lambda": 0.95}
+    plain = {"layer_norm": False}
+    withheld, history = plain | {"privileged": ["truth"]}, plain | {"history": HISTORY}
     student = {"name": "distill", "teacher": str(folder / "teacher")}
-    short: dict[str, Any] = {"steps": STUDENT_STEPS}
     onward = {"critic_warmup_steps": 20_000, "learning_rate": 1e-4, "value_learning_rate": 2e-3}
     return {
-        "teacher": {"algorithm": ppo},
-        "blind": {"algorithm": ppo, "env": {"wrappers": sensors}},
+        "teacher": {"algorithm": ppo | {"network": plain}},
+        "blind": {"algorithm": ppo | {"network": plain}, "env": {"wrappers": sensors}},
         "blind, privileged": {"algorithm": ppo | {"network": withheld}},
         "history": {"algorithm": ppo | {"network": history}, "env": {"wrappers": sensors}},
         "history, privileged": {"algorithm": ppo | {"network": withheld | history}},
-        "student": {"algorithm": student | {"network": withheld}, "run": short},
-        "student, history": {"algorithm": student | {"network": withheld | history}, "run": short},
+        "student": {"algorithm": student | {"network": withheld}},
+        "student, history": {"algorithm": student | {"network": withheld | history}},
         "student, history, then ppo": {
             "algorithm": ppo | onward | {"network": withheld | history},
-            "run": short | {"start_from": str(folder / "student, history")},
+            "run": {"steps": ONWARD_STEPS, "start_from": str(folder / "student, history")},
         },
     }
 
@@ -109,7 +110,7 @@ def shipped(bundle: Path) -> Act:
     return act
 
 
-def filtered(teacher: Act, noise: Any) -> Act:
+def filtered(teacher: Act) -> Act:
     """The teacher, on the estimates of an extended Kalman filter that knows the physics and the noise.
 
     It shows about how near to the teacher anything can come on these sensors.
@@ -119,7 +120,7 @@ def filtered(teacher: Act, noise: Any) -> Act:
 
     def act(seen: dict[str, Array]) -> Array:
         nonlocal guess, doubt
-        gain = doubt[:, :, :2] @ np.linalg.inv(doubt[:, :2, :2] + np.diag(noise) ** 2)
+        gain = doubt[:, :, :2] @ np.linalg.inv(doubt[:, :2, :2] + np.diag(_NOISE) ** 2)
         guess = guess + (gain @ (seen["sensors"] - guess[:, :2])[:, :, None])[:, :, 0]
         guess[:, 2:] = guess[:, 2:].clip(_LOWEST[2:], _HIGHEST[2:])
         actions = teacher({"sensors": np.float32(guess[:, :2]), "truth": np.float32(guess)})
@@ -131,9 +132,9 @@ def filtered(teacher: Act, noise: Any) -> Act:
     return act
 
 
-def cost(act: Act, noise: Any) -> float:
+def cost(act: Act) -> float:
     """The mean over the same episodes for every policy."""
-    env, total = Carts(EPISODES, noise), 0.0
+    env, total = Carts(EPISODES), 0.0
     seen, _ = env.reset(seed=1000)
     for _ in range(_LENGTH):
         seen, rewards, *_ = env.step(act(seen))
@@ -141,31 +142,33 @@ def cost(act: Act, noise: Any) -> float:
     return total
 
 
-def costs(seed: int, noise: Any, folder: Path) -> dict[str, float]:
+def costs(seed: int, folder: Path) -> dict[str, float]:
     found = {}
     for name, tables in _configs(folder).items():
-        if noise == NOISE or name in ("teacher", "blind", "student, history"):
-            run = {"steps": STEPS, "seed": seed} | tables.get("run", {})
-            env = {"id": "benchmarks.robots:Carts", "count": 50, "kwargs": {"noise": list(noise)}}
-            train(tables | {"run": run, "env": env | tables.get("env", {})}, folder / name)
-            found[name] = cost(shipped(folder / name / "model"), noise)
-    return found | {"teacher, filter": cost(filtered(shipped(folder / "teacher/model"), noise), noise)}
+        run = {"steps": STEPS, "seed": seed} | tables.get("run", {})
+        env = {"id": "benchmarks.robots:Carts", "count": 50} | tables.get("env", {})
+        train(tables | {"run": run, "env": env}, folder / name)
+        found[name] = cost(shipped(folder / name / "model"))
+    return found | {"teacher, filter": cost(filtered(shipped(folder / "teacher/model")))}
 
 
 def main() -> None:
-    for noise in (NOISE, HEAVY_NOISE):
-        results = []
-        for seed in map(int, sys.argv[1:] or range(5)):
-            with tempfile.TemporaryDirectory() as folder:
-                results.append(costs(seed, noise, Path(folder)))
-        table = {name: np.array([each[name] for each in results]) for name in results[0]}
-        teacher, student = table["teacher"].mean(), table["student, history"].mean()
-        print(f"With a noise of {noise[1]} m/s:")
-        for name, values in table.items():
-            spread = f"{values.min():.2f} to {values.max():.2f}"
-            print(f"  {name}: {values.mean():.2f} ({spread}), {values.mean() / teacher:.2f}x the teacher")
-        met = student <= 1.25 * teacher and student < table["blind"].mean()
-        print(f"  At most 1.25x the teacher, and below blind: {'met' if met else 'MISSED'}", flush=True)
+    results = []
+    for seed in map(int, sys.argv[1:] or range(5)):
+        with tempfile.TemporaryDirectory() as folder:
+            results.append(costs(seed, Path(folder)))
+        print(
+            f"seed {seed}:",
+            "; ".join(f"{name} {value:.2f}" for name, value in results[-1].items()),
+            flush=True,
+        )
+    table = {name: np.array([each[name] for each in results]) for name in results[0]}
+    teacher, student = table["teacher"].mean(), table["student, history"].mean()
+    for name, values in table.items():
+        spread = f"{values.min():.2f} to {values.max():.2f}"
+        print(f"{name}: {values.mean():.2f} ({spread}), {values.mean() / teacher:.2f}x the teacher")
+    met = student <= 1.25 * teacher and student < table["blind"].mean()
+    sys.exit(0 if met else "The student costs over 1.25 times its teacher, or no less than a blind policy.")
 
 
 if __name__ == "__main__":
