@@ -59,9 +59,10 @@ def test_ppo_works_the_wind_out(trained):
 
 
 @pytest.mark.slow
-def test_sac_does_too_across_a_resume(tmp_path):
+@pytest.mark.parametrize("name", ["sac", "td3"])
+def test_off_policy_learners_do_too_across_a_resume(name, tmp_path):
     env = DRIFT | {"count": 1}
-    algorithm = OFF_POLICY | {"name": "sac", "train_freq": 1, "gradient_steps": 1, "network": NETWORK}
+    algorithm = OFF_POLICY | {"name": name, "train_freq": 1, "gradient_steps": 1, "network": NETWORK}
     for steps in (600, 2500):
         train({"run": {"steps": steps}, "env": env, "algorithm": algorithm}, tmp_path, resume=steps > 600)
     assert evaluate(tmp_path, 50).mean_return > BLIND_BEST * 0.8
