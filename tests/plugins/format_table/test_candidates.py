@@ -83,5 +83,6 @@ def test_an_agents_own_learner_fills_its_replay_from_a_table_but_takes_no_data_p
     with Agent(tables) as agent:
         assert agent.decide([1, 0], "key", candidates=[[1, 2, 3]]).value == 0
     tables |= {"data": {"path": str(file), "columns": columns}, "algorithm": {"name": "bandit"}}
-    with pytest.raises(RelayError, match=r"give that run as run\.start_from"):
-        Agent(tables | {"run": {"out": str(tmp_path / "other")}})
+    tables["run"] = {"out": str(tmp_path / "other")}
+    with pytest.raises(RelayError, match=r"give that run as run\.start_from"), Agent(tables) as agent:
+        agent.decide([1, 0], "key", candidates=[[1, 2, 3]])
