@@ -318,16 +318,20 @@ def test_with_only_a_memory_sink_they_close_at_shutdown(model):
     assert [each.rewards[0] for own in agent.get_trajectory_memory().values() for each in own] == [2]
 
 
-@pytest.mark.slow
-def test_a_server_joins_two_agents_and_never_finds_a_decision_stale(tmp_path):
-    tables = {
+def linked_tables(window):
+    return {
         "run": {"out": "run"},
         "spaces": SPACES,
         "algorithm": {"name": "ppo", "n_steps": 64, "n_epochs": 1},
         "transport": {"name": "zmq", "address": f"tcp://127.0.0.1:{free_port()}"},
-        "rewards": {"window_seconds": 3},
+        "rewards": {"window_seconds": window},
         "agent": {"learn": True},
     }
+
+
+@pytest.mark.slow
+def test_a_server_joins_two_agents_and_never_finds_a_decision_stale(tmp_path):
+    tables = linked_tables(window=3)
     own = write_config(tmp_path / "agent.toml", tables)
     config = write_config(
         tmp_path / "server.toml", tables | {"sinks": [{"name": "arrow", "directory": "log"}]}
@@ -351,14 +355,7 @@ def test_a_server_joins_two_agents_and_never_finds_a_decision_stale(tmp_path):
 
 @pytest.mark.slow
 def test_a_server_finds_pinned_decisions_stale_even_if_the_model_was_its_own(tmp_path):
-    tables = {
-        "run": {"out": "run"},
-        "spaces": SPACES,
-        "algorithm": {"name": "ppo", "n_steps": 64, "n_epochs": 1},
-        "transport": {"name": "zmq", "address": f"tcp://127.0.0.1:{free_port()}"},
-        "rewards": {"window_seconds": 0.1},
-        "agent": {"learn": True},
-    }
+    tables = linked_tables(window=0.1)
     config = write_config(tmp_path / "server.toml", tables)
     with started("serve", "training", config, log=tmp_path / "errors") as server:
         with Agent(config) as agent:
