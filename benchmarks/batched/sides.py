@@ -50,6 +50,7 @@ def train_ours(work: Workload, threads: int, seed: int, tick: Callable[[], None]
         "vf_coef": 1.0,
         "ent_coef": 0.01,
         "max_grad_norm": 1.0,
+        "adam_eps": 1e-8,
         "log_std_init": math.log(work.first_std),
         "normalize_observations": True,
         "normalize_rewards": False,

@@ -54,6 +54,9 @@ class PpoConfig:
     max_grad_norm: float = setting(
         0.5, "The limit on the gradient's norm, over both networks.", within(above=0)
     )
+    adam_eps: float = setting(
+        1e-5, "Adam's epsilon. A weight whose gradient is smaller than this learns slowly.", within(1e-12)
+    )
     target_kl: float | None = setting(
         None, "End an update once a minibatch's KL divergence passes 1.5 times this.", within(above=0)
     )

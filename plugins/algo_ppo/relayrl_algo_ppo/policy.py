@@ -49,7 +49,9 @@ class PpoPolicy:
         self._config, self.parts = config, parts
         self.policy = parts.policy(output_gain=0.01, log_std=config.log_std_init)
         self.critic = parts.network("value", 1, inputs=critic_size)
-        self.adam = parts.optimizer(self.policy, self.critic, eps=1e-5, max_norm=config.max_grad_norm)
+        self.adam = parts.optimizer(
+            self.policy, self.critic, eps=config.adam_eps, max_norm=config.max_grad_norm
+        )
         self.step = parts.gradient_step(self._step)
         self._rewards = nets.RewardScaler(config.gamma) if config.normalize_rewards else None
         self._warmup_left = 0

@@ -195,3 +195,18 @@ config = {"run": {"steps": 128}, "env": {"id": "CartPole-v1"}, "algorithm": algo
 assert relayrl_core.train(config, sys.argv[1]).updates and "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", program, tmp_path / "run"], check=True)
+
+
+def test_a_gradient_that_is_clipped_to_below_adam_eps_moves_the_weights_less(make_learner, make_batch):
+    def first_move(**settings):
+        rate = Schedule.constant(0.01)
+        learner = make_learner(
+            ACTION, n_steps=64, n_epochs=1, learning_rate=rate, max_grad_norm=1e-7, **settings
+        )
+        before = stored(learner.state()).arrays["value.0.weight"]
+        learner.learn({"default": make_batch(ACTION, [64])}, 64, 0.0)
+        return np.abs(learner.state().arrays["value.0.weight"] - before).max()
+
+    # Adam's first step is rate * g / (|g| + eps), and here |g| <= 1e-7.
+    assert first_move(adam_eps=1e-12) == pytest.approx(0.01, rel=0.01)
+    assert first_move() < 0.01 * 1e-7 / 1e-5
