@@ -52,6 +52,7 @@ def train_ours(work: Workload, threads: int, seed: int, tick: Callable[[], None]
         "max_grad_norm": 1.0,
         "adam_eps": 1e-8,
         "log_std_init": math.log(work.first_std),
+        "std_type": "scalar",
         "normalize_observations": True,
         "normalize_rewards": False,
         "network": {

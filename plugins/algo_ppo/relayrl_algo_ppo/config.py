@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import attrs
 
@@ -69,6 +69,10 @@ class PpoConfig:
     normalize_advantage: bool = setting(True, "Standardise the advantages of each minibatch.")
     log_std_init: float = setting(
         0.0, "The first log standard deviation of continuous actions, whose bounds are ±1.", within(-20, 5)
+    )
+    std_type: Literal["log", "scalar"] = setting(
+        "log",
+        'What moves by the step size: that logarithm, or with "scalar" the standard deviation, as in rsl_rl.',
     )
     normalize_observations: bool = setting(
         True, "Standardise Box observations by running moments; clip them to ±10."

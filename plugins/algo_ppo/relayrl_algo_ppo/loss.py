@@ -5,6 +5,7 @@ from relayrl_core import Head
 from relayrl_nets import Network, Steps, Tensor
 
 _LOWEST_RATE, _HIGHEST_RATE = 1e-5, 1e-2
+_MOST_STD_FACTOR = 20.0  # Without a limit, one step could take a small standard deviation to nothing.
 
 
 def adapted_rate(rate: Tensor, kl: Tensor, desired_kl: float, factor: Tensor) -> Tensor:
@@ -12,6 +13,11 @@ def adapted_rate(rate: Tensor, kl: Tensor, desired_kl: float, factor: Tensor) ->
     lower = (rate / factor).maximum(rate.clamp(max=_LOWEST_RATE))
     higher = (rate * factor).minimum(rate.clamp(min=_HIGHEST_RATE))
     return nets.where(kl > 2 * desired_kl, lower, nets.where(kl < desired_kl / 2, higher, rate)).detach()
+
+
+def rate_for_log_std(rate: Tensor, log_std: Tensor) -> Tensor:
+    """The step size at which the standard deviations themselves move by about `rate`."""
+    return rate * (-log_std.mean()).exp().clamp(max=_MOST_STD_FACTOR).detach()
 
 
 def ppo_loss(

@@ -12,7 +12,7 @@ from gymnasium import spaces as gym
 import relayrl_nets as nets
 from relayrl_algo_ppo.advantage import Floats, gae
 from relayrl_algo_ppo.config import PpoConfig
-from relayrl_algo_ppo.loss import adapted_rate, ppo_loss
+from relayrl_algo_ppo.loss import adapted_rate, ppo_loss, rate_for_log_std
 from relayrl_algo_ppo.minibatches import epoch, split
 from relayrl_core import Batch, ConfigError, Context, Head, InputError, Model, RelayError, Spaces, State
 from relayrl_nets import Tensor
@@ -87,7 +87,10 @@ class PpoPolicy:
             nets.stop_above(figures["approx_kl"], 1.5 * config.target_kl)
         if config.desired_kl is not None and rate_factor is not None:
             figures["rate"] = rate = adapted_rate(rate, figures["approx_kl"], config.desired_kl, rate_factor)
-        self.adam.minimize(loss, rate, {} if value_rate is None else {"value.": value_rate})
+        rates = {} if value_rate is None else {"value.": value_rate}
+        if config.std_type == "scalar" and self.parts.head.parameters:
+            rates["policy.log_std"] = rate_for_log_std(rate, self.policy.weight("log_std"))
+        self.adam.minimize(loss, rate, rates)
         return figures
 
     def update(

@@ -210,3 +210,14 @@ def test_a_gradient_that_is_clipped_to_below_adam_eps_moves_the_weights_less(mak
     # Adam's first step is rate * g / (|g| + eps), and here |g| <= 1e-7.
     assert first_move(adam_eps=1e-12) == pytest.approx(0.01, rel=0.01)
     assert first_move() < 0.01 * 1e-7 / 1e-5
+
+
+@pytest.mark.parametrize(
+    ("std_type", "std", "move"), [("log", 0.25, 0.01), ("scalar", 0.25, 0.04), ("scalar", 0.01, 0.2)]
+)
+def test_a_scalar_std_moves_by_the_step_size_itself(make_learner, make_batch, std_type, std, move):
+    action, first = gym.Box(-1, 1, (2,)), np.log(std)
+    settings = {"n_steps": 64, "n_epochs": 1, "learning_rate": Schedule.constant(0.01), "adam_eps": 1e-12}
+    learner = make_learner(action, std_type=std_type, log_std_init=float(first), **settings)
+    learner.learn({"default": make_batch(action, [64])}, 64, 0.0)
+    np.testing.assert_allclose(np.abs(learner.state().arrays["policy.log_std"] - first), move, rtol=1e-3)
