@@ -3,19 +3,21 @@
 import os
 import weakref
 from collections.abc import Callable
+from typing import Any
 
-_listeners: set["weakref.WeakMethod[Callable[[], None]]"] = set()
+# Not `weakref.WeakMethod`, whose own callback can fail, and print that, while the interpreter exits.
+_listeners = weakref.WeakKeyDictionary[Any, set[Callable[[Any], None]]]()
 
 
-def after_fork(method: Callable[[], None]) -> None:
+def after_fork(method: Any) -> None:
     """Has a bound method called in each new fork, for as long as its object lives."""
-    _listeners.add(weakref.WeakMethod(method, _listeners.discard))
+    _listeners.setdefault(method.__self__, set()).add(method.__func__)
 
 
 def _tell() -> None:
-    for listener in list(_listeners):
-        if (method := listener()) is not None:
-            method()
+    for listener, functions in list(_listeners.items()):
+        for function in functions:
+            function(listener)
 
 
 if hasattr(os, "register_at_fork"):
