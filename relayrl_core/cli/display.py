@@ -31,7 +31,8 @@ def describe_metrics(metrics: Mapping[str, float]) -> list[str]:
         f"{word} {format_figure(metrics[n], usual)}" for n, (word, usual) in amounts.items() if n in metrics
     ]
     named += [f"{word} {_format_share(metrics[name])}" for name, word in shares.items() if name in metrics]
-    named += [f"held-out loss {metrics[name]:.4g}" for name in ("held_out_loss",) if name in metrics]
+    errors = {"held_out_loss": "held-out loss", "reward_error": "reward error"}
+    named += [f"{words} {metrics[name]:.4g}" for name, words in errors.items() if name in metrics]
     return named + [f"{name} {value:.4g}" for name, value in metrics.items() if name.startswith("info.")]
 
 
