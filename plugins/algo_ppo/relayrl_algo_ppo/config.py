@@ -24,6 +24,7 @@ class PpoConfig:
         "n_steps": 2048,
         "batch_size": 64,
         "gamma": 0.99,
+        "gae_lambda": 0.95,
         "ent_coef": 0.0,
         "normalize_observations": False,
         "normalize_rewards": False,
@@ -40,7 +41,7 @@ class PpoConfig:
     batch_size: int = setting(None, "Steps in a minibatch. By default a quarter of a rollout.", within(1))
     n_epochs: int = setting(10, "Passes over the steps in an update.", within(1))
     gamma: float = setting(0.995, "The discount.", within(0, 1))
-    gae_lambda: float = setting(0.95, "Lower gives advantages less variance and more bias.", within(0, 1))
+    gae_lambda: float = setting(0.92, "Lower gives advantages less variance and more bias.", within(0, 1))
     clip_range: Schedule = setting(
         Schedule.constant(0.2), "How far from 1 a probability ratio is rewarded for moving.", within(0)
     )

@@ -18,6 +18,7 @@ SB3_DEFAULTS: dict[str, dict[str, Any]] = {
         "n_steps": 2048,
         "batch_size": 64,
         "gamma": 0.99,
+        "gae_lambda": 0.95,
         "ent_coef": 0.0,
     },
     "dqn": {
