@@ -35,16 +35,23 @@ def _check_ent_coef(config: Any, field: "attrs.Attribute[Any]", value: Schedule 
 class SacConfig(TunedReplayConfig):
     former_defaults: ClassVar[Mapping[str, Any]] = {
         **TunedReplayConfig.former_defaults,
+        "recency": 0.0,
         "tau": 0.005,
         "ent_coef": "auto",
         "target_entropy": "auto",
         "target_choice_entropy": 0.2,
         "policy_delay": 1,
         "batch_norm": False,
+        "clipped_double_q": True,
         "random_correlation": 0.0,
     }
     weights_depend_on: ClassVar[tuple[str, ...]] = (*TunedReplayConfig.weights_depend_on, "batch_norm")
 
+    recency: float = setting(
+        None,
+        "How much more often newer steps are replayed; 0 is uniform. By default 2 with continuous actions.",
+        within(0, 10),
+    )
     tau: float = setting(0.02, "How far the target critics move to the critics.", within(high=1, above=0))
     target_update_interval: int = setting(1, "Gradient steps between moves of the targets.", within(1))
     ent_coef: Schedule | str = setting(
@@ -52,9 +59,10 @@ class SacConfig(TunedReplayConfig):
         'The temperatures: fixed, "auto" to learn them from 1, or like "auto_0.03", the default without a choice.',
         _check_ent_coef,
     )
-    target_entropy: float | Literal["auto"] = setting(
+    target_entropy: Schedule | Literal["auto"] = setting(
         None,
-        'The entropy to keep in the continuous actions, with bounds of ±1. By default -0.5 for each; "auto" is -1.',
+        "The entropy to keep in the continuous actions, with bounds of ±1. By default it falls from -0.5 to -1.5 "
+        'for each; "auto" is -1.',
     )
     target_choice_entropy: float = setting(
         0.5, "The entropy to keep in the choice, as a share of ln K for K allowed options.", within(0, 1)
@@ -63,6 +71,11 @@ class SacConfig(TunedReplayConfig):
     batch_norm: bool = setting(
         None,
         "The critics standardise their layers over the minibatch. By default if they have 24 inputs or more.",
+    )
+    clipped_double_q: bool | Literal["auto"] = setting(
+        None,
+        'A value is the lower of the two critics\', and not their mean. "auto", the default with continuous '
+        "actions, is true once an episode has terminated.",
     )
     n_quantiles: int | None = setting(
         None, "Quantiles that each critic learns, as in TQC. By default one mean.", within(1, 1024)
@@ -97,11 +110,17 @@ class SacConfig(TunedReplayConfig):
         head, leaves = Head(context.spaces.actions), context.spaces.observations.leaves.values()
         parameters = head.parameters
         inputs = parameters + sum(leaf.size for leaf in leaves)
+        # Wide draws find a good way to act, and narrow ones let the critics value the actions that the model takes.
+        first, last = (-1.0, -1.0) if context.steps is None else (-0.5, -1.5)
         return fill_in(
             super().settled(context),
             # A softmax that has settled on an option hardly leaves it, so a choice begins hot.
             ent_coef="auto" if head.choices else "auto_0.03",
-            target_entropy=-0.5 * parameters,
+            target_entropy=Schedule(first * parameters, last * parameters),
+            recency=2.0 if parameters and not self.prioritized else 0.0,
+            # Caution pays where a mistake ends the episode, and elsewhere only slows learning (Lee et al. 2025,
+            # arXiv:2502.15280).
+            clipped_double_q="auto" if parameters else True,
             batch_norm=parameters > 0 and inputs >= _INPUTS_FOR_BATCH_NORM,
             random_correlation=usual_correlation(context),
         )

@@ -43,9 +43,11 @@ class SacLearner(nets.OffPolicy):
         )
 
     def _schedule(self, number: int, progress: float) -> dict[str, Any]:
-        config = self.config
+        config, entropy = self.config, self.config.target_entropy
         return {
+            "target_entropy": -float(self.parts.head.parameters) if entropy == "auto" else entropy(progress),
             "ent_coef": None if isinstance(config.ent_coef, str) else config.ent_coef(progress),
+            "clipped": self.terminates if config.clipped_double_q == "auto" else config.clipped_double_q,
             "follow": number % config.target_update_interval == 0,
             "improve": number % config.policy_delay == 0 and not self.warming_up,
             "anchor": self.anchor,
@@ -55,8 +57,10 @@ class SacLearner(nets.OffPolicy):
         self,
         steps: nets.Steps,
         rate: Tensor,
+        target_entropy: Tensor,
         ent_coef: Tensor | None,
         follow: bool,
+        clipped: bool = True,
         improve: bool = True,
         anchor: Tensor | None = None,
     ) -> dict[str, Tensor]:
@@ -64,7 +68,8 @@ class SacLearner(nets.OffPolicy):
         learned = networks.temperatures().detach().exp()
         temperatures = Pair(*learned) if ent_coef is None else Pair(ent_coef, ent_coef)
 
-        critics, targets = networks.critics, networks.target_critics
+        critics = attrs.evolve(networks.critics, clipped=clipped)
+        targets = attrs.evolve(networks.target_critics, clipped=clipped)
         if config.batch_norm:
             critics, targets = with_statistics(head, networks.actor, steps, critics, targets)
         loss, errors = critic_loss(head, networks.actor, critics, targets, steps, config.gamma, temperatures)
@@ -73,7 +78,8 @@ class SacLearner(nets.OffPolicy):
         if not config.batch_norm:
             networks.critic_adam.minimize(loss, rate)
         if improve:
-            figures |= self._improve(steps, critics.held(), rate, temperatures, ent_coef is None, anchor)
+            tuned_to = target_entropy if ent_coef is None else None
+            figures |= self._improve(steps, critics.held(), rate, temperatures, tuned_to, anchor)
         if config.batch_norm:
             networks.critic_adam.minimize(loss, rate)
         if follow:
@@ -88,18 +94,18 @@ class SacLearner(nets.OffPolicy):
         critics: Critics,
         rate: Tensor,
         temperatures: Pair,
-        tuning: bool,
+        target_entropy: Tensor | None,
         anchor: Tensor | None,
     ) -> dict[str, Tensor]:
+        """Moves the actor, and with a `target_entropy` the temperatures too."""
         config, head, networks = self.config, self.parts.head, self.networks
         log_temperatures = Pair(*networks.temperatures())
         loss, entropies = actor_loss(head, networks.actor, critics, steps, temperatures, anchor)
         networks.actor_adam.minimize(loss, rate)
         figures = {"actor_loss": loss}
-        if tuning:
-            target = -head.parameters if config.target_entropy == "auto" else config.target_entropy
+        if target_entropy is not None:
             loss = temperature_loss(
-                head, log_temperatures, entropies, steps.masks, config.target_choice_entropy, target
+                head, log_temperatures, entropies, steps.masks, config.target_choice_entropy, target_entropy
             )
             networks.temperature_adam.minimize(loss, rate)
         if head.parameters:

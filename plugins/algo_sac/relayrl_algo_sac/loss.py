@@ -5,8 +5,9 @@ parameters `a` drawn from the actor and `p` its probabilities for the choice, a 
 
     V(s) = sum_k p_k min(Q1, Q2)(s, a)_k + T_choice entropy(p) - T_parameters log density(a)
 
-With quantile critics (Kuznetsov et al. 2020, arXiv:2005.04269), the minimum gives way to their mean for the actor,
-and in a target to all but the highest of their quantiles.
+Critics that are not `clipped` give their mean in place of the minimum. With quantile critics (Kuznetsov et al. 2020,
+arXiv:2005.04269), the minimum gives way to their mean for the actor, and in a target to all but the highest of
+their quantiles.
 """
 
 import math
@@ -59,8 +60,10 @@ def soft_value(
     first, second = critics(observations, parameters)
     if quantiles:
         values = nets.cat([first, second], 2).sort(2).values[:, :, : 2 * first.shape[2] - critics.dropped]
+    elif critics.levels is not None:
+        values = (first + second).mean(2) * 0.5
     else:
-        values = first.minimum(second) if critics.levels is None else (first + second).mean(2) * 0.5
+        values = first.minimum(second) if critics.clipped else (first + second) * 0.5
     bonus: Tensor = 0 if entropy is None else temperatures.parameters * entropy
     if head.logits:
         log_probs = nets.masked(outputs[:, : head.logits], masks).log_softmax(1)
@@ -140,7 +143,7 @@ def temperature_loss(
     entropies: Pair,
     masks: Tensor,
     choice_share: float,
-    target_entropy: float,
+    target_entropy: Tensor,
 ) -> Tensor:
     """Each temperature rises while its entropy is below its target, and falls while it is above."""
     loss: Tensor = 0

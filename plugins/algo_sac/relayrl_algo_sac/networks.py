@@ -24,6 +24,8 @@ class Critics:
     levels: Callable[[], Tensor] | None = None
     dropped: int = 0
     """How many of the twins' highest quantiles a target leaves out."""
+    clipped: bool = True
+    """Whether a value is the lower of the twins', and not their mean."""
     statistics: Sequence[Any] = ((), ())
     """Each twin's, for batch normalisation."""
 

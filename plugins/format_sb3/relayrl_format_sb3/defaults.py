@@ -39,6 +39,8 @@ SB3_DEFAULTS: dict[str, dict[str, Any]] = {
         "target_entropy": "auto",
         "policy_delay": 1,
         "batch_norm": False,
+        "clipped_double_q": True,
+        "recency": 0.0,
         "random_correlation": 0.0,
     },
     "td3": {**_REPLAY, "learning_rate": 1e-3, "tau": 0.005, "noise_std": 0.0, "random_correlation": 0.0},

@@ -111,6 +111,9 @@ class ReplayConfig:
         1, "Minibatches in an update; -1 for one per environment step.", check_gradient_steps
     )
     n_steps: int = setting(1, "Rewards that a target adds up before it bootstraps.", within(1, 1000))
+    recency: float = setting(
+        0.0, "How much more often newer steps are replayed; 0 is uniform.", within(0, 10)
+    )
     prioritized: bool = setting(False, "Replay steps with large errors more often.")
     priority_alpha: float = setting(0.6, "The exponent of the priorities; 0 is uniform.", within(0, 1))
     priority_beta: Schedule = setting(

@@ -11,6 +11,7 @@ from relayrl_nets.engines.minibatch import Minibatch, Numbers, cut_columns
 from relayrl_nets.parts import Parts
 from relayrl_nets.replay.hindsight import Hindsight
 from relayrl_nets.replay.minibatches import DrawnAhead
+from relayrl_nets.replay.recency import Recency
 from relayrl_nets.replay.recordings import read_batches
 from relayrl_nets.replay.rewards import RewardScaler
 from relayrl_nets.saved import check_setting
@@ -62,6 +63,10 @@ class OffPolicy:
                 "algorithm.her cannot be used with algorithm.network.history, since a step with another goal has "
                 "no past. Remove one of them."
             )
+        if config.prioritized and config.recency:
+            raise ConfigError(
+                "algorithm.prioritized and algorithm.recency each decide how steps are drawn. Remove one of them."
+            )
         self._config, self.parts, self.step = config, parts, parts.gradient_step(step)
         self._numbers, self._noises, self._epsilon = numbers, noises, epsilon
         self._random_correlation = random_correlation
@@ -82,6 +87,10 @@ class OffPolicy:
         most = 1 if alone else max(_NUMBERS_TOGETHER // (config.batch_size * parts.encoder.size), 1)
         self._drawn = DrawnAhead(self._draw, config.batch_size, most, self.update_steps / self.interval)
         self.seen = self.gradient_steps = self._warm_at = 0
+        self.terminates = False
+        """Whether any episode has terminated so far. One that was only truncated has not."""
+        self._last_stored = 0
+        """How many steps the newest batch had."""
         self._owed = 0
         """The gradient steps that are earned but not yet taken, times `interval` to keep the count whole."""
         self._exploring, self._progress = config.learning_starts > 0, 0.0
@@ -180,7 +189,10 @@ class OffPolicy:
 
     def _draw(self, rows: int) -> dict[str, Any]:
         config, parts, beta = self._config, self.parts, self._config.priority_beta(self._progress)
-        drawn = self.replay.sample(rows, parts.rng, beta, n_steps=config.n_steps, gamma=config.gamma)
+        recency = Recency(config.recency, max(self._last_stored, self.interval)) if config.recency else None
+        drawn = self.replay.sample(
+            rows, parts.rng, beta, n_steps=config.n_steps, gamma=config.gamma, recency=recency
+        )
         self._slots = drawn.slots
         if self._rewards is not None:
             drawn.rewards = self._rewards.scale(drawn.rewards)
@@ -198,7 +210,8 @@ class OffPolicy:
                 self.parts.observe(relabelled)
             if self._rewards is not None:
                 self._rewards(batch)
-            self.seen += steps
+            self.terminates |= bool(batch.terminated.any())
+            self.seen, self._last_stored = self.seen + steps, steps
             self._exploring &= self.seen < self._config.learning_starts
 
     def _fill(self) -> None:
@@ -220,6 +233,7 @@ class OffPolicy:
             "owed": self._owed,
             "exploring": self._exploring,
             "progress": self._progress,
+            "terminates": self.terminates,
         }
         arrays, drawn = self._drawn.state()
         arrays |= self._rewards.state() if self._rewards else {}
@@ -230,6 +244,7 @@ class OffPolicy:
         values = self.parts.restore(state, "seen", "owed", "exploring")
         self.seen, self._owed, self._exploring = values["seen"], values["owed"], values["exploring"]
         self._progress, self._warm_at = values.get("progress", 0.0), values.get("warm_at", 0)
+        self.terminates = values.get("terminates", True)
         self._drawn.restore(state.arrays, values.get("drawn", []))
         self.gradient_steps, self._unread = max(adam.steps for adam in self.parts.optimizers), None
         if self._rewards is not None:
@@ -243,6 +258,7 @@ class OffPolicy:
     def start_from(self, models: Mapping[str, Model], state: State | None) -> None:
         if (state := self.parts.fitting_state(state)) is not None:
             self._check_rewards(state)
+            self.terminates = state.values.get("terminates", True)
             if self._rewards is not None:
                 self._rewards.restore_scale(state.arrays)
         self.parts.start_from(models, state)

@@ -28,6 +28,8 @@ _PLAIN_SAC = PLAIN | {
     "ent_coef": "auto",
     "target_entropy": "auto",
     "target_choice_entropy": 0.2,
+    "clipped_double_q": True,
+    "recency": 0.0,
 }
 
 

@@ -39,7 +39,7 @@ def test_each_temperature_moves_towards_its_own_target(choice_rises, parameters_
     # No entropy can pass ln 3 for the choice, or 3 ln 2 for the parameters.
     targets = {
         "target_choice_entropy": float(choice_rises),
-        "target_entropy": 3.0 if parameters_rise else -3.0,
+        "target_entropy": Schedule.constant(3.0 if parameters_rise else -3.0),
     }
     figures = feed(make_learner(HYBRID, ent_coef="auto_0.5", **targets), make_batch(HYBRID, [10]))
     for name, rises in (("choice_ent_coef", choice_rises), ("ent_coef", parameters_rise)):
@@ -185,3 +185,26 @@ def test_only_the_random_actions_are_correlated_by_default():
     assert learner.models()[SOLE_POLICY].metadata.meaning.noise_correlation == 0.9
     feed(learner, make_batch(BOX, [6]))
     assert learner.models()[SOLE_POLICY].metadata.meaning.noise_correlation == 0
+
+
+@pytest.mark.parametrize("terminated", [False, True])
+def test_by_default_the_critics_are_clipped_once_an_episode_has_terminated(terminated):
+    batch = make_batch(BOX, [20], terminated=np.array([terminated]), truncated=np.array([not terminated]))
+    first, resumed, alike, other = (
+        make_learner(BOX, clipped_double_q=each, policy_delay=2)
+        for each in (None, None, terminated, not terminated)
+    )
+    for learner in (first, alike, other):
+        feed(learner, batch)
+    resumed.restore(first.state())
+    losses = [feed(each, make_batch(BOX, [4]))["critic_loss"] for each in (first, resumed, alike, other)]
+    assert losses[0] == losses[1] == losses[2] != losses[3]
+
+
+def test_the_target_entropy_follows_its_schedule():
+    learners = [make_learner(BOX, target_entropy=Schedule(3.0, -3.0)) for _ in range(2)]
+    early, late = (
+        feed(learner, make_batch(BOX, [20]), progress)["ent_coef"]
+        for learner, progress in zip(learners, (0.0, 1.0), strict=True)
+    )
+    assert early > 1 > late

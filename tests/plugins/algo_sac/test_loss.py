@@ -12,7 +12,7 @@ from tests.plugins.algo_sac.stock import BOX, CHOICE, HYBRID, make_batch, make_l
 PATHS = pytest.mark.parametrize("autograd", [False, True])
 
 
-def differentiate(learner, batch, rows, **changed):
+def differentiate(learner, batch, rows, clipped=True, **changed):
     """The figures, and the gradients, which are Adam's first moments after its first step."""
     learner.replay.add(batch)
     rng, networks = np.random.default_rng(1), learner.networks
@@ -23,7 +23,8 @@ def differentiate(learner, batch, rows, **changed):
     columns |= {
         name: rng.standard_normal((rows, count)) if count else None for name in ("noise", "next_noise")
     }
-    figures = learner.step.run([columns | changed], rate=0.0, ent_coef=None, follow=False)
+    numbers = {"target_entropy": -float(count), "ent_coef": None, "follow": False, "clipped": clipped}
+    figures = learner.step.run([columns | changed], rate=0.0, **numbers)
     state = learner.state().arrays
     return figures | {
         name.partition(".first.")[2]: array for name, array in state.items() if ".first." in name
@@ -118,6 +119,19 @@ def test_the_target_is_the_exact_expectation_over_allowed_choices(autograd):
 
 
 @PATHS
+@pytest.mark.parametrize(("clipped", "future", "present"), [(True, 4, 1), (False, 5, 1.5)])
+def test_a_value_is_the_lower_of_the_twins_or_their_mean(clipped, future, present, autograd):
+    action = gym.Discrete(1)  # One option has no entropy.
+    learner = make_learner(action, gamma=0.5, network={"autograd": autograd})
+    for name, target, own in (("critic1", [4], [2]), ("critic2", [6], [1])):
+        set_outputs(learner.networks.targets.parameters, name, target)
+        set_outputs(learner.networks.critic_adam.parameters, name, own)
+    found = differentiate(learner, make_batch(action, [5], rewards=np.ones(5, np.float32)), 8, clipped)
+    assert found["critic1.2.bias"] == pytest.approx([2 - (1 + 0.5 * future)])
+    assert found["actor_loss"] == pytest.approx(-present)
+
+
+@PATHS
 def test_one_allowed_choice_of_a_thousand_with_huge_logits_stays_finite(autograd):
     action = gym.Discrete(1000)
     learner = make_learner(action, network={"autograd": autograd})
@@ -171,7 +185,9 @@ def test_an_anchor_adds_the_distance_from_the_replays_actions():
         columns = learner.parts.columns(learner.replay.sample(1, np.random.default_rng(0)))
         columns |= dict.fromkeys(("noise", "next_noise"), np.zeros((1, 3)))
         losses.append(
-            learner.step.run([columns], rate=0.0, ent_coef=None, follow=False, anchor=anchor)["actor_loss"]
+            learner.step.run(
+                [columns], rate=0.0, target_entropy=0.0, ent_coef=None, follow=False, anchor=anchor
+            )["actor_loss"]
         )
     distance = math.log(3) + np.square(columns["actions"][0, 1:]).mean()
     assert losses[1] == pytest.approx(losses[0] + 0.5 * abs(losses[0]) * distance, abs=1e-5)

@@ -76,6 +76,7 @@ def test_an_entry_is_carried_over(encoding, tmp_path):
             "clip_range": 0.2,
             "batch_size": 64,
             "gamma": 0.99,
+            "gae_lambda": 0.95,
             "ent_coef": 0.0,
             "normalize_observations": True,
             "normalize_rewards": False,

@@ -16,6 +16,7 @@ from relayrl_nets.replay.frames import Frames, stack_axis
 from relayrl_nets.replay.lists import lists_beyond, pack_lists, unpack_lists
 from relayrl_nets.replay.priorities import SumTree
 from relayrl_nets.replay.ram import available_bytes, copy_releasing
+from relayrl_nets.replay.recency import Recency
 from relayrl_nets.replay.streams import Streams
 
 _LEAST_ERROR = 1e-6  # So that every step can be drawn again.
@@ -218,7 +219,14 @@ class Replay:
         return serials, reached
 
     def sample(
-        self, count: int, rng: np.random.Generator, beta: float = 1.0, *, n_steps: int = 1, gamma: float = 1.0
+        self,
+        count: int,
+        rng: np.random.Generator,
+        beta: float = 1.0,
+        *,
+        n_steps: int = 1,
+        gamma: float = 1.0,
+        recency: Recency | None = None,
     ) -> Transitions:
         """Draws with replacement, from a replay that is not empty.
 
@@ -226,10 +234,9 @@ class Replay:
         """
         columns = self._columns
         if self._tree is None:
-            filled = min(self._written, self._capacity)
-            slots, weights = rng.integers(filled, size=count), np.ones(count, np.float32)
+            slots, weights = self._any_slots(count, rng, recency), np.ones(count, np.float32)
             while len(again := (~columns["has_step"].take(slots)).nonzero()[0]):
-                slots[again] = rng.integers(filled, size=len(again))
+                slots[again] = self._any_slots(len(again), rng, recency)
         else:
             slots = self._tree.draw(count, rng)
             priorities = self._tree.values[slots]
@@ -258,6 +265,13 @@ class Replay:
             discounts=discounts,
             weights=weights,
         )
+
+    def _any_slots(self, count: int, rng: np.random.Generator, recency: Recency | None) -> Integers:
+        """Filled slots, which need not have a step."""
+        filled = min(self._written, self._capacity)
+        if recency is None:
+            return rng.integers(filled, size=count)
+        return (self._written - 1 - recency.ages(count, filled, rng)) % self._capacity
 
     def _observations_at(self, slots: Integers) -> Columns:
         return {path: column.take(slots, 0) for path, column in self._observations.items()}
