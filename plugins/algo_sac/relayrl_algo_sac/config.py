@@ -24,6 +24,13 @@ def first_temperature(ent_coef: str) -> float:
     raise ValueError('it must be a number, a schedule, "auto", or like "auto_0.1" with a start above 0')
 
 
+def _usual_n_steps(parameters: int) -> int:
+    """A longer sum of rewards sees through a plant's delays. But those rewards were earned by earlier policies'
+    actions, and the more numbers an action has, the further those are from the present policy's.
+    """
+    return 3 if parameters <= 3 else 2 if parameters <= 6 else 1
+
+
 def _check_ent_coef(config: Any, field: "attrs.Attribute[Any]", value: Schedule | str) -> None:
     if isinstance(value, str):
         first_temperature(value)
@@ -47,6 +54,11 @@ class SacConfig(TunedReplayConfig):
     }
     weights_depend_on: ClassVar[tuple[str, ...]] = (*TunedReplayConfig.weights_depend_on, "batch_norm")
 
+    n_steps: int = setting(
+        None,
+        "Rewards that a target adds up before it bootstraps. By default 3, or fewer with many continuous actions.",
+        within(1, 1000),
+    )
     recency: float = setting(
         None,
         "How much more often newer steps are replayed; 0 is uniform. By default 2 with continuous actions.",
@@ -117,6 +129,7 @@ class SacConfig(TunedReplayConfig):
             # A softmax that has settled on an option hardly leaves it, so a choice begins hot.
             ent_coef="auto" if head.choices else "auto_0.03",
             target_entropy=Schedule(first * parameters, last * parameters),
+            n_steps=_usual_n_steps(parameters),
             recency=2.0 if parameters and not self.prioritized else 0.0,
             # Caution pays where a mistake ends the episode, and elsewhere only slows learning (Lee et al. 2025,
             # arXiv:2502.15280).
