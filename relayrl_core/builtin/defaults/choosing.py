@@ -71,6 +71,9 @@ def choose(overrides: Sequence[str], in_folder: bool = True) -> list[str]:
     if name == "ppo":
         # A short episode needs only a short horizon, and PPO learns more surely with one.
         chosen["algorithm.gamma"] = 0.99 if time_limit and time_limit <= _SHORT_EPISODE else 0.995
+    elif name == "sac" and time_limit:
+        # A horizon of half an episode. With less, it does not foresee a fall, and with more its values are noisy.
+        chosen["algorithm.gamma"] = round(min(max(1 - 2 / time_limit, 0.96), 0.995), 3)
     added = [
         f"{key}={json.dumps(stored.get(key, value))}" for key, value in chosen.items() if key not in given
     ]

@@ -54,6 +54,13 @@ def test_the_algorithm_follows_from_the_spaces_and_the_steps(given, name):
     assert read_document({}, chosen).tables["algorithm"]["name"] == name
 
 
+@pytest.mark.parametrize(("limit", "gamma"), [(10, 0.96), (100, 0.98), (240, 0.992), (1000, 0.995)])
+def test_sacs_discount_follows_the_time_limit(limit, gamma):
+    overrides = ["env.id=Pendulum-v1", "run.steps=1000", f"env.kwargs.max_episode_steps={limit}"]
+    chosen = registry().hook.relayrl_choose_settings(overrides=overrides)
+    assert read_document({}, chosen).tables["algorithm"]["gamma"] == gamma
+
+
 def test_it_says_what_it_chose_and_saves_that(caplog):
     caplog.set_level(logging.INFO, "relayrl")
     assert main(["train", "--env", "CartPole-v1", "--steps", "300"]) == 0
