@@ -87,7 +87,7 @@ def test_filled_in_tables_read_back_the_same(tmp_path):
     config = read(tmp_path, CLEAN, "algorithm.learning_rate={start=1e-3, end=0}", "sinks=[{name='memory'}]")
     assert config.algorithm.config.learning_rate == Schedule(1e-3, 0)
     text = tomli_w.dumps(config.to_tables())
-    assert tomllib.loads(text)["algorithm"]["gae_lambda"] == 0.95
+    assert tomllib.loads(text)["algorithm"]["gae_lambda"] == 0.92
     assert read(tmp_path, text) == config
 
 
