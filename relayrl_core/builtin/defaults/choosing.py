@@ -72,14 +72,21 @@ def choose(overrides: Sequence[str], in_folder: bool = True) -> list[str]:
         # A short episode needs only a short horizon, and PPO learns more surely with one.
         chosen["algorithm.gamma"] = 0.99 if time_limit and time_limit <= _SHORT_EPISODE else 0.995
     elif name == "sac" and time_limit:
-        # A horizon of half an episode. With less, it does not foresee a fall, and with more its values are noisy.
-        chosen["algorithm.gamma"] = round(min(max(1 - 2 / time_limit, 0.96), 0.995), 3)
+        chosen["algorithm.gamma"] = _discount_for_sac(task, time_limit)
     added = [
         f"{key}={json.dumps(stored.get(key, value))}" for key, value in chosen.items() if key not in given
     ]
     if not stored:
         _announce(check_config(read_document({}, [*overrides, *added])), task, reason)
     return added
+
+
+def _discount_for_sac(task: Task, time_limit: int) -> float:
+    """A horizon of half an episode. With less it does not foresee a fall, and with more its values are noisy."""
+    numbers = max(Head(spaces.actions).parameters for spaces in task.agents.values())
+    # With a larger action its targets sum fewer rewards, so a long horizon takes too many updates to fill.
+    highest = 0.995 if time_limit > _SHORT_EPISODE and numbers <= 3 else 0.99
+    return round(min(max(1 - 2 / time_limit, 0.96), highest), 3)
 
 
 def _stored_settings(config: Config) -> dict[str, Any]:

@@ -22,9 +22,9 @@ def stored(run):
 
 
 class Idle(gymnasium.Env):
-    def __init__(self, seen="vector", action="bounded"):
+    def __init__(self, seen="vector", action="bounded", numbers=1):
         self.observation_space = gym.Box(0, 255, (3,) if seen == "vector" else (36, 36, 3), np.uint8)
-        bounded, choice = gym.Box(-1, 1), gym.Discrete(2)
+        bounded, choice = gym.Box(-1, 1, (numbers,)), gym.Discrete(2)
         self.action_space = {
             "bounded": bounded,
             "unbounded": gym.Box(-np.inf, np.inf),
@@ -54,9 +54,14 @@ def test_the_algorithm_follows_from_the_spaces_and_the_steps(given, name):
     assert read_document({}, chosen).tables["algorithm"]["name"] == name
 
 
-@pytest.mark.parametrize(("limit", "gamma"), [(10, 0.96), (100, 0.98), (240, 0.992), (1000, 0.995)])
-def test_sacs_discount_follows_the_time_limit(limit, gamma):
-    overrides = ["env.id=Pendulum-v1", "run.steps=1000", f"env.kwargs.max_episode_steps={limit}"]
+@pytest.mark.parametrize(
+    ("limit", "numbers", "gamma"),
+    [(10, 1, 0.96), (100, 4, 0.98), (500, 1, 0.99), (1000, 3, 0.995), (1000, 4, 0.99)],
+)
+def test_sacs_discount_follows_the_time_limit_and_the_actions_size(limit, numbers, gamma, monkeypatch):
+    spec = gymnasium.envs.registration.EnvSpec("Idle-v0", Idle, max_episode_steps=limit)
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    overrides = ["env.id=Idle-v0", "run.steps=1000", f"env.kwargs.numbers={numbers}"]
     chosen = registry().hook.relayrl_choose_settings(overrides=overrides)
     assert read_document({}, chosen).tables["algorithm"]["gamma"] == gamma
 
