@@ -10,11 +10,11 @@ import numpy as np
 
 import relayrl_nets as nets
 from relayrl_algo_bandit.config import BanditConfig
-from relayrl_algo_bandit.features import CLIP
 from relayrl_algo_bandit.residual import NAME
 from relayrl_algo_bandit.rewards import RewardModel
 from relayrl_core import Array, Head, LiveWeights, Meaning, Model, Spaces
 
+_CLIP = 10.0  # As in `Features.scale`, which the learner uses.
 _TEMPERATURE = 0.12
 """As a share of the typical doubt about a score."""
 _LEAST_DOUBT, _LEAST_EXPLORATION = 1e-4, 1e-2  # These keep the temperature above 0.
@@ -107,7 +107,7 @@ class _Writer:
             return None
         rows = self._features.candidates.add_inputs(self._graph)
         rows = self._node("Sub", rows, self._weight("candidate_offset"))
-        return self._graph.clip(self._node("Mul", rows, self._weight("candidate_scale")), -CLIP, CLIP)
+        return self._graph.clip(self._node("Mul", rows, self._weight("candidate_scale")), -_CLIP, _CLIP)
 
     def _layer(self, name: str, value: str | None) -> str:
         bias = self._weight(f"{name}.bias")

@@ -9,7 +9,6 @@ from gymnasium import spaces as gym
 import relayrl_nets as nets
 from relayrl_core import Array, Batch, ConfigError, Floats, Head, Layout, Spaces
 
-CLIP = 10.0
 _MOST_FEATURES = 2048
 
 
@@ -69,8 +68,8 @@ class PairFeatures:
         return Pairs(contexts, options.reshape(len(chosen), -1))
 
     def standardize(self, pairs: Pairs) -> Pairs:
-        options = pairs.options if self.rows is None else _standardize(pairs.options, self.rows)
-        return Pairs(_standardize(pairs.contexts, self.context), options)
+        options = pairs.options if self.rows is None else self.rows.scale(pairs.options)
+        return Pairs(self.context.scale(pairs.contexts), options)
 
     def state(self) -> dict[str, Array]:
         return self.context.state() | (self.rows.state() if self.rows else {})
@@ -79,9 +78,3 @@ class PairFeatures:
         for features in (self.context, self.rows):
             if features is not None:
                 features.restore(arrays)
-
-
-def _standardize(values: Floats, features: nets.Features) -> Floats:
-    offset, scale = features.affine
-    scaled: Floats = (values - offset) * scale
-    return scaled.clip(-CLIP, CLIP, out=scaled)

@@ -70,10 +70,9 @@ def read_table(path: Path, wanted: Collection[str] = ()) -> Table:
             for separator in ";\t":
                 with contextlib.suppress(InputError):
                     other = _fetch(path, separator)[1]
-                    if _count_wanted((found := _find_header(other, wanted))[1], wanted) > _count_wanted(
-                        names, wanted
-                    ):
-                        rows, (header, names) = other, found
+                    other_header, other_names = _find_header(other, wanted)
+                    if _count_wanted(other_names, wanted) > _count_wanted(names, wanted):
+                        rows, header, names = other, other_header, other_names
     filled = [n for n, row in enumerate(rows, 1) if n > header and any(cell and cell.strip() for cell in row)]
     for number in filled if header else ():
         _check_width(path, number, rows[number - 1], names)

@@ -52,10 +52,11 @@ class Exporter:
     ) -> None:
         self._readout, self.bounded, self._distribution = readout, bounded, distribution
         outputs = mlp.outputs if readout is None else readout.shape[1]
+        encoder = features if isinstance(features, Encoder) else None
         inputs, seen = features.size, spaces
-        if isinstance(features, Encoder):
-            inputs, seen = features.policy_size, Spaces(features.layout.space, spaces.action)
-        self._candidates = features.candidates if isinstance(features, Encoder) else None
+        if encoder:
+            inputs, seen = encoder.policy_size, Spaces(encoder.layout.space, spaces.action)
+        self._candidates = encoder.candidates if encoder else None
         if self._candidates and readout is not None:  # Every candidate has the same readout as the first.
             self._readout = readout[: mlp.outputs, :1]
             if not np.array_equal(np.kron(np.eye(head.logits), self._readout), readout):
@@ -69,7 +70,6 @@ class Exporter:
         self._mlp, self._parameters = mlp, parameters
         self._last_layer = f"layer{len(mlp.layers) - 1}"
         self._log_std = f"{mlp.name}.log_std" if head.kind == "gaussian" and head.parameters else None
-        encoder = features if isinstance(features, Encoder) else None
         self._memory, self._history = (encoder.memory, encoder.history) if encoder else (None, None)
         self._meaning = Meaning(
             spaces=seen,
